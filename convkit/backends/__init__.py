@@ -1,0 +1,15 @@
+"""The backends, by name. Each module has the functions of `call.Backend`."""
+
+import torch
+
+from . import mkldnn, thnn
+from .call import Backend, UnsupportedError
+
+__all__ = ["BACKENDS", "UnsupportedError", "available_backends"]
+
+BACKENDS: dict[str, Backend] = {"mkldnn": mkldnn, "thnn": thnn}
+
+
+def available_backends(device: torch.device | str) -> list[str]:
+    """The names of the backends that can run on `device` on this machine."""
+    return [name for name, backend in BACKENDS.items() if backend.missing(torch.device(device)) is None]
