@@ -2,12 +2,12 @@
 
 import torch
 
-from . import mkldnn, thnn
+from . import cudnn, mkldnn, thnn
 from .call import Backend, UnsupportedError
 
 __all__ = ["BACKENDS", "UnsupportedError", "available_backends"]
 
-BACKENDS: dict[str, Backend] = {"mkldnn": mkldnn, "thnn": thnn}
+BACKENDS: dict[str, Backend] = {"cudnn": cudnn, "mkldnn": mkldnn, "thnn": thnn}
 
 
 def available_backends(device: torch.device | str) -> list[str]:
