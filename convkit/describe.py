@@ -95,7 +95,8 @@ def _result_layout(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> str
         x, w, bias, p.stride, p.padding, p.dilation, False, [0] * p.rank, p.groups
     )
     if p.rank == 1:
-        # torch makes a 1D input contiguous first, so only the weight has a say.
-        x, w = x.new_empty(1).expand(x.shape).unsqueeze(2), w.unsqueeze(2)
+        # torch makes a 1D input contiguous first. An expanded tensor stands in for that copy.
+        x = x if x.is_contiguous() else x.new_empty(1).expand(x.shape)
+        x, w = x.unsqueeze(2), w.unsqueeze(2)
     memory_format = _C._conv_determine_backend_memory_format(x, w, chosen)
     return CONTIGUOUS if memory_format == torch.contiguous_format else CHANNELS_LAST

@@ -103,9 +103,7 @@ def _prepare(
         call, appended = describe(rank, x, w, bias, *options)
     except (TypeError, ValueError) as error:
         return _torch_instead(rank, backend, str(error), options)
-    run = _named(backend, call) if call.problem.x[0] else None
-    if run is None:  # an empty batch leaves nothing to compute
-        return _torch(rank, options)
+    run = _named(backend, call)
 
     def reshaped(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         if x.dim() == rank + 1:
@@ -118,6 +116,8 @@ def _prepare(
 def _named(backend: str, call: Call) -> Runner:
     if reason := BACKENDS[backend].missing(call.device):
         raise _refusal(backend, reason)
+    if not call.problem.x[0]:  # an empty batch leaves nothing to compute
+        return lambda x, w, bias: x.new_empty(call.problem.y)
     try:
         return BACKENDS[backend].prepare(call)
     except UnsupportedError as error:
