@@ -1,0 +1,53 @@
+"""The two sides of a ratio: the library under test, and torch's raw operator for the same backend.
+
+The raw operators repeat what the backends do on purpose: a reference that shared their code would
+slow down with them.
+"""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..problem import Problem
+
+Convolution = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+_nn: Any = torch._C._nn
+
+
+def bind(library: ModuleType, p: Problem, **keywords: str) -> Convolution:
+    """`library.conv2d`, or its sibling, with the problem's options filled in."""
+    convolution = getattr(library, f"conv{p.rank}d")
+    return lambda x, w, bias: convolution(x, w, bias, p.stride, p.padding, p.dilation, p.groups, **keywords)
+
+
+def reference(p: Problem, backend: str) -> Convolution:
+    """torch's raw operator for a CPU backend, and `torch.nn.functional` for every other."""
+    if backend == "mkldnn":
+        return lambda x, w, b: torch.mkldnn_convolution(x, w, b, p.padding, p.stride, p.dilation, p.groups)
+    return _thnn(p) if backend == "thnn" else bind(F, p)
+
+
+def _thnn(p: Problem) -> Convolution:
+    lift = p.rank == 1
+    options = [(1,) * lift + p.w[2:], (1,) * lift + p.stride, (0,) * lift + p.padding]
+    if max(p.dilation) > 1:
+        operator = _nn.slow_conv_dilated3d if p.rank == 3 else _nn.slow_conv_dilated2d
+        options.append((1,) * lift + p.dilation)
+    else:
+        operator = _nn.slow_conv3d if p.rank == 3 else _nn.thnn_conv2d
+
+    def one_group(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+        if lift:
+            return operator(x.unsqueeze(2), w.unsqueeze(2), options[0], bias, *options[1:]).squeeze(2)
+        return operator(x, w, options[0], bias, *options[1:])
+
+    def all_groups(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+        biases = [None] * p.groups if bias is None else bias.chunk(p.groups)
+        return torch.cat(list(map(one_group, x.chunk(p.groups, 1), w.chunk(p.groups), biases)), 1)
+
+    return one_group if p.groups == 1 else all_groups
