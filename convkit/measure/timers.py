@@ -1,0 +1,99 @@
+"""Timers. Each makes a sampler: a function that takes one sample and returns seconds a call."""
+
+import gc
+import math
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice
+from time import perf_counter
+
+import torch
+
+from .inputs import Inputs
+from .references import Convolution
+
+Sampler = Callable[[], float]
+
+GRAPH_CALLS = 20
+ROTATED_BYTES = 100 * 2**20  # twice the L2 cache of an H100
+
+
+def wall_sampler(convolution: Convolution, inputs: Inputs, calls: int = 1) -> Sampler:
+    """Wall time in a plain Python loop, with the wait for the GPU if there is one."""
+    wait = torch.cuda.synchronize if inputs.x.is_cuda else lambda: None
+
+    def sample() -> float:
+        wait()
+        start = perf_counter()
+        for _ in range(calls):
+            convolution(*inputs)
+        wait()
+        return (perf_counter() - start) / calls
+
+    return sample
+
+
+def rotation(inputs: Inputs) -> list[Inputs]:
+    """Copies of `inputs` for one graph to cycle through, so that no call finds its own in the cache."""
+    copies = min(GRAPH_CALLS, math.ceil(ROTATED_BYTES / (inputs.x.nbytes + inputs.w.nbytes)))
+    x, w, bias = inputs
+    return [inputs, *(Inputs(x.clone(), w.clone(), bias) for _ in range(copies - 1))]
+
+
+class GraphSampler:
+    """Device time, from replaying a CUDA graph of calls: a Python loop would time the host."""
+
+    def __init__(self, convolution: Convolution, rotated: Sequence[Inputs]) -> None:
+        self._rotated = rotated  # the graph holds only their addresses
+        self._graph = torch.cuda.CUDAGraph()
+        convolution(*rotated[0])
+        torch.cuda.synchronize()
+        # Not `torch.cuda.graph`: it empties the allocator's cache first, which takes longer than the timing.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            self._graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                for inputs in islice(cycle(rotated), GRAPH_CALLS):
+                    convolution(*inputs)
+            finally:
+                self._graph.capture_end()
+
+    def __call__(self) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._graph.replay()  # keeps the GPU busy while the host queues the timed replay
+        start.record()
+        self._graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1000 / GRAPH_CALLS
+
+
+def in_turns(
+    samplers: Sequence[Sampler], turns: int, seconds: float = math.inf, least: int = 3
+) -> list[list[float]]:
+    """Each sampler's samples from `turns` turns, or from `least` or more once `seconds` have passed.
+
+    The order reverses from turn to turn, so that a drifting clock favours nobody.
+    """
+    samples: list[list[float]] = [[] for _ in samplers]
+    order = list(zip(samplers, samples, strict=True))
+    deadline = perf_counter() + seconds
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for turn in range(turns):
+            if turn >= least and perf_counter() > deadline:
+                break
+            for sampler, taken in order:
+                taken.append(sampler())
+            order.reverse()
+    finally:
+        if collecting:
+            gc.enable()
+    return samples
+
+
+def peak_gpu_bytes(convolution: Convolution, inputs: Inputs) -> int:
+    """The most memory that one call holds at once: its result and its scratch space."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    convolution(*inputs)
+    return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
