@@ -91,9 +91,7 @@ def _layout(tensor: Tensor) -> str | None:
 
 def _result_layout(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> str:
     """Ask torch, since the answer depends on which of its own kernels it would pick."""
-    chosen = _C._select_conv_backend(
-        x, w, bias, p.stride, p.padding, p.dilation, False, [0] * p.rank, p.groups
-    )
+    chosen = _C._select_conv_backend(x, w, bias, p.stride, p.padding, p.dilation, False, [0] * p.rank, p.groups)
     if p.rank == 1:
         # torch makes a 1D input contiguous first. An expanded tensor stands in for that copy.
         x = x if x.is_contiguous() else x.new_empty(1).expand(x.shape)

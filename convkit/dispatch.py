@@ -94,9 +94,7 @@ def _refusal(backend: str, reason: object) -> UnsupportedError:
     return UnsupportedError(f"the {backend} backend cannot run this call: {reason}")
 
 
-def _prepare(
-    rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: tuple[Any, ...]
-) -> Runner:
+def _prepare(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Runner:
     if backend == "auto":
         return _torch(rank, options)
     try:

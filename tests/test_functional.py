@@ -141,9 +141,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("which", range(3))
-@pytest.mark.parametrize(
-    "shapes", [[(2, 1, 11, 9), (8, 1, 5, 2), (8,)], [(2, 32, 8, 8), (16, 32, 1, 1), (16,)]]
-)
+@pytest.mark.parametrize("shapes", [[(2, 1, 11, 9), (8, 1, 5, 2), (8,)], [(2, 32, 8, 8), (16, 32, 1, 1), (16,)]])
 def test_views(place, view, which, shapes):
     tensors = [place.randn(*shape) for shape in shapes]
     place.assert_as_torch(*tensors)  # what was prepared for dense tensors must not be misused
@@ -166,9 +164,7 @@ def test_ways_to_give_padding(place, padding, kernel, dilation):
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])
-@pytest.mark.parametrize(
-    ("groups", "c", "k"), [(1, 1, 1), (1, 24, 8), (2, 24, 8), (2, 32, 16), (8, 4, 4), (6, 1, 2)]
-)
+@pytest.mark.parametrize(("groups", "c", "k"), [(1, 1, 1), (1, 24, 8), (2, 24, 8), (2, 32, 16), (8, 4, 4), (6, 1, 2)])
 def test_nan_reaches_only_the_outputs_that_read_it(place, value, groups, c, k):
     x, w = place.randn(3, groups * c, 14), place.randn(groups * k, c, 3)
     x[1, (groups - 1) * c, 0] = x[1, (groups - 1) * c, 7] = value

@@ -2,12 +2,12 @@
 
 import torch
 
-from . import cudnn, mkldnn, thnn
+from . import cudnn, mkldnn, thnn, triton
 from .call import Backend, UnsupportedError
 
 __all__ = ["BACKENDS", "UnsupportedError", "available_backends"]
 
-BACKENDS: dict[str, Backend] = {"cudnn": cudnn, "mkldnn": mkldnn, "thnn": thnn}
+BACKENDS: dict[str, Backend] = {"triton": triton, "cudnn": cudnn, "mkldnn": mkldnn, "thnn": thnn}
 
 
 def available_backends(device: torch.device | str) -> list[str]:

@@ -30,6 +30,4 @@ def runner(operator: Operator, problem: Problem) -> Runner:
         padding=(0, *problem.padding),
         dilation=(1, *problem.dilation),
     )
-    return lambda x, w, bias: finish(
-        operator(flat, in_layout(x, layout).unsqueeze(2), w.unsqueeze(2), bias).squeeze(2)
-    )
+    return lambda x, w, bias: finish(operator(flat, in_layout(x, layout).unsqueeze(2), w.unsqueeze(2), bias).squeeze(2))

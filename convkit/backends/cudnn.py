@@ -15,9 +15,7 @@ def missing(device: torch.device) -> str | None:
         return f"it runs on CUDA devices, not on {device.type}"
     if not torch.cuda.is_available():
         return "torch sees no CUDA device"
-    return (
-        None if torch.backends.cudnn.is_available() and not torch.version.hip else "this torch has no cuDNN"
-    )
+    return None if torch.backends.cudnn.is_available() and not torch.version.hip else "this torch has no cuDNN"
 
 
 def prepare(call: Call) -> Runner:
@@ -25,9 +23,7 @@ def prepare(call: Call) -> Runner:
 
     def convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         try:
-            y = torch.cudnn_convolution(
-                in_layout(x, p.layout), w, p.padding, p.stride, p.dilation, p.groups, *flags
-            )
+            y = torch.cudnn_convolution(in_layout(x, p.layout), w, p.padding, p.stride, p.dilation, p.groups, *flags)
         except RuntimeError as error:
             if any(text in str(error) for text in _REFUSALS):
                 raise UnsupportedError(f"cuDNN has no kernel for this call: {error}") from error

@@ -66,9 +66,7 @@ class GraphSampler:
         return start.elapsed_time(end) / 1000 / GRAPH_CALLS
 
 
-def in_turns(
-    samplers: Sequence[Sampler], turns: int, seconds: float = math.inf, least: int = 3
-) -> list[list[float]]:
+def in_turns(samplers: Sequence[Sampler], turns: int, seconds: float = math.inf, least: int = 3) -> list[list[float]]:
     """Each sampler's samples from `turns` turns, or from `least` or more once `seconds` have passed.
 
     The order reverses from turn to turn, so that a drifting clock favours nobody.

@@ -34,9 +34,7 @@ def load(source: str | Path) -> list[Workload]:
     try:
         cases = json.loads(path.read_bytes())
     except OSError as error:
-        raise WorkloadError(
-            f"{source}: {error.strerror}; the built-in suites are {', '.join(suites())}"
-        ) from None
+        raise WorkloadError(f"{source}: {error.strerror}; the built-in suites are {', '.join(suites())}") from None
     except ValueError as error:
         raise WorkloadError(f"{source} is not JSON: {error}") from None
     if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
@@ -46,9 +44,7 @@ def load(source: str | Path) -> list[Workload]:
     for number, case in enumerate(cases, 1):
         try:
             problem = parse_problem({key: value for key, value in case.items() if key not in _NOTES})
-            workloads.append(
-                Workload(str(case.get("name", f"case-{number}")), problem, tuple(case.get("tags", ())))
-            )
+            workloads.append(Workload(str(case.get("name", f"case-{number}")), problem, tuple(case.get("tags", ()))))
         except (TypeError, ValueError) as error:
             raise WorkloadError(f"{source}, case {number} ({case.get('name', 'no name')}): {error}") from None
     for name, count in Counter(workload.name for workload in workloads).items():
@@ -61,9 +57,7 @@ def parse_problem(case: dict[str, Any]) -> Problem:
     """A problem from its JSON form. Stride, padding and dilation left out take torch's defaults."""
     if unknown := case.keys() - {field.name for field in fields(Problem)}:
         raise ValueError(f"unknown field {min(unknown)}")
-    values: dict[str, Any] = dict(
-        case, x=_whole_numbers("x", case.get("x")), w=_whole_numbers("w", case.get("w"))
-    )
+    values: dict[str, Any] = dict(case, x=_whole_numbers("x", case.get("x")), w=_whole_numbers("w", case.get("w")))
     for name, default in _PER_AXIS.items():
         value = case.get(name, default)
         values[name] = _whole_numbers(name, [value] * (len(values["x"]) - 2) if type(value) is int else value)

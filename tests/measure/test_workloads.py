@@ -14,9 +14,7 @@ def load(tmp_path, cases, encoding="utf-8"):
     return workloads.load(path)
 
 
-@pytest.mark.parametrize(
-    ("suite", "count"), [("cpu_mkldnn_vs_thnn", 30), ("gpu_models", 29), ("gpu_large", 8)]
-)
+@pytest.mark.parametrize(("suite", "count"), [("cpu_mkldnn_vs_thnn", 30), ("gpu_models", 29), ("gpu_large", 8)])
 def test_built_in_suites(suite, count):
     assert len(workloads.load(suite)) == count
 

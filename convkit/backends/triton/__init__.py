@@ -1,0 +1,42 @@
+"""Our own kernels. This file imports no Triton: the first call that needs it does."""
+
+import importlib.util
+import os
+from functools import cache
+
+import torch
+
+from ..call import Call, Runner
+
+_OLDEST_TRITON = (3, 6)
+
+
+def missing(device: torch.device) -> str | None:
+    if reason := _triton_missing():
+        return reason
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        return None if device.type == "cpu" else "under TRITON_INTERPRET=1 it takes only CPU tensors"
+    if device.type != "cuda":
+        return f"it runs on CUDA devices, not on {device.type}"
+    if not torch.cuda.is_available() or torch.version.hip:
+        return "torch sees no NVIDIA GPU"
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return "it needs a GPU of compute capability 8.0 or more"
+    return None
+
+
+def prepare(call: Call) -> Runner:
+    from .select import select_runner
+
+    return select_runner(call)
+
+
+@cache
+def _triton_missing() -> str | None:
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is not installed"
+    import triton
+
+    if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
+        return f"it needs Triton 3.6 or newer, not {triton.__version__}"
+    return None

@@ -1,0 +1,130 @@
+"""Compile a launch for a GPU, which need not be present.
+
+Triton's own launcher would compile again for sizes that are 1 or multiples of 16. Here the plan
+alone says what is compiled in.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, is_dataclass
+from functools import cache
+from math import prod
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+from ...problem import ITEM_BYTES
+from ..call import UnsupportedError
+from .config import Gpu
+from .launch import Launch, Pointer, TensorMap
+
+_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
+HIDDEN_PARAMETERS = 2  # Triton appends pointers to scratch memory that these kernels do not use
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What tells one compiled kernel from another."""
+
+    kernel: Any
+    signature: tuple[tuple[str, Any], ...]
+    constants: tuple[tuple[str, Any], ...]
+    options: tuple[tuple[str, Any], ...]
+    gpu: Gpu
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    name: str
+    cubin: bytes
+    threads: int
+    shared_bytes: int
+    parameters: int
+
+
+class _Fields:
+    """A dataclass as a compile-time argument. Triton needs each field that a kernel reads as a constexpr."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __getattr__(self, name: str) -> Any:
+        field = getattr(self.__dict__.get("_value"), name)
+        return tuple(map(tl.constexpr, field)) if isinstance(field, tuple) else tl.constexpr(field)
+
+    def __repr__(self) -> str:
+        """Part of Triton's cache key, and of the names of inlined functions."""
+        return hashlib.sha256(repr(self._value).encode()).hexdigest()[:24]
+
+
+def variant(launch: Launch, gpu: Gpu) -> Variant:
+    args = [(name, launch.args[name]) for name in launch.kernel.arg_names]
+    constants = {name: value for name, value in args if name.isupper() or value is None}
+    signature = tuple((name, "constexpr" if name in constants else _type(value)) for name, value in args)
+    options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": launch.max_registers}
+    options["enable_fp_fusion"] = True  # no longer the default after Triton 3.9
+    return Variant(launch.kernel, signature, tuple(constants.items()), tuple(options.items()), gpu)
+
+
+def parameters(launch: Launch) -> Iterator[Pointer | TensorMap | int]:
+    """The values that the compiled kernel takes, in order."""
+
+    def flatten(value: Any) -> Iterator[Any]:
+        if isinstance(value, tuple):
+            for item in value:
+                yield from flatten(item)
+        elif value is not None:
+            yield value
+            if isinstance(value, TensorMap):  # Triton follows it with a shape and strides, unused here
+                yield from [0] * (2 * len(value.shape))
+
+    yield from flatten(tuple(launch.args[name] for name in launch.kernel.arg_names if not name.isupper()))
+    yield from [0] * HIDDEN_PARAMETERS
+
+
+def _type(value: Any) -> Any:
+    if isinstance(value, Pointer):
+        return "*" + _TYPES[value.dtype]
+    if isinstance(value, TensorMap):
+        from triton.experimental.gluon.language import NVMMASharedLayout
+
+        rank, item_bytes = len(value.box), ITEM_BYTES[value.base.dtype]
+        block = [1] * (rank - 2) + [prod(value.box[:-1]), value.box[-1]]
+        layout = NVMMASharedLayout(value.box[-1] * item_bytes, 8 * item_bytes, rank=rank)
+        return f"tensordesc<{_TYPES[value.base.dtype]}{block},{layout!r}>"
+    return tuple(map(_type, value)) if isinstance(value, tuple) else "i32"
+
+
+def compile_with_triton(v: Variant) -> Any:
+    """Triton's compiled kernel, with its PTX and metadata. Triton caches it on disk."""
+    source = triton.compiler.ASTSource
+    if v.kernel.is_gluon():
+        from triton.experimental.gluon._runtime import GluonASTSource
+
+        source = GluonASTSource
+    aligned = {(i,): [["tt.divisibility", 16]] for i, (_, kind) in enumerate(v.signature) if kind[0] == "*"}
+    constants = {name: _Fields(value) if is_dataclass(value) else value for name, value in v.constants}
+    target = GPUTarget("cuda", v.gpu.capability, 32)
+    return triton.compile(source(v.kernel, dict(v.signature), constants, aligned), target, dict(v.options))
+
+
+@cache
+def compile_variant(v: Variant) -> Binary:
+    kernel = compile_with_triton(v)
+    metadata = kernel.metadata
+    if metadata.shared > v.gpu.shared_bytes:
+        raise UnsupportedError(f"its tile needs {metadata.shared} bytes of shared memory")
+    if metadata.global_scratch_size or metadata.profile_scratch_size:
+        raise UnsupportedError("Triton's instrumentation is switched on")
+    count = len(re.findall(rf"\.param .*\b{metadata.name}_param_\d+", kernel.asm["ptx"]))
+    return Binary(metadata.name, kernel.asm["cubin"], 32 * metadata.num_warps, metadata.shared, count)
+
+
+def compile_launch(launch: Launch, gpu: Gpu) -> Binary:
+    binary = compile_variant(variant(launch, gpu))
+    if binary.parameters != sum(1 for _ in parameters(launch)):
+        raise UnsupportedError(f"Triton {triton.__version__} passes arguments in a way that convkit does not know")
+    return binary

@@ -1,0 +1,79 @@
+"""A call of any rank as a 3D convolution, so that 1D, 2D and 3D share their kernels."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from ...problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape
+from ..call import Call
+from .config import Layer
+
+MAX_INDEX = 2**31 - 2**16  # leaves room for the overhang of the last tile
+
+
+@dataclass(frozen=True)
+class Geometry:
+    layer: Layer
+    batch: int
+    size: Shape
+    out: Shape
+    dtype: str
+    bias: bool
+
+    @property
+    def pixels(self) -> int:
+        """Output pixels in the whole batch."""
+        return self.batch * prod(self.out)
+
+    @property
+    def all_filters(self) -> int:
+        return self.layer.groups * self.layer.filters
+
+    @property
+    def item_bytes(self) -> int:
+        return ITEM_BYTES[self.dtype]
+
+    @property
+    def vector(self) -> int:
+        """Elements in the widest load, 16 bytes."""
+        return 16 // self.item_bytes
+
+
+def geometry(call: Call) -> Geometry:
+    """Arguments that are dense in neither layout count as channels-last: the runner copies them so."""
+    p = call.problem
+    ones, zeros = (1,) * (3 - p.rank), (0,) * (3 - p.rank)
+    layer = Layer(
+        rank=p.rank,
+        groups=p.groups,
+        channels=p.w[1],
+        filters=p.w[0] // p.groups,
+        kernel=ones + p.w[2:],
+        stride=ones + p.stride,
+        padding=zeros + p.padding,
+        dilation=ones + p.dilation,
+        x_last=call.x_layout != CONTIGUOUS,
+        w_last=call.w_layout != CONTIGUOUS,
+        y_last=p.layout == CHANNELS_LAST,
+        tf32=call.tf32,
+        wide=prod(p.x[1:]) >= MAX_INDEX // 4,
+    )
+    batch, size, out = p.x[0], ones + p.x[2:], ones + p.y[2:]
+    if layer.pointwise:
+        layer = replace(layer, rank=1, dilation=(1, 1, 1))
+        if layer.x_last and layer.y_last:
+            batch, size = 1, (batch, *size)
+        size = out = (1, 1, prod(size))
+    return Geometry(layer, batch, size, out, p.dtype, p.bias)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+def power_of_two(n: int, least: int = 1, most: int = 2**30) -> int:
+    """The smallest power of two that holds `n`, within bounds."""
+    return max(least, min(most, 1 << (n - 1).bit_length()))

@@ -1,0 +1,1 @@
+"""The device code. Lower-case parameters are run-time arguments; upper-case ones are compiled in."""

@@ -1,0 +1,116 @@
+"""Pieces that the kernels share: pixel coordinates, bounds, and the store of a finished tile."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+Tensor = tl.tensor
+Ints = tl.tuple
+
+# When no axis of a tile is provably contiguous, Triton lays a warp's threads along this one.
+LANE_AXIS = tl.constexpr(0 if triton.__version__.startswith("3.6.") else 1)
+
+
+@triton.jit
+def await_inputs(OVERLAP: tl.constexpr) -> None:
+    """Must come before any access to global memory.
+
+    With programmatic dependent launch a kernel starts while the one before it still runs, which
+    hides its launch and its index arithmetic.
+    """
+    if OVERLAP:
+        gdc_wait()
+        gdc_launch_dependents()
+
+
+@triton.jit
+def window(pixel: Tensor, out: Ints, L: tl.constexpr) -> Ints:
+    """The sample of each output pixel, and the input coordinates of its first tap."""
+    rest = pixel // out[2]
+    w = (pixel - rest * out[2]) * L.stride[2] - L.padding[2]
+    d = tl.zeros_like(pixel)
+    h = tl.zeros_like(pixel)
+    if L.rank >= 2:
+        h = rest % out[1] * L.stride[1] - L.padding[1]
+        rest = rest // out[1]
+    if L.rank == 3:
+        d = rest % out[0] * L.stride[0] - L.padding[0]
+        rest = rest // out[0]
+    return rest, d, h, w
+
+
+@triton.jit
+def tap_shift(tap: Tensor, L: tl.constexpr) -> Ints:
+    """How far a tap lies from the first, along each axis."""
+    d = tap // (L.kernel[1] * L.kernel[2]) * L.dilation[0]
+    h = tap // L.kernel[2] % L.kernel[1] * L.dilation[1]
+    return d, h, tap % L.kernel[2] * L.dilation[2]
+
+
+@triton.jit
+def inside(mask: Tensor, d: Tensor, h: Tensor, w: Tensor, size: Ints, L: tl.constexpr) -> Tensor:
+    """`mask` without the padding. Unsigned, one comparison tests both ends of an axis."""
+    if L.padding[0] > 0:
+        mask = mask & (d.to(tl.uint32) < size[0].to(tl.uint32))
+    if L.padding[1] > 0:
+        mask = mask & (h.to(tl.uint32) < size[1].to(tl.uint32))
+    if L.padding[2] > 0:
+        mask = mask & (w.to(tl.uint32) < size[2].to(tl.uint32))
+    return mask
+
+
+@triton.jit
+def x_offset(channel: Tensor, d: Tensor, h: Tensor, w: Tensor, size: Ints, L: tl.constexpr) -> Tensor:
+    """Where an element lies within its sample. Linear, so the offsets of parts add up."""
+    if L.wide:
+        channel, d, h, w = channel.to(tl.int64), d.to(tl.int64), h.to(tl.int64), w.to(tl.int64)
+    place = (d * size[1] + h) * size[2] + w
+    if L.x_last:
+        return place * (L.groups * L.channels) + channel
+    else:
+        return channel * (size[0] * size[1] * size[2]) + place
+
+
+@triton.jit
+def sample_offset(sample: Tensor, size: Ints, L: tl.constexpr) -> Tensor:
+    return (sample * (size[0] * size[1] * size[2])).to(tl.int64) * (L.groups * L.channels)
+
+
+@triton.jit
+def store_tile(
+    y: Tensor, tile: Tensor, pixel: Tensor, k: Tensor, k_mask: Tensor, batch: Tensor, out: Ints, L: tl.constexpr
+) -> None:
+    """Store a [pixels, filters] tile in the result's layout."""
+    K: tl.constexpr = L.groups * L.filters
+    tile = tile.to(y.dtype.element_ty)
+    plane = out[0] * out[1] * out[2]
+    if L.y_last:
+        mask = (pixel < batch * plane)[:, None] & k_mask[None, :]
+        tl.store(y + pixel.to(tl.int64)[:, None] * K + k[None, :], tile, mask)
+    elif plane % 8 == 0:
+        # A branch, not a second kernel: `// 8 * 8` proves to the compiler that 16-byte stores are safe.
+        _store_planes(y, tile, pixel, k, k_mask, batch, plane // 8 * 8, K)
+    else:
+        _store_planes(y, tile, pixel, k, k_mask, batch, plane, K)
+
+
+@triton.jit
+def _store_planes(
+    y: Tensor, tile: Tensor, pixel: Tensor, k: Tensor, k_mask: Tensor, batch: Tensor, plane: Tensor, K: tl.constexpr
+) -> None:
+    start = (pixel // plane * plane).to(tl.int64) * K + pixel % plane
+    offset = tl.expand_dims(start, 1 - LANE_AXIS) + tl.expand_dims(k.to(tl.int64) * plane, LANE_AXIS)
+    mask = tl.expand_dims(pixel < batch * plane, 1 - LANE_AXIS) & tl.expand_dims(k_mask, LANE_AXIS)
+    tl.store(y + offset, pixels_first(tile, LANE_AXIS), mask)
+
+
+@triton.jit
+def pixels_first(tile: Tensor, PIXEL_AXIS: tl.constexpr) -> Tensor:
+    """Turn a tile whose pixels lie along PIXEL_AXIS so that they lie along axis 0, or back."""
+    return tl.trans(tile) if PIXEL_AXIS == 1 else tile
+
+
+@triton.jit
+def round_to_tf32(value: Tensor) -> Tensor:
+    """Tensor cores cut the low bits off, which has over twice the error of cuDNN's rounding."""
+    return tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [value], tl.float32, True, 1)

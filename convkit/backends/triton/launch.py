@@ -1,0 +1,55 @@
+"""A kernel launch as data, so that one plan can be compiled, run on a GPU or interpreted."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from ...problem import Shape
+
+
+class Buffer(IntEnum):
+    X = 0
+    W = 1
+    BIAS = 2
+    Y = 3
+    SCRATCH = 4
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A 16-byte aligned place in one of a call's buffers."""
+
+    buffer: Buffer
+    dtype: str
+    offset: int = 0  # in bytes
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A TMA descriptor of a dense tensor. Every tuple has the outermost axis first.
+
+    A kernel depends only on the number of rows in the box and on their width, so the box's
+    shape is chosen for each launch.
+    """
+
+    base: Pointer
+    shape: Shape
+    box: Shape  # the elements loaded along each axis
+    steps: Shape  # the distance between them
+    tf32: bool  # round while loading
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    grid: tuple[int, int]
+    args: dict[str, Any]  # by parameter name: Pointer, TensorMap, int, tuple of ints, None or a constant
+    warps: int
+    stages: int = 1
+    max_registers: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    launches: tuple[Launch, ...]
+    scratch_bytes: int
