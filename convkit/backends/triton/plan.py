@@ -107,7 +107,12 @@ def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
     partial_bytes = config.splits * g.pixels * g.all_filters * 4
     y = b.scratch(partial_bytes, "float32") if split else b.y
     tensors = {"bias": None if split else b.bias, "y": y}
-    b.add(_portable_launch(b.g, config, tensors | {"x": b.x, "w": b.w}))
+    if config.family == "hopper":
+        from .plan_hopper import hopper_launch  # Gluon is loaded only where it runs
+
+        b.add(hopper_launch(b.g, config, gpu, b.x, b.w, tensors))
+    else:
+        b.add(_portable_launch(b.g, config, tensors | {"x": b.x, "w": b.w}))
     if split:
         b.reduce(y, config.splits)
 

@@ -2,7 +2,7 @@
 
 from .config import Config, Gpu
 from .geometry import Geometry
-from .tiles import depthwise_tile, gemm_tile, mergeable_groups
+from .tiles import depthwise_tile, gemm_tile, hopper_takes, hopper_tile, mergeable_groups
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
@@ -13,4 +13,6 @@ def choose(g: Geometry, gpu: Gpu) -> Config:
         return gemm_tile(g, gpu, 64, 64, merge=mergeable_groups(layer))
     if layer.pointwise and not layer.x_last:
         return gemm_tile(g, gpu, 64, 64, pack=False)
+    if hopper_takes(g, gpu):
+        return hopper_tile(g, gpu, 64, 64, 4, 2)
     return gemm_tile(g, gpu, 64, 64, pack=layer.channels > 3)

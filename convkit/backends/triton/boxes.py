@@ -1,0 +1,34 @@
+"""Cut the result's pixels into the boxes that TMA loads."""
+
+from functools import cache
+from itertools import product
+from math import prod
+
+from ...problem import Shape
+from .geometry import Geometry, ceil_div
+
+MAX_SIDE = 256  # of a box, in input elements
+MAX_STRIDE = 8
+
+
+@cache
+def _boxes(pixels: int) -> list[Shape]:
+    """Every way to make `pixels` of four powers of two, widest first."""
+    sides = [1 << n for n in reversed(range(pixels.bit_length()))]
+    return [(pixels // (d * h * w), d, h, w) for w, h, d in product(sides, repeat=3) if d * h * w <= pixels]
+
+
+def count_boxes(g: Geometry, box: Shape) -> int:
+    return prod(map(ceil_div, (g.batch, *g.out), box))
+
+
+def choose_box(g: Geometry, pixels: int) -> Shape:
+    """The samples, depth, height and width of the box that covers the result with the least overhang."""
+
+    def cost(box: Shape) -> float:
+        # A contiguous result is stored along the width, and short runs waste most of each sector.
+        short_runs = not g.layer.y_last and box[3] < min(16, g.out[2])
+        return count_boxes(g, box) * (1 + 1 / box[3] if short_runs else 1)
+
+    stride = (1, *g.layer.stride)
+    return min((box for box in _boxes(pixels) if max(map(int.__mul__, box, stride)) <= MAX_SIDE), key=cost)

@@ -1,0 +1,130 @@
+"""The Hopper kernel's tiles: where each lies, how its sum starts, and how it is stored."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from .common import Ints, Tensor
+
+
+@gluon.jit
+def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
+    """Where a work item lies, and which steps of the reduction are its own. `shape` holds:
+
+    work   items, splits, filter tiles in a group, groups, channels in a group, filters in a group
+    boxes  for depth, height and width: the number of boxes, and log2 of a box's side
+    out    batch, depth, height and width of the result
+    axes   for depth, height and width: input size, kernel size, stride, padding, dilation
+    """
+    work, boxes, _, axes = shape
+    split = 0
+    if T.split:
+        split, item = item % work[1], item // work[1]
+    # Neighbouring items share their pixels, so the input comes from memory once.
+    k, item = item % work[2] * (T.filters + T.tail), item // work[2]
+    group, item = item % work[3], item // work[3]
+    w, item = item % boxes[2][0] << boxes[2][1], item // boxes[2][0]
+    h, item = item % boxes[1][0] << boxes[1][1], item // boxes[1][0]
+    d, item = item % boxes[0][0] << boxes[0][1], item // boxes[0][0]
+    sample = item * (T.pixels >> (boxes[0][1] + boxes[1][1] + boxes[2][1]))
+
+    t_low, t_high = _taps(d, boxes[0][1], axes[0])
+    r_low, r_high = _taps(h, boxes[1][1], axes[1])
+    s_low, s_high = _taps(w, boxes[2][1], axes[2])
+    steps = (t_high - t_low) * (r_high - r_low) * (s_high - s_low) * gl.cdiv(work[4], T.depth)
+    first = 0
+    if T.split:
+        first = split * steps // work[1]
+        steps = (split + 1) * steps // work[1] - first
+    return (sample, d, h, w), group, k, (t_low, r_low, s_low), (t_high, r_high, s_high), first, steps, split
+
+
+@gluon.jit
+def _taps(start: Tensor, log_side: Tensor, axis: Ints) -> Ints:
+    """The taps along one axis for which some of the box lies inside the input. Dilation leaves many out."""
+    size, kernel, stride, padding, dilation = axis
+    low = 0
+    high = kernel
+    if dilation > 1:
+        low = gl.cdiv(gl.maximum(padding - (start + (1 << log_side) - 1) * stride, 0), dilation)
+        high = gl.minimum(gl.cdiv(gl.maximum(size + padding - start * stride, 0), dilation), kernel)
+        low = gl.minimum(low, high)
+    return low, high
+
+
+@gluon.jit
+def begin(bias: Tensor, group: Tensor, k: Tensor, filters: Tensor, WIDTH: gl.constexpr, T: gl.constexpr) -> Tensor:
+    """An accumulator that starts from the bias, which so loads while the first operands are on their way."""
+    ROWS: gl.constexpr = WIDTH if T.swap else T.pixels
+    COLUMNS: gl.constexpr = T.pixels if T.swap else WIDTH
+    PIXEL_AXIS: gl.constexpr = 1 if T.swap else 0
+    MMA: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [T.warps, 1], [16, COLUMNS, 32 // T.item_bytes])
+    total = gl.zeros([ROWS, COLUMNS], gl.float32, MMA)
+    if bias is not None:
+        filters = filters // T.align * T.align
+        k += gl.arange(0, WIDTH, gl.SliceLayout(PIXEL_AXIS, MMA))
+        shift = gl.load(bias + group * filters + k, k < filters, 0.0).to(gl.float32)
+        total, _ = gl.broadcast(gl.expand_dims(shift, PIXEL_AXIS), total)
+    return total
+
+
+@gluon.jit
+def finish(
+    y: Tensor, total: Tensor, origin: Ints, group: Tensor, k: Tensor, split: Tensor, shape: Ints, T: gl.constexpr
+) -> None:
+    """Store a tile, through the layout in which a warp's stores fill whole cache lines."""
+    _, boxes, out, _ = shape
+    tile = _narrow(total, y)
+    if T.swap:
+        tile = gl.permute(tile, (1, 0))
+    VECTOR: gl.constexpr = 128 // y.dtype.element_ty.primitive_bitwidth
+    place = (origin, group, k, split)
+    if T.y_last:
+        LANES: gl.constexpr = min(8, tile.shape[1] // VECTOR)
+        ROWWISE: gl.constexpr = gl.BlockedLayout([1, VECTOR], [32 // LANES, LANES], [T.warps, 1], [1, 0])
+        _store(y, gl.convert_layout(tile, ROWWISE), place, shape, 1, T)
+    elif (out[3] % VECTOR == 0) & (1 << boxes[2][1] >= VECTOR):
+        RUNS: gl.constexpr = min(32, T.pixels // VECTOR)
+        VECTORS: gl.constexpr = gl.BlockedLayout([VECTOR, 1], [RUNS, 32 // RUNS], [1, T.warps], [0, 1])
+        _store(y, gl.convert_layout(tile, VECTORS), place, shape, VECTOR, T)
+    else:
+        SINGLES: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [1, T.warps], [0, 1])
+        _store(y, gl.convert_layout(tile, SINGLES), place, shape, 1, T)
+
+
+@gluon.jit
+def _narrow(total: Tensor, y: Tensor) -> Tensor:
+    """Convert in pairs. After single conversions ptxas waits for each wgmma before it starts the next."""
+    if y.dtype.element_ty == gl.float32:
+        return total
+    else:
+        HALF: gl.constexpr = y.dtype.element_ty == gl.float16
+        ASM: gl.constexpr = "cvt.rn.f16x2.f32 $0, $2, $1;" if HALF else "cvt.rn.bf16x2.f32 $0, $2, $1;"
+        return gl.inline_asm_elementwise(ASM, "=r,r,r", [total], y.dtype.element_ty, True, 2)
+
+
+@gluon.jit
+def _store(y: Tensor, tile: Tensor, place: Ints, shape: Ints, RUN: gl.constexpr, T: gl.constexpr) -> None:
+    """Pixels come in aligned runs of RUN that are neighbours in the result."""
+    origin, group, k, split = place
+    work, boxes, out, _ = shape
+    row = gl.arange(0, T.pixels, gl.SliceLayout(1, tile.type.layout))
+    w, row = origin[3] + (row & (1 << boxes[2][1]) - 1), row >> boxes[2][1]
+    h, row = origin[2] + (row & (1 << boxes[1][1]) - 1), row >> boxes[1][1]
+    d, row = origin[1] + (row & (1 << boxes[0][1]) - 1), row >> boxes[0][1]
+    sample = origin[0] + row
+    row_mask = (sample < out[0]) & (d < out[1]) & (h < out[2]) & (w < out[3])
+    pixel = (d * out[2] + h) * out[3] + w
+    plane = out[1] * out[2] * out[3]
+
+    filters = work[5] // T.align * T.align
+    k += gl.arange(0, tile.shape[1], gl.SliceLayout(0, tile.type.layout))
+    if T.y_last:
+        rows = ((split * out[0] + sample) * plane + pixel).to(gl.int64) * (work[3] * filters)
+        columns = group * filters + k
+    else:
+        rows = (sample * plane).to(gl.int64) * (work[3] * filters) + pixel
+        columns = (group * filters + k).to(gl.int64) * (plane // RUN * RUN)
+        if RUN > 1:
+            rows = gl.max_contiguous(gl.multiple_of(rows, [RUN]), [RUN])
+            row_mask = gl.max_constancy(row_mask, [RUN])
+    gl.store(y + rows[:, None] + columns[None, :], tile, row_mask[:, None] & (k < filters)[None, :])

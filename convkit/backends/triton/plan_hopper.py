@@ -1,0 +1,67 @@
+"""The launch of the Hopper kernel: its boxes, tensor maps and persistent grid."""
+
+from dataclasses import dataclass
+from math import gcd, prod
+from typing import Any
+
+from .boxes import choose_box
+from .config import Config, Gpu
+from .geometry import Geometry, ceil_div
+from .kernels.hopper import hopper
+from .launch import Launch, Pointer, TensorMap
+
+
+@dataclass(frozen=True)
+class Tile:
+    """All that the kernel is compiled for. No size of the layer is among it."""
+
+    pixels: int
+    filters: int
+    tail: int  # more filters in a second accumulator, since Gluon's shapes are powers of two
+    depth: int
+    warps: int
+    stages: int
+    swap: bool
+    split: bool
+    y_last: bool
+    align: int  # divides the number of filters
+    item_bytes: int
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.pixels + self.filters + self.tail) * self.depth * self.item_bytes
+
+
+def hopper_launch(g: Geometry, c: Config, gpu: Gpu, x: Pointer, w: Pointer, tensors: dict[str, Any]) -> Launch:
+    layer = g.layer
+    filters = 1 << (c.filters.bit_length() - 1)
+    split = c.splits > 1
+    align = 8 if gcd(layer.filters, 8) == 8 else 1
+    tile = Tile(
+        c.pixels, filters, c.filters - filters, c.depth, c.warps, c.stages, c.swap, split,
+        layer.y_last or split, align, g.item_bytes,
+    )  # fmt: skip
+
+    box = choose_box(g, c.pixels)
+    counts = [ceil_div(size, side) for size, side in zip((g.batch, *g.out), box, strict=True)]
+    filter_tiles = ceil_div(layer.filters, c.filters)
+    items = prod(counts) * layer.groups * filter_tiles * c.splits
+
+    def weights(rows: int) -> TensorMap:
+        return TensorMap(w, (g.all_filters, layer.taps, layer.channels), (rows, 1, c.depth), (1, 1, 1), layer.tf32)
+
+    x_shape = (g.batch, *g.size, layer.groups * layer.channels)
+    args = tensors | {
+        "work": (items, c.splits, filter_tiles, layer.groups, layer.channels, layer.filters),
+        "boxes": tuple((n, side.bit_length() - 1) for n, side in zip(counts[1:], box[1:], strict=True)),
+        "out": (g.batch, *g.out),
+        "axes": tuple(zip(g.size, layer.kernel, layer.stride, layer.padding, layer.dilation, strict=True)),
+        "x_map": TensorMap(x, x_shape, (*box, c.depth), (1, *layer.stride, 1), layer.tf32),
+        "w_map": weights(filters),
+        "tail_map": weights(tile.tail) if tile.tail else None,
+        "T": tile,
+    }
+    # The loading warp takes a whole warpgroup's share of registers at launch, and then gives most away.
+    registers = min(256, 65536 // (c.resident * (c.warps + 4) * 32) // 8 * 8)
+    grid = (min(items, gpu.multiprocessors * c.resident), 1)
+    return Launch(hopper, grid, args, c.warps, max_registers=registers if c.resident > 1 else None)
