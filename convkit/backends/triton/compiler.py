@@ -7,7 +7,7 @@ alone says what is compiled in.
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from functools import cache
 from math import prod
 from typing import Any
@@ -29,7 +29,8 @@ HIDDEN_PARAMETERS = 2  # Triton appends pointers to scratch memory that these ke
 class Variant:
     """What tells one compiled kernel from another."""
 
-    kernel: Any
+    name: str
+    kernel: Any = field(compare=False)
     signature: tuple[tuple[str, Any], ...]
     constants: tuple[tuple[str, Any], ...]
     options: tuple[tuple[str, Any], ...]
@@ -52,8 +53,8 @@ class _Fields:
         self._value = value
 
     def __getattr__(self, name: str) -> Any:
-        field = getattr(self.__dict__.get("_value"), name)
-        return tuple(map(tl.constexpr, field)) if isinstance(field, tuple) else tl.constexpr(field)
+        value = getattr(self.__dict__.get("_value"), name)
+        return tuple(map(tl.constexpr, value)) if isinstance(value, tuple) else tl.constexpr(value)
 
     def __repr__(self) -> str:
         """Part of Triton's cache key, and of the names of inlined functions."""
@@ -66,7 +67,9 @@ def variant(launch: Launch, gpu: Gpu) -> Variant:
     signature = tuple((name, "constexpr" if name in constants else _type(value)) for name, value in args)
     options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": launch.max_registers}
     options["enable_fp_fusion"] = True  # no longer the default after Triton 3.9
-    return Variant(launch.kernel, signature, tuple(constants.items()), tuple(options.items()), gpu)
+    return Variant(
+        launch.kernel.__name__, launch.kernel, signature, tuple(constants.items()), tuple(options.items()), gpu
+    )
 
 
 def parameters(launch: Launch) -> Iterator[Pointer | TensorMap | int]:

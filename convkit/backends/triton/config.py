@@ -31,9 +31,9 @@ A100 = Gpu(80, 108, 166_912)
 class Config:
     """A kernel family and its tile. A convolution is a GEMM of pixels × filters × (taps · channels)."""
 
-    family: str  # "gemm", "hopper" or "depthwise"
-    pixels: int
-    filters: int
+    family: str  # "gemm", "hopper", "depthwise" or "toeplitz"
+    pixels: int  # toeplitz: runs of pixels
+    filters: int  # toeplitz: pixels in a run
     depth: int = 0  # how much of the reduction one step takes
     warps: int = 4
     stages: int = 1
@@ -42,6 +42,11 @@ class Config:
     merge: int = 1  # gemm: groups that run as one, with block-diagonal weights
     swap: bool = False  # hopper: filters are the MMA's rows, and pixels its columns
     resident: int = 1  # hopper: blocks on each multiprocessor
+
+    @property
+    def summary(self) -> str:
+        split = f", split in {self.splits}" if self.splits > 1 else ""
+        return f"{self.family} {self.pixels}×{self.filters}×{self.depth}{split}"
 
 
 @dataclass(frozen=True)

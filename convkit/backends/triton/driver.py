@@ -69,12 +69,12 @@ def _context(device_index: int) -> c_void_p:
 
 
 @cache
-def _function(binary: Binary, device_index: int) -> c_void_p:
+def _function(binary: Binary, gpu: Gpu, device_index: int) -> c_void_p:
     """Load `binary` into the current context, which must be the device's."""
     module, function = c_void_p(), c_void_p()
     _check(_cuda().cuModuleLoadData(byref(module), binary.cubin))
     _check(_cuda().cuModuleGetFunction(byref(function), module, binary.name.encode()))
-    _check(_cuda().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, binary.shared_bytes))
+    _check(_cuda().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, gpu.shared_bytes))
     return function
 
 
@@ -130,7 +130,7 @@ class _Kernel:
 
     def __init__(self, launch: Launch, gpu: Gpu, device_index: int) -> None:
         binary = compile_launch(launch, gpu)
-        self._function = _function(binary, device_index)
+        self._function = _function(binary, gpu, device_index)
         values = list(parameters(launch))
         self._slots = (c_uint64 * len(values))()  # little-endian, so a slot serves for 32 bits too
         self._table = (c_void_p * len(values))()
@@ -147,7 +147,12 @@ class _Kernel:
                 self._slots[index] = value
         overlap = ctypes.pointer(_Attribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,)))
         self._config = _LaunchConfig(
-            (*launch.grid, 1), (binary.threads, 1, 1), binary.shared_bytes, None, overlap, bool(launch.args["OVERLAP"])
+            (*launch.grid, 1),
+            (binary.threads, 1, 1),
+            max(binary.shared_bytes, launch.min_shared_bytes),
+            None,
+            overlap,
+            bool(launch.args["OVERLAP"]),
         )
         self._config_pointer = byref(self._config)
         self._launch = _cuda().cuLaunchKernelEx

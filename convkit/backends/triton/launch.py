@@ -47,6 +47,7 @@ class Launch:
     warps: int
     stages: int = 1
     max_registers: int | None = None
+    min_shared_bytes: int = 0  # asking for more than it needs keeps a block alone on its multiprocessor
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from .kernels.depthwise import depthwise
 from .kernels.gemm import gemm
 from .kernels.pack import pack
 from .kernels.reduce import reduce
+from .kernels.toeplitz import toeplitz
 from .launch import Buffer, Launch, Plan, Pointer
 
 SPARE_SCRATCH_BYTES = 64 * 10**6  # allowed beyond the size of input, weight and result
@@ -80,8 +81,8 @@ class _Builder:
         g = self.g
         filters = power_of_two(g.all_filters, most=64 if g.layer.y_last else 16)
         pixels = 512 // filters
-        args = {"partial": partial, "bias": self.bias, "y": self.y, "batch": g.batch, "out": g.out}
-        args |= {"splits": splits, "L": g.layer, "PIXELS": pixels, "FILTERS": filters}
+        args: dict[str, Any] = {"partial": partial, "y": self.y, "batch": g.batch, "out": g.out, "splits": splits}
+        args |= {"L": g.layer, "PIXELS": pixels, "FILTERS": filters}
         self.add(Launch(reduce, (ceil_div(g.pixels, pixels) * ceil_div(g.all_filters, filters), 1), args, warps=4))
 
 
@@ -105,16 +106,19 @@ def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
         b.pack(config)
     split = config.splits > 1
     partial_bytes = config.splits * g.pixels * g.all_filters * 4
-    y = b.scratch(partial_bytes, "float32") if split else b.y
-    tensors = {"bias": None if split else b.bias, "y": y}
+    partial = b.scratch(partial_bytes if split else 0, "float32")
     if config.family == "hopper":
         from .plan_hopper import hopper_launch  # Gluon is loaded only where it runs
 
-        b.add(hopper_launch(b.g, config, gpu, b.x, b.w, tensors))
+        launch = hopper_launch(b.g, config, gpu, b.x, b.w, {"bias": b.bias, "y": b.y, "partial": partial})
+        if b.launches and launch.grid[0] <= gpu.multiprocessors:
+            # Blocks that start while the pack kernel runs would crowd onto the multiprocessors that it left free.
+            launch = replace(launch, min_shared_bytes=gpu.shared_bytes // 2 + 1024)
+        b.add(launch)
     else:
-        b.add(_portable_launch(b.g, config, tensors | {"x": b.x, "w": b.w}))
+        b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": b.bias, "y": partial if split else b.y}))
     if split:
-        b.reduce(y, config.splits)
+        b.reduce(partial, config.splits)
 
     layer = g.layer
     elements = g.batch * prod(g.size) * layer.groups * layer.channels + g.all_filters * (layer.reduction + g.pixels)
@@ -129,6 +133,10 @@ def _portable_launch(g: Geometry, config: Config, tensors: dict[str, Any]) -> La
     pixel_tiles = ceil_div(g.pixels, config.pixels)
     if config.family == "depthwise":
         return Launch(depthwise, (pixel_tiles * ceil_div(g.all_filters, config.filters), 1), args, config.warps)
+    if config.family == "toeplitz":
+        runs = g.pixels // g.out[2] * ceil_div(g.out[2], config.filters)
+        grid = (ceil_div(runs, config.pixels) * g.all_filters, 1)
+        return Launch(toeplitz, grid, args, config.warps, config.stages)
     args |= {"ALIGN": pixel_alignment(g), "SPLIT": config.splits > 1}
     grid = (pixel_tiles * layer.groups * ceil_div(layer.filters, config.filters), config.splits)
     return Launch(gemm, grid, args, config.warps, config.stages)

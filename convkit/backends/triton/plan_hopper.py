@@ -1,7 +1,7 @@
 """The launch of the Hopper kernel: its boxes, tensor maps and persistent grid."""
 
 from dataclasses import dataclass
-from math import gcd, prod
+from math import prod
 from typing import Any
 
 from .boxes import choose_box
@@ -22,7 +22,6 @@ class Tile:
     warps: int
     stages: int
     swap: bool
-    split: bool
     y_last: bool
     align: int  # divides the number of filters
     item_bytes: int
@@ -35,12 +34,10 @@ class Tile:
 def hopper_launch(g: Geometry, c: Config, gpu: Gpu, x: Pointer, w: Pointer, tensors: dict[str, Any]) -> Launch:
     layer = g.layer
     filters = 1 << (c.filters.bit_length() - 1)
-    split = c.splits > 1
-    align = 8 if gcd(layer.filters, 8) == 8 else 1
+    align = 1 if layer.filters % 8 else 8
     tile = Tile(
-        c.pixels, filters, c.filters - filters, c.depth, c.warps, c.stages, c.swap, split,
-        layer.y_last or split, align, g.item_bytes,
-    )  # fmt: skip
+        c.pixels, filters, c.filters - filters, c.depth, c.warps, c.stages, c.swap, layer.y_last, align, g.item_bytes
+    )
 
     box = choose_box(g, c.pixels)
     counts = [ceil_div(size, side) for size, side in zip((g.batch, *g.out), box, strict=True)]

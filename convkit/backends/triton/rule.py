@@ -1,18 +1,99 @@
-"""Pick a config from the problem alone: no search, and the same on every run."""
+"""Pick a config from the problem alone: no search, and the same on every run.
 
+The layer decides on a short menu of tiles, and the sizes only choose from it. That bounds the
+kernels that one layer compiles, however many lengths and batch sizes go through it.
+"""
+
+from . import tiles
 from .config import Config, Gpu
-from .geometry import Geometry
-from .tiles import depthwise_tile, gemm_tile, hopper_takes, hopper_tile, mergeable_groups
+from .estimate import microseconds, with_splits
+from .geometry import Geometry, ceil_div, round_up
+from .plan import pixel_alignment
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
-    if layer.channels == 1 and layer.groups > 1:
-        return depthwise_tile(g, 32, 64) if layer.x_last else depthwise_tile(g, 256, 2)
-    if layer.groups > 1 and layer.channels < 16:
-        return gemm_tile(g, gpu, 64, 64, merge=mergeable_groups(layer))
+    if tiles.is_depthwise(layer):
+        return _depthwise(g)
+    if layer.groups > 1 and layer.channels <= 16:
+        return _small_groups(g, gpu)
+    if layer.groups == 1 and layer.channels <= 8:
+        return _few_channels(g, gpu)
     if layer.pointwise and not layer.x_last:
-        return gemm_tile(g, gpu, 64, 64, pack=False)
-    if hopper_takes(g, gpu):
-        return hopper_tile(g, gpu, 64, 64, 4, 2)
-    return gemm_tile(g, gpu, 64, 64, pack=layer.channels > 3)
+        return _contiguous_pointwise(g, gpu)
+    if tiles.hopper_takes(g, gpu):
+        return _fastest(g, gpu, [tiles.hopper_tile(g, gpu, *size) for size in _hopper_menu(layer.filters)])
+    return _fastest(g, gpu, [tiles.gemm_tile(g, gpu, 64, 64), tiles.gemm_tile(g, gpu, 128, 128)])
+
+
+def without_scratch(g: Geometry, gpu: Gpu) -> Config:
+    """For the rare call whose packed copies would be too large."""
+    return tiles.gemm_tile(g, gpu, 128, 64, 64, pack=False)
+
+
+def beats_torch(g: Geometry, gpu: Gpu) -> bool:
+    """Whether the untuned choice is expected to be faster than torch. Only Hopper has been measured."""
+    layer = g.layer
+    if not gpu.is_hopper:
+        return False
+    if tiles.is_depthwise(layer):
+        return layer.taps <= 27 or tiles.toeplitz_takes(g)
+    if not tiles.on_tensor_cores(g):
+        return False
+    # Given a long, plain GEMM in its own layout and no bias to add afterwards, cuDNN is level or ahead.
+    plain = layer.rank > 1 and layer.x_last and not g.bias and layer.channels >= 256
+    return not (plain and g.pixels * g.all_filters * layer.reduction > 10**10)
+
+
+def _fastest(g: Geometry, gpu: Gpu, menu: list[Config]) -> Config:
+    return min((split for c in menu for split in with_splits(g, c, gpu)), key=lambda c: microseconds(g, c, gpu))
+
+
+def _fills_gpu(g: Geometry, gpu: Gpu, pixels: int, filters: int) -> bool:
+    return ceil_div(g.pixels, pixels) * ceil_div(g.all_filters, filters) >= gpu.multiprocessors * 3 // 4
+
+
+def _hopper_menu(filters: int) -> list[tuple[int, int]]:
+    """At most five tiles, as pixels × filters."""
+    if filters <= 16:
+        return [(64, 16), (256, 16)]
+    if filters <= 32:
+        return [(64, 16), (64, 32), (128, 32)]
+    if filters <= 64:
+        return [(64, 32), (64, 64), (128, 64), (256, 64)]
+    if filters <= 96:
+        return [(64, 32), (64, 64), (128, 96)]
+    least = min(round_up(filters, width) for width in (128, 160, 192, 256))
+    wide = [(128, width) for width in (256, 160, 192) if round_up(filters, width) <= least * 1.1]
+    return [(64, 64), (64, 128), (128, 128), *wide, (64, 32)][:5]
+
+
+def _depthwise(g: Geometry) -> Config:
+    layer = g.layer
+    if tiles.toeplitz_takes(g) and layer.kernel[2] >= 5:
+        return tiles.toeplitz_tile(g, 64, 32 if layer.rank == 1 else 16)
+    return tiles.depthwise_tile(g, 64, 32) if layer.x_last else tiles.depthwise_tile(g, 256, 1)
+
+
+def _small_groups(g: Geometry, gpu: Gpu) -> Config:
+    layer = g.layer
+    if not layer.x_last and layer.reduction <= tiles.MOST_UNROLLED:
+        return tiles.gemm_tile(g, gpu, 128, 64, 64, pack=False)
+    merge = tiles.mergeable_groups(layer, 32 if layer.filters <= layer.channels <= 8 else 16)
+    return tiles.gemm_tile(g, gpu, 128 if _fills_gpu(g, gpu, 128, 32) else 64, 64, merge=merge)
+
+
+def _few_channels(g: Geometry, gpu: Gpu) -> Config:
+    """A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing."""
+    if g.layer.reduction <= tiles.MOST_UNROLLED:
+        return tiles.gemm_tile(g, gpu, 128 if _fills_gpu(g, gpu, 128, 64) else 64, 64, 64, pack=False)
+    side = 128 if _fills_gpu(g, gpu, 128, 128) else 64
+    return tiles.gemm_tile(g, gpu, side, side)
+
+
+def _contiguous_pointwise(g: Geometry, gpu: Gpu) -> Config:
+    """A plain GEMM that needs no packing, if the rows of the input are aligned."""
+    side = 128 if _fills_gpu(g, gpu, 128, 128) else 64
+    if pixel_alignment(g) == 1 and tiles.hopper_takes(g, gpu):
+        return tiles.hopper_tile(g, gpu, side, side)
+    return tiles.gemm_tile(g, gpu, side, side, 128 if side == 128 else 256, pack=False)

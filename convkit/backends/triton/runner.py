@@ -17,7 +17,7 @@ _C: Any = torch._C
 
 @cache
 def gpu_of(device: torch.device) -> Gpu:
-    p = torch.cuda.get_device_properties(device)
+    p: Any = torch.cuda.get_device_properties(device)
     return Gpu(10 * p.major + p.minor, p.multi_processor_count, p.shared_memory_per_block_optin)
 
 

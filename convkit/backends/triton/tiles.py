@@ -1,43 +1,45 @@
-"""Complete configs from tile sizes: the steps and stages that suit a layer and fit a GPU."""
+"""Complete configs from tile sizes: which families take a layer, and the steps and stages that suit it."""
 
 from dataclasses import replace
 
-from .boxes import MAX_STRIDE, choose_box, count_boxes
+from .boxes import MAX_STRIDE
 from .config import Config, Gpu, Layer
-from .geometry import Geometry, ceil_div, power_of_two
+from .geometry import Geometry, power_of_two, round_up
 from .plan import packed_channels
 
-_EPILOGUE_BYTES = 17 * 1024  # for the layout change before the store, and the barriers
+MOST_UNROLLED = 192  # the longest reduction that the gemm kernel unrolls
+
+
+def is_depthwise(layer: Layer) -> bool:
+    return layer.channels == 1 and layer.groups > 1
+
+
+def on_tensor_cores(g: Geometry) -> bool:
+    return g.dtype != "float32" or g.layer.tf32
 
 
 def hopper_takes(g: Geometry, gpu: Gpu) -> bool:
     layer = g.layer
-    return (
-        gpu.is_hopper
-        and (g.dtype != "float32" or layer.tf32)
-        and max(layer.stride) <= MAX_STRIDE
-        # A step must not reach into the next group's channels: 0 × NaN is NaN.
-        and (layer.channels > 4 if layer.groups == 1 else layer.channels * g.item_bytes % 32 == 0)
-    )
+    # A step must not reach into the next group's channels: 0 × NaN is NaN.
+    whole_steps = layer.groups == 1 or layer.channels * g.item_bytes % 32 == 0
+    return gpu.is_hopper and on_tensor_cores(g) and max(layer.stride) <= MAX_STRIDE and whole_steps
 
 
-def hopper_tile(
-    g: Geometry, gpu: Gpu, pixels: int, filters: int, warps: int, resident: int, swap: bool = False
-) -> Config:
+def hopper_tile(g: Geometry, gpu: Gpu, pixels: int, filters: int, swap: bool = False) -> Config:
+    """Small tiles run two to a multiprocessor, so that one multiplies while the other stores."""
     row_bytes = g.layer.channels * g.item_bytes
-    if g.layer.groups > 1:
-        step_bytes = min(128, row_bytes & -row_bytes)
-    else:
-        step_bytes = power_of_two(row_bytes, 32, 128)
-    room = (gpu.shared_bytes + 1024) // resident - 1024 - _EPILOGUE_BYTES
+    step_bytes = min(128, row_bytes & -row_bytes) if g.layer.groups > 1 else power_of_two(row_bytes, 32, 128)
+    warps, resident = (4, 2) if pixels * filters < 128 * 128 and pixels <= 128 else (8, 1)
+    # The layout change before the store goes through shared memory too, and the system keeps 1 KB a block.
+    epilogue = 2048 * warps * (g.item_bytes // 2) ** (2 if swap else 1) if resident == 1 else 16384
+    room = (gpu.shared_bytes + 1024) // resident - 2048 - epilogue
     stages = min(8, room // ((pixels + filters) * step_bytes))
     return Config("hopper", pixels, filters, step_bytes // g.item_bytes, warps, stages, swap=swap, resident=resident)
 
 
-def mergeable_groups(layer: Layer, channels: int = 16) -> int:
-    """How many small groups to run as one, so that they fill a tensor-core step."""
-    most = channels // layer.channels
-    return max((n for n in range(1, most + 1) if layer.groups % n == 0), default=1)
+def mergeable_groups(layer: Layer, channels: int) -> int:
+    """How many small groups to run as one, so that together they have up to `channels` channels."""
+    return max((n for n in range(1, channels // layer.channels + 1) if layer.groups % n == 0), default=1)
 
 
 def gemm_tile(
@@ -46,28 +48,31 @@ def gemm_tile(
     config = Config("gemm", pixels, power_of_two(g.layer.filters * merge, 16, filters), pack=pack, merge=merge)
     reduction = packed_channels(g, config) * g.layer.taps
     depth = power_of_two(reduction, 16, max(16, step_bytes // g.item_bytes))
-    stage_bytes = (pixels + config.filters) * depth * g.item_bytes
-    stages = max(2, min(3 if pixels * config.filters > 64 * 128 else 4, gpu.shared_bytes // stage_bytes))
-    if not pack and not g.layer.pointwise and reduction <= 4 * depth:
+    area = pixels * config.filters
+    stages = max(2, min(3 if area > 64 * 128 else 4, gpu.shared_bytes // ((pixels + config.filters) * step_bytes)))
+    if not pack and not g.layer.pointwise and reduction <= MOST_UNROLLED and on_tensor_cores(g):
         stages = 1
-    warps = 8 if pixels * config.filters > 128 * (128 if g.dtype != "float32" or g.layer.tf32 else 64) else 4
+    # Plain multiply-adds and narrow loads both need more registers for a tile of the same size.
+    lean = on_tensor_cores(g) and (g.layer.pointwise or packed_channels(g, config) % g.vector == 0)
+    warps = 8 if area > 128 * (128 if lean else 64) else 4
     return replace(config, depth=depth, warps=warps, stages=stages)
 
 
 def depthwise_tile(g: Geometry, pixels: int, filters: int) -> Config:
     layer = g.layer
     unrolled = layer.taps if layer.taps <= 27 else layer.kernel[2] if 4 < layer.kernel[2] <= 16 else 8
-    filters = power_of_two(g.all_filters, most=filters)
-    return Config("depthwise", pixels, filters, unrolled, pack=False)
+    return Config("depthwise", pixels, power_of_two(g.all_filters, most=filters), unrolled, pack=False)
 
 
-def count_tiles(g: Geometry, c: Config) -> int:
-    rows = count_boxes(g, choose_box(g, c.pixels)) if c.family == "hopper" else ceil_div(g.pixels, c.pixels)
-    return rows * g.layer.groups // c.merge * ceil_div(g.layer.filters * c.merge, c.filters)
+def toeplitz_takes(g: Geometry) -> bool:
+    """Not in fp32, which torch's depthwise kernels never round to TF32."""
+    layer = g.layer
+    dense_band = layer.kernel[2] > 1 and max(layer.stride[2], layer.dilation[2]) <= 4
+    return is_depthwise(layer) and not layer.x_last and not layer.y_last and g.item_bytes == 2 and dense_band
 
 
-def count_steps(g: Geometry, c: Config) -> int:
-    channels = packed_channels(g, c)
-    if c.family == "hopper":
-        return g.layer.taps * ceil_div(channels, c.depth)
-    return ceil_div(g.layer.taps * channels, c.depth)
+def toeplitz_tile(g: Geometry, runs: int, length: int) -> Config:
+    layer = g.layer
+    lead = round_up(layer.padding[2], 8) - layer.padding[2]
+    span = lead + (length - 1) * layer.stride[2] + (layer.kernel[2] - 1) * layer.dilation[2] + 1
+    return Config("toeplitz", runs, length, power_of_two(span, 32, 64), stages=3, pack=False)

@@ -98,7 +98,7 @@ def test_a_graph_capture_as_the_first_call(tuning, monkeypatch):
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_each_call_of_a_chain_waits_for_the_one_before(layout):
     """The kernels overlap their launches, so one that read too early would see stale memory."""
-    problem, (x, w, bias), ours = layer(40, 72, layout=layout)
+    _, (x, w, bias), ours = layer(40, 72, layout=layout)
 
     def chain(wait):
         y = x

@@ -1,11 +1,13 @@
 """Pieces that the kernels share: pixel coordinates, bounds, and the store of a finished tile."""
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-Tensor = tl.tensor
-Ints = tl.tuple
+Tensor: TypeAlias = tl.tensor
+Ints: TypeAlias = tl.tuple
 
 # When no axis of a tile is provably contiguous, Triton lays a warp's threads along this one.
 LANE_AXIS = tl.constexpr(0 if triton.__version__.startswith("3.6.") else 1)

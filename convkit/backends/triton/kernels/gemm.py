@@ -59,31 +59,28 @@ def gemm(
     x += sample_offset(sample, size, L) + x_offset(group * L.channels, d, h, col, size, L)
     rows = (x, pixel < pixels, d, h, col)
     columns = (w + k.to(tl.int64) * L.reduction, k_mask)
-    if SPLIT:
-        first = tl.program_id(1) * STEPS // tl.num_programs(1)
-        last = (tl.program_id(1) + 1) * STEPS // tl.num_programs(1)
-    else:
-        first: tl.constexpr = 0
-        last: tl.constexpr = STEPS
+    split = tl.program_id(1) if SPLIT else 0
+    splits = tl.num_programs(1) if SPLIT else 1
+    first, last = split * STEPS // splits, (split + 1) * STEPS // splits
 
     await_inputs(OVERLAP)
     if bias is not None:
-        shift = tl.load(bias + k, k_mask).to(tl.float32)
+        shift = tl.load(bias + k, k_mask & (split == 0), 0.0).to(tl.float32)
     total = _accumulate(rows, columns, size, first, last, None, L, T)
     if T.merge > 1:  # noqa: SIM102 (the outer test is made at compile time)
         # The zeros of a block-diagonal weight turn one group's NaN or inf into every group's NaN.
         # That is rare, so such a tile is computed again, a group at a time.
         if tl.max((total != total).to(tl.int32)) > 0:
-            for member in range(T.merge):
+            for member in tl.range(T.merge, disable_licm=True):
                 alone = _accumulate(rows, columns, size, first, last, member, L, T)
                 total = tl.where((k % L.filters // (L.filters // T.merge) == member)[None, :], alone, total)
 
+    if bias is not None:
+        total += shift[None, :]
     if SPLIT:
-        row = (tl.program_id(1) * pixels + pixel).to(tl.int64) * (L.groups * L.filters)
+        row = (split * pixels + pixel).to(tl.int64) * (L.groups * L.filters)
         tl.store(y + row[:, None] + k[None, :], total, (pixel < pixels)[:, None] & k_mask[None, :])
     else:
-        if bias is not None:
-            total += shift[None, :]
         store_tile(y, total, pixel, k, k_mask, batch, out, L)
 
 
@@ -107,7 +104,7 @@ def _accumulate(
         tl.expand_dims(rows[4], STEP_AXIS),
     )
     total = tl.zeros((T.pixels, T.filters), tl.float32)
-    for outer in range(first, last, UNROLL):
+    for outer in tl.range(first, last, UNROLL, num_stages=None if member is None else 1):
         for inner in tl.static_range(UNROLL):
             index = (outer + inner) * T.depth + tl.arange(0, T.depth)
             w_mask = columns[1][:, None]

@@ -23,6 +23,7 @@ sync_warps = getattr(gl, "barrier", None) or gl.thread_barrier
 def hopper(
     bias: Tensor,
     y: Tensor,
+    partial: Tensor,
     work: Ints,
     boxes: Ints,
     out: Ints,
@@ -33,7 +34,10 @@ def hopper(
     T: gl.constexpr,
     OVERLAP: gl.constexpr,
 ) -> None:
-    """`work`, `boxes`, `out` and `axes` are described at `locate`."""
+    """`work`, `boxes`, `out` and `axes` are described at `locate`.
+
+    A split reduction stores fp32 sums in `partial`, [splits, pixels, filters], and leaves `y` alone.
+    """
     xs = gl.allocate_shared_memory(x_map.dtype, [T.stages, 1, 1, 1, T.pixels, T.depth], x_map.layout)
     ws = gl.allocate_shared_memory(w_map.dtype, [T.stages, 1, T.filters, T.depth], w_map.layout)
     if T.tail:
@@ -52,7 +56,7 @@ def hopper(
     shape = (work, boxes, out, axes)
     gl.warp_specialize(
         [
-            (_multiply, (ring, shape, bias, y, T, OVERLAP)),
+            (_multiply, (ring, shape, bias, (y, partial), T, OVERLAP)),
             (_load, (ring, shape, x_map, w_map, tail_map, T, OVERLAP)),
         ],
         [1],
@@ -100,7 +104,7 @@ def _load(
 
 
 @gluon.jit
-def _multiply(ring: Ints, shape: Ints, bias: Tensor, y: Tensor, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
+def _multiply(ring: Ints, shape: Ints, bias: Tensor, targets: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     xs, ws, tails, full, empty = ring
     work = shape[0]
     slot = 0
@@ -108,9 +112,9 @@ def _multiply(ring: Ints, shape: Ints, bias: Tensor, y: Tensor, T: gl.constexpr,
     for item in range(gl.program_id(0), work[0], gl.num_programs(0)):
         origin, group, k, _, _, _, steps, split = locate(item, shape, T)
         await_inputs(OVERLAP)
-        total = begin(bias, group, k, work[5], T.filters, T)
+        total = begin(bias, group, k, split, work[5], T.filters, T)
         if T.tail:
-            rest = begin(bias, group, k + T.filters, work[5], T.tail, T)
+            rest = begin(bias, group, k + T.filters, split, work[5], T.tail, T)
         for step in range(steps):
             mbarrier.wait(full.index(slot), phase)
             x = xs.index(slot).reshape([T.pixels, T.depth])
@@ -130,9 +134,9 @@ def _multiply(ring: Ints, shape: Ints, bias: Tensor, y: Tensor, T: gl.constexpr,
             total = sm90.warpgroup_mma_wait(0, (total,))
         _release_previous(empty, slot, steps > 0, T)
 
-        finish(y, total, origin, group, k, split, shape, T)
+        finish(targets, total, origin, group, k, split, shape, T)
         if T.tail:
-            finish(y, rest, origin, group, k + T.filters, split, shape, T)
+            finish(targets, rest, origin, group, k + T.filters, split, shape, T)
 
 
 @gluon.jit

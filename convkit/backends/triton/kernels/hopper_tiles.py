@@ -17,7 +17,7 @@ def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
     """
     work, boxes, _, axes = shape
     split = 0
-    if T.split:
+    if work[1] > 1:
         split, item = item % work[1], item // work[1]
     # Neighbouring items share their pixels, so the input comes from memory once.
     k, item = item % work[2] * (T.filters + T.tail), item // work[2]
@@ -32,7 +32,7 @@ def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
     s_low, s_high = _taps(w, boxes[2][1], axes[2])
     steps = (t_high - t_low) * (r_high - r_low) * (s_high - s_low) * gl.cdiv(work[4], T.depth)
     first = 0
-    if T.split:
+    if work[1] > 1:
         first = split * steps // work[1]
         steps = (split + 1) * steps // work[1] - first
     return (sample, d, h, w), group, k, (t_low, r_low, s_low), (t_high, r_high, s_high), first, steps, split
@@ -52,7 +52,9 @@ def _taps(start: Tensor, log_side: Tensor, axis: Ints) -> Ints:
 
 
 @gluon.jit
-def begin(bias: Tensor, group: Tensor, k: Tensor, filters: Tensor, WIDTH: gl.constexpr, T: gl.constexpr) -> Tensor:
+def begin(
+    bias: Tensor, group: Tensor, k: Tensor, split: Tensor, filters: Tensor, WIDTH: gl.constexpr, T: gl.constexpr
+) -> Tensor:
     """An accumulator that starts from the bias, which so loads while the first operands are on their way."""
     ROWS: gl.constexpr = WIDTH if T.swap else T.pixels
     COLUMNS: gl.constexpr = T.pixels if T.swap else WIDTH
@@ -62,33 +64,41 @@ def begin(bias: Tensor, group: Tensor, k: Tensor, filters: Tensor, WIDTH: gl.con
     if bias is not None:
         filters = filters // T.align * T.align
         k += gl.arange(0, WIDTH, gl.SliceLayout(PIXEL_AXIS, MMA))
-        shift = gl.load(bias + group * filters + k, k < filters, 0.0).to(gl.float32)
+        shift = gl.load(bias + group * filters + k, (k < filters) & (split == 0), 0.0).to(gl.float32)
         total, _ = gl.broadcast(gl.expand_dims(shift, PIXEL_AXIS), total)
     return total
 
 
 @gluon.jit
 def finish(
-    y: Tensor, total: Tensor, origin: Ints, group: Tensor, k: Tensor, split: Tensor, shape: Ints, T: gl.constexpr
+    targets: Ints, total: Tensor, origin: Ints, group: Tensor, k: Tensor, split: Tensor, shape: Ints, T: gl.constexpr
 ) -> None:
-    """Store a tile, through the layout in which a warp's stores fill whole cache lines."""
-    _, boxes, out, _ = shape
-    tile = _narrow(total, y)
-    if T.swap:
-        tile = gl.permute(tile, (1, 0))
-    VECTOR: gl.constexpr = 128 // y.dtype.element_ty.primitive_bitwidth
+    y, partial = targets
     place = (origin, group, k, split)
+    if T.swap:  # never split: the addresses of its partial sums would not fit in the registers
+        _store_result(y, gl.permute(_narrow(total, y), (1, 0)), place, shape, T)
+    elif shape[0][1] > 1:
+        _store(partial, total, place, shape, True, 1, T)
+    else:
+        _store_result(y, _narrow(total, y), place, shape, T)
+
+
+@gluon.jit
+def _store_result(y: Tensor, tile: Tensor, place: Ints, shape: Ints, T: gl.constexpr) -> None:
+    """Store through the layout in which a warp's stores fill whole cache lines."""
+    _, boxes, out, _ = shape
+    VECTOR: gl.constexpr = 128 // y.dtype.element_ty.primitive_bitwidth
     if T.y_last:
         LANES: gl.constexpr = min(8, tile.shape[1] // VECTOR)
         ROWWISE: gl.constexpr = gl.BlockedLayout([1, VECTOR], [32 // LANES, LANES], [T.warps, 1], [1, 0])
-        _store(y, gl.convert_layout(tile, ROWWISE), place, shape, 1, T)
+        _store(y, gl.convert_layout(tile, ROWWISE), place, shape, True, 1, T)
     elif (out[3] % VECTOR == 0) & (1 << boxes[2][1] >= VECTOR):
         RUNS: gl.constexpr = min(32, T.pixels // VECTOR)
         VECTORS: gl.constexpr = gl.BlockedLayout([VECTOR, 1], [RUNS, 32 // RUNS], [1, T.warps], [0, 1])
-        _store(y, gl.convert_layout(tile, VECTORS), place, shape, VECTOR, T)
+        _store(y, gl.convert_layout(tile, VECTORS), place, shape, False, VECTOR, T)
     else:
         SINGLES: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [1, T.warps], [0, 1])
-        _store(y, gl.convert_layout(tile, SINGLES), place, shape, 1, T)
+        _store(y, gl.convert_layout(tile, SINGLES), place, shape, False, 1, T)
 
 
 @gluon.jit
@@ -103,8 +113,10 @@ def _narrow(total: Tensor, y: Tensor) -> Tensor:
 
 
 @gluon.jit
-def _store(y: Tensor, tile: Tensor, place: Ints, shape: Ints, RUN: gl.constexpr, T: gl.constexpr) -> None:
-    """Pixels come in aligned runs of RUN that are neighbours in the result."""
+def _store(
+    y: Tensor, tile: Tensor, place: Ints, shape: Ints, LAST: gl.constexpr, RUN: gl.constexpr, T: gl.constexpr
+) -> None:
+    """LAST is channels-last. Otherwise pixels come in aligned runs of RUN that are neighbours in the result."""
     origin, group, k, split = place
     work, boxes, out, _ = shape
     row = gl.arange(0, T.pixels, gl.SliceLayout(1, tile.type.layout))
@@ -118,7 +130,7 @@ def _store(y: Tensor, tile: Tensor, place: Ints, shape: Ints, RUN: gl.constexpr,
 
     filters = work[5] // T.align * T.align
     k += gl.arange(0, tile.shape[1], gl.SliceLayout(0, tile.type.layout))
-    if T.y_last:
+    if LAST:
         rows = ((split * out[0] + sample) * plane + pixel).to(gl.int64) * (work[3] * filters)
         columns = group * filters + k
     else:

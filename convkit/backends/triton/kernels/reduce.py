@@ -9,7 +9,6 @@ from .common import Ints, Tensor, await_inputs, store_tile
 @triton.jit
 def reduce(
     partial: Tensor,
-    bias: Tensor,
     y: Tensor,
     batch: Tensor,
     out: Ints,
@@ -29,8 +28,6 @@ def reduce(
 
     await_inputs(OVERLAP)
     total = tl.zeros((PIXELS, FILTERS), tl.float32)
-    if bias is not None:
-        total += tl.load(bias + k, k < K).to(tl.float32)[None, :]
     for first in range(0, splits, 8):
         for step in tl.static_range(8):  # eight loads in flight: this kernel is all latency
             split = first + step
