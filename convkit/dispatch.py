@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .backends import BACKENDS
+from .backends import BACKENDS, triton
 from .backends.call import Call, Runner, UnsupportedError
 from .describe import describe, settings
 
@@ -49,7 +49,8 @@ def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None,
         run = _prepare(rank, backend, x, w, bias, options)
         if len(_runners) >= _MAX_RUNNERS:
             _runners.clear()
-        _runners[key] = run
+        if not (x.is_cuda and torch.cuda.is_current_stream_capturing()):  # a capture puts tuning off
+            _runners[key] = run
     return run(x, w, bias)
 
 
@@ -95,13 +96,21 @@ def _refusal(backend: str, reason: object) -> UnsupportedError:
 
 
 def _prepare(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Runner:
-    if backend == "auto":
+    if backend == "auto" and (not x.is_cuda or triton.missing(x.device)):
         return _torch(rank, options)
     try:
         call, appended = describe(rank, x, w, bias, *options)
     except (TypeError, ValueError) as error:
         return _torch_instead(rank, backend, str(error), options)
-    run = _named(backend, call)
+    if backend != "auto":
+        run = _named(backend, call)
+    elif not call.problem.x[0]:
+        return _torch(rank, options)
+    else:
+        try:
+            run = triton.prepare(call, only_if_faster=True)
+        except UnsupportedError:
+            return _torch(rank, options)
 
     def reshaped(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         if x.dim() == rank + 1:

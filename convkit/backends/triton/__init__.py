@@ -12,23 +12,21 @@ _OLDEST_TRITON = (3, 6)
 
 
 def missing(device: torch.device) -> str | None:
-    if reason := _triton_missing():
-        return reason
     if os.environ.get("TRITON_INTERPRET") == "1":
-        return None if device.type == "cpu" else "under TRITON_INTERPRET=1 it takes only CPU tensors"
+        return _triton_missing() if device.type == "cpu" else "under TRITON_INTERPRET=1 it takes only CPU tensors"
     if device.type != "cuda":
         return f"it runs on CUDA devices, not on {device.type}"
     if not torch.cuda.is_available() or torch.version.hip:
         return "torch sees no NVIDIA GPU"
     if torch.cuda.get_device_capability(device) < (8, 0):
         return "it needs a GPU of compute capability 8.0 or more"
-    return None
+    return _triton_missing()
 
 
-def prepare(call: Call) -> Runner:
+def prepare(call: Call, only_if_faster: bool = False) -> Runner:
     from .select import select_runner
 
-    return select_runner(call)
+    return select_runner(call, only_if_faster)
 
 
 @cache

@@ -1,39 +1,73 @@
-"""From a call to its runner."""
+"""From a call to its runner: by tuning where there is any, and otherwise by rule."""
 
+import os
 from dataclasses import replace
 from math import prod
 
+import torch
 from torch import Tensor
 
 from ..call import Call, Runner, UnsupportedError
-from . import rule
+from . import rule, tuning, tuning_cache
+from .candidates import candidates
 from .config import Gpu
 from .geometry import MAX_INDEX, geometry
+from .launch import Plan
 from .plan import build
 from .runner import gpu_of, gpu_runner, interpreted_runner
+from .tuning_cache import Tuned
 
 INTERPRETER = Gpu(80, 8, 166_912)  # few multiprocessors, so that small tests reach the large tiles
 
 
-def select_runner(call: Call) -> Runner:
-    _check(call)
-    g = geometry(call)
+def select_runner(call: Call, only_if_faster: bool = False) -> Runner:
+    """With `only_if_faster`, a call on which torch is expected to win is unsupported too."""
+    check_supported(call)
     if call.device.type == "cpu":
         if call.problem.dtype == "bfloat16":
             return _through_float32(call)
-        return interpreted_runner(call, build(g, rule.choose(g, INTERPRETER), INTERPRETER))
-    gpu = gpu_of(call.device)
-    return gpu_runner(call, build(g, rule.choose(g, gpu), gpu))
+        return interpreted_runner(call, untuned_plan(call, INTERPRETER))
+    g, gpu = geometry(call), gpu_of(call.device)
+    tuned = tuned_for(call)
+    if only_if_faster and not (tuned.winner == "triton" if tuned else rule.beats_torch(g, gpu)):
+        raise UnsupportedError("torch is expected to be faster")
+    return gpu_runner(call, build(g, tuned.config, gpu) if tuned else untuned_plan(call, gpu))
 
 
-def _check(call: Call) -> None:
+def untuned_plan(call: Call, gpu: Gpu) -> Plan:
+    g = geometry(call)
+    try:
+        return build(g, rule.choose(g, gpu), gpu)
+    except UnsupportedError:
+        return build(g, rule.without_scratch(g, gpu), gpu)
+
+
+def tuned_for(call: Call) -> Tuned | None:
+    """The call's stored tuning, or new tuning if torch's `benchmark` flag asks for it."""
+    # Timing decides what tuning picks, and another tile adds in another order.
+    if call.deterministic or not (call.benchmark or os.environ.get("CONVKIT_TUNING") != "off"):
+        return None
+    path = tuning_cache.path_of(call, torch.cuda.get_device_name(call.device))
+    tuned = tuning_cache.load(path, candidates(geometry(call), gpu_of(call.device))) if path.exists() else None
+    if tuned is None and call.benchmark and not torch.cuda.is_current_stream_capturing():
+        try:
+            tuned = tuning.tune(call)
+        except torch.OutOfMemoryError:
+            return None
+        finally:
+            torch.cuda.empty_cache()  # the graphs that timed the candidates each had a pool of their own
+        tuning_cache.store(path, call, tuned)
+    return tuned
+
+
+def check_supported(call: Call) -> None:
     p = call.problem
     if p.dtype == "float64":
         raise UnsupportedError("it has no float64 kernels")
     if call.traced:
         raise UnsupportedError("a tracer or dispatch mode cannot see its kernels")
     padded = prod(size + 2 * padding for size, padding in zip(p.x[2:], p.padding, strict=True))
-    if max(p.x[0] * padded, prod(p.w), *p.stride, *p.dilation) > MAX_INDEX:
+    if max(p.x[0] * padded, prod(p.w), *(256 * n for n in p.stride + p.dilation)) > MAX_INDEX:
         raise UnsupportedError("it counts pixels and weights in 32 bits")
 
 
