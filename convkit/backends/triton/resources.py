@@ -1,0 +1,73 @@
+"""What a call would launch, and the registers, spills and shared memory of those kernels. Needs no GPU.
+
+The ruler calls `FAMILIES`, `of_family` and `of_call` in whichever commit it measures, so they keep their form.
+"""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import asdict
+from typing import Any
+
+import torch
+import triton
+
+from ...measure.workloads import parse_problem
+from ...problem import CHANNELS_LAST, CONTIGUOUS, Problem
+from ..call import Call
+from .compiler import compile_launch
+from .config import H100, Gpu
+from .launch import Launch
+from .select import untuned_plan
+
+# name: a typical layer, and which of its launches is meant
+FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
+    "dense": ({"x": [64, 256, 32, 32], "w": [256, 256, 3, 3], "padding": 1, "layout": CHANNELS_LAST}, -1),
+    "dense-contiguous": ({"x": [32, 128, 28, 28], "w": [128, 128, 3, 3], "padding": 1}, -1),
+    "pack": ({"x": [32, 128, 28, 28], "w": [128, 128, 3, 3], "padding": 1}, 0),
+    "split-k": ({"x": [1, 512, 7, 7], "w": [512, 512, 3, 3], "padding": 1, "layout": CHANNELS_LAST}, -1),
+    "pointwise": ({"x": [32, 256, 56, 56], "w": [256, 256, 1, 1]}, -1),
+    "few-channels": ({"x": [32, 3, 224, 224], "w": [64, 3, 3, 3], "stride": 2, "padding": 1}, -1),
+    "patch-embedding": ({"x": [32, 3, 224, 224], "w": [768, 3, 16, 16], "stride": 16}, -1),
+    "small-groups": ({"x": [32, 128, 56, 56], "w": [128, 4, 3, 3], "groups": 32, "layout": CHANNELS_LAST}, -1),
+    "depthwise": ({"x": [32, 96, 56, 56], "w": [96, 1, 3, 3], "groups": 96, "layout": CHANNELS_LAST}, -1),
+    "long-depthwise": ({"x": [8, 512, 1000], "w": [512, 1, 31], "groups": 512, "padding": 15}, -1),
+}
+
+
+def of_family(family: str, gpu: Gpu = H100) -> dict[str, Any]:
+    layer, index = FAMILIES[family]
+    return _of_launch(_launches(parse_problem(layer | {"dtype": "float16", "bias": True}), gpu)[index], gpu)
+
+
+def of_call(problem: dict[str, Any], gpu: Gpu = H100) -> list[dict[str, Any]]:
+    """The untuned launches of a problem, given in its JSON form."""
+    return [_of_launch(launch, gpu) for launch in _launches(parse_problem(problem), gpu)]
+
+
+def _launches(p: Problem, gpu: Gpu) -> tuple[Launch, ...]:
+    x_layout, w_layout = (
+        CHANNELS_LAST if p.layout != CONTIGUOUS or shape[1] == 1 or max(shape[2:]) == 1 else CONTIGUOUS
+        for shape in (p.x, p.w)
+    )
+    return untuned_plan(Call(p, torch.device("cuda"), x_layout, w_layout, p.dtype == "float32"), gpu).launches
+
+
+def _of_launch(launch: Launch, gpu: Gpu) -> dict[str, Any]:
+    binary = compile_launch(launch, gpu)
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(binary.cubin)
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+    counts = dict(re.findall(r"(REG|STACK):(\d+)", usage))
+    tile = asdict(launch.args["T"]) if "T" in launch.args else {}
+    return {
+        "kernel": binary.name,
+        "tile": " ".join(f"{key}={tile[key]}" for key in _TILE_FIELDS if tile.get(key)),
+        "registers": int(counts["REG"]),
+        "spill_bytes": int(counts["STACK"]),
+        "shared_bytes": binary.shared_bytes,
+    }
+
+
+_TILE_FIELDS = ("pixels", "filters", "tail", "depth", "warps", "stages", "swap")
