@@ -13,6 +13,7 @@ from .references import Convolution
 
 Sampler = Callable[[], float]
 
+SAMPLE_SECONDS = 0.001
 GRAPH_CALLS = 20
 ROTATED_BYTES = 100 * 2**20  # twice the L2 cache of an H100
 
@@ -30,6 +31,13 @@ def wall_sampler(convolution: Convolution, inputs: Inputs, calls: int = 1) -> Sa
         return (perf_counter() - start) / calls
 
     return sample
+
+
+def calibrated_wall_sampler(convolution: Convolution, inputs: Inputs, warm: float) -> Sampler:
+    """Loops over enough calls that a sample dwarfs the clock. `warm` is how long a first call took."""
+    if warm < 10 * SAMPLE_SECONDS or inputs.x.is_cuda:
+        warm = min(wall_sampler(convolution, inputs)() for _ in range(2))
+    return wall_sampler(convolution, inputs, math.ceil(SAMPLE_SECONDS / warm))
 
 
 def rotation(inputs: Inputs) -> list[Inputs]:

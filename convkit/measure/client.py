@@ -1,0 +1,130 @@
+"""Start a worker, and ask its sessions for measurements over Unix sockets. Imports no torch."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from multiprocessing.connection import Client
+from pathlib import Path
+from typing import Any, Self
+
+from .series import Series, threads
+
+ANSWER_SECONDS = 120.0
+_START_SECONDS = 60.0
+
+
+class NotMeasuredError(Exception):
+    """A series has no value. `status` is "absent" (no such hardware), "unsupported", "wrong" or "failed"."""
+
+    def __init__(self, status: str, detail: str, traceback: str = "") -> None:
+        super().__init__(f"{status}: {detail}")
+        self.status, self.detail, self.traceback = status, detail, traceback
+
+
+class Remote:
+    """The connection to one session."""
+
+    def __init__(self, address: Path) -> None:
+        self._connection = Client(str(address))
+        self._pid = 0
+        self._pid = int(self._receive())
+
+    def ask(self, action: str, **arguments: Any) -> Any:
+        with contextlib.suppress(ConnectionError):  # a dead session shows when the answer is read
+            self._connection.send_bytes(json.dumps({"do": action, **arguments}).encode())
+        reply = json.loads(self._receive())
+        if reply["status"] != "ok":
+            raise NotMeasuredError(**reply)
+        return reply["value"]
+
+    def open(self, series: Series, check: bool = True) -> None:
+        self.ask("open", series=asdict(series), check=check)
+
+    def _receive(self) -> bytes:
+        try:
+            if self._connection.poll(ANSWER_SECONDS):
+                return self._connection.recv_bytes()
+        except (EOFError, ConnectionError):
+            raise NotMeasuredError("failed", "the measuring process crashed") from None
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+        raise NotMeasuredError("failed", f"no answer in {ANSWER_SECONDS:.0f} s")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Worker:
+    """A handle that forked processes can share. The worker starts on first use and again after a crash.
+
+    It ends with the process that made the handle.
+    """
+
+    def __init__(self, python: str = sys.executable) -> None:
+        self.folder = Path(tempfile.gettempdir(), f"convkit-{secrets.token_hex(8)}")
+        self._python = python
+        self._owner = os.getpid()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def session(self, library: Path, cores: list[int] | None = None, name: str | None = None) -> Remote:
+        """A fresh process with the library in `library`/convkit. One with a name is kept and used again."""
+        if name:
+            with contextlib.suppress(OSError, NotMeasuredError):
+                return Remote(self.folder / name)
+        with contextlib.ExitStack() as on_error:
+            remote = on_error.enter_context(self._connect())
+            remote.ask("start", library=str(library), threads=threads(), cores=cores, name=name)
+            on_error.pop_all()
+        return remote
+
+    def start(self) -> None:
+        """Threads that share the handle should find the worker running."""
+        self._connect().close()
+
+    def _connect(self) -> Remote:
+        address = self.folder / "worker"
+        with contextlib.suppress(OSError, NotMeasuredError):
+            return Remote(address)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        address.unlink(missing_ok=True)
+        environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+        log = self.folder / "log"
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [self._python, "-P", Path(__file__).with_name("worker.py"), self.folder, str(self._owner)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                start_new_session=True,
+            )
+        deadline = time.monotonic() + _START_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError, NotMeasuredError):
+                return Remote(address)
+            time.sleep(0.02)
+        raise RuntimeError(f"the measuring process did not start:\n{log.read_text(errors='replace')[-2000:]}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,60 @@
+"""What the library under test does for a call, apart from how long it takes."""
+
+import importlib
+from collections import Counter
+from dataclasses import asdict
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.profiler import DeviceType, ProfilerActivity, profile
+
+from .session import Session, UnavailableError
+
+_COPIES = ("aten::copy_", "aten::cat")
+
+
+def explain(session: Session) -> dict[str, Any]:
+    """Facts about one call of the open series. The profiler slows its process down, so time nothing after this."""
+    on_gpu = session.series.device == "cuda"
+    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
+        session.ours(*session.inputs)
+        if on_gpu:
+            torch.cuda.synchronize()
+    events = profiler.events() or []
+    if on_gpu:
+        kernels = [event.name[:80] for event in events if event.device_type == DeviceType.CUDA]
+    else:
+        kernels = [event.name for event in events if "conv" in event.name and not _calls_convolution(event)]
+    facts: dict[str, Any] = {
+        "kernels": ", ".join(f"{name} ×{n}" if n > 1 else name for name, n in Counter(kernels).items()),
+        "launches": len(kernels),
+        "copies": sum(event.name in _COPIES for event in events),
+    }
+    if session.backend == "triton" and (resources := _resources(session.library)):
+        for launch in resources.of_call(asdict(session.series.problem)):
+            kernel = launch.pop("kernel")
+            facts |= {f"{kernel} {key.replace('_', ' ')}": value for key, value in launch.items() if value != ""}
+    return facts
+
+
+def kernel_resources(library: ModuleType, family: str) -> dict[str, Any]:
+    """Registers, spills and shared memory of a kernel family, compiled for sm_90."""
+    resources = _resources(library)
+    if resources is None or family not in resources.FAMILIES:
+        raise UnavailableError(f"no {family} kernel")
+    return dict(resources.of_family(family))
+
+
+def _calls_convolution(event: Any) -> bool:
+    return any("conv" in child.name or _calls_convolution(child) for child in event.cpu_children)
+
+
+def _resources(library: ModuleType) -> ModuleType | None:
+    name = f"{library.__name__}.backends.triton.resources"
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name == "triton" or name.startswith(str(error.name)):
+            return None
+        raise
