@@ -1,0 +1,1 @@
+"""Benchmark history: the asv plugin, stored results, change detection, confirmation and the site."""
