@@ -1,0 +1,44 @@
+"""The `convkit` command. Exit status: 0 fine, 1 a slowdown or wrong result, 2 could not run."""
+
+import re
+import sys
+import traceback
+
+import git
+import typer
+
+from ..backends import UnsupportedError
+from ..files import FormatError
+from ..measure.accuracy import WrongResultError
+from ..measure.series import SettingError
+from ..measure.workloads import WorkloadError
+from ..track.repository import TrackError
+from . import check, speedups, tune
+
+app = typer.Typer(
+    help="PyTorch convolutions that know when they got slower.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (check.check, tune.tune, speedups.speedups):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="convkit")
+    except re.error as error:
+        _stop(f"{error.pattern!r} is not a regular expression: {error}", 2)
+    except WrongResultError as error:
+        _stop(f"wrong result: {error}", 1)
+    except (TrackError, WorkloadError, FormatError, SettingError, UnsupportedError, git.GitError, OSError) as error:
+        _stop(str(error), 2)
+    except Exception:  # Python's own status of 1 would pass for a slowdown
+        traceback.print_exc()
+        sys.exit(2)
+
+
+def _stop(message: str, status: int) -> None:
+    print(f"convkit: {message}", file=sys.stderr)
+    sys.exit(status)

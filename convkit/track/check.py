@@ -1,0 +1,82 @@
+"""Is this change slower?"""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..measure import series as all_series
+from ..measure import workloads
+from ..measure.client import Worker
+from ..measure.series import Series
+from . import machine
+from .repository import Repository, TrackError
+from .turns import Comparison, Progress
+from .verdicts import Verdict
+
+THRESHOLD = 0.02
+SECONDS = 100.0
+_MOST_EXPLAINED = 8
+
+
+@dataclass(frozen=True)
+class Report:
+    """`head` is None for the working tree."""
+
+    base: str
+    head: str | None
+    machine: str
+    threshold: float
+    files: list[str]
+    verdicts: list[Verdict]
+
+
+def select(pattern: str | None = None, source: str | None = None) -> list[Series]:
+    """The tracked series, or those of a workload file, whose "group/case/backend" or case matches `pattern`."""
+    if source:
+        cases = workloads.load(source)
+        groups = [source[:3]] if source in workloads.suites() and source[:4] in ("cpu_", "gpu_") else ["cpu", "gpu"]
+        found = [series for group in groups for series in all_series.of_cases(group, cases)]
+    else:
+        found = list(all_series.tracked().values())
+    found = [s for s in found if s.requested and (re.search(pattern or "", s.name) or re.search(pattern or "", s.case))]
+    if not found:
+        raise TrackError(f"no case matches {pattern!r}; long and tuned series need CONVKIT_INCLUDE=long,tuned")
+    return found
+
+
+class Checker:
+    """Compares commits of one repository. All its comparisons share a worker."""
+
+    def __init__(self, repository: Repository, worker: Worker, folder: Path) -> None:
+        self.repository, self._worker, self._folder = repository, worker, folder
+
+    def check(
+        self,
+        base: str,
+        head: str | None,
+        series: list[Series],
+        threshold: float = THRESHOLD,
+        seconds: float = SECONDS,
+        progress: Progress = lambda decided, total: None,
+    ) -> Report:
+        libraries = [self.repository.export(commit, self._folder) for commit in (base, head)]
+        comparison = Comparison(self._worker, libraries[0], libraries[1], threshold, seconds)
+        runnable = {s.name: s for s in series if machine.can_run(s)}
+        verdicts = comparison.run(list(runnable.values()), progress)
+        for index, verdict in enumerate(verdicts[:_MOST_EXPLAINED]):
+            if verdict.status in ("slower", "faster"):
+                verdicts[index] = comparison.explain(verdict, runnable[verdict.series])
+        verdicts += [
+            Verdict(s.name, "not measured", detail="there is no GPU") for s in series if s.name not in runnable
+        ]
+        files = self.repository.changed_files(base, head)
+        return Report(base, head, machine.hardware()["machine"], threshold, files, verdicts)
+
+
+@contextmanager
+def checker(repository: Repository) -> Iterator[Checker]:
+    with Worker() as worker, tempfile.TemporaryDirectory(prefix="convkit-commits-") as folder:
+        yield Checker(repository, worker, Path(folder))

@@ -1,0 +1,87 @@
+"""The git repository of a convkit checkout. Nothing here changes the user's files or index."""
+
+import io
+import re
+import shutil
+import tarfile
+from functools import cached_property
+from pathlib import Path
+
+import git
+
+LIBRARY = "convkit"
+# What can change a measurement. The tools live in the same package, but the ruler comes from the checkout.
+LIBRARY_PATHS = [LIBRARY, *(f":(exclude){LIBRARY}/{tool}" for tool in ("track", "cli"))]
+
+
+class TrackError(Exception):
+    """A command cannot run. The message says why, and what to do."""
+
+
+class Repository:
+    def __init__(self, folder: Path | str = ".") -> None:
+        try:
+            self.repo = git.Repo(folder, search_parent_directories=True)
+        except (git.InvalidGitRepositoryError, git.NoSuchPathError):
+            raise TrackError(f"{Path(folder).resolve()} is not in a git checkout of convkit") from None
+        self.git = self.repo.git
+        self.root = Path(self.repo.working_dir)
+        self.results = self.root / "results"
+
+    def resolve(self, name: str) -> str:
+        try:
+            return str(self.git.rev_parse("--verify", "--end-of-options", f"{name}^{{commit}}"))
+        except git.GitCommandError:
+            shallow = self.git.rev_parse("--is-shallow-repository") == "true"
+            advice = ": this clone is shallow, so run `git fetch --unshallow`" if shallow else ""
+            raise TrackError(f"there is no commit {name}{advice}") from None
+
+    def default_base(self) -> str:
+        """Where the current branch left main. On main that is HEAD."""
+        for main in ("main", "origin/main"):
+            try:
+                return str(self.git.merge_base("HEAD", main))
+            except git.GitCommandError:
+                continue
+        raise TrackError("HEAD shares no history with main or origin/main: name the commit to compare with")
+
+    @cached_property
+    def commits(self) -> list[str]:
+        """The first-parent history of HEAD, oldest first."""
+        return list(self.git.rev_list("--first-parent", "--reverse", "HEAD").split())
+
+    @cached_property
+    def library_commits(self) -> set[str]:
+        """Those of `commits` that touch the library."""
+        return set(self.git.rev_list("--first-parent", "HEAD", "--", *LIBRARY_PATHS).split())
+
+    def changed_files(self, base: str, head: str | None) -> list[str]:
+        """A `head` of None is the working tree."""
+        if head:
+            return list(filter(None, self.git.diff_tree("-r", "-z", "--name-only", base, head).split("\0")))
+        with self.git.custom_environment(GIT_OPTIONAL_LOCKS="0"):  # git would otherwise refresh the index
+            status = self.git.status("--porcelain", "-z", "--no-renames", "--untracked-files=all")
+        return sorted({*self.changed_files(base, "HEAD"), *(entry[3:] for entry in status.split("\0") if entry)})
+
+    def export(self, commit: str | None, parent: Path) -> Path:
+        """A folder under `parent` that holds the library of `commit`, or of the working tree for None."""
+        folder = parent / (commit or "working-tree").ljust(40, "-")
+        if folder.exists():
+            return folder
+        folder.mkdir(parents=True)
+        if commit is None:
+            shutil.copytree(self.root / LIBRARY, folder / LIBRARY, ignore=shutil.ignore_patterns("__pycache__"))
+        elif self.git.ls_tree(commit, LIBRARY):
+            archive = io.BytesIO()
+            self.repo.archive(archive, commit, path=LIBRARY)
+            with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as tar:
+                tar.extractall(folder, filter="data")
+        return folder
+
+    @cached_property
+    def web_url(self) -> str | None:
+        """The project's page, from the remote, so that a fork links to itself. Credentials are left out."""
+        remotes = sorted(self.repo.remotes, key=lambda remote: remote.name != "origin")
+        pattern = r"(?:(?:https?|ssh|git)://(?:[^/]*@)?([\w.-]+)(?::\d+)?/|[\w.-]+@([\w.-]+):)([\w./-]+?)(?:\.git)?/?"
+        found = re.fullmatch(pattern, remotes[0].url) if remotes else None
+        return f"https://{found[1] or found[2]}/{found[3]}" if found else None
