@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.profiler import DeviceType, ProfilerActivity, profile
+from torch.autograd import DeviceType
+from torch.autograd.profiler import profile  # torch.profiler takes seconds to import what it needs
 
 from .session import Session, UnavailableError
 
@@ -17,11 +18,11 @@ _COPIES = ("aten::copy_", "aten::cat")
 def explain(session: Session) -> dict[str, Any]:
     """Facts about one call of the open series. The profiler slows its process down, so time nothing after this."""
     on_gpu = session.series.device == "cuda"
-    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
+    with profile(use_device="cuda" if on_gpu else None, use_kineto=True) as profiler:
         session.ours(*session.inputs)
         if on_gpu:
             torch.cuda.synchronize()
-    events = profiler.events() or []
+    events = profiler.function_events
     if on_gpu:
         kernels = [event.name[:80] for event in events if event.device_type == DeviceType.CUDA]
     else:

@@ -17,8 +17,7 @@ from .turns import Comparison, Progress
 from .verdicts import Verdict
 
 THRESHOLD = 0.02
-SECONDS = 100.0
-_MOST_EXPLAINED = 8
+SECONDS = 80.0
 
 
 @dataclass(frozen=True)
@@ -65,10 +64,7 @@ class Checker:
         libraries = [self.repository.export(commit, self._folder) for commit in (base, head)]
         comparison = Comparison(self._worker, libraries[0], libraries[1], threshold, seconds)
         runnable = {s.name: s for s in series if machine.can_run(s)}
-        verdicts = comparison.run(list(runnable.values()), progress)
-        for index, verdict in enumerate(verdicts[:_MOST_EXPLAINED]):
-            if verdict.status in ("slower", "faster"):
-                verdicts[index] = comparison.explain(verdict, runnable[verdict.series])
+        verdicts = comparison.explain(comparison.run(list(runnable.values()), progress), runnable)
         verdicts += [
             Verdict(s.name, "not measured", detail="there is no GPU") for s in series if s.name not in runnable
         ]

@@ -21,6 +21,7 @@ from .verdicts import Verdict, judge
 Progress = Callable[[int, int], None]  # decided, of
 
 _MOST_LANES = 4
+_MOST_EXPLAINED = 12
 _SUSPECT_SHARE = 10  # a series that looks changed gets this many times the time of another
 _TURN_SECONDS = {"cpu": 0.12, "cuda": 0.03}
 
@@ -148,20 +149,28 @@ class Comparison:
         trial.spent += monotonic() - start
         self._progress(sum(not t.open for t in self._trials), len(self._trials))
 
-    def explain(self, verdict: Verdict, series: Series) -> Verdict:
-        """`verdict` with what the two versions do differently for the series."""
+    def explain(self, verdicts: list[Verdict], series: dict[str, Series]) -> list[Verdict]:
+        """`verdicts`, the largest changes with what the two versions do differently."""
+        names = [verdict.series for verdict in verdicts if verdict.status in ("slower", "faster")][:_MOST_EXPLAINED]
+        if not names:
+            return verdicts
 
-        def facts(library: Path) -> Any:
-            with self._worker.session(library) as session:
-                session.open(series, check=False)
-                return session.ask("explain")
+        def facts(library: Path) -> dict[str, Any]:
+            found = {}
+            with contextlib.suppress(NotMeasuredError), self._worker.session(library) as session:
+                for name in names:
+                    session.open(series[name], check=False)
+                    found[name] = session.ask("explain")
+            return found
 
-        try:
-            before, after = map(facts, self._libraries)
-        except NotMeasuredError:
-            return verdict
-        changed = [key for key in before | after if before.get(key) != after.get(key)]
-        return replace(verdict, differences={key: [before.get(key), after.get(key)] for key in changed})
+        with ThreadPoolExecutor(2) as pool:
+            before, after = pool.map(facts, self._libraries)
+        differences = {name: _differences(before[name], after[name]) for name in before.keys() & after.keys()}
+        return [replace(verdict, differences=differences.get(verdict.series, {})) for verdict in verdicts]
+
+
+def _differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, list[object]]:
+    return {fact: [before.get(fact), after.get(fact)] for fact in before | after if before.get(fact) != after.get(fact)}
 
 
 def _without_times(name: str, base: NotMeasuredError | None, head: NotMeasuredError | None) -> Verdict:
