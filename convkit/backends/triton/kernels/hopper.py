@@ -12,7 +12,7 @@ from triton.experimental.gluon.language.nvidia import hopper as sm90
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from .common import Ints, Tensor, await_inputs
-from .hopper_tiles import begin, finish, locate
+from .hopper_tiles import begin, divide, finish, locate
 
 # Both were renamed after Triton 3.6.
 tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
@@ -77,9 +77,10 @@ def _load(
     for item in range(gl.program_id(0), work[0], gl.num_programs(0)):
         origin, group, k, low, high, first, steps, _ = locate(item, shape, T)
         k += group * filters
-        chunk, tap = first % chunks, first // chunks
-        across, along = gl.maximum(high[1] - low[1], 1), gl.maximum(high[2] - low[2], 1)
-        s, r, t = low[2] + tap % along, low[1] + tap // along % across, low[0] + tap // (along * across)
+        tap, chunk = divide(first, chunks)
+        tap, s = divide(tap, high[2] - low[2])
+        t, r = divide(tap, high[1] - low[1])
+        t, r, s = low[0] + t, low[1] + r, low[2] + s
         await_inputs(OVERLAP)
         for _step in range(steps):
             d = origin[1] * axes[0][2] - axes[0][3] + t * axes[0][4]

@@ -16,15 +16,14 @@ def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
     axes   for depth, height and width: input size, kernel size, stride, padding, dilation
     """
     work, boxes, _, axes = shape
-    split = 0
-    if work[1] > 1:
-        split, item = item % work[1], item // work[1]
+    item, split = divide(item, work[1])
     # Neighbouring items share their pixels, so the input comes from memory once.
-    k, item = item % work[2] * (T.filters + T.tail), item // work[2]
-    group, item = item % work[3], item // work[3]
-    w, item = item % boxes[2][0] << boxes[2][1], item // boxes[2][0]
-    h, item = item % boxes[1][0] << boxes[1][1], item // boxes[1][0]
-    d, item = item % boxes[0][0] << boxes[0][1], item // boxes[0][0]
+    item, k = divide(item, work[2])
+    item, group = divide(item, work[3])
+    item, w = divide(item, boxes[2][0])
+    item, h = divide(item, boxes[1][0])
+    item, d = divide(item, boxes[0][0])
+    k, d, h, w = k * (T.filters + T.tail), d << boxes[0][1], h << boxes[1][1], w << boxes[2][1]
     sample = item * (T.pixels >> (boxes[0][1] + boxes[1][1] + boxes[2][1]))
 
     t_low, t_high = _taps(d, boxes[0][1], axes[0])
@@ -36,6 +35,15 @@ def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
         first = split * steps // work[1]
         steps = (split + 1) * steps // work[1] - first
     return (sample, d, h, w), group, k, (t_low, r_low, s_low), (t_high, r_high, s_high), first, steps, split
+
+
+@gluon.jit
+def divide(value: Tensor, count: Tensor) -> Ints:
+    """Quotient and remainder. A division delays the first load by about 100 cycles, and most here are trivial."""
+    quotient = value
+    if (count > 1) & (value > 0):
+        quotient = (value.to(gl.uint32) // count.to(gl.uint32)).to(gl.int32)
+    return quotient, value - quotient * count
 
 
 @gluon.jit
