@@ -10,17 +10,23 @@ from .estimate import microseconds, with_splits
 from .geometry import Geometry, ceil_div, round_up
 from .plan import pixel_alignment
 
+# On an H100, for each microsecond: half-precision multiply-adds, and bytes of result that get their bias.
+_CUDNN_RATE = 3.2e8
+_BIAS_RATE = 7.5e5
+
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
     if tiles.is_depthwise(layer):
-        return _depthwise(g)
+        return _depthwise(g, gpu)
     if layer.groups > 1 and layer.channels <= 16:
         return _small_groups(g, gpu)
-    if layer.groups == 1 and layer.channels <= 8:
+    if layer.groups == 1 and layer.channels <= 16 and not layer.pointwise:
         return _few_channels(g, gpu)
     if layer.pointwise and not layer.x_last:
         return _contiguous_pointwise(g, gpu)
+    if layer.pointwise and layer.channels <= 32:  # a single step: all load and store, which many small blocks overlap
+        return tiles.gemm_tile(g, gpu, 64, 64)
     if tiles.hopper_takes(g, gpu):
         return _fastest(g, gpu, [tiles.hopper_tile(g, gpu, *size) for size in _hopper_menu(layer.filters)])
     return _fastest(g, gpu, [tiles.gemm_tile(g, gpu, 64, 64), tiles.gemm_tile(g, gpu, 128, 128)])
@@ -37,12 +43,17 @@ def beats_torch(g: Geometry, gpu: Gpu) -> bool:
     if not gpu.is_hopper:
         return False
     if tiles.is_depthwise(layer):
-        return layer.taps <= 27 or tiles.toeplitz_takes(g)
+        vectors = layer.rank == 1 or g.size[2] % 8 == 0
+        return layer.taps <= (27 if layer.x_last else 9) or (tiles.toeplitz_takes(g) and vectors)
     if not tiles.on_tensor_cores(g):
         return False
-    # Given a long, plain GEMM in its own layout and no bias to add afterwards, cuDNN is level or ahead.
-    plain = layer.rank > 1 and layer.x_last and not g.bias and layer.channels >= 256
-    return not (plain and g.pixels * g.all_filters * layer.reduction > 10**10)
+    results = g.pixels * g.all_filters
+    multiplies = results * layer.reduction * g.item_bytes // 2
+    if (layer.rank == 1 and not layer.pointwise) or not layer.x_last or layer.channels < 256 or multiplies < 3e9:
+        return True
+    # A long GEMM in its own layout is where cuDNN is at its best. It adds the bias in a second pass.
+    cudnn = multiplies / _CUDNN_RATE + g.bias * results * g.item_bytes / _BIAS_RATE
+    return microseconds(g, choose(g, gpu), gpu) < cudnn
 
 
 def _fastest(g: Geometry, gpu: Gpu, menu: list[Config]) -> Config:
@@ -68,11 +79,15 @@ def _hopper_menu(filters: int) -> list[tuple[int, int]]:
     return [(64, 64), (64, 128), (128, 128), *wide, (64, 32)][:5]
 
 
-def _depthwise(g: Geometry) -> Config:
+def _depthwise(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
     if tiles.toeplitz_takes(g) and layer.kernel[2] >= 5:
         return tiles.toeplitz_tile(g, 64, 32 if layer.rank == 1 else 16)
-    return tiles.depthwise_tile(g, 64, 32) if layer.x_last else tiles.depthwise_tile(g, 256, 1)
+    if layer.x_last:
+        return tiles.depthwise_tile(g, 64, 32)
+    # With few taps the index arithmetic is most of the work, and a thread with four filters does it once.
+    shares_indices = layer.taps <= 9 and _fills_gpu(g, gpu, 1024, 4)
+    return tiles.depthwise_tile(g, 128, 4) if shares_indices else tiles.depthwise_tile(g, 256, 1)
 
 
 def _small_groups(g: Geometry, gpu: Gpu) -> Config:
@@ -85,8 +100,11 @@ def _small_groups(g: Geometry, gpu: Gpu) -> Config:
 
 def _few_channels(g: Geometry, gpu: Gpu) -> Config:
     """A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing."""
-    if g.layer.reduction <= tiles.MOST_UNROLLED:
-        return tiles.gemm_tile(g, gpu, 128 if _fills_gpu(g, gpu, 128, 64) else 64, 64, 64, pack=False)
+    layer = g.layer
+    if layer.reduction <= tiles.MOST_UNROLLED:
+        gathers = not layer.x_last or layer.channels % 4
+        step_bytes = 128 if g.item_bytes == 4 or (gathers and layer.reduction > 96) else 64
+        return tiles.gemm_tile(g, gpu, 128 if _fills_gpu(g, gpu, 128, 64) else 64, 64, step_bytes, pack=False)
     side = 128 if _fills_gpu(g, gpu, 128, 128) else 64
     return tiles.gemm_tile(g, gpu, side, side)
 
