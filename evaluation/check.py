@@ -34,6 +34,10 @@ def main(
     for run in range(seed, seed + runs):
         slowed = dict(zip(random.Random(run).sample(short_cpu_series(), len(slower or [])), slower or [], strict=True))
         with sandbox() as box:
+            for name in slowed:  # the wrapper itself costs every series a little, so the base has it too
+                box.slow_down(name, 1)
+            box.commit("Base")
+            box.restore()
             for name, percent in slowed.items():
                 box.slow_down(name, 1 + percent / 100)
             box.commit("Change")

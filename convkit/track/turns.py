@@ -22,7 +22,8 @@ Progress = Callable[[int, int], None]  # decided, of
 
 _MOST_LANES = 4
 _MOST_EXPLAINED = 12
-_SUSPECT_SHARE = 10  # a series that looks changed gets this many times the time of another
+# Times the time of another series: for one estimated above the threshold, and if its interval also excludes no change.
+_SUSPECT_SHARE, _LIKELY_SHARE = 12, 50
 _TURN_SECONDS = {"cpu": 0.12, "cuda": 0.03}
 
 
@@ -116,11 +117,13 @@ class Comparison:
     def _claim(self, device: str) -> list[_Trial]:
         """The series for the next fresh pair of processes: one on the CPU, many on the GPU, where a start is slow."""
 
-        def suspect(trial: _Trial) -> bool:
-            return abs(math.log(trial.verdict.ratio or 1)) > math.log1p(self._threshold)
+        def share(verdict: Verdict) -> int:
+            if abs(math.log(verdict.ratio or 1)) <= math.log1p(self._threshold):
+                return 1
+            return _SUSPECT_SHARE if (verdict.low or 0) <= 1 <= (verdict.high or math.inf) else _LIKELY_SHARE
 
         def urgency(trial: _Trial) -> tuple[int, float]:
-            return min(len(trial.log_ratios), 3), trial.spent / (_SUSPECT_SHARE if suspect(trial) else 1)
+            return min(len(trial.log_ratios), 3), trial.spent / share(trial.verdict)
 
         with self._lock:
             waiting = [t for t in self._trials if t.series.device == device and t.open and not t.busy]
