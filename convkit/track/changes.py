@@ -1,0 +1,156 @@
+"""Find the steps and the slow drift in a series, judged by the series' own noise."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+
+# A change must lower the sum of squares by 2 ln(points) variances, less this,
+_ALLOWANCE = 2.4
+# and each segment costs this many divided by its length, because noise comes in short bursts.
+_SHORTNESS = 30.0
+_LEAST_NOISE = 1e-3
+_ASSUMED_NOISE = 0.015  # for a series too short to show its own
+_CLIP = 2.0  # how many deviations a lone point may lie from its neighbours
+_TAILS = 4  # degrees of freedom of the noise, whose tails are heavier than a Gaussian's
+_REACH = 40  # points on each side that place a change
+
+
+@dataclass(frozen=True)
+class Change:
+    """`index` is the first point at the new level, or halfway there for a drift. `ratio` is new over old.
+
+    The change very likely lies between `first` and `last`, which are indices like `index`.
+    """
+
+    index: int
+    ratio: float
+    first: int
+    last: int
+    drift: bool = False
+
+
+def find_changes(values: Iterable[float | None], threshold: float = 0.02, strictness: float = 1.0) -> list[Change]:
+    """The changes of `threshold` or more, in order. None, NaN and values that are not positive are gaps.
+
+    A new level needs two points: one alone, even the last, is an outlier. `strictness` scales the
+    evidence that a change needs.
+    """
+    raw = np.array([math.nan if value is None else value for value in values], dtype=float)
+    places = np.flatnonzero(np.isfinite(raw) & (raw > 0))
+    if len(places) < 4:
+        return []
+    logs = np.log(raw[places])
+    sigma = noise(logs)
+    calm = _without_outliers(logs, sigma)
+    # The noise is itself estimated, and the less surely the shorter the series.
+    penalty = strictness * (2 * math.log(len(logs)) - _ALLOWANCE) * sigma**2 * (1 + 8 / len(logs))
+    bounds = _large_enough(calm, _partition(calm, penalty, strictness * _SHORTNESS * sigma**2), math.log1p(threshold))
+    changes = [_place(logs, calm, sigma, *three) for three in zip(bounds, bounds[1:], bounds[2:], strict=False)]
+    changes = _join_drifts(calm, bounds, changes, sigma)
+    return [
+        replace(c, index=int(places[c.index]), first=int(places[c.first]), last=int(places[c.last])) for c in changes
+    ]
+
+
+def noise(logs: Values) -> float:
+    """The standard deviation of a point, from differences between neighbours, which steps hardly touch."""
+    steps = np.abs(np.diff(logs))
+    if len(steps) < 3:
+        return _ASSUMED_NOISE
+    rough = np.median(steps) / 0.6745
+    sigma = math.sqrt(np.mean(steps[steps <= 3 * rough] ** 2) / 2)
+    return max(sigma, _ASSUMED_NOISE if len(logs) < 8 else _LEAST_NOISE)
+
+
+def _without_outliers(logs: Values, sigma: float) -> Values:
+    """Pull each point to near the median of itself and its neighbours, which keeps steps sharp."""
+    middle = np.median([logs[:-2], logs[1:-1], logs[2:]], axis=0)
+    middle = np.concatenate([middle[:1], middle, middle[-1:]])
+    return np.clip(logs, middle - _CLIP * sigma, middle + _CLIP * sigma)
+
+
+def _partition(x: Values, penalty: float, shortness: float) -> list[int]:
+    """The bounds of the segments, two points or longer, with the least sum of squares plus penalties."""
+    sums = np.concatenate([[0], np.cumsum(x - x.mean())])
+    lengths = np.arange(len(x), 0, -1)
+    cost = np.full(len(x) + 1, np.inf)
+    cost[0] = 0
+    start = [0] * (len(x) + 1)
+    for end in range(2, len(x) + 1):
+        options = cost[: end - 1] + (shortness - (sums[end] - sums[: end - 1]) ** 2) / lengths[-end:-1]
+        start[end] = int(options.argmin())
+        cost[end] = options[start[end]] + penalty
+    bounds = [len(x)]
+    while bounds[-1]:
+        bounds.append(start[bounds[-1]])
+    return bounds[::-1]
+
+
+def _large_enough(x: Values, bounds: list[int], least: float) -> list[int]:
+    """Drop the smallest change until all are large enough, so that many small ones can add up to one."""
+    sums = np.concatenate([[0], np.cumsum(x)])
+    while len(bounds) > 2:
+        sizes = np.abs(np.diff(np.diff(sums[bounds]) / np.diff(bounds)))
+        if sizes.min() >= least:
+            break
+        del bounds[int(sizes.argmin()) + 1]
+    return bounds
+
+
+def _place(logs: Values, calm: Values, sigma: float, start: int, cut: int, end: int) -> Change:
+    """Weigh every place for the step between two levels."""
+    old, new = calm[start:cut].mean(), calm[cut:end].mean()
+    start, end = max(start, cut - _REACH), min(end, cut + _REACH)
+
+    def misfit(level: float) -> Values:
+        return (_TAILS + 1) / 2 * np.log1p(((logs[start:end] - level) / sigma) ** 2 / (_TAILS - 1.5))
+
+    score = np.cumsum(misfit(new) - misfit(old))[:-1]
+    chance = np.exp(score - score.max())
+    chance /= chance.sum()
+    # The place most likely to be right to within a point, and among equals the most likely itself.
+    best = int((np.convolve(chance, [1, 1.3, 1])[1:-1]).argmax())
+    low, high = np.searchsorted(np.cumsum(chance), [0.01, 0.99])
+    first, last = min(best, int(low)), max(best, int(high))
+    return Change(start + 1 + best, math.exp(new - old), start + 1 + first, start + 1 + last)
+
+
+def _join_drifts(x: Values, bounds: list[int], changes: list[Change], sigma: float) -> list[Change]:
+    """Replace each run of steps in one direction with a ramp, where that fits better."""
+    joined: list[Change] = []
+    first = 0
+    while first < len(changes):
+        last = first
+        while last + 1 < len(changes) and (changes[last + 1].ratio > 1) == (changes[first].ratio > 1):
+            last += 1
+        run = bounds[first : last + 3]
+        run = [max(run[0], run[1] - _REACH), *run[1:-1], min(run[-1], run[-2] + _REACH)]
+        steps_misfit = sum(x[a:b].var() * (b - a) for a, b in pairwise(run))
+        misfit, ramp = _best_ramp(x, run[0], run[-1])
+        # A ramp has one parameter more than a step, and one fewer than two steps.
+        joined += [ramp] if misfit < steps_misfit + sigma**2 * (8 * (last - first) - 7) else changes[first : last + 1]
+        first = last + 1
+    return joined
+
+
+def _best_ramp(x: Values, start: int, end: int) -> tuple[float, Change]:
+    """The best fit of level, slope over five points or more, level; and its sum of squares."""
+    y = x[start:end] - x[start:end].mean()
+    corners = np.unique(np.linspace(0, len(y) - 1, 48).astype(int))
+    a, b = (grid.ravel() for grid in np.meshgrid(corners, corners))
+    a, b = a[b - a >= 5], b[b - a >= 5]
+    if not len(a):
+        return math.inf, Change(start, 1, start, start)
+    shapes = np.clip((np.arange(len(y)) - a[:, None]) / (b - a)[:, None], 0, 1)
+    shapes -= shapes.mean(axis=1, keepdims=True)
+    sizes = shapes @ y / (shapes**2).sum(axis=1)
+    i = int((sizes * (shapes @ y)).argmax())
+    first, last = start + int(a[i]) + 1, start + int(b[i])
+    misfit = float(((y - sizes[i] * shapes[i]) ** 2).sum())
+    return misfit, Change((first + last) // 2, math.exp(sizes[i]), first, last, drift=True)
