@@ -82,6 +82,8 @@ def _hopper_menu(filters: int) -> list[tuple[int, int]]:
 def _depthwise(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
     if tiles.toeplitz_takes(g) and layer.kernel[2] >= 5:
+        if layer.kernel[2] >= 64:  # a run loads a filter's length more than it stores, so it should be as long
+            return tiles.toeplitz_tile(g, 128, 64)
         return tiles.toeplitz_tile(g, 64, 32 if layer.rank == 1 else 16)
     if layer.x_last:
         return tiles.depthwise_tile(g, 64, 32)
@@ -103,7 +105,7 @@ def _few_channels(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
     if layer.reduction <= tiles.MOST_UNROLLED:
         gathers = not layer.x_last or layer.channels % 4
-        step_bytes = 128 if g.item_bytes == 4 or (gathers and layer.reduction > 96) else 64
+        step_bytes = 128 if g.item_bytes == 4 or (gathers and layer.reduction > 96 and layer.filters <= 32) else 64
         return tiles.gemm_tile(g, gpu, 128 if _fills_gpu(g, gpu, 128, 64) else 64, 64, step_bytes, pack=False)
     side = 128 if _fills_gpu(g, gpu, 128, 128) else 64
     return tiles.gemm_tile(g, gpu, side, side)
