@@ -48,8 +48,10 @@ def find_changes(values: Iterable[float | None], threshold: float = 0.02, strict
     logs = np.log(raw[places])
     sigma = noise(logs)
     calm = _without_outliers(logs, sigma)
+    # The threshold keeps a quiet series from false alarms, but not one whose noise is larger.
+    allowance = _ALLOWANCE - 5 * min(1, max(0, sigma / max(threshold, _LEAST_NOISE) - 1))
     # The noise is itself estimated, and the less surely the shorter the series.
-    penalty = strictness * (2 * math.log(len(logs)) - _ALLOWANCE) * sigma**2 * (1 + 8 / len(logs))
+    penalty = strictness * (2 * math.log(len(logs)) - allowance) * sigma**2 * (1 + 8 / len(logs))
     bounds = _large_enough(calm, _partition(calm, penalty, strictness * _SHORTNESS * sigma**2), math.log1p(threshold))
     changes = [_place(logs, calm, sigma, *three) for three in zip(bounds, bounds[1:], bounds[2:], strict=False)]
     changes = _join_drifts(calm, bounds, changes, sigma)

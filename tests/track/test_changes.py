@@ -1,0 +1,58 @@
+import math
+import random
+
+import pytest
+
+from convkit.track import find_changes
+from evaluation.detection import rates
+
+
+def noisy(levels, deviation, seed=0):
+    r = random.Random(seed)
+    return [level * r.lognormvariate(0, deviation) for level in levels]
+
+
+@pytest.mark.parametrize("deviation", [0, 0.005])
+def test_steps_up_and_down(deviation):
+    changes = find_changes(noisy([1] * 15 + [1.1] * 4 + [0.8] * 20, deviation))
+    assert [change.index for change in changes] == [15, 19]
+    assert [change.ratio for change in changes] == pytest.approx([1.1, 0.8 / 1.1], rel=0.01)
+
+
+@pytest.mark.parametrize("deviation", [0, 0.004, 0.01])
+def test_slow_drift_is_one_change(deviation):
+    [change] = find_changes(noisy([1.005 ** min(20, max(0, n - 15)) for n in range(50)], deviation))
+    assert change.drift
+    assert 15 <= change.index <= 35
+    assert change.ratio == pytest.approx(1.005**20, rel=0.02)
+
+
+@pytest.mark.parametrize("place", [0, 1, 17, 38, 39])
+def test_a_lone_outlier_is_ignored(place):
+    values = noisy([1] * 40, 0.01)
+    values[place] *= 5
+    assert find_changes(values) == []
+
+
+def test_gaps_keep_their_indices():
+    [change] = find_changes([1, None, 1, 1, 1, math.nan, None, 2, 2, 0, 2, math.inf])
+    assert (change.index, change.ratio) == (7, pytest.approx(2))
+
+
+@pytest.mark.parametrize("values", [[], [1], [None] * 9, [3.0] * 50, [1] * 20 + [1.01] * 20])
+def test_nothing_to_find(values):
+    assert find_changes(values) == []
+
+
+def test_each_series_is_judged_by_its_own_noise():
+    levels = [1] * 20 + [1.04] * 20
+    assert [change.index for change in find_changes(noisy(levels, 0.003))] == [20]
+    assert sum(bool(find_changes(noisy([1] * 40, 0.1, seed))) for seed in range(100)) <= 3
+
+
+def test_rates_on_real_noise():
+    """Looser than the documented rates, which take ten times as many windows."""
+    found = rates(300)
+    assert found["clean flagged"] <= 0.015
+    assert found["3%"] >= 0.78
+    assert min(found["5%"], found["drift"]) >= 0.94
