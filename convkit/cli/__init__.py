@@ -13,7 +13,7 @@ from ..measure.accuracy import WrongResultError
 from ..measure.series import SettingError
 from ..measure.workloads import WorkloadError
 from ..track.repository import TrackError
-from . import check, speedups, tune
+from . import check, history, speedups, tune
 
 app = typer.Typer(
     help="PyTorch convolutions that know when they got slower.",
@@ -21,7 +21,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (check.check, tune.tune, speedups.speedups):
+for command in (
+    check.check,
+    history.regressions,
+    history.bisect,
+    history.triage,
+    history.nightly,
+    history.results,
+    history.issues,
+    tune.tune,
+    speedups.speedups,
+):
     app.command()(command)
 
 

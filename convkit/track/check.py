@@ -32,15 +32,21 @@ class Report:
     verdicts: list[Verdict]
 
 
+def matches(pattern: str | None, series: str) -> bool:
+    """Whether `pattern` is found in "group/case/backend", or in the case's name alone."""
+    case = series.partition("/")[2].rpartition("/")[0]
+    return any(re.search(pattern or "", name) for name in (series, case))
+
+
 def select(pattern: str | None = None, source: str | None = None) -> list[Series]:
-    """The tracked series, or those of a workload file, whose "group/case/backend" or case matches `pattern`."""
+    """The tracked series, or those of a workload file, that match `pattern`."""
     if source:
         cases = workloads.load(source)
         groups = [source[:3]] if source in workloads.suites() and source[:4] in ("cpu_", "gpu_") else ["cpu", "gpu"]
         found = [series for group in groups for series in all_series.of_cases(group, cases)]
     else:
         found = list(all_series.tracked().values())
-    found = [s for s in found if s.requested and (re.search(pattern or "", s.name) or re.search(pattern or "", s.case))]
+    found = [s for s in found if s.requested and matches(pattern, s.name)]
     if not found:
         raise TrackError(f"no case matches {pattern!r}; long and tuned series need CONVKIT_INCLUDE=long,tuned")
     return found
@@ -60,11 +66,14 @@ class Checker:
         threshold: float = THRESHOLD,
         seconds: float = SECONDS,
         progress: Progress = lambda decided, total: None,
+        explain: bool = True,
     ) -> Report:
         libraries = [self.repository.export(commit, self._folder) for commit in (base, head)]
         comparison = Comparison(self._worker, libraries[0], libraries[1], threshold, seconds)
         runnable = {s.name: s for s in series if machine.can_run(s)}
-        verdicts = comparison.explain(comparison.run(list(runnable.values()), progress), runnable)
+        verdicts = comparison.run(list(runnable.values()), progress)
+        if explain:
+            verdicts = comparison.explain(verdicts, runnable)
         verdicts += [
             Verdict(s.name, "not measured", detail="there is no GPU") for s in series if s.name not in runnable
         ]

@@ -23,7 +23,8 @@ def hardware() -> dict[str, str]:
     words = re.sub(r"\((r|tm)\)|\b(cpu|processor)\b|@.*|\d+-core", " ", cpu.lower())
     name = re.sub(r"[^a-z0-9]+", "-", f"{words} {cores}c {gpu.lower()}").strip("-")
     fields = {"arch": platform.machine(), "os": platform.system(), "cpu": cpu, "num_cpu": cores, "gpu": gpu or "none"}
-    return {"machine": name, **fields}
+    chosen = os.environ.get("CONVKIT_MACHINE", "")  # for machines whose hardware reads the same but is not
+    return {"machine": re.sub(r"[^\w-]+", "-", chosen) or name, **fields}
 
 
 def _cpu() -> str:

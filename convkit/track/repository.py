@@ -4,8 +4,10 @@ import io
 import re
 import shutil
 import tarfile
+from bisect import bisect_right
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import git
 
@@ -16,6 +18,11 @@ LIBRARY_PATHS = [LIBRARY, *(f":(exclude){LIBRARY}/{tool}" for tool in ("track", 
 
 class TrackError(Exception):
     """A command cannot run. The message says why, and what to do."""
+
+
+class Commit(NamedTuple):
+    subject: str
+    time: float
 
 
 class Repository:
@@ -46,14 +53,40 @@ class Repository:
         raise TrackError("HEAD shares no history with main or origin/main: name the commit to compare with")
 
     @cached_property
-    def commits(self) -> list[str]:
+    def log(self) -> dict[str, Commit]:
         """The first-parent history of HEAD, oldest first."""
-        return list(self.git.rev_list("--first-parent", "--reverse", "HEAD").split())
+        raw = self.git.log("--first-parent", "--reverse", "-z", "--format=%H %ct %s", stdout_as_string=False)
+        entries = (entry.split(" ", 2) for entry in raw.decode(errors="replace").split("\0") if entry)
+        return {commit: Commit(subject, float(time)) for commit, time, subject in entries}
 
     @cached_property
-    def library_commits(self) -> set[str]:
-        """Those of `commits` that touch the library."""
-        return set(self.git.rev_list("--first-parent", "HEAD", "--", *LIBRARY_PATHS).split())
+    def commits(self) -> list[str]:
+        return list(self.log)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {commit: position for position, commit in enumerate(self.commits)}
+
+    def position(self, name: str) -> int:
+        if (commit := self.resolve(name)) not in self.positions:
+            raise TrackError(f"{name} is not in the first-parent history of HEAD")
+        return self.positions[commit]
+
+    @cached_property
+    def _library_positions(self) -> list[int]:
+        touching = self.git.rev_list("--first-parent", "HEAD", "--", *LIBRARY_PATHS).split()
+        return sorted(self.positions[commit] for commit in touching)
+
+    def library_range(self, base: int, head: int) -> list[int]:
+        """The positions after `base`, up to and with `head`, of the commits that touch the library."""
+        every = self._library_positions
+        return every[bisect_right(every, base) : bisect_right(every, head)]
+
+    @property
+    def newest_library_position(self) -> int:
+        if not self._library_positions:
+            raise TrackError(f"{self.root} is not a checkout of convkit")
+        return self._library_positions[-1]
 
     def changed_files(self, base: str, head: str | None) -> list[str]:
         """A `head` of None is the working tree."""

@@ -1,8 +1,10 @@
 """Numbers and text as every report writes them: the command line, the site and GitHub."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from ..problem import Problem
+from .findings import Finding
 from .verdicts import Verdict
 
 
@@ -12,7 +14,7 @@ def percent(ratio: float | None) -> str:
     return f"{ratio:.1f}×" if ratio >= 2 else f"{ratio - 1:+.1%}"
 
 
-def interval(verdict: Verdict) -> str:
+def interval(verdict: Verdict | Finding) -> str:
     return f"{percent(verdict.low)} to {percent(verdict.high)}" if verdict.low is not None else ""
 
 
@@ -21,9 +23,28 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds * scale < 999.5 else f"{seconds * scale:.0f} {unit}"
 
 
-def reason(verdict: Verdict) -> str:
-    changes = (f"{fact}: {_fact(old)} → {_fact(new)}" for fact, (old, new) in verdict.differences.items())
-    return verdict.detail or "; ".join(changes)
+def shape(p: Problem) -> str:
+    """A problem in plain words."""
+
+    def sizes(values: Sequence[int]) -> str:
+        return "×".join(map(str, values))
+
+    kind = "depthwise " if p.groups > 1 and p.w[1] == 1 else ""
+    kernel = f"{p.w[2]}-tap" if p.rank == 1 else sizes(p.w[2:])
+    parts = [f"{kind}{kernel} filters from {p.x[1]} to {p.w[0]} channels", f"input {sizes(p.x[2:])}", f"batch {p.x[0]}"]
+    for name, values, default in (("stride", p.stride, 1), ("padding", p.padding, 0), ("dilation", p.dilation, 1)):
+        if set(values) != {default}:
+            parts.append(f"{name} {values[0] if len(set(values)) == 1 else sizes(values)}")
+    parts += [f"{p.groups} groups"] if p.groups > 1 and not kind else []
+    return ", ".join([*parts, p.dtype, p.layout.replace("_", "-"), "with bias" if p.bias else "no bias"])
+
+
+def reason(verdict: Verdict | Finding) -> str:
+    return verdict.detail or changes(verdict.differences)
+
+
+def changes(differences: Mapping[str, Sequence[object]]) -> str:
+    return "; ".join(f"{fact}: {_fact(old)} → {_fact(new)}" for fact, (old, new) in differences.items())
 
 
 def _fact(value: object) -> str:

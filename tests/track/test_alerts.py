@@ -1,0 +1,173 @@
+"""From stored results and comparisons to alerts, on generated histories in real repositories."""
+
+import json
+import time
+
+import pytest
+
+from convkit.track import alerts, evidence, github
+from convkit.track.check import Report
+from convkit.track.findings import of_track
+from convkit.track.history import Key, Point
+from convkit.track.repository import Repository
+from convkit.track.verdicts import Verdict
+from evaluation.generated import add_commits, add_results
+
+A, B = "cpu/a/mkldnn", "cpu/b/mkldnn"
+
+
+class Story:
+    def __init__(self, box):
+        self.box = box
+        self.commits = add_commits(box, [f"Commit {number} by @someone" for number in range(30)])
+
+    def measure(self, numbers=range(30), level=lambda case, number: 1.0, **options):
+        add_results(self.box, {n: self.commits[n] for n in numbers}, ["a", "b", "c"], level, **options)
+
+    def compare(self, base, head, status, ratio=1.0, machine="generated", series=A):
+        verdicts = [Verdict(series, status, ratio, ratio - 0.01, ratio + 0.01, 8)]
+        evidence.store(
+            Repository(self.box.root), Report(self.commits[base], self.commits[head], machine, 0.02, [], verdicts)
+        )
+
+    @property
+    def status(self):
+        return alerts.status(Repository(self.box.root), hints=True)
+
+    @property
+    def told(self):
+        """Each slowdown as its last commit's number, its state and its series."""
+        return [(self.commits.index(a.head), a.state, a.series) for a in self.status.alerts if not a.improvement]
+
+
+@pytest.fixture
+def story(box):
+    return Story(box)
+
+
+def step(at, factor=1.2, cases="a", until=99):
+    return lambda case, number: factor if case in cases and at <= number < until else 1.0
+
+
+def test_cases_that_moved_at_one_commit_form_one_alert_and_the_worst_comes_first(story):
+    story.measure(level=lambda case, n: step(10, 1.1, "ab")(case, n) * step(20, 1.5, "c")(case, n))
+    worst, other = story.told
+    assert worst == (20, "suspected", ["cpu/c/mkldnn"])
+    assert (other[0], sorted(other[2])) == (10, [A, B])
+
+
+def test_the_newest_commit_alone_can_be_a_suspect(story):
+    story.measure(level=step(29))
+    assert story.told == [(29, "suspected", [A])]
+
+
+def test_a_later_commit_closes_an_alert_only_if_it_undoes_it(story):
+    story.measure(
+        level=lambda case, n: (
+            step(10, 1.4, "a", 20)(case, n) * step(10, 1.2, "b")(case, n) * step(10, 1.2, "b", 20)(case, n)
+        )
+    )
+    [alert] = story.status.open_alerts
+    assert {f.series: f.state for f in alert.findings} == {A: "fixed", B: "suspected"}
+
+
+def test_a_failure_is_flagged_and_then_fixed(story):
+    story.measure(range(15), step(10, None))
+    assert story.status.open_alerts[0].findings[0].kind == "failed"
+    story.measure(range(15, 30))
+    assert story.told == [(10, "fixed", [A])]
+
+
+@pytest.mark.parametrize("change", [{"torch": "2.14.1"}, {"driver": "2"}, {"machine": "other"}, {"stamp": "new-case"}])
+def test_a_new_setup_is_never_blamed_on_a_commit(story, change):
+    story.measure(range(15), started=time.time() - 60)
+    story.measure(range(15, 30), step(0, 2), **change)
+    assert story.told == []
+    shown = [name for setup in story.status.setup_changes for name in setup.versions]
+    assert shown == [name for name in change if name in ("torch", "driver")]
+
+
+def test_a_step_under_a_new_ruler_becomes_an_alert_once_confirmed(story):
+    story.measure(range(15))
+    story.measure(range(15, 30), step(0, 2), stamp="new-case")
+    assert A in [hint.series for hint in story.status.hints]
+    story.compare(14, 15, "slower", 2)
+    assert story.told == [(15, "confirmed", [A])]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state"), [("slower", "confirmed"), ("same", "refuted"), ("undecided", "suspected")]
+)
+def test_measuring_in_turns_settles_a_suspect(story, verdict, state):
+    story.measure(level=step(10))
+    story.compare(9, 10, verdict, 1.2)
+    assert story.told == [(10, state, [A])]
+
+
+def test_other_hardware_cannot_refute_or_close_an_alert(story):
+    story.measure(level=step(10))
+    story.compare(9, 10, "same", machine="other")
+    story.compare(9, 29, "same", machine="other")
+    [alert] = story.status.open_alerts
+    assert "could not be retested on its own hardware" in alert.findings[0].detail
+
+
+def test_one_slowdown_seen_by_three_machines_is_one_alert(story):
+    for turn, name in enumerate("xyz"):
+        story.measure(range(turn, 30, 3), step(16), machine=name)
+    story.compare(15, 16, "slower", 1.2, machine="y")
+    assert story.told == [(16, "confirmed", [A])]
+
+
+def test_a_kernel_that_starts_to_spill_is_confirmed_at_once():
+    points = [Point(n, spilled, None, None, "sm_90", "") for n, spilled in enumerate([0, 0, 96])]
+    [finding] = of_track(Key("m", "e", "kernels/dense", "spills"), points, hints=False)
+    assert (finding.state, finding.head, finding.differences) == ("confirmed", 2, {"spills": [0, 96]})
+
+
+def test_a_damaged_or_newer_file_is_named_and_the_rest_is_used(story):
+    story.measure(level=step(10))
+    first, second = sorted(
+        (story.box.root / "results").glob("*/*-hostenv*"),
+        key=lambda p: p.name[:8] not in (story.commits[0][:8], story.commits[1][:8]),
+    )[:2]
+    first.write_text(first.read_text()[:100])
+    second.write_text(second.read_text().replace('"format": 1', '"format": 2'))
+    assert story.told == [(10, "suspected", [A])]
+    assert [path.name in " ".join(story.status.history.warnings) for path in (first, second)] == [True, True]
+
+
+def test_a_decision_survives_new_results_and_a_bisect(story):
+    box = story.box
+    story.measure([0, 1, 2, 3, 20, 21], step(10))
+    assert box.run("convkit", "regressions").returncode == 1
+    box.run("convkit", "triage", story.commits[20][:8], "accepted", "--note", "worth it").check_returncode()
+    story.measure(range(22, 30), step(10))
+    story.compare(9, 10, "slower", 1.2)
+    done = box.run("convkit", "regressions", "--all")
+    assert done.returncode == 0
+    assert f"Alert {story.commits[10][:8]}, confirmed" in done.stdout
+    assert "worth it" in done.stdout
+
+    story.compare(14, 15, "slower", 1.1, series=B)
+    assert [alert.series for alert in story.status.open_alerts] == [[B]]
+    box.run("convkit", "triage", story.commits[10][:8], "working").check_returncode()
+    assert len(story.status.open_alerts) == 2
+
+
+def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
+    def sync():
+        repository = Repository(story.box.root)
+        list(github.sync_issues(repository, alerts.status(repository)))
+        return json.loads(gh.read_text())["issues"]
+
+    story.measure([0, 1, 2, 3, 20, 21], step(10))
+    assert sync() == []
+    story.compare(3, 20, "slower", 1.2)
+    assert [issue["state"] for issue in sync()] == ["open"]
+    story.compare(9, 10, "slower", 1.2)
+    [issue] = sync()
+    assert story.commits[10][:8] in issue["title"]
+    assert "@someone" not in issue["body"]
+    story.compare(9, 29, "same")
+    assert [issue["state"] for issue in sync()] == ["closed"]

@@ -1,0 +1,70 @@
+"""The results branch, against a real remote that rejects pushes to main."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from convkit.track import branch
+from convkit.track.repository import Repository, TrackError
+
+
+@pytest.fixture
+def remote(box, tmp_path):
+    remote = box.repo.clone(tmp_path / "remote.git", bare=True)
+    hook(remote, '[ "$1" != refs/heads/main ]')
+    return remote
+
+
+def hook(remote, test):
+    path = Path(remote.git_dir, "hooks", "update")
+    path.write_text(f"#!/bin/sh\n{test}\n")
+    path.chmod(0o755)
+
+
+def clone(remote, folder, **results):
+    repository = Repository(remote.clone(folder).working_dir)
+    for name, text in results.items():
+        write(repository, name, text)
+    return repository
+
+
+def write(repository, name, text):
+    (repository.results / name).mkdir(parents=True, exist_ok=True)
+    (repository.results / name / "a result.json").write_text(text)
+
+
+def read(repository):
+    return {path.parent.name: path.read_text() for path in repository.results.glob("*/*.json")}
+
+
+def test_machines_that_push_at_once_all_land(remote, tmp_path):
+    main = remote.commit("main")
+    machines = [clone(remote, tmp_path / name, **{name: name}) for name in "abc"]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda machine: branch.push(machine, "origin"), machines)) == [1, 1, 1]
+    fresh = clone(remote, tmp_path / "fresh")
+    assert branch.fetch(fresh, "origin") == (3, [])
+    assert read(fresh) == {"a": "a", "b": "b", "c": "c"}
+    assert remote.commit("main") == main
+    assert not machines[0].git.diff("--cached")
+
+
+def test_a_stale_copy_is_not_pushed_back_and_local_work_is_not_overwritten(remote, tmp_path):
+    one, two = clone(remote, tmp_path / "one", a="1"), clone(remote, tmp_path / "two")
+    assert branch.fetch(two, "origin") == (0, [])
+    branch.push(one, "origin")
+    branch.fetch(two, "origin")
+    write(one, "a", "2")
+    branch.push(one, "origin")
+    assert branch.push(two, "origin") == 0
+
+    write(two, "a", "mine")
+    assert branch.fetch(two, "origin") == (0, ["a/a result.json"])
+    assert read(two) == {"a": "mine"}
+
+
+def test_a_refused_push_says_so(remote, tmp_path):
+    hook(remote, "false")
+    with pytest.raises(TrackError, match="still in results/"):
+        branch.push(clone(remote, tmp_path / "one", a="1"), "origin")

@@ -1,0 +1,73 @@
+"""Confirming, bisecting and the nightly, with real measurements of gross slowdowns."""
+
+from convkit.track import alerts, history, machine, nightly
+from convkit.track.repository import Repository
+from evaluation.generated import add_results
+
+CASE = "n1-c512-28x28-k512-3x3-s2-g32"
+SERIES = f"cpu/{CASE}/mkldnn"
+
+
+def gross(box):
+    """Alerts of over 2×: a busy machine may add small ones."""
+    found = alerts.status(Repository(box.root)).alerts
+    return [(a.head, a.commits, a.state) for a in found if (a.findings[0].ratio or 9) > 2]
+
+
+def test_bisect_names_the_commit_and_passes_over_one_that_does_not_import(box):
+    commits = []
+    for number in range(9):
+        box.restore()
+        box.slow_down(SERIES, 5 if number >= 6 else 1)
+        box.append("\nraise ImportError('broken')\n" * (number == 4))
+        commits.append(box.commit(f"Commit {number}"))
+    box.run("asv", "run", f"--no-walk {commits[0]} HEAD", "--bench", f"ratio.*{CASE}.*mkldnn").check_returncode()
+    assert gross(box) == [(commits[8], 8, "suspected")]
+
+    done = box.run("convkit", "bisect")
+    assert done.returncode == 1
+    assert f"{commits[4][:8]}: passed over" in done.stderr
+    assert gross(box) == [(commits[6], 1, "confirmed")]
+    assert len(list((box.root / "results" / "checks").iterdir())) == 2
+
+
+def test_a_suspect_that_is_refuted_closes(box):
+    commits = [box.commit(f"Commit {number}") for number in range(6)]
+    here = machine.hardware()["machine"]
+    add_results(box, dict(enumerate(commits)), [CASE], lambda case, n: 3 if n == 5 else 1, machine=here, noise=0)
+    for _ in range(2):  # on a very noisy machine the first try may be undecided
+        box.run("convkit", "regressions", "--confirm")
+        if gross(box) != [(commits[5], 1, "suspected")]:
+            break
+    assert gross(box) == [(commits[5], 1, "refuted")]
+
+
+def test_three_machines_in_rotation_raise_one_alert_and_see_it_fixed(box):
+    def night(name):
+        done = box.run("convkit", "nightly", "--cap", "1", "--bench", f"{CASE}.*mkldnn", CONVKIT_MACHINE=name)
+        assert done.returncode in (0, 1), done.stderr
+
+    night("first")
+    box.commit("Fine")
+    box.slow_down(SERIES, 5)
+    guilty = box.commit("Slow")
+    box.commit("Still slow")
+    night("second")
+    assert gross(box) == [(guilty, 1, "confirmed")]
+
+    box.restore()
+    box.commit("Fixed")
+    night("third")
+    assert gross(box) == [(guilty, 1, "fixed")]
+    assert {path.stem for path in (box.root / "results" / "reports").iterdir()} == {"first", "second", "third"}
+
+
+def test_a_machine_picks_its_own_unmeasured_library_commits(box):
+    commits = [box.commit(f"Commit {number}") for number in range(3)]
+    (box.root / "README.md").write_text("words")
+    box.repo.git.add("README.md")
+    box.repo.git.commit("--message", "Only words")
+    add_results(box, dict(enumerate(commits)), [CASE], machine="another")
+    repository = Repository(box.root)
+    picked = nightly.unmeasured(repository, history.load(repository), cap=2)
+    assert [repository.commits[position] for position in picked] == [commits[2], commits[1]]

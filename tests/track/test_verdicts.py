@@ -1,0 +1,62 @@
+import math
+import random
+
+import pytest
+
+from convkit.cli.check import MOST_MARKDOWN_BYTES, render
+from convkit.cli.output import Format
+from convkit.track.check import Report
+from convkit.track.verdicts import Verdict, judge
+
+
+def pairs(percent, deviation, count, seed=0):
+    r = random.Random(seed)
+    return [r.gauss(math.log1p(percent / 100), deviation) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("log_ratios", "status"),
+    [
+        (pairs(5, 0.01, 12), "slower"),
+        (pairs(-5, 0.01, 12), "faster"),
+        (pairs(0, 0.01, 12), "same"),
+        (pairs(1, 0.001, 50), "same"),
+        (pairs(0, 0.1, 6), "undecided"),
+        (pairs(50, 0.001, 3), "undecided"),
+        ([*pairs(0, 0.005, 11), 2.0], "same"),
+    ],
+)
+def test_verdicts(log_ratios, status):
+    assert judge("s", log_ratios, 0.02, 56).status == status
+
+
+def test_looking_again_and_again_at_many_unchanged_series_rarely_flags_one():
+    def flags(seed):
+        values = pairs(0, 0.03, 20, seed)
+        statuses = (judge("s", values[:count], 0.02, 56).status for count in range(4, 21))
+        return next((status for status in statuses if status != "undecided"), "same") != "same"
+
+    assert sum(map(flags, range(20 * 56))) <= 1
+
+
+def report(verdicts, files=()):
+    return Report("a" * 40, None, "a-machine", 0.02, list(files), verdicts)
+
+
+def test_a_report_opens_with_what_was_not_measured():
+    verdicts = [
+        Verdict("cpu/a/thnn", "undecided", 1.01),
+        Verdict("gpu/b/triton", "not measured", detail="there is no GPU"),
+    ]
+    text = render(report(verdicts, ["convkit/backends/triton/rule.py"]), Format.MARKDOWN)
+    assert text.startswith("**Not measured: this change touches GPU code")
+    assert "1 undecided" in text
+    assert "same" not in text
+
+
+def test_markdown_keeps_text_as_text_and_fits_a_comment():
+    hostile = "x|y <img src=x> [a](http://b) @team #1 `c`\n"
+    text = render(report([Verdict(f"cpu/{hostile}{n}/thnn", "same", 1.0) for n in range(3000)]), Format.MARKDOWN)
+    assert len(text.encode()) < MOST_MARKDOWN_BYTES + 200
+    assert text.count("<details>") == text.count("</details>") == 1
+    assert not [markup for markup in (" <img", " [a](", "@team", "#1", "x|y", "http://b") if markup in text]
