@@ -3,13 +3,25 @@
 import site
 import sys
 import sysconfig
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from asv import util
 from asv.plugins.virtualenv import Virtualenv
+from filelock import FileLock, Timeout
 
 from . import machine
+
+
+@cache
+def _lock(path: Path) -> object:
+    """Held until this process ends. Two runs share asv's checkout, and would store times under the wrong commit."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise util.UserError("another asv run is measuring in this checkout: wait for it to end") from None
 
 
 class HostEnvironment(Virtualenv):
@@ -28,6 +40,7 @@ class HostEnvironment(Virtualenv):
         self._executable = sys.executable
 
     def create(self) -> None:
+        _lock(Path(self._env_dir).absolute().with_name("run.lock"))
         super().create()
         self._install_requirements()  # again each time: the host may have moved since
 

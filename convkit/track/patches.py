@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shutil
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any
 from asv import machine as asv_machine
 from asv import runner, util
 from asv.commands.compare import Compare
+from asv.commands.publish import Publish
+from asv.plugins.regressions import Regressions
 from asv.repo import NoSuchNameError, get_repo
 from asv.results import Results
 
@@ -20,6 +23,7 @@ from . import machine
 from .history import NOTES_FORMAT, NOTES_KEY, series_name
 
 _add_result, _save, _compare, _run_benchmark = Results.add_result, Results.save, Compare.run, runner.run_benchmark
+_publish = Publish.run
 
 
 def apply() -> None:
@@ -27,6 +31,8 @@ def apply() -> None:
     Results.add_result = _add_result_with_notes
     Results.save = _save_whole
     runner.run_benchmark = _run_what_can_run
+    Publish.run = staticmethod(_publish_beside)
+    Regressions.publish = staticmethod(lambda *_: None)  # `SitePublisher` writes that page's data from our alerts
     Compare.run = staticmethod(_compare_on_some_machine)
 
 
@@ -90,3 +96,21 @@ def _compare_on_some_machine(conf: Any, hash_1: str, hash_2: str, **options: Any
         here = machine.hardware()["machine"]
         options["machine"] = here if here in names else names[0] if len(names) == 1 else None
     return _compare(conf, hash_1, hash_2, **options)
+
+
+def _publish_beside(conf: Any, **options: Any) -> None:
+    """Build the new site beside the old, which asv would delete first, and keep its CNAME."""
+    site = Path(conf.html_dir).absolute()
+    benchmarks = Path(conf.results_dir, "benchmarks.json")
+    if not benchmarks.exists():
+        files.write_text(benchmarks, json.dumps({"version": 2}))
+    Path(conf.env_dir).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=Path(conf.env_dir).parent) as folder:
+        conf.html_dir = str(Path(folder, "new"))
+        _publish(conf, **options)
+        if (site / "CNAME").exists():
+            shutil.copy(site / "CNAME", conf.html_dir)
+        if site.exists():
+            shutil.move(site, Path(folder, "old"))
+        shutil.move(conf.html_dir, site)
+        conf.html_dir = str(site)

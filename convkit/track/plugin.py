@@ -2,8 +2,9 @@
 
 from . import patches
 from .environment import HostEnvironment
+from .publisher import SitePublisher
 
-__all__ = ["HostEnvironment", "setup"]
+__all__ = ["HostEnvironment", "SitePublisher", "setup"]
 
 
 def setup() -> None:

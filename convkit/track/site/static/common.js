@@ -1,0 +1,140 @@
+// What the views share: loading data, state in the URL, controls, tables and number formats.
+// Text from commits and workloads enters the page only as text nodes.
+"use strict";
+
+const scripts = new Map();
+const waiting = new Map();
+let site;
+
+function loaded(name, content) {
+  waiting.get(name)(content);
+}
+
+function load(name) {
+  if (!scripts.has(name)) {
+    scripts.set(name, new Promise((resolve, reject) => {
+      waiting.set(name, resolve);
+      const onerror = () => reject(new Error(`data/${name}.js is missing: publish the site again.`));
+      document.head.append(el("script", { src: `data/${name}.js`, onerror }));
+    }));
+  }
+  return scripts.get(name);
+}
+
+function build(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node[name] = value;
+    else if (value !== false && value != null) node.setAttribute(name, value);
+  }
+  node.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  return node;
+}
+
+const el = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
+const query = (name) => new URLSearchParams(location.search).get(name);
+
+// Draws `view` now, and again whenever the URL changes. It returns the controls and the content.
+async function start(view) {
+  let latest = 0;
+  window.onpopstate = async () => {
+    const turn = ++latest;
+    let controls = [], content;
+    try {
+      site = await load("index");
+      [controls, content] = site.setups.length ? await view() : [[], el("p", {}, "Nothing is measured yet.")];
+    } catch (error) {
+      content = el("p", { class: "bad", role: "alert" }, error.message);
+    }
+    if (turn !== latest) return;
+    const { id, selectionStart } = document.activeElement;
+    document.getElementById("controls").replaceChildren(...controls.filter(Boolean));
+    document.getElementById("view").replaceChildren(el("div", {}, content));
+    const focused = id && document.getElementById(id);
+    if (focused) focused.focus();
+    if (focused && selectionStart != null) focused.setSelectionRange(selectionStart, selectionStart);
+  };
+  document.getElementById("controls").onsubmit = (event) => event.preventDefault();
+  await window.onpopstate();
+}
+
+function go(changes, replace = false) {
+  const url = new URL(location);
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) url.searchParams.set(name, value);
+    else url.searchParams.delete(name);
+  }
+  history[replace ? "replaceState" : "pushState"](null, "", url);
+  window.onpopstate();
+}
+
+// `options` are [value, label] pairs. Changing the choice clears the parameters in `resets`.
+function choice(label, name, options, current, resets = []) {
+  const onchange = (event) => go({ [name]: event.target.value, ...Object.fromEntries(resets.map((key) => [key, ""])) });
+  const items = options.map(([value, text]) => el("option", { value, selected: value === current }, text));
+  return el("label", {}, label, el("select", { id: name, onchange }, items));
+}
+
+function filterControl() {
+  const oninput = (event) => go({ filter: event.target.value }, true);
+  return el("label", {}, "Filter", el("input", { id: "filter", type: "search", value: query("filter") ?? "", oninput }));
+}
+
+const passesFilter = (text) => text.toLowerCase().includes((query("filter") ?? "").toLowerCase());
+const pairs = (values) => [...new Set(values)].map((value) => [value, value]);
+
+// The machine and environment that the URL names, and the controls that choose them.
+function chooseSetup(resets = []) {
+  const machine = query("machine") ?? site.setups[0].machine;
+  const own = site.setups.filter((setup) => setup.machine === machine);
+  if (!own.length) throw new Error(`There are no results from the machine ${machine}.`);
+  const setup = own.find(({ environment }) => environment === query("environment")) ?? own[0];
+  return [
+    setup,
+    choice("Machine", "machine", pairs(site.setups.map((s) => s.machine)), machine, ["environment", ...resets]),
+    own.length > 1 && choice("Environment", "environment", pairs(own.map((s) => s.environment)), setup.environment, resets),
+  ];
+}
+
+function caseLink(setup, name, text, metric = "ratio") {
+  const { machine, environment } = setup;
+  const href = `case.html?${new URLSearchParams({ machine, environment, case: name, metric })}`;
+  return el("a", { href, title: site.shapes[name]?.words }, text);
+}
+
+// A column has an `id`, a `label`, a `key` to sort a row by, and what to `show` for it.
+function sortableTable(columns, rows, defaultSort = "") {
+  const sort = query("sort") ?? defaultSort;
+  const direction = sort.startsWith("-") ? -1 : 1;
+  const sorted = columns.find(({ id }) => id === sort.replace(/^-/, ""));
+  if (sorted) {
+    rows = rows.toSorted((a, b) => {
+      const [x, y] = [sorted.key(a), sorted.key(b)];
+      return x == null || y == null ? (x == null) - (y == null) : direction * ((x > y) - (x < y));
+    });
+  }
+  const heads = columns.map((column) => {
+    const active = column === sorted;
+    const onclick = () => go({ sort: active && direction > 0 ? `-${column.id}` : column.id });
+    return el("th", { class: column.number && "number", "aria-sort": active && (direction > 0 ? "ascending" : "descending") },
+      el("button", { id: `sort-${column.id}`, type: "button", onclick }, column.label, active && (direction > 0 ? " ↑" : " ↓")));
+  });
+  const cells = (row) => columns.map((column) => el("td", { class: column.number && "number" }, (column.show ?? column.key)(row)));
+  return el("div", { class: "card scroll" },
+    el("table", {}, el("thead", {}, el("tr", {}, heads)), el("tbody", {}, rows.map((row) => el("tr", {}, cells(row))))));
+}
+
+const figure = (value) => (value >= 999.5 ? Math.round(value).toString() : value.toPrecision(3));
+const duration = (s) => (s >= 1 ? `${figure(s)} s` : s >= 1e-3 ? `${figure(s * 1e3)} ms` : `${figure(s * 1e6)} µs`);
+const bytes = (n) => (n >= 1e6 ? `${figure(n / 1e6)} MB` : n >= 1e3 ? `${figure(n / 1e3)} kB` : `${Math.round(n)} B`);
+const times = (ratio) => `${figure(ratio)}×`;
+const percent = (ratio) => (ratio >= 2 ? times(ratio) : `${ratio >= 1 ? "+" : "−"}${Math.abs(100 * ratio - 100).toFixed(1)}%`);
+const commitText = (position) => `${site.commits[position][0].slice(0, 8)} ${site.commits[position][1]}`;
+
+const METRICS = {
+  ratio: { label: "Time ÷ torch's time", format: times },
+  time: { label: "Time for one call", format: duration },
+  "peak memory": { label: "Peak GPU memory", format: bytes },
+  registers: { label: "Registers for each thread", format: (n) => String(Math.round(n)) },
+  spills: { label: "Spilled bytes for each thread", format: bytes },
+  "shared memory": { label: "Shared memory", format: bytes },
+};

@@ -1,0 +1,17 @@
+<?xml version="1.0" encoding="utf-8"?>
+<feed xmlns="http://www.w3.org/2005/Atom">
+  <id>{{ url or "urn:convkit" }}#alerts</id>
+  <title>convkit alerts</title>
+  <author><name>convkit</name></author>
+  <link href="index.html"/>
+  <updated>{{ now | iso }}</updated>
+  {% for a in open.shown + fixed.shown %}
+  <entry>
+    <id>{{ url or "urn:convkit" }}#alert-{{ a.id }}-{{ a.state }}</id>
+    <title>{{ a.title }} ({{ a.state }})</title>
+    <link href="index.html#{{ 'good-' if a.state == 'fixed' }}{{ a.id }}"/>
+    <updated>{{ a.time | iso }}</updated>
+    <summary type="text">In {{ a.where }}: {{ a.subject[:300] }}. To reproduce: {{ a.command }}</summary>
+  </entry>
+  {% endfor %}
+</feed>

@@ -1,0 +1,148 @@
+"""The published site in real Chromium."""
+
+import csv
+import functools
+import http.server
+import shutil
+import threading
+import time
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from evaluation.generated import add_commits, add_results
+from evaluation.sandbox import Sandbox
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+
+HOSTILE = '</script><img src=x onerror=alert(1)> & "quoted" {{ 7 * 7 }}'
+REAL_CASE, HOSTILE_CASE = "n1-c512-4x4-k512-3x3-s1", "<b>=1+1</b>"
+VIEWS = ["index.html", "scoreboard.html", "case.html", "compare.html"]
+
+
+def publish(box):
+    done = box.run("asv", "publish")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return box.root / "html"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    box = Sandbox(tmp_path_factory.mktemp("site") / "clone")
+    box.repo.create_remote("origin", "git@github.com:someone/fork.git")
+    commits = add_commits(box, [f"{HOSTILE}\x1b" if number == 10 else f"Commit {number}" for number in range(20)])
+    levels = {REAL_CASE: (10, 1.5), HOSTILE_CASE: (15, None), "better": (5, 0.5), "steady": (0, 1)}
+
+    def level(case, number):
+        return levels[case][1] if number >= levels[case][0] else 1
+
+    add_results(box, dict(enumerate(commits)), list(levels), level)
+    add_results(box, {0: commits[0]}, list(levels), machine="=quiet", started=time.time() - 4 * 86400)
+    return SimpleNamespace(folder=publish(box), commits=commits)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on any console error, dialog or request to another host."""
+    page = browser.new_page()
+    problems = []
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", problems.append)
+    page.on("dialog", problems.append)
+    page.on("request", lambda r: r.url.startswith(("file:", "data:", "http://127.0.0.1")) or problems.append(r.url))
+    yield page
+    page.close()
+    assert problems == []
+
+
+def visit(page, folder, address):
+    page.goto(f"{folder.as_uri()}/{address}")
+    if not address.startswith("index"):
+        page.wait_for_selector("#view > div")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_front_page_says_what_since_when_and_by_how_much(page, site):
+    visit(page, site.folder, "index.html")
+    expect(page.locator("h1")).to_contain_text("2 open alerts")
+    broken, slower = page.locator("article").all()
+    expect(broken).to_contain_text(f"fails: cpu/{HOSTILE_CASE}/mkldnn")
+    for text in (REAL_CASE, "suspected", HOSTILE, f"convkit check {site.commits[9][:8]} {site.commits[10][:8]}"):
+        expect(slower).to_contain_text(text)
+    diff = f"https://github.com/someone/fork/commit/{site.commits[10]}"
+    expect(slower.get_by_role("link", name="commit")).to_have_attribute("href", diff)
+    expect(page.locator("details")).to_contain_text("cpu/better/mkldnn")
+    expect(page.locator(".machines li", has=page.locator(".warn:visible"))).to_contain_text(["=quiet"])
+
+
+def test_a_history_can_be_read_with_the_keyboard(page, site):
+    visit(page, site.folder, "index.html")
+    page.get_by_role("link", name=f"cpu/{REAL_CASE}/mkldnn", exact=True).press("Enter")
+    expect(page.locator("#view")).to_contain_text("3×3 filters from 512 to 512 channels")
+    expect(page.locator("line.step")).to_have_count(1)
+    page.locator("svg").focus()
+    for key in ["Home"] + ["ArrowRight"] * 20:
+        page.keyboard.press(key)
+    expect(page.locator(".readout")).to_contain_text(HOSTILE)
+
+
+def test_compare_shows_changes_only_sorts_and_keeps_its_state_in_the_url(page, site):
+    visit(page, site.folder, f"compare.html?base={site.commits[0][:8]}&head={site.commits[19]}")
+    verdicts = page.locator("tbody td:last-child")
+    expect(verdicts).to_have_text(["▲ broken", "▲ slower", "▼ faster"])
+    page.get_by_role("button", name="Change").press("Enter")
+    expect(verdicts).to_have_text(["▼ faster", "▲ slower", "▲ broken"])
+    page.get_by_label("Show").select_option("all")
+    page.get_by_label("Filter").press_sequentially("steady")
+    page.reload()
+    expect(verdicts).to_have_text(["within noise"] * 2)
+
+
+def test_the_scoreboard_names_winners(page, site):
+    visit(page, site.folder, "scoreboard.html")
+    expect(page.locator("tr", has_text=REAL_CASE)).to_contain_text("▲ slow")
+    expect(page.locator("tr", has_text="better")).to_contain_text("▼ fast")
+    expect(page.locator("tr", has_text=HOSTILE_CASE)).to_contain_text("failed")
+    expect(page.locator("svg")).to_have_count(2)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_phone_in_the_dark_under_a_sub_path(page, site, view):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site.folder.parent)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.emulate_media(color_scheme="dark")
+        page.goto(f"http://127.0.0.1:{server.server_port}/html/{view}")
+        page.wait_for_selector("#view > div, .verdict")
+        server.shutdown()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    expect(page.locator("body")).to_have_css("background-color", "rgb(17, 21, 27)")
+
+
+def test_feed_badge_and_csv_keep_text_as_text(site):
+    summaries = ElementTree.parse(site.folder / "alerts.xml").findall(".//{*}summary")
+    assert [HOSTILE in summary.text for summary in summaries] == [False, True]
+    assert ElementTree.parse(site.folder / "badge.svg").getroot().get("aria-label") == "benchmarks: 2 open alerts"
+    with (site.folder / "results.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 21 * 8 * 2
+    assert {row["machine"] for row in rows} == {"generated", "'=quiet"}
+
+
+def test_an_empty_history_and_then_one_commit(page, box):
+    for headline in ("Nothing is measured yet", "No open alerts"):
+        folder = publish(box)
+        for view in reversed(VIEWS):
+            visit(page, folder, view)
+        expect(page.locator("h1")).to_contain_text(headline)
+        add_results(box, {0: box.repo.head.commit.hexsha}, [REAL_CASE])
