@@ -1,0 +1,36 @@
+name: Check
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, labeled]
+permissions:
+  contents: read
+concurrency:
+  group: check-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+jobs:
+  check:
+    # Only a branch of this repository gets the GPU runner, whatever its labels.
+    runs-on: >-
+      ${{ fromJSON(vars.CONVKIT_GPU_RUNNER == 'true'
+      && github.event.pull_request.head.repo.full_name == github.repository
+      && contains(github.event.pull_request.labels.*.name, 'benchmark-gpu')
+      && '["self-hosted", "gpu"]' || '["ubuntu-latest"]') }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 2 # HEAD is the pull request merged into its base, which is HEAD^
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+        with:
+          gpu: ${{ runner.environment == 'self-hosted' }}
+      - name: Compare with the base
+        run: |
+          convkit check HEAD^ HEAD --seconds 240 --format markdown > report.md || status=$?
+          cat report.md >> "$GITHUB_STEP_SUMMARY"
+          exit "${status:-0}"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: report
+          path: report.md

@@ -1,0 +1,36 @@
+name: Measure
+on:
+  workflow_call:
+    inputs:
+      gpu:
+        type: boolean
+        required: true
+      cap:
+        type: number
+        required: true
+permissions: {}
+jobs:
+  measure:
+    runs-on: ${{ fromJSON(inputs.gpu && '["self-hosted", "gpu"]' || '["ubuntu-latest"]') }}
+    timeout-minutes: 180
+    permissions:
+      contents: write # to push to the results branch
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          ref: ${{ github.event.repository.default_branch }}
+          fetch-depth: 0
+      - uses: ./.github/actions/setup
+        with:
+          gpu: ${{ inputs.gpu }}
+      - name: Fetch the results
+        run: convkit results fetch
+      - name: Measure, confirm and bisect
+        timeout-minutes: 160
+        env:
+          CAP: ${{ inputs.cap }}
+        # Status 1 is an open alert, which the site and the issues report.
+        run: convkit nightly --cap "$CAP" --format markdown >> "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
+      - name: Save the results
+        if: always()
+        run: convkit results push
