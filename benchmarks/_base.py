@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 else:
     from ruler.measure import client, series
 
-# asv's fork server imports this once for each commit, so its benchmarks share the worker.
-WORKER = client.Worker()
+# asv's fork server imports this once for each commit, so a commit's benchmarks share this handle.
+WORKER = client.Worker(os.environ.get("ASV_CONVKIT_WORKER"))
 TRACKED = series.tracked()
 series.ruler_digest()
 

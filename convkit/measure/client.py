@@ -71,13 +71,16 @@ class Remote:
 class Worker:
     """A handle that forked processes can share. The worker starts on first use and again after a crash.
 
-    It ends with the process that made the handle.
+    It ends with the process that made the first handle. Another process can use the same worker through
+    that handle's `address`; its named sessions and its `folder` are its own, and those sessions end with it.
     """
 
-    def __init__(self, python: str = sys.executable) -> None:
-        self.folder = Path(tempfile.gettempdir(), f"convkit-{secrets.token_hex(8)}")
-        self._python = python
-        self._owner = os.getpid()
+    def __init__(self, address: str | None = None) -> None:
+        self.address = address or f"{os.getpid()}:{Path(tempfile.gettempdir(), f'convkit-{secrets.token_hex(8)}')}"
+        self._owner, _, home = self.address.partition(":")
+        self._home = Path(home)
+        self._user = os.getpid()
+        self.folder = self._home / secrets.token_hex(4)
         self._process: subprocess.Popen[bytes] | None = None
 
     def session(self, library: Path, cores: list[int] | None = None, name: str | None = None) -> Remote:
@@ -87,7 +90,9 @@ class Worker:
                 return Remote(self.folder / name)
         with contextlib.ExitStack() as on_error:
             remote = on_error.enter_context(self._connect())
-            remote.ask("start", library=str(library), threads=threads(), cores=cores, name=name)
+            self.folder.mkdir(exist_ok=True)
+            place = {"folder": str(self.folder), "name": name, "user": self._user}
+            remote.ask("start", library=str(library), threads=threads(), cores=cores, **place)
             on_error.pop_all()
         return remote
 
@@ -96,16 +101,16 @@ class Worker:
         self._connect().close()
 
     def _connect(self) -> Remote:
-        address = self.folder / "worker"
+        address = self._home / "worker"
         with contextlib.suppress(OSError, NotMeasuredError):
             return Remote(address)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self._home.mkdir(mode=0o700, exist_ok=True)
         address.unlink(missing_ok=True)
         environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-        log = self.folder / "log"
+        log = self._home / "log"
         with log.open("ab") as output:
             self._process = subprocess.Popen(
-                [self._python, "-P", Path(__file__).with_name("worker.py"), self.folder, str(self._owner)],
+                [sys.executable, "-P", Path(__file__).with_name("worker.py"), self._home, self._owner],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -127,4 +132,4 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self._home, ignore_errors=True)

@@ -11,10 +11,11 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sys
 import time
 import traceback
-from multiprocessing.connection import Connection, Listener
+from multiprocessing.connection import Connection, Listener, wait
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -31,7 +32,7 @@ def serve(folder: Path, owner: int) -> NoReturn:
             if not os.fork():
                 try:
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    _Server(folder).run(connection)
+                    _Server().run(connection)
                 finally:
                     os._exit(0)
 
@@ -52,13 +53,14 @@ def _watch(folder: Path, owner: int) -> NoReturn:
 class _Server:
     """Answers the requests of one session."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._listener: Listener | None = None
+    def __init__(self) -> None:
+        self._listener: socket.socket | None = None
 
     def run(self, connection: Any) -> None:
         while self._converse(connection) and self._listener:
-            connection = self._listener.accept()
+            while not wait([self._listener], 0.05):
+                os.kill(self._user, 0)  # raises once the user has gone, which frees the GPU for the next commit
+            connection = Connection(self._listener.accept()[0].detach())
 
     def _converse(self, connection: Connection) -> bool:
         """False once the process is no longer to be trusted: a failure may have poisoned the CUDA context."""
@@ -101,7 +103,9 @@ class _Server:
             return inspection.kernel_resources(self._session.library, **arguments)
         return getattr(self._session, action)(**arguments)
 
-    def _start(self, library: str, threads: int, cores: list[int] | None, name: str | None) -> None:
+    def _start(
+        self, library: str, threads: int, cores: list[int] | None, folder: str, name: str | None, user: int
+    ) -> None:
         """With a name, the session outlives its connection and takes further ones at that socket."""
         import torch
 
@@ -110,10 +114,10 @@ class _Server:
         if cores:
             os.sched_setaffinity(0, cores)
         torch.set_num_threads(threads)
-        self._session = Session(_import_library(Path(library), self._folder / "bytecode"))
+        self._session = Session(_import_library(Path(library), Path(folder, "bytecode")))
         if name:
-            (self._folder / name).unlink(missing_ok=True)
-            self._listener = Listener(str(self._folder / name))
+            Path(folder, name).unlink(missing_ok=True)
+            self._listener, self._user = socket.create_server(str(Path(folder, name)), family=socket.AF_UNIX), user
 
 
 def _import_library(root: Path, bytecode: Path) -> ModuleType:

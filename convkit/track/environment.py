@@ -11,6 +11,7 @@ from asv import util
 from asv.plugins.virtualenv import Virtualenv
 from filelock import FileLock, Timeout
 
+from ..measure.client import Worker
 from . import machine
 
 
@@ -38,6 +39,7 @@ class HostEnvironment(Virtualenv):
             raise util.UserError(str(error)) from None
         super().__init__(conf, python, versions, tagged_env_vars)
         self._executable = sys.executable
+        self._global_env_vars["ASV_CONVKIT_WORKER"] = Worker().address  # imports torch once for all commits
 
     def create(self) -> None:
         _lock(Path(self._env_dir).absolute().with_name("run.lock"))
