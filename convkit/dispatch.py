@@ -26,7 +26,11 @@ def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None,
     if torch.compiler.is_compiling():
         if backend == "auto":
             return _TORCH[rank](x, w, bias, *options)
-        return torch.compiler.disable(convolve)(rank, backend, x, w, bias, *options)
+        return torch.compiler.disable(_eager)(rank, backend, x, w, bias, options)
+    return _eager(rank, backend, x, w, bias, options)
+
+
+def _eager(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Tensor:
     if reason := _only_torch(x, w, bias):
         return _torch_instead(rank, backend, reason, options)(x, w, bias)
     if _C._is_any_autocast_enabled():

@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch.autograd import forward_ad
 
 import convkit
-from convkit.backends import BACKENDS
 from convkit.measure.accuracy import verify
 from convkit.measure.inputs import make_inputs
 from convkit.measure.references import bind, reference
@@ -26,7 +25,6 @@ PLACES = [
         "cuda": ["auto", "cudnn", "triton"],
     }.items()
     for backend in backends
-    if backend == "auto" or backend in BACKENDS
 ]
 
 
@@ -263,6 +261,15 @@ def test_auto_takes_what_only_torch_can():
     assert convkit.conv1d(x.real.to("meta"), w.real.to("meta")).shape == (1, 3, 4)
     with pytest.raises(convkit.UnsupportedError, match="complex64"):
         convkit.conv1d(x, w, backend="thnn")
+
+
+@pytest.mark.parametrize("backend", ["auto", "thnn"])
+def test_under_torch_compile(backend):
+    x, w = torch.randn(1, 2, 5), torch.randn(3, 2, 2)
+    compiled = torch.compile(
+        lambda x: convkit.conv1d(x, w, backend=backend) + 1, backend="eager", fullgraph=backend == "auto"
+    )
+    torch.testing.assert_close(compiled(x), F.conv1d(x, w) + 1)
 
 
 def test_importing_loads_no_tools_and_touches_no_gpu():
