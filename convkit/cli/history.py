@@ -53,7 +53,7 @@ def bisect(
                 raise TrackError(f"no commit in {target} touches the library")
             investigator.compare(*span, check.select(bench))
         else:
-            span = alerts.status(repository).alert(target).span if target else span
+            span = alerts.status(repository).named(target)[0].span if target else span
             investigator.confirm(lambda finding: finding.overlaps(*span) and check.matches(bench, finding.series))
         for alert in _matching(alerts.status(repository).open_alerts, bench):
             if alert.commits > 1 and alert.findings[0].overlaps(*span):
@@ -68,10 +68,10 @@ def triage(
 ) -> None:
     """Record what we decided about an alert. Accepted and noise stop failing `convkit regressions`."""
     repository = Repository()
-    found = alerts.status(repository).alert(alert)
-    base, head = (repository.commits[position] for position in found.span)
     today = datetime.date.today().isoformat()
-    decisions.add(repository, decisions.Entry(base, head, found.series, decision, note, today))
+    for found in alerts.status(repository).named(alert):
+        base, head = (repository.commits[position] for position in found.span)
+        decisions.add(repository, decisions.Entry(base, head, found.series, decision, note, today))
     print(f"Alert {found.id} is now {decision}. Commit {decisions.FILE} to share that.")
 
 

@@ -99,16 +99,14 @@ class Status:
     def open_alerts(self) -> list[Alert]:
         return [alert for alert in self.alerts if alert.open]
 
-    def alert(self, name: str) -> Alert:
-        """The alert whose id starts with `name`."""
+    def named(self, name: str) -> list[Alert]:
+        """The alerts whose id starts with `name`. Two share an id if one commit ends both their ranges."""
         slowdowns = [alert for alert in self.alerts if not alert.improvement]
         found = [alert for alert in slowdowns if name and alert.head.startswith(name)]
-        if len(found) != 1:
-            known = ", ".join(alert.id for alert in slowdowns) or "none"
-            raise TrackError(
-                f"{'several alerts match' if found else 'there is no alert'} {name}; the alerts are: {known}"
-            )
-        return found[0]
+        if len({alert.head for alert in found}) != 1:
+            problem = "several alerts match" if found else "there is no alert"
+            raise TrackError(f"{problem} {name}; the alerts are: {', '.join(a.id for a in slowdowns) or 'none'}")
+        return found
 
 
 def status(repository: Repository, hints: bool = False) -> Status:
@@ -139,9 +137,10 @@ def _certainty(finding: Finding) -> tuple[bool, bool, int]:
     return finding.state == REFUTED, finding.state == SUSPECTED, finding.latest - finding.earliest
 
 
-def _severity(finding: Finding) -> tuple[int, float]:
-    size = math.inf if finding.kind in BROKEN else abs(math.log(finding.ratio or 2))
-    return _STATES.index(finding.state), -size
+def _severity(finding: Finding) -> tuple[bool, int, int, float]:
+    """Open before closed; then broken cases, times and memory, each with the confirmed and the largest first."""
+    kind = 0 if finding.kind in BROKEN else 1 if finding.timed else 2
+    return not finding.open, kind, _STATES.index(finding.state), -abs(math.log(finding.ratio or 2))
 
 
 def _group(repository: Repository, found: list[Finding]) -> list[Alert]:
@@ -150,6 +149,9 @@ def _group(repository: Repository, found: list[Finding]) -> list[Alert]:
     for finding in sorted(found, key=_certainty):
         same_way = (group for group in groups if (group[0].kind == "faster") == (finding.kind == "faster"))
         fitting = [group for group in same_way if finding.earliest < group[0].head <= finding.latest]
+        if finding.state == CONFIRMED:  # proof over many commits says nothing about any one of them
+            touching = repository.library_range(finding.base, finding.head)
+            fitting = [g for g in fitting if repository.library_range(g[0].base, g[0].head) == touching]
         if group := min(fitting, key=lambda group: abs(group[0].head - finding.head), default=None):
             if not any((f.series, f.metric, f.state) == (finding.series, finding.metric, finding.state) for f in group):
                 group.append(finding)

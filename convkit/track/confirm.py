@@ -31,8 +31,13 @@ class Investigator:
     def confirm(self, wanted: Callable[[Finding], bool] = lambda finding: True) -> None:
         """Test each suspect and hint, then see whether HEAD has fixed what this machine can reproduce."""
         status = alerts.status(self._repository, hints=True)
-        doubts = [f for alert in status.open_alerts for f in alert.findings if f.open] + status.hints
-        self._test(status, ((f, f.earliest, f.latest) for f in doubts if wanted(f)))
+        suspects = [f for alert in status.open_alerts for f in alert.findings if f.open and wanted(f)]
+        self._test(status, ((f, f.base, f.head) for f in suspects))
+
+        # Noise may have misplaced a step, so what is not where it seemed is looked for wherever it could be.
+        doubts = [*suspects, *filter(wanted, status.hints)]
+        status = alerts.status(self._repository)
+        self._test(status, ((f, f.earliest, f.latest) for f in doubts if not self._seen_here(status, f)))
 
         status = alerts.status(self._repository)
         newest = self._repository.newest_library_position

@@ -119,6 +119,12 @@ def test_one_slowdown_seen_by_three_machines_is_one_alert(story):
     assert story.told == [(16, "confirmed", [A])]
 
 
+def test_a_slowdown_proved_over_many_commits_is_not_blamed_on_one_of_them(story):
+    story.compare(9, 10, "slower", 1.5)
+    story.compare(3, 20, "slower", 1.2, series=B)
+    assert story.told == [(10, "confirmed", [A]), (20, "confirmed", [B])]
+
+
 def test_a_kernel_that_starts_to_spill_is_confirmed_at_once():
     points = [Point(n, spilled, None, None, "sm_90", "") for n, spilled in enumerate([0, 0, 96])]
     [finding] = of_track(Key("m", "e", "kernels/dense", "spills"), points, hints=False)
