@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from . import wording
 from .alerts import Alert, SetupChange
 from .findings import FIXED, Finding
-from .repository import Repository
+from .repository import Repository, is_library
 
-MOST_FILES = 20
+MOST_FILES = 8
+HEADERS = ("series", "change", "95% interval", "state", "machine", "why")
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,12 @@ def of_alert(repository: Repository, alert: Alert) -> Account:
         Row(f.series, f.metric, f.machine, _state(repository, f), _change(f), wording.interval(f), wording.reason(f))
         for f in alert.findings
     ]
-    changed = sorted(repository.changed_files(alert.base, alert.head), key=lambda name: not name.startswith("convkit/"))
+    changed = sorted(repository.changed_files(alert.base, alert.head), key=lambda name: not is_library(name))
     if len(changed) > MOST_FILES:
         changed[MOST_FILES:] = [f"and {len(changed) - MOST_FILES} more"]
     decision = f"{alert.triage.decision} on {alert.triage.date}: {alert.triage.note}" if alert.triage else ""
     url = repository.web_url and f"{repository.web_url}/{path}"
-    subject = commit.subject if one else f"the last is: {commit.subject}"
+    subject = commit.subject if one else f"ending with “{commit.subject}”"
     return Account(
         alert.id,
         title,
@@ -97,6 +98,3 @@ def as_markdown(account: Account) -> str:
         f"To reproduce:\n\n    {wording.plain(account.command)}",
     ]
     return "\n\n".join(filter(None, parts))
-
-
-HEADERS = ("series", "change", "95% interval", "state", "machine", "why")

@@ -13,7 +13,12 @@ import git
 
 LIBRARY = "convkit"
 # What can change a measurement. The tools live in the same package, but the ruler comes from the checkout.
-LIBRARY_PATHS = [LIBRARY, *(f":(exclude){LIBRARY}/{tool}" for tool in ("track", "cli"))]
+_TOOLS = (f"{LIBRARY}/track/", f"{LIBRARY}/cli/")
+LIBRARY_PATHS = [LIBRARY, *(f":(exclude){tool}" for tool in _TOOLS)]
+
+
+def is_library(path: str) -> bool:
+    return path.startswith(f"{LIBRARY}/") and not path.startswith(_TOOLS)
 
 
 class TrackError(Exception):

@@ -3,6 +3,7 @@
 import csv
 import functools
 import http.server
+import json
 import shutil
 import threading
 import time
@@ -137,6 +138,16 @@ def test_feed_badge_and_csv_keep_text_as_text(site):
         rows = list(csv.DictReader(file))
     assert len(rows) == 21 * 8 * 2
     assert {row["machine"] for row in rows} == {"generated", "'=quiet"}
+
+
+def test_the_explorers_list_has_the_same_step(site):
+    [path] = site.folder.glob("graphs/**/machine-generated/**/summary.json")
+    [row] = [
+        row for row in json.loads(path.read_text()) if f"track_ratio('{REAL_CASE}', 'mkldnn')" in row["pretty_name"]
+    ]
+    revisions = json.loads((site.folder / "index.json").read_text())["revision_to_hash"]
+    assert revisions[str(row["change_rev"][1])] == site.commits[10]
+    assert row["last_value"] / row["prev_value"] == pytest.approx(1.5, rel=0.02)
 
 
 def test_an_empty_history_and_then_one_commit(page, box):

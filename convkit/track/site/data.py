@@ -40,8 +40,8 @@ def write(repository: Repository, status: Status, folder: Path) -> None:
         setup = {"id": name, "machine": machine, "environment": environment, "peaks": peaks}
         index.append(setup | {"positions": positions, "cases": cases})
 
-    # The newest first, and among equals a GPU.
-    index.sort(key=lambda setup: (-setup["positions"][-1], not setup["peaks"]))
+    # The views open on the first: the GPU with the newest results, if there is one.
+    index.sort(key=lambda setup: (not any(c.startswith("gpu/") for c in setup["cases"]), -setup["positions"][-1]))
     commits = [[commit[:12], entry.subject[:120], entry.time] for commit, entry in repository.log.items()]
     shapes = {
         f"{s.group}/{s.case}": {"words": wording.shape(s.problem), "flops": s.problem.flops, "bytes": s.problem.bytes}
@@ -140,12 +140,11 @@ def _cases(status: Status, machine: str, tracks: Tracks) -> Iterator[tuple[str, 
 
 
 def _write_csv(repository: Repository, tracks: Tracks, path: Path) -> None:
+    hashes = [commit[:12] for commit in repository.commits]
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["machine", "environment", "series", "metric", "commit", "value", "q25", "q75", "status"])
         for key, points in tracks.items():
             # A spreadsheet would run a cell that starts like a formula.
             names = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in key]
-            writer.writerows(
-                [*names, repository.commits[p.position][:12], p.value, p.low, p.high, p.status] for p in points
-            )
+            writer.writerows([*names, hashes[p.position], p.value, p.low, p.high, p.status] for p in points)

@@ -22,8 +22,12 @@ function axis(values, from, to, { log = false, whole = false, count = 5 }) {
   const rough = (high - low) / count;
   const unit = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max(log || whole ? 1 : 0, unit * [1, 2, 5, 10].find((n) => n * unit >= rough));
-  const ticks = [];
+  let ticks = [];
   for (let n = Math.ceil(low / step); n * step <= high; n++) ticks.push(log ? 10 ** (n * step) : n * step);
+  if (log && ticks.length < 3) {
+    const decades = Array.from({ length: Math.ceil(high) - Math.floor(low) }, (_, n) => 10 ** (Math.floor(low) + n));
+    ticks = decades.flatMap((d) => [d, 2 * d, 5 * d]).filter((tick) => warp(tick) >= low && warp(tick) <= high);
+  }
   return {
     at: (value) => from + ((warp(value) - low) / (high - low)) * (to - from),
     ticks: ticks.filter((tick) => tick >= 0),
