@@ -1,7 +1,8 @@
 PYTHON ?= python3
+COMMITS ?= 3
 BIN := .venv/bin
 
-.PHONY: install test lint
+.PHONY: install run test lint
 
 install: .venv/installed
 
@@ -10,8 +11,14 @@ install: .venv/installed
 	$(BIN)/pip install -c constraints.txt -e '.[dev]'
 	touch $@
 
+# asv's status 2 is a failed case, which the site should show.
+run: install
+	$(BIN)/asv run "HEAD --max-count=$(COMMITS)" || [ $$? = 2 ]
+	$(BIN)/asv publish
+	@echo "Open file://$(CURDIR)/html/index.html, or serve it with: $(BIN)/asv preview"
+
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

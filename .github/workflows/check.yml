@@ -22,8 +22,6 @@ jobs:
           fetch-depth: 2 # HEAD is the pull request merged into its base, which is HEAD^
           persist-credentials: false
       - uses: ./.github/actions/setup
-        with:
-          gpu: ${{ runner.environment == 'self-hosted' }}
       - name: Compare with the base
         run: |
           convkit check HEAD^ HEAD --seconds 240 --format markdown > report.md || status=$?

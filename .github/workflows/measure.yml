@@ -21,8 +21,6 @@ jobs:
           ref: ${{ github.event.repository.default_branch }}
           fetch-depth: 0
       - uses: ./.github/actions/setup
-        with:
-          gpu: ${{ inputs.gpu }}
       - name: Fetch the results
         run: convkit results fetch
       - name: Measure, confirm and bisect

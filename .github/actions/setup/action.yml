@@ -1,9 +1,5 @@
 name: Set up convkit
 description: Install the checkout into .venv and put its commands on the PATH.
-inputs:
-  gpu:
-    description: Whether to install torch's CUDA build, which is several gigabytes.
-    default: "false"
 runs:
   using: composite
   steps:
@@ -11,17 +7,11 @@ runs:
       with:
         python-version: "3.12"
     - shell: bash
-      env:
-        GPU: ${{ inputs.gpu }}
       run: |
-        if [ "$GPU" != true ]; then
-          python -m venv .venv
-          .venv/bin/pip install -c constraints.txt torch --index-url https://download.pytorch.org/whl/cpu
-        fi
         make install PYTHON=python
         echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
     - uses: actions/cache@v4
-      if: inputs.gpu != 'true'
+      if: runner.environment == 'github-hosted' # a self-hosted runner keeps its own
       with:
         path: ~/.triton/cache
         key: triton-${{ hashFiles('constraints.txt', 'convkit/backends/triton/**') }}
