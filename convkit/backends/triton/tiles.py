@@ -55,6 +55,8 @@ def gemm_tile(
     # Plain multiply-adds and narrow loads both need more registers for a tile of the same size.
     lean = on_tensor_cores(g) and (g.layer.pointwise or packed_channels(g, config) % g.vector == 0)
     warps = 8 if area > 128 * (128 if lean else 64) else 4
+    if not gpu.is_hopper and (area > 128 * 64 or (merge > 1 and pixels > 64)):
+        warps = 8  # without wgmma the operands pass through registers too
     return replace(config, depth=depth, warps=warps, stages=stages)
 
 
