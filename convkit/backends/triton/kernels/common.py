@@ -26,6 +26,12 @@ def await_inputs(OVERLAP: tl.constexpr) -> None:
 
 
 @triton.jit
+def only_if(mask: Tensor, value: Tensor, limit: Tensor) -> Tensor:
+    """`mask & (value < limit)` for scalars, in a form that Triton 3.9's interpreter takes as a mask."""
+    return mask & (tl.zeros(mask.shape, tl.int32) + value < limit)
+
+
+@triton.jit
 def window(pixel: Tensor, out: Ints, L: tl.constexpr) -> Ints:
     """The sample of each output pixel, and the input coordinates of its first tap."""
     rest = pixel // out[2]

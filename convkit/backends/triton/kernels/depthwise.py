@@ -9,6 +9,7 @@ from .common import (
     Tensor,
     await_inputs,
     inside,
+    only_if,
     pixels_first,
     sample_offset,
     store_tile,
@@ -53,8 +54,8 @@ def depthwise(
         for step in tl.static_range(T.depth):
             tap = tl.full((), step, tl.int32) + first
             down, across, along = tap_shift(tap, L)
-            read = inside(mask & (tap < L.taps), d + down, h + across, col + along, size, L)
+            read = inside(only_if(mask, tap, L.taps), d + down, h + across, col + along, size, L)
             a = tl.load(x + x_offset(tl.zeros_like(tap), down, across, along, size, L), read, 0.0)
-            b = tl.load(w + columns * L.taps + tap, (columns < K) & (tap < L.taps), 0.0)
+            b = tl.load(w + columns * L.taps + tap, only_if(columns < K, tap, L.taps), 0.0)
             total += a.to(tl.float32) * b.to(tl.float32)
     store_tile(y, pixels_first(total, PIXEL_AXIS), pixel, k, k < K, batch, out, L)

@@ -65,7 +65,7 @@ def gemm(
 
     await_inputs(OVERLAP)
     if bias is not None:
-        shift = tl.load(bias + k, k_mask & (split == 0), 0.0).to(tl.float32)
+        shift = tl.load(bias + k, k_mask & (tl.zeros_like(k) + split == 0), 0.0).to(tl.float32)
     total = _accumulate(rows, columns, size, first, last, None, L, T)
     if T.merge > 1:  # noqa: SIM102 (the outer test is made at compile time)
         # The zeros of a block-diagonal weight turn one group's NaN or inf into every group's NaN.

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .common import Ints, Tensor, await_inputs, store_tile
+from .common import Ints, Tensor, await_inputs, only_if, store_tile
 
 
 @triton.jit
@@ -31,5 +31,5 @@ def reduce(
     for first in range(0, splits, 8):
         for step in tl.static_range(8):  # eight loads in flight: this kernel is all latency
             split = first + step
-            total += tl.load(partial + split * pixels * K, mask & (split < splits), 0.0)
+            total += tl.load(partial + split * pixels * K, only_if(mask, split, splits), 0.0)
     store_tile(y, total, pixel, k, k < K, batch, out, L)
