@@ -8,6 +8,7 @@ from ..call import Call
 from .config import Layer
 
 MAX_INDEX = 2**31 - 2**16  # leaves room for the overhang of the last tile
+_WIDE = MAX_INDEX // 4  # leaves room for offsets into the padding
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,14 @@ def geometry(call: Call) -> Geometry:
         w_last=call.w_layout != CONTIGUOUS,
         y_last=p.layout == CHANNELS_LAST,
         tf32=call.tf32,
-        wide=prod(p.x[1:]) >= MAX_INDEX // 4,
+        wide=prod(p.x[1:]) >= _WIDE,
     )
     batch, size, out = p.x[0], ones + p.x[2:], ones + p.y[2:]
     if layer.pointwise:
         layer = replace(layer, rank=1, dilation=(1, 1, 1))
         if layer.x_last and layer.y_last:
-            batch, size = 1, (batch, *size)
+            batch, size = 1, (batch, *size)  # the whole batch is now one sample
+            layer = replace(layer, wide=prod(p.x) >= _WIDE)
         size = out = (1, 1, prod(size))
     return Geometry(layer, batch, size, out, p.dtype, p.bias)
 

@@ -58,3 +58,10 @@ def test_scratch_memory_is_bounded(gpu, layer):
     problem, planned = plan(gpu, "contiguous", **layer)
     assert planned.launches
     assert planned.scratch_bytes <= problem.bytes + 64e6
+
+
+@pytest.mark.parametrize(("batch", "wide"), [(2, False), (512, True)])
+def test_a_batch_that_is_merged_into_one_sample_gets_wide_offsets(batch, wide):
+    _, planned = plan(A100, "channels_last", x=[batch, 32, 512, 512], w=[32, 32, 1, 1])
+    [launch] = planned.launches
+    assert (launch.args["batch"], launch.args["L"].wide) == (1, wide)
