@@ -1,34 +1,25 @@
-"""The changes to asv that its plugin interface has no place for. asv is pinned, and each has a test."""
+"""The changes to asv's measuring and comparing that its plugin interface has no place for."""
 
-import gc
 import json
 import math
 import re
-import shutil
 import tempfile
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from asv import machine as asv_machine
 from asv import runner, util
 from asv.commands.compare import Compare
-from asv.commands.publish import Publish
-from asv.graph import Graph
-from asv.plugins.regressions import Regressions
 from asv.repo import NoSuchNameError, get_repo
 from asv.results import Results
 
 from .. import files
 from ..measure.series import tracked
 from . import machine
-from .changes import find_changes
 from .history import NOTES_FORMAT, NOTES_KEY, series_name
 
 _add_result, _save, _compare, _run_benchmark = Results.add_result, Results.save, Compare.run, runner.run_benchmark
-_publish, _get_data = Publish.run, Graph.get_data
-_RECENT_POINTS = 50
 
 
 def apply() -> None:
@@ -36,10 +27,6 @@ def apply() -> None:
     Results.add_result = _add_result_with_notes
     Results.save = _save_whole
     runner.run_benchmark = _run_what_can_run
-    Publish.run = staticmethod(_publish_beside)
-    Regressions.publish = staticmethod(lambda *_: None)  # `SitePublisher` writes that page's data from our alerts
-    Graph.detect_steps = _recent_steps
-    Graph.get_data = _graph_data
     Compare.run = staticmethod(_compare_on_some_machine)
 
 
@@ -103,55 +90,3 @@ def _compare_on_some_machine(conf: Any, hash_1: str, hash_2: str, **options: Any
         here = machine.hardware()["machine"]
         options["machine"] = here if here in names else names[0] if len(names) == 1 else None
     return _compare(conf, hash_1, hash_2, **options)
-
-
-def _publish_beside(conf: Any, **options: Any) -> None:
-    """Build the new site beside the old, which asv would delete first, and keep its CNAME."""
-    site = Path(conf.html_dir).absolute()
-    benchmarks = Path(conf.results_dir, "benchmarks.json")
-    if not benchmarks.exists():
-        files.write_text(benchmarks, json.dumps({"version": 2}))
-    Path(conf.env_dir).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=Path(conf.env_dir).parent) as folder:
-        conf.html_dir = str(Path(folder, "new"))
-        gc.disable()  # a long history is millions of small objects, none of them garbage
-        try:
-            _publish(conf, **options)
-        finally:
-            gc.enable()
-        if (site / "CNAME").exists():
-            shutil.copy(site / "CNAME", conf.html_dir)
-        if site.exists():
-            shutil.move(site, Path(folder, "old"))
-        shutil.move(conf.html_dir, site)
-        conf.html_dir = str(site)
-
-
-def _graph_data(self: Any) -> Any:
-    """asv averages the results of each commit one number at a time, though there is hardly ever more than one."""
-    if self.scalar_series or any(len(rows) > 1 for rows in self.data_points.values()):
-        return _get_data(self)
-    data = [
-        (revision, [value if value == value else None for value in rows[0]], self.data_weights[revision][0])
-        for revision, rows in sorted(self.data_points.items())
-        if rows
-    ]
-    return [entry for entry in data if any(value is not None for value in entry[1])]
-
-
-def _recent_steps(self: Any, pool: Any = None) -> None:
-    """The levels that the explorer's list shows, from our detector. asv's own takes minutes on a long history."""
-    recent = sorted(self.data_points)[-_RECENT_POINTS:]
-    self._steps = []
-    for index in range(self.n_series or 1):
-        points = [(revision, row[index]) for revision in recent for row in self.data_points[revision][:1]]
-        points = [(revision, value) for revision, value in points if not util.is_na(value)]
-        bounds = [0, *(change.index for change in find_changes(value for _, value in points)), len(points)]
-        self._steps.append([_level(points[start:end]) for start, end in pairwise(bounds) if start < end])
-
-
-def _level(points: list[tuple[int, float]]) -> tuple[int, int, float, float, float]:
-    """First revision, one past the last, value, least value and spread."""
-    values = [value for _, value in points]
-    middle = median(values)
-    return points[0][0], points[-1][0] + 1, middle, min(values), median(abs(value - middle) for value in values)
