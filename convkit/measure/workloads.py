@@ -44,7 +44,7 @@ def load(source: str | Path) -> list[Workload]:
     for number, case in enumerate(cases, 1):
         try:
             problem = parse_problem({key: value for key, value in case.items() if key not in _NOTES})
-            workloads.append(Workload(str(case.get("name", f"case-{number}")), problem, tuple(case.get("tags", ()))))
+            workloads.append(Workload(str(case.get("name") or f"case-{number}"), problem, tuple(case.get("tags", ()))))
         except (TypeError, ValueError) as error:
             raise WorkloadError(f"{source}, case {number} ({case.get('name', 'no name')}): {error}") from None
     for name, count in Counter(workload.name for workload in workloads).items():
