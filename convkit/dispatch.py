@@ -19,18 +19,16 @@ _MAX_RUNNERS = 4096
 _runners: dict[tuple[Any, ...], Runner] = {}
 
 
-def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+def convolve(
+    rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, *options: Any, eager: bool = False
+) -> Tensor:
     """Run one convolution. `options` are stride, padding, dilation and groups, as the user gave them."""
     if backend != "auto" and backend not in BACKENDS:
         raise ValueError(f"unknown backend {backend!r}: choose from auto, {', '.join(BACKENDS)}")
-    if torch.compiler.is_compiling():
+    if not eager and torch.compiler.is_compiling():
         if backend == "auto":
             return _TORCH[rank](x, w, bias, *options)
-        return torch.compiler.disable(_eager)(rank, backend, x, w, bias, options)
-    return _eager(rank, backend, x, w, bias, options)
-
-
-def _eager(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Tensor:
+        return torch.compiler.disable(convolve)(rank, backend, x, w, bias, *options, eager=True)
     if reason := _only_torch(x, w, bias):
         return _torch_instead(rank, backend, reason, options)(x, w, bias)
     if _C._is_any_autocast_enabled():
