@@ -166,7 +166,9 @@ def _group(repository: Repository, found: list[Finding]) -> list[Alert]:
             first = replace(first, base=first.earliest, head=first.latest)
             touching = repository.library_range(first.base, first.head)
         base, head = repository.commits[touching[0] - 1], repository.commits[touching[-1]]
-        alerts.append(Alert(base, head, len(touching), sorted(group, key=_severity)))
+        # The first finding is the headline, so it must be one that has the alert's state.
+        ordered = sorted(group, key=lambda finding: (_STATES.index(finding.state), _severity(finding)))
+        alerts.append(Alert(base, head, len(touching), ordered))
     return sorted(alerts, key=lambda alert: _severity(alert.findings[0]))
 
 

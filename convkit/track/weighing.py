@@ -47,7 +47,7 @@ def weigh(seen: list[Finding], trials: list[Trial]) -> Iterator[Finding]:
         covering = [t for t in trials if t.base <= finding.base and finding.head <= t.head]
         against: tuple[str, ...] = ("same", "slower") if finding.kind == "faster" else _NO_SLOWER
         against += ("slower", "undecided") if finding.kind in BROKEN else ()
-        doubters = {t.machine for t in covering if t.verdict.status in against}
+        doubters = {t.machine for t in covering if t.verdict.status in against or _rules_out(t, finding)}
         if finding.machine in doubters and finding.state != FIXED:
             if finding.state != HINT:
                 yield replace(finding, state=REFUTED)
@@ -56,6 +56,13 @@ def weigh(seen: list[Finding], trials: list[Trial]) -> Iterator[Finding]:
             yield _unless_fixed(replace(finding, detail=note), trials, everything)
         else:
             yield _unless_fixed(finding, trials, everything)
+
+
+def _rules_out(trial: Trial, finding: Finding) -> bool:
+    """A comparison too noisy to be decided at 2% can still show that a large slowdown is not there."""
+    if finding.kind != "slower" or not finding.ratio or trial.verdict.status != "undecided" or not trial.verdict.high:
+        return False
+    return undoes(finding.ratio, trial.verdict.high / finding.ratio)
 
 
 def _same_change(a: Finding, b: Finding) -> bool:
@@ -90,7 +97,9 @@ def _unless_fixed(finding: Finding, trials: list[Trial], others: list[Finding]) 
         fixes = [
             t.head
             for t in later
-            if t.machine in witnesses and t.base <= finding.base and t.verdict.status in _NO_SLOWER
+            if t.machine in witnesses
+            and t.base <= finding.base
+            and (t.verdict.status in _NO_SLOWER or _rules_out(t, finding))
         ]
         gains = [f for f in others if f.kind == "faster" and f.state == CONFIRMED and f.base >= finding.head]
         fixes += [f.head for f in gains if undoes(finding.ratio or 1, f.ratio or 1)]

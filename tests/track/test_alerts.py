@@ -104,6 +104,12 @@ def test_measuring_in_turns_settles_a_suspect(story, verdict, state):
     assert story.told == [(10, state, [A])]
 
 
+def test_a_noisy_comparison_can_still_refute_a_large_suspect(story):
+    story.measure(level=step(10, 2))
+    story.compare(9, 10, "undecided", 1.03)
+    assert story.told == [(10, "refuted", [A])]
+
+
 def test_other_hardware_cannot_refute_or_close_an_alert(story):
     story.measure(level=step(10))
     story.compare(9, 10, "same", machine="other")

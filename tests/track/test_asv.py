@@ -67,7 +67,7 @@ def test_compare_needs_no_machine_name_among_several(measured):
     other = measured.box.root / "results" / "other-machine"
     other.mkdir()
     (other / "machine.json").write_text(json.dumps({"machine": "other-machine", "version": 1}))
-    done = measured.box.run("asv", "compare", "HEAD~2", "HEAD~1", "--only-changed", "--factor", "3")
+    done = measured.box.run("asv", "compare", "HEAD~2", "HEAD~1", "--only-changed", "--factor", "4", "--no-stats")
     assert done.returncode == 0
     assert f"time_conv('{CASE}', 'thnn')" in done.stdout
     assert "'mkldnn'" not in done.stdout
