@@ -13,9 +13,10 @@ Values = NDArray[np.float64]
 # A change must lower the sum of squares by 2 ln(points) variances, less this,
 _ALLOWANCE = 2.4
 # and each segment costs this many divided by its length, because noise comes in short bursts.
-_SHORTNESS = 30.0
+_SHORTNESS = 38.0
 _LEAST_NOISE = 1e-3
-_ASSUMED_NOISE = 0.015  # for a series too short to show its own
+SHORT = 8  # with fewer points a series does not show its own noise,
+_ASSUMED_NOISE = 0.015  # so it is taken to have this much
 _CLIP = 2.0  # how many deviations a lone point may lie from its neighbours
 _TAILS = 4  # degrees of freedom of the noise, whose tails are heavier than a Gaussian's
 _REACH = 40  # points on each side that place a change
@@ -49,7 +50,7 @@ def find_changes(values: Iterable[float | None], threshold: float = 0.02, strict
     sigma = noise(logs)
     calm = _without_outliers(logs, sigma)
     # The threshold keeps a quiet series from false alarms, but not one whose noise is larger.
-    allowance = _ALLOWANCE - 5 * min(1, max(0, sigma / max(threshold, _LEAST_NOISE) - 1))
+    allowance = _ALLOWANCE - 5 * min(1, max(0, sigma / max(threshold, _LEAST_NOISE) - 1.5))
     # The noise is itself estimated, and the less surely the shorter the series.
     penalty = strictness * (2 * math.log(len(logs)) - allowance) * sigma**2 * (1 + 8 / len(logs))
     bounds = _large_enough(calm, _partition(calm, penalty, strictness * _SHORTNESS * sigma**2), math.log1p(threshold))
@@ -67,7 +68,7 @@ def noise(logs: Values) -> float:
         return _ASSUMED_NOISE
     rough = np.median(steps) / 0.6745
     sigma = math.sqrt(np.mean(steps[steps <= 3 * rough] ** 2) / 2)
-    return max(sigma, _ASSUMED_NOISE if len(logs) < 8 else _LEAST_NOISE)
+    return max(sigma, _ASSUMED_NOISE if len(logs) < SHORT else _LEAST_NOISE)
 
 
 def _without_outliers(logs: Values, sigma: float) -> Values:
@@ -116,8 +117,8 @@ def _place(logs: Values, calm: Values, sigma: float, start: int, cut: int, end: 
     score = np.cumsum(misfit(new) - misfit(old))[:-1]
     chance = np.exp(score - score.max())
     chance /= chance.sum()
-    # The place most likely to be right to within a point, and among equals the most likely itself.
-    best = int((np.convolve(chance, [1, 1.3, 1])[1:-1]).argmax())
+    # Unless one place stands out, take the one most likely to be right to within a point.
+    best = int((chance if chance.max() > 0.75 else np.convolve(chance, [1, 1.05, 1])[1:-1]).argmax())
     low, high = np.searchsorted(np.cumsum(chance), [0.01, 0.99])
     first, last = min(best, int(low)), max(best, int(high))
     return Change(start + 1 + best, math.exp(new - old), start + 1 + first, start + 1 + last)
