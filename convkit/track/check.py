@@ -67,9 +67,10 @@ class Checker:
         seconds: float = SECONDS,
         progress: Progress = lambda decided, total: None,
         explain: bool = True,
+        family: int = 0,
     ) -> Report:
         libraries = [self.repository.export(commit, self._folder) for commit in (base, head)]
-        comparison = Comparison(self._worker, libraries[0], libraries[1], threshold, seconds)
+        comparison = Comparison(self._worker, libraries[0], libraries[1], threshold, seconds, family)
         runnable = {s.name: s for s in series if machine.can_run(s)}
         verdicts = comparison.run(list(runnable.values()), progress)
         if explain:

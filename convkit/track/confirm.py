@@ -21,10 +21,12 @@ class Investigator:
         self._repository = checker.repository
         self._machine = machine.hardware()["machine"]
 
-    def compare(self, base: int, head: int, series: list[Series], seconds: float | None = None) -> list[Verdict]:
+    def compare(
+        self, base: int, head: int, series: list[Series], seconds: float | None = None, family: int = 0
+    ) -> list[Verdict]:
         old, new = (self._repository.commits[position] for position in (base, head))
         self._say(f"Comparing {old[:8]} with {new[:8]} on {len(series)} series")
-        report = self._checker.check(old, new, series, seconds=seconds or self._seconds)
+        report = self._checker.check(old, new, series, seconds=seconds or self._seconds, family=family)
         evidence.store(self._repository, report)
         return report.verdicts
 
@@ -56,8 +58,9 @@ class Investigator:
             series = self._runnable(finding)
             if series and set(earlier) <= {"undecided"} and len(earlier) < 2:
                 batches[base, head][series.name] = series
+        family = sum(map(len, batches.values()))
         for (base, head), batch in sorted(batches.items()):
-            self.compare(base, head, list(batch.values()))
+            self.compare(base, head, list(batch.values()), family=family)
 
     def _runnable(self, finding: Finding) -> Series | None:
         series = tracked().get(finding.series)

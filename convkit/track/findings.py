@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from .changes import Change, find_changes, noise
+from .changes import SHORT, Change, find_changes, noise
 from .check import THRESHOLD
 from .history import Key, Point
 
@@ -80,6 +80,7 @@ def of_track(key: Key, points: list[Point], hints: bool) -> Iterator[Finding]:
             yield from _steps(key, group, SUSPECTED)
             if hints:
                 yield from _steps(key, group, HINT)
+                yield from _unseen(key, group)
         if hints:
             yield from _steps_between_setups(key, valued)
 
@@ -163,6 +164,12 @@ def _newest(logs: np.ndarray, level_start: int, deviations: float) -> Change | N
     if abs(step) > max(_LIMIT, deviations * noise(logs[:-1]) * math.sqrt(1 + 2 / len(level))):
         return Change(len(logs) - 1, math.exp(step), len(logs) - 1, len(logs) - 1)
     return None
+
+
+def _unseen(key: Key, points: list[Point]) -> Iterator[Finding]:
+    """A few points of unknown noise say little about the commits between them, whatever their values."""
+    if 1 < len(points) < SHORT and points[-1].position - points[0].position >= len(points):
+        yield _finding(key, "slower", HINT, points[0], points[-1])
 
 
 def _steps_between_setups(key: Key, points: list[Point]) -> Iterator[Finding]:

@@ -81,11 +81,16 @@ class _Side:
 
 
 class Comparison:
-    """Samples each series until it is decided or the time is up. The CPU and the GPU each get `seconds`."""
+    """Samples each series until it is decided or the time is up. The CPU and the GPU each get `seconds`.
 
-    def __init__(self, worker: Worker, base: Path, head: Path, threshold: float, seconds: float) -> None:
+    `family` is how many series are tested in all, where this comparison is one of several.
+    """
+
+    def __init__(
+        self, worker: Worker, base: Path, head: Path, threshold: float, seconds: float, family: int = 0
+    ) -> None:
         self._worker, self._libraries = worker, (base, head)
-        self._threshold, self._seconds = threshold, seconds
+        self._threshold, self._seconds, self._family = threshold, seconds, family
         self._lock = threading.Lock()
 
     def run(self, series: list[Series], progress: Progress = lambda decided, total: None) -> list[Verdict]:
@@ -148,7 +153,7 @@ class Comparison:
         if base.error or head.error:
             trial.verdict = _without_times(name, base.error, head.error)
         else:
-            trial.verdict = judge(name, trial.log_ratios, self._threshold, len(self._trials))
+            trial.verdict = judge(name, trial.log_ratios, self._threshold, max(self._family, len(self._trials)))
         trial.spent += monotonic() - start
         self._progress(sum(not t.open for t in self._trials), len(self._trials))
 

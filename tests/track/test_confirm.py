@@ -71,3 +71,15 @@ def test_a_machine_picks_its_own_unmeasured_library_commits(box):
     repository = Repository(box.root)
     picked = nightly.unmeasured(repository, history.load(repository), cap=2)
     assert [repository.commits[position] for position in picked] == [commits[2], commits[1]]
+
+
+def test_bisect_does_not_trust_two_stored_points_that_agree(box):
+    commits = []
+    for number in range(4):
+        box.restore()
+        box.slow_down(SERIES, 5 if number >= 2 else 1)
+        commits.append(box.commit(f"Commit {number}"))
+    add_results(box, {0: commits[0], 3: commits[3]}, [CASE], machine=machine.hardware()["machine"], noise=0)
+    assert gross(box) == []
+    assert box.run("convkit", "bisect", "--bench", "mkldnn").returncode == 1
+    assert gross(box) == [(commits[2], 1, "confirmed")]
