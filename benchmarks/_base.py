@@ -59,15 +59,32 @@ def once(key: str, measure: Callable[[], Any], folder: Path = WORKER.folder) -> 
 
 def value_of(outcome: dict[str, Any], name: str, stamp: str) -> Any:
     """The plugin keeps the printed note with the result."""
-    if outcome["status"] == "ok":
-        print("convkit-note", json.dumps({"series": name, "stamp": stamp}))
+    note, status = {"series": name, "stamp": stamp}, outcome["status"]
+    if status != "ok":
+        note |= {"status": status, "detail": outcome["detail"][:200]}
+    elif outcome["value"].get("disturbed"):
+        note["disturbed"] = outcome["value"]["disturbed"]
+    print("convkit-note", json.dumps(note))
+    if status == "ok":
         return outcome["value"]
-    if outcome["status"] != "absent":
-        note = {"series": name, "stamp": stamp, "status": outcome["status"], "detail": outcome["detail"][:200]}
-        print("convkit-note", json.dumps(note))
-    if outcome["status"] in ("absent", "unsupported"):
+    if status in ("absent", "unsupported"):
         raise NotImplementedError(outcome["detail"])
-    raise RuntimeError(f"{outcome['status']}: {outcome['detail']}\n{outcome['traceback']}")
+    raise RuntimeError(f"{status}: {outcome['detail']}\n{outcome['traceback']}")
+
+
+def measure(s: series.Series) -> Any:
+    """A disturbed measurement is made once more, unless that did not help the one before it."""
+    hopeless = WORKER.folder / "still-disturbed"
+    for _ in range(1 if hopeless.exists() else 2):
+        # A fresh process for each case on the CPU; one for all on the GPU, where it costs seconds.
+        with WORKER.session(library(), name="gpu" if s.device == "cuda" else None) as session:
+            session.open(s)
+            measured = session.ask("measure")
+        if not measured["disturbed"]:
+            hopeless.unlink(missing_ok=True)
+            return measured
+    hopeless.touch()
+    return measured
 
 
 class _Timed:
@@ -79,7 +96,7 @@ class _Timed:
     number = rounds = 1
     repeat = 10
     warmup_time = 0
-    timeout = 4 * client.ANSWER_SECONDS
+    timeout = 60 + 8 * client.ANSWER_SECONDS
 
     def __init__(self) -> None:
         self._clock = 0.0
@@ -96,13 +113,7 @@ class _Timed:
         if s is None or not s.requested:
             raise NotImplementedError("not asked for")
 
-        def measure() -> Any:
-            # A fresh process for each case on the CPU; one for all on the GPU, where it costs seconds.
-            with WORKER.session(library(), name="gpu" if s.device == "cuda" else None) as session:
-                session.open(s)
-                return session.ask("measure")
-
-        self.measured = value_of(once(f"{s.name} {self._batches}", measure), s.name, s.stamp)
+        self.measured = value_of(once(f"{s.name} {self._batches}", lambda: measure(s)), s.name, s.stamp)
         self._unused = list(self.measured["seconds"])
         self._batches += 1
         self.repeat = min(self.repeat, len(self._unused))

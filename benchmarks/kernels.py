@@ -33,6 +33,9 @@ class Kernels:
             "small-groups",
             "depthwise",
             "long-depthwise",
+            "transposed",
+            "overlap-add",
+            "weight-gradient",
         ),
     )
     version = "1"

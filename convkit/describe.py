@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .backends.aten import torchs_choice
 from .backends.call import Call
 from .problem import CHANNELS_LAST, CONTIGUOUS, Problem, Shape
 
@@ -18,7 +19,7 @@ _C: Any = torch._C
 
 
 def settings() -> tuple[bool, bool, bool, bool]:
-    """The state of torch that a call depends on: the last four fields of `Call`."""
+    """The state of torch that a call depends on: the fields of `Call` from `tf32` to `traced`."""
     return (
         _C._get_fp32_precision_getter("cuda", "conv") == "tf32",
         _C._get_cudnn_benchmark(),
@@ -36,11 +37,12 @@ def describe(
     padding: Sizes | str,
     dilation: Sizes,
     groups: int,
+    output_padding: Sizes | None = None,
 ) -> tuple[Call, Shape]:
     """The call, and the zeros that uneven "same" padding appends to the input, as `F.pad` takes them.
 
-    The call describes the input with its batch dimension and those zeros added. Arguments that
-    describe no convolution raise ValueError or TypeError.
+    The call describes the input with its batch dimension and those zeros added. It is transposed if there
+    is an `output_padding`. Arguments that describe no convolution raise ValueError or TypeError.
     """
     if x.dim() == rank + 1:
         x = x.unsqueeze(0)
@@ -48,50 +50,69 @@ def describe(
         raise ValueError(f"input and weight must have {rank + 2} dimensions")
     if any(t is not None and (t.dtype, t.device) != (x.dtype, x.device) for t in (w, bias)):
         raise ValueError("input, weight and bias must have one dtype and one device")
-    if bias is not None and bias.shape != w.shape[:1]:
-        raise ValueError("the bias must have one value for each filter")
 
-    stride, dilation = _per_axis(stride, rank), _per_axis(dilation, rank)
-    appended: Shape = ()
-    if padding == "same" and set(stride) == {1}:
-        totals = [d * (k - 1) for k, d in zip(_shape(w)[2:], dilation, strict=True)]
-        padding = [total // 2 for total in totals]
-        if any(total % 2 for total in totals):
-            appended = tuple(n for total in reversed(totals) for n in (0, total % 2))
-            x = torch.constant_pad_nd(x, appended)
-    elif padding == "valid":
-        padding = 0
-    elif isinstance(padding, str):
-        raise ValueError(f"padding {padding!r} is not valid with stride {stride}")
+    transposed = output_padding is not None
+    stride, dilation = per_axis(stride, rank), per_axis(dilation, rank)
+    if transposed and isinstance(padding, str):
+        raise TypeError("a transposed convolution takes its padding as numbers")
+    padding, appended = explicit_padding(padding, _shape(w)[2:], stride, dilation)
+    x = torch.constant_pad_nd(x.detach(), appended) if appended else x
 
     dtype = str(x.dtype).removeprefix("torch.")
-    sizes = (stride, _per_axis(padding, rank), dilation)
-    problem = Problem(_shape(x), _shape(w), *sizes, operator.index(groups), dtype, bias is not None)
+    problem = Problem(
+        *(_shape(x), _shape(w), stride, padding, dilation, operator.index(groups), dtype, bias is not None),
+        transposed=transposed,
+        output_padding=() if output_padding is None else per_axis(output_padding, rank),
+    )
+    if bias is not None and _shape(bias) != problem.y[1:2]:
+        raise ValueError("the bias must have one value for each filter")
     problem = replace(problem, layout=_result_layout(problem, x, w, bias))
     tf32, *others = settings()
     tf32 = tf32 and x.is_cuda and dtype == "float32"
-    return Call(problem, x.device, _layout(x), _layout(w), tf32, *others), appended
+    return Call(problem, x.device, layout_of(x), layout_of(w), tf32, *others), appended
+
+
+def call_of(problem: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Call:
+    """The call that running `problem` on these tensors makes."""
+    p = problem
+    return describe(p.rank, x, w, bias, p.stride, p.padding, p.dilation, p.groups, p.extra if p.transposed else None)[0]
+
+
+def explicit_padding(
+    padding: Sizes | str, kernel: Sequence[int], stride: Shape, dilation: Shape
+) -> tuple[Shape, Shape]:
+    """The padding of both sides of each axis, and what "same" appends beyond that, if anything."""
+    if not isinstance(padding, str):
+        return per_axis(padding, len(kernel)), ()
+    if padding == "valid":
+        return (0,) * len(kernel), ()
+    if padding != "same" or any(step != 1 for step in stride):
+        raise ValueError(f"padding {padding!r} is not valid with stride {stride}")
+    totals = [d * (k - 1) for k, d in zip(kernel, dilation, strict=True)]
+    uneven = any(total % 2 == 1 for total in totals)
+    appended = tuple(n for total in reversed(totals) for n in (0, total % 2)) if uneven else ()
+    return tuple(total // 2 for total in totals), appended
+
+
+def per_axis(sizes: Sizes, rank: int) -> Shape:
+    values = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else [sizes]))
+    return values * rank if len(values) == 1 else values
+
+
+def layout_of(tensor: Tensor) -> str | None:
+    """As `seen_layout` tells it, or None for a view that is dense in neither."""
+    if tensor.movedim(1, -1).is_contiguous():
+        return CHANNELS_LAST
+    return CONTIGUOUS if tensor.is_contiguous() else None
 
 
 def _shape(tensor: Tensor) -> Shape:
     return tuple(map(int, tensor.shape))  # under torch.jit.trace the sizes are tensors
 
 
-def _per_axis(sizes: Sizes, rank: int) -> Shape:
-    values = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else [sizes]))
-    return values * rank if len(values) == 1 else values
-
-
-def _layout(tensor: Tensor) -> str | None:
-    """One channel or one pixel makes a tensor dense in both layouts; kernels prefer channels-last."""
-    if tensor.movedim(1, -1).is_contiguous():
-        return CHANNELS_LAST
-    return CONTIGUOUS if tensor.is_contiguous() else None
-
-
 def _result_layout(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> str:
     """Ask torch, since the answer depends on which of its own kernels it would pick."""
-    chosen = _C._select_conv_backend(x, w, bias, p.stride, p.padding, p.dilation, False, [0] * p.rank, p.groups)
+    chosen = torchs_choice(p, x, w, bias)
     if p.rank == 1:
         # torch makes a 1D input contiguous first. An expanded tensor stands in for that copy.
         x = x if x.is_contiguous() else x.new_empty(1).expand(x.shape)

@@ -1,9 +1,14 @@
 """The public convolutions. Arguments, results and errors are those of `torch.nn.functional`."""
 
 from torch import Tensor
+from torch.compiler import is_compiling
 
+from . import dispatch, operators
 from .describe import Sizes
-from .dispatch import convolve
+
+
+def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: dispatch.Options) -> Tensor:
+    return (operators if is_compiling() else dispatch).convolve(rank, backend, x, w, bias, options)
 
 
 def conv1d(
@@ -18,7 +23,7 @@ def conv1d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv1d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(1, backend, input, weight, bias, stride, padding, dilation, groups)
+    return convolve(1, backend, input, weight, bias, (stride, padding, dilation, groups))
 
 
 def conv2d(
@@ -33,7 +38,7 @@ def conv2d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv2d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(2, backend, input, weight, bias, stride, padding, dilation, groups)
+    return convolve(2, backend, input, weight, bias, (stride, padding, dilation, groups))
 
 
 def conv3d(
@@ -48,4 +53,52 @@ def conv3d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv3d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(3, backend, input, weight, bias, stride, padding, dilation, groups)
+    return convolve(3, backend, input, weight, bias, (stride, padding, dilation, groups))
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    backend: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv_transpose1d` on `backend`: "auto", or a name from `available_backends`."""
+    return convolve(1, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    backend: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv_transpose2d` on `backend`: "auto", or a name from `available_backends`."""
+    return convolve(2, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    backend: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv_transpose3d` on `backend`: "auto", or a name from `available_backends`."""
+    return convolve(3, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))

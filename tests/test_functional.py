@@ -1,9 +1,7 @@
 """Every backend gives torch's answer, in torch's layout, or raises as torch does."""
 
-import random
 import subprocess
 import sys
-import warnings
 from dataclasses import replace
 
 import pytest
@@ -12,88 +10,12 @@ import torch.nn.functional as F
 from torch.autograd import forward_ad
 
 import convkit
-from convkit.measure.accuracy import verify
+from convkit.measure.accuracy import ULPS, verify
 from convkit.measure.inputs import make_inputs
 from convkit.measure.references import bind, reference
-from convkit.problem import Problem
+from tests.places import assert_same_layout, random_problem
 
 CL = torch.channels_last
-PLACES = [
-    pytest.param((backend, device), id=f"{backend}-{device}", marks=[pytest.mark.gpu] * (device == "cuda"))
-    for device, backends in {
-        "cpu": ["auto", "mkldnn", "thnn", "triton"],
-        "cuda": ["auto", "cudnn", "triton"],
-    }.items()
-    for backend in backends
-]
-
-
-class Place:
-    """A backend on a device."""
-
-    def __init__(self, backend, device):
-        self.backend, self.device = backend, device
-        self.dtype = torch.float16 if device == "cuda" else torch.float32
-
-    def randn(self, *shape):
-        return torch.randn(shape, device=self.device, dtype=self.dtype)
-
-    def conv(self, x, w, *args, **options):
-        return getattr(convkit, f"conv{w.dim() - 2}d")(x, w, *args, backend=self.backend, **options)
-
-    def assert_as_torch(self, x, w, *args, **options):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch's note on uneven "same" padding
-            y = self.conv(x, w, *args, **options)
-            expected = getattr(F, f"conv{w.dim() - 2}d")(x, w, *args, **options)
-        scale = expected.abs().max().item() if expected.numel() else 0
-        torch.testing.assert_close(y, expected, rtol=0, atol=16 * torch.finfo(y.dtype).eps * scale)
-        assert_same_layout(y, expected)
-
-
-def assert_same_layout(y, expected):
-    """The stride of a dimension of size 1 means nothing."""
-    for size, ours, torchs in zip(y.shape, y.stride(), expected.stride(), strict=True):
-        assert size == 1 or ours == torchs or not y.numel(), (y.stride(), expected.stride())
-
-
-@pytest.fixture(params=PLACES)
-def place(request):
-    backend, device = request.param
-    if backend != "auto" and backend not in convkit.available_backends(device):
-        pytest.skip(f"no {backend} on {device}")
-    torch.manual_seed(0)
-    return Place(backend, device)
-
-
-def random_problem(seed, large):
-    r = random.Random(seed)
-    rank = r.choice([1, 2, 2, 3])
-    groups, c, k = r.choice(
-        [
-            (1, r.choice([1, 3, 5, 8]), r.choice([1, 7, 32])),
-            (1, r.choice([16, 24, 33, 64, 160]), r.choice([3, 16, 40, 96])),
-            (1, r.choice([32, 64, 128]), r.choice([64, 72, 160])),
-            (r.choice([2, 3]), r.choice([3, 16, 32]), r.choice([5, 16, 24])),
-            (r.choice([8, 16]), r.choice([2, 4, 8]), r.choice([2, 4, 8])),
-            (r.choice([5, 24]), 1, r.choice([1, 1, 2])),
-        ]
-    )
-    pointwise = r.random() < 0.2
-    kernel = [1 if pointwise else r.randint(1, (7, 4, 3)[rank - 1]) for _ in range(rank)]
-    stride, dilation = ([r.choice([1, 1, 1, 2, 3]) for _ in kernel] for _ in range(2))
-    padding = [0 if pointwise else r.randint(0, 2) for _ in kernel]
-    extent = (3000, 70, 16)[rank - 1] if large else (40, 8, 3)[rank - 1]
-    size = [d * (n - 1) + r.randint(1, extent) for n, d in zip(kernel, dilation, strict=True)]
-    return Problem(
-        (r.randint(1, 5 if large else 2), groups * c, *size),
-        (groups * k, c, *kernel),
-        *map(tuple, (stride, padding, dilation)),
-        groups,
-        r.choice(["float32", "float16", "bfloat16"]),
-        r.random() < 0.6,
-        r.choice(["contiguous", "channels_last"]),
-    )
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -107,7 +29,13 @@ def test_random_problems_against_fp64(place, seed):
         problem = replace(problem, dtype="float32")
         inputs = make_inputs(problem, place.device, seed)
         y = bind(convkit, problem, backend=place.backend)(*inputs)
-    verify(problem, inputs, y, reference(problem, place.backend)(*inputs))
+    verify(
+        problem,
+        inputs,
+        y,
+        reference(problem, place.backend)(*inputs),
+        place.ulps(problem) if place.backend == "auto" else ULPS,
+    )
     assert_same_layout(y, bind(F, problem)(*inputs))
 
 
@@ -212,20 +140,6 @@ def test_bad_arguments_raise_as_torch_does(place, bad):
     assert ours.type is TypeError or str(ours.value) == str(torchs.value)  # a TypeError lists the arguments
 
 
-@pytest.mark.parametrize("which", range(3))
-def test_no_result_is_cut_off_from_autograd(place, which):
-    tensors = [place.randn(1, 4, 6, 6), place.randn(8, 4, 3, 3), place.randn(8)]
-    tensors[which].requires_grad_()
-    with torch.no_grad():
-        place.assert_as_torch(*tensors)
-    if place.backend == "auto":
-        place.conv(*tensors).sum().backward()
-        assert tensors[which].grad is not None
-    else:
-        with pytest.raises(convkit.UnsupportedError, match="no backward pass"):
-            place.conv(*tensors)
-
-
 def test_no_result_is_cut_off_from_forward_ad(place):
     x, w = place.randn(1, 4, 6, 6), place.randn(8, 4, 3, 3)
     with forward_ad.dual_level():
@@ -261,15 +175,6 @@ def test_auto_takes_what_only_torch_can():
     assert convkit.conv1d(x.real.to("meta"), w.real.to("meta")).shape == (1, 3, 4)
     with pytest.raises(convkit.UnsupportedError, match="complex64"):
         convkit.conv1d(x, w, backend="thnn")
-
-
-@pytest.mark.parametrize("backend", ["auto", "thnn"])
-def test_under_torch_compile(backend):
-    x, w = torch.randn(1, 2, 5), torch.randn(3, 2, 2)
-    compiled = torch.compile(
-        lambda x: convkit.conv1d(x, w, backend=backend) + 1, backend="eager", fullgraph=backend == "auto"
-    )
-    torch.testing.assert_close(compiled(x), F.conv1d(x, w) + 1)
 
 
 def test_importing_loads_no_tools_and_touches_no_gpu():

@@ -2,12 +2,12 @@
 
 import torch
 
-from . import cudnn, mkldnn, thnn, triton
+from . import cudnn, cutlass, mkldnn, thnn, triton
 from .call import Backend, UnsupportedError
 
 __all__ = ["BACKENDS", "UnsupportedError", "available_backends"]
 
-BACKENDS: dict[str, Backend] = {"triton": triton, "cudnn": cudnn, "mkldnn": mkldnn, "thnn": thnn}
+BACKENDS: dict[str, Backend] = {"triton": triton, "cudnn": cudnn, "cutlass": cutlass, "mkldnn": mkldnn, "thnn": thnn}
 
 
 def available_backends(device: torch.device | str) -> list[str]:

@@ -1,33 +1,69 @@
-"""What the backends that call one of torch's raw operators have in common."""
+"""What the backends that call torch's raw operators have in common."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from ..problem import Problem, dense_strides
-from .call import Runner, in_layout
+from ..problem import Problem
+from .call import Call, Runner, in_layout
 
 Operator = Callable[[Problem, Tensor, Tensor, Tensor | None], Tensor]
 
+_C: Any = torch._C
 
-def runner(operator: Operator, problem: Problem) -> Runner:
+
+def runner(operator: Operator, call: Call) -> Runner:
     """Wrap a 2D and 3D operator so that it takes 1D too and returns the layout that torch would."""
-    layout, shape = problem.layout, problem.y
-    strides = dense_strides(shape, layout)
+    problem, (shape, strides) = call.problem, call.result
+    layout = (call.w_layout if call.weight_gradient else None) or problem.layout
 
     def finish(y: Tensor) -> Tensor:
-        return y if y.stride() == strides else in_layout(y, layout).as_strided(shape, strides)
+        # Detached, it is no view to autograd, which forbids changing a custom function's view in place.
+        return (
+            y if y.stride() == strides and y._base is None else in_layout(y, layout).as_strided(shape, strides).detach()
+        )
 
     if problem.rank > 1:
         return lambda x, w, bias: finish(operator(problem, x, w, bias))
-
-    flat = replace(
-        problem,
-        x=(*problem.x[:2], 1, problem.x[2]),
-        w=(*problem.w[:2], 1, problem.w[2]),
-        stride=(1, *problem.stride),
-        padding=(0, *problem.padding),
-        dilation=(1, *problem.dilation),
+    flat = lifted(problem)
+    return lambda x, w, bias: finish(
+        operator(flat, in_layout(x, problem.layout).unsqueeze(2), w.unsqueeze(2), bias).squeeze(2)
     )
-    return lambda x, w, bias: finish(operator(flat, in_layout(x, layout).unsqueeze(2), w.unsqueeze(2), bias).squeeze(2))
+
+
+def lifted(p: Problem) -> Problem:
+    """A 1D problem as a 2D one of height 1."""
+    return replace(
+        p,
+        x=(*p.x[:2], 1, p.x[2]),
+        w=(*p.w[:2], 1, p.w[2]),
+        stride=(1, *p.stride),
+        padding=(0, *p.padding),
+        dilation=(1, *p.dilation),
+        output_padding=(0, *p.extra),
+    )
+
+
+def torchs_choice(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Any:
+    """Which of its kernels torch would run, forward or backward."""
+    return _C._select_conv_backend(x, w, bias, p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
+
+
+def torchs_gradients(p: Problem, dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...]) -> Any:
+    """Of input, weight and bias, as `wanted`, on whichever kernels torch picks. They can be differentiated again."""
+    options = (p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
+    return torch.ops.aten.convolution_backward.default(dy, x, w, p.y[1:2], *options, wanted)
+
+
+def torchs_weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
+    """In the form of an `Operator`."""
+    fill_bias_gradient(dy, db)
+    return torchs_gradients(p, dy, x, x.new_empty(p.w), (False, True, False))[1]
+
+
+def fill_bias_gradient(dy: Tensor, db: Tensor | None) -> None:
+    if db is not None:
+        torch.sum(dy, (0, *range(2, dy.dim())), out=db)

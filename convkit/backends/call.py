@@ -1,13 +1,13 @@
 """What a backend is told about a call, and how it answers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from ..problem import CHANNELS_LAST, Problem, dense_strides
+from ..problem import CHANNELS_LAST, Problem, Shape, dense_strides, seen_layout
 
 Runner = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -22,6 +22,9 @@ class Call:
 
     `problem.layout` is the layout of the result. The arguments have their own, or None for a
     view that is dense in neither.
+
+    With `weight_gradient`, the runner takes a plain problem's input, its result's gradient and a tensor to
+    fill with the bias's gradient, or None. It returns the weight's gradient, in `w_layout`.
     """
 
     problem: Problem
@@ -32,10 +35,32 @@ class Call:
     benchmark: bool = False
     deterministic: bool = False
     traced: bool = False  # a tracer or dispatch mode is recording torch's operators
+    weight_gradient: bool = False
+
+    @property
+    def result(self) -> tuple[Shape, Shape]:
+        """The shape and strides of what the runner returns."""
+        p = self.problem
+        shape, layout = (p.w, self.w_layout or p.layout) if self.weight_gradient else (p.y, p.layout)
+        return shape, dense_strides(shape, layout)
+
+    def for_input_gradient(self) -> "Call":
+        """Its input is the result's gradient, in the result's layout."""
+        p = self.problem
+        return replace(self, problem=p.adjoint, x_layout=seen_layout(p.y, p.layout))
+
+    def for_weight_gradient(self, bias: bool) -> "Call":
+        """A transposed call has the weight's gradient of its adjoint, in which input and result change places.
+
+        So only a plain call can have its `bias`'s gradient added up on the way.
+        """
+        if self.problem.transposed:
+            return replace(self.for_input_gradient(), weight_gradient=True)
+        return replace(self, problem=replace(self.problem, bias=bias), weight_gradient=True)
 
 
 class Backend(Protocol):
-    """The functions of a backend's module."""
+    """The functions of a backend's module. One without gradients also sets FORWARD_ONLY = True."""
 
     def missing(self, device: torch.device) -> str | None:
         """Why the backend cannot run on `device` at all, or None if it can."""

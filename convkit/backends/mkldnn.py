@@ -1,11 +1,18 @@
 """oneDNN, forced for the call: torch's own flag is global and only a hint."""
 
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ..problem import Problem
+from ..problem import CHANNELS_LAST, Problem
 from . import aten
 from .call import Call, Runner, UnsupportedError, in_layout
+
+_C: Any = torch._C
+_ops: Any = torch.ops.mkldnn
+_NO_ACTIVATION = ("none", (), "")
 
 
 def missing(device: torch.device) -> str | None:
@@ -15,18 +22,63 @@ def missing(device: torch.device) -> str | None:
 
 
 def prepare(call: Call) -> Runner:
-    dtype = call.problem.dtype
-    if dtype == "float64":
+    _check(call.problem)
+    return aten.runner(_weight_gradient if call.weight_gradient else _convolve, call)
+
+
+def pack(call: Call, w: Tensor) -> Tensor:
+    """The weight in the blocked form that oneDNN would otherwise make on every call. Inputs of any size can use it."""
+    _check(call.problem)
+    p, w = (aten.lifted(call.problem), w.unsqueeze(2)) if call.problem.rank == 1 else (call.problem, w)
+    if p.transposed:
+        return _ops._reorder_convolution_transpose_weight(w, p.padding, p.extra, p.stride, p.dilation, p.groups, p.x)
+    return _ops._reorder_convolution_weight(w, p.padding, p.stride, p.dilation, p.groups, p.x)
+
+
+def prepare_packed(call: Call, packed: Tensor) -> Runner:
+    """The runner reads `packed` instead of its weight."""
+
+    def convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+        x = in_layout(x, CHANNELS_LAST)
+        if p.transposed:
+            return _transposed(p, x, packed, bias)
+        options = (p.padding, p.stride, p.dilation, p.groups)
+        return _ops._convolution_pointwise.default(x, packed, bias, *options, *_NO_ACTIVATION)
+
+    _check(call.problem)
+    return aten.runner(convolve, call)
+
+
+def _check(p: Problem) -> None:
+    if p.dtype == "float64":
         raise UnsupportedError("it has no float64 convolution")
-    if (dtype == "bfloat16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported()) or (
-        dtype == "float16" and not torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    if (p.dtype == "bfloat16" and not _ops._is_mkldnn_bf16_supported()) or (
+        p.dtype == "float16" and not _ops._is_mkldnn_fp16_supported()
     ):
-        raise UnsupportedError(f"this CPU lacks the instructions that it needs for {dtype}")
-    return aten.runner(_convolve, call.problem)
+        raise UnsupportedError(f"this CPU lacks the instructions that it needs for {p.dtype}")
+    if any(map(int.__ge__, p.extra, p.stride)):
+        raise UnsupportedError("its output_padding must be below the stride")
 
 
 def _convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     # The raw operator reads the bias as if it were dense.
     bias = None if bias is None else bias.contiguous()
     x, w = in_layout(x, p.layout), in_layout(w, p.layout)
+    if p.transposed:
+        return _transposed(p, x, w, bias)
     return torch.mkldnn_convolution(x, w, bias, p.padding, p.stride, p.dilation, p.groups)
+
+
+def _transposed(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+    options = (p.padding, p.extra, p.stride, p.dilation, p.groups)
+    return _ops._convolution_transpose_pointwise.default(x, w, bias, *options, *_NO_ACTIVATION)
+
+
+def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
+    if aten.torchs_choice(p, x, x.new_empty(p.w)) == _C._ConvBackend.Mkldnn:
+        return aten.torchs_weight_gradient(p, x, dy, db)
+    # torch has no raw operator for it, but sends oneDNN's own tensors nowhere else.
+    aten.fill_bias_gradient(dy, db)
+    dy, x = dy.contiguous().to_mkldnn(), x.contiguous().to_mkldnn()
+    w = torch.empty(p.w, dtype=x.dtype, device=x.device)
+    return aten.torchs_gradients(replace(p, bias=False), dy, x, w, (False, True, False))[1]

@@ -17,7 +17,7 @@ def missing(device: torch.device) -> str | None:
 
 
 def prepare(call: Call) -> Runner:
-    return aten.runner(_convolve, call.problem)
+    return aten.runner(_weight_gradient if call.weight_gradient else _convolve, call)
 
 
 def _convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
@@ -29,8 +29,23 @@ def _convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _one_group(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+    if p.transposed:
+        transposed = _nn.slow_conv_transpose2d if p.rank == 2 else _nn.slow_conv_transpose3d
+        return transposed(x, w, p.w[2:], bias, p.stride, p.padding, p.extra, p.dilation)
     if max(p.dilation) > 1:
         dilated = _nn.slow_conv_dilated2d if p.rank == 2 else _nn.slow_conv_dilated3d
         return dilated(x, w, p.w[2:], bias, p.stride, p.padding, p.dilation)
     plain = _nn.thnn_conv2d if p.rank == 2 else _nn.slow_conv3d
     return plain(x, w, p.w[2:], bias, p.stride, p.padding)
+
+
+def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
+    """The same im2col and GEMM, spelled out: torch has a raw backward operator only for undilated 2D."""
+    aten.fill_bias_gradient(dy, db)
+    columns = torch.constant_pad_nd(x, [n for n in reversed(p.padding) for _ in range(2)])
+    for axis, (kernel, stride, dilation) in enumerate(zip(p.w[2:], p.stride, p.dilation, strict=True), 2):
+        columns = columns.unfold(axis, dilation * (kernel - 1) + 1, stride)[..., ::dilation]
+    pixels, taps = range(2, 2 + p.rank), range(2 + p.rank, 2 + 2 * p.rank)
+    rows = dy.transpose(0, 1).reshape(p.groups, p.w[0] // p.groups, -1)
+    columns = columns.permute(1, *taps, 0, *pixels).reshape(p.groups, -1, rows.shape[2])
+    return torch.bmm(rows, columns.mT).view(p.w)

@@ -1,8 +1,10 @@
 """The `convkit` command. Exit status: 0 fine, 1 a slowdown or wrong result, 2 could not run."""
 
+import gc
 import re
 import sys
 import traceback
+import warnings
 
 import git
 import typer
@@ -10,9 +12,11 @@ import typer
 from ..backends import UnsupportedError
 from ..files import FormatError
 from ..measure.accuracy import WrongResultError
+from ..measure.memory import TooLargeError
 from ..measure.series import SettingError
-from ..measure.workloads import WorkloadError
+from ..measure.workloads import WorkloadError, WorkloadWarning
 from ..track.repository import TrackError
+from ..track.wording import plain
 from . import check, history, speedups, tune
 
 app = typer.Typer(
@@ -36,12 +40,19 @@ for command in (
 
 
 def main() -> None:
+    gc.freeze()  # torch's modules are never garbage, and searching them takes half a second a run
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda message, category, *place: (
+        f"Warning: {plain(message)}\n" if category is WorkloadWarning else usual(message, category, *place)
+    )
     try:
         app(prog_name="convkit")
     except re.error as error:
         _stop(f"{error.pattern!r} is not a regular expression: {error}", 2)
     except WrongResultError as error:
         _stop(f"wrong result: {error}", 1)
+    except TooLargeError as error:
+        _stop(f"the case is too large: {error}", 2)
     except (TrackError, WorkloadError, FormatError, SettingError, UnsupportedError, git.GitError, OSError) as error:
         _stop(str(error), 2)
     except Exception:  # Python's own status of 1 would pass for a slowdown
@@ -50,5 +61,5 @@ def main() -> None:
 
 
 def _stop(message: str, status: int) -> None:
-    print(f"convkit: {message}", file=sys.stderr)
+    print(f"convkit: {plain(message)}", file=sys.stderr)
     sys.exit(status)

@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from ..track import check as checking
-from ..track import wording
+from ..track import upgrades, wording
 from ..track.check import Report
 from ..track.repository import Repository, TrackError
 from ..track.verdicts import Verdict
 from .output import BenchOption, Format, FormatOption, WorkloadsOption, print_json, progress, table
 
 MOST_MARKDOWN_BYTES = 60_000  # a GitHub comment holds 65,536 characters
-_GPU_CODE = ("convkit/backends/triton/", "convkit/backends/cudnn")
+_GPU_CODE = ("convkit/backends/triton/", "convkit/backends/cudnn", "convkit/backends/cutlass/")
 _HEADERS = ("verdict", "series", "change", "95% interval", "pairs", "why")
 
 
@@ -30,6 +30,9 @@ def _fraction(text: str) -> float:
 def check(
     base: Annotated[str | None, typer.Argument(help="Default: where this branch left main; on main, HEAD.")] = None,
     head: Annotated[str | None, typer.Argument(help="Default: the working tree, uncommitted edits included.")] = None,
+    python: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Compare the torch of two interpreters instead.")
+    ] = None,
     bench: BenchOption = None,
     workloads: WorkloadsOption = None,
     threshold: Annotated[
@@ -39,12 +42,18 @@ def check(
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Is this change slower? Measures two versions in turns."""
-    repository = Repository()
-    old = repository.resolve(base) if base else repository.default_base()
-    new = repository.resolve(head) if head else None
-    series = checking.select(bench, workloads)
-    with checking.checker(repository) as checker, progress("Decided") as update:
-        report = checker.check(old, new, series, threshold, seconds, update)
+    if python and base:
+        raise TrackError("--python compares two versions of torch, and takes no commits")
+    with progress("Decided") as update:
+        if python:
+            report = upgrades.compare(python, workloads, bench, threshold, seconds, update)
+        else:
+            repository = Repository()
+            old = repository.resolve(base) if base else repository.default_base()
+            new = repository.resolve(head) if head else None
+            series = checking.select(bench, workloads)
+            with checking.checker(repository) as checker:
+                report = checker.check(old, new, series, threshold, seconds, update)
     if form is Format.JSON:
         print_json(asdict(report))
     else:
@@ -60,7 +69,7 @@ def render(report: Report, form: Format) -> str:
     text = wording.markdown if markdown else wording.plain
     measured = [verdict for verdict in report.verdicts if verdict.status != "not measured"]
     counts = ", ".join(f"{n} {status}" for status, n in Counter(v.status for v in measured).items())
-    sides = f"{report.base[:8]} → {report.head[:8] if report.head else 'working tree'}"
+    sides = " → ".join(side if " " in side else side[:8] for side in (report.base, report.head or "working tree"))
     summary = text(f"{counts or 'Nothing measured'}: {sides} on {report.machine}, threshold {report.threshold:.1%}.")
     parts = [f"**{text(gap)}**" if markdown else text(gap) for gap in _gaps(report)] + [summary]
 
@@ -81,8 +90,7 @@ def render(report: Report, form: Format) -> str:
 def _gaps(report: Report) -> list[str]:
     missed = [verdict for verdict in report.verdicts if verdict.status == "not measured"]
     gaps = [f"Not measured: {n} series, as {why}." for why, n in Counter(v.detail for v in missed).most_common(5)]
-    on_gpu = any(v.series.startswith("gpu/") and v.status != "not measured" for v in report.verdicts)
-    if not on_gpu and any(path.startswith(_GPU_CODE) for path in report.files):
+    if not report.on_gpu and any(path.startswith(_GPU_CODE) for path in report.files):
         gaps.insert(0, "Not measured: this change touches GPU code, and none of it was run.")
     return gaps
 

@@ -77,13 +77,17 @@ def triage(
 
 def nightly(
     cap: Annotated[int, typer.Option(min=0, help="The most commits to measure.")] = 10,
+    old_python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="After an upgrade, a Python with the old torch. Default: install one."),
+    ] = None,
     bench: BenchOption = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Measure this machine's new commits, compare the last measured one with HEAD, confirm and bisect."""
     repository = Repository()
     say(f"This is {machine.hardware()['machine']}")
-    nights.run(repository, cap, bench, say)
+    nights.run(repository, cap, bench, say, old_python)
     _report(repository, alerts.status(repository), bench, form)
 
 
@@ -121,12 +125,15 @@ def _report(repository: Repository, status: Status, pattern: str | None, form: F
     shown = _matching(status.alerts if every else status.open_alerts, pattern)
     setups = [account.of_setup_change(repository, change) for change in status.setup_changes]
     if form is Format.JSON:
-        print_json({"alerts": [_as_json(repository, alert) for alert in shown], "setup_changes": setups})
+        listed = [_as_json(repository, alert) for alert in shown]
+        print_json({"alerts": listed, "setup_changes": setups, "upgrades": list(map(asdict, status.upgrades))})
     else:
         text = wording.markdown if form is Format.MARKDOWN else wording.plain
         tell = account.as_markdown if form is Format.MARKDOWN else _as_text
         parts = [tell(account.of_alert(repository, alert)) for alert in shown]
         parts += [] if any(alert.open for alert in shown) else ["No open alerts."]
+        for upgrade in map(account.of_upgrade, status.upgrades):
+            parts += [text(upgrade.title)] + [table(form, account.UPGRADE_HEADERS, upgrade.rows)] * bool(upgrade.rows)
         print("\n\n".join(parts + [text(f"New versions on {setup}") for setup in setups]))
     raise typer.Exit(int(any(alert.open for alert in shown)))
 

@@ -1,5 +1,7 @@
 """What the commands share: common options, tables on stdout and progress on stderr."""
 
+import csv
+import io
 import json
 import sys
 import time
@@ -24,13 +26,31 @@ class Format(StrEnum):
 
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 BenchOption = Annotated[str | None, typer.Option(metavar="REGEX", help="Only the cases whose name matches.")]
-WorkloadsOption = Annotated[str | None, typer.Option(metavar="FILE", help="A JSON file, or a built-in suite's name.")]
+WorkloadsOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A JSON, CSV or benchdnn file, or a built-in suite's name.")
+]
 
 
-def table(form: Format, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    if form is Format.MARKDOWN:
+class TableFormat(StrEnum):
+    TEXT = "text"
+    MARKDOWN = "markdown"
+    JSON = "json"
+    CSV = "csv"
+
+
+TableFormatOption = Annotated[TableFormat, typer.Option("--format", help="How to print the result.")]
+
+
+def table(form: Format | TableFormat, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    if form == Format.MARKDOWN:
         return wording.markdown_table(headers, rows)
-    return str(tabulate([[wording.plain(cell) for cell in row] for row in rows], headers, disable_numparse=True))
+    if form is TableFormat.CSV:
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+            map(wording.csv_cell, row) for row in (headers, *rows)
+        )
+        return text.getvalue().removesuffix("\n")
+    heads, *body = ([wording.plain(cell) for cell in row] for row in (headers, *rows))
+    return str(tabulate(body, heads, disable_numparse=True))
 
 
 def print_json(content: Any) -> None:

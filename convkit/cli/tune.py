@@ -1,64 +1,88 @@
 """`convkit tune`."""
 
-import re
-from dataclasses import asdict, replace
-from typing import Annotated
+import contextlib
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 import typer
 
-from ..backends import UnsupportedError, triton
-from ..describe import describe
-from ..measure.inputs import make_inputs
-from ..measure.workloads import Workload, load
-from ..track import wording
+from ..backends import UnsupportedError, cpu_tuning, cutlass, triton
+from ..backends.call import Call
+from ..describe import call_of
+from ..measure.memory import TooLargeError
+from ..track import bench, wording
 from ..track.repository import TrackError
-from .output import BenchOption, Format, FormatOption, print_json, progress, say, table
+from .cases import Cases, Setup, default_suite, with_option_groups
+from .output import Format, FormatOption, print_json, progress, say, table
 
 
-def require_gpu() -> None:
-    if reason := triton.missing(torch.device("cuda")):
+def require_gpu(device: torch.device) -> None:
+    if reason := triton.missing(device):
         raise TrackError(f"this needs the triton backend on a GPU, but {reason}")
 
 
-def matching(cases: list[Workload], pattern: str | None) -> list[Workload]:
-    return [case for case in cases if re.search(pattern or "", case.name)]
-
-
-def tune(
-    workloads: Annotated[str, typer.Option(metavar="FILE", help="A JSON file, or a suite's name.")] = "gpu_models",
-    bench: BenchOption = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """Find each shape's fastest Triton kernel on this GPU, and keep it for every later run."""
-    cases = matching(load(workloads), bench)
-    if not cases:
-        raise TrackError(f"no case of {workloads} matches {bench!r}")
-    require_gpu()
-    from ..backends.triton.select import check_supported, tuned_for
-
-    torch.backends.cudnn.benchmark = True
-    results = {}
+@with_option_groups
+def tune(*, cases: Cases, setup: Setup, form: FormatOption = Format.TEXT) -> None:
+    """Find each shape's fastest kernel on this machine, and keep it for every later run."""
+    device = setup.apply(tune=True)
+    chosen = cases.load(default_suite(device))
+    if device.type == "cuda":
+        require_gpu(device)
+    elif setup.backward:
+        say("On the CPU, auto leaves training to torch: only the forward pass is tuned")
+    results: dict[str, dict[str, Any]] = {}
+    complete = True
     with progress("Tuned") as update:
-        for index, case in enumerate(cases):
-            update(index, len(cases))
-            p = case.problem
+        for index, case in enumerate(chosen):
+            update(index, len(chosen))
             try:
-                call, _ = describe(p.rank, *make_inputs(p, "cuda"), p.stride, p.padding, p.dilation, p.groups)
-                check_supported(call)
-                if tuned := tuned_for(replace(call, benchmark=True)):
-                    results[case.name] = tuned
+                inputs, _ = bench.prepare(case.problem, device, backward=False, tune=False)
+                call = call_of(case.problem, *inputs)
+                if device.type == "cpu":
+                    tuned = cpu_tuning.tune(call, inputs)
+                    results[case.name] = {"seconds": tuned.seconds, "auto": tuned.winner}
                 else:
-                    say(f"{case.name} is not tuned: there is too little GPU memory")
-            except (UnsupportedError, torch.OutOfMemoryError) as error:
+                    results |= {case.name + part: _on_gpu(each) for part, each in _passes(call, setup.backward)}
+            except (UnsupportedError, TooLargeError, torch.OutOfMemoryError) as error:
+                complete = False
                 say(f"{case.name} is not tuned: {error}")
-
     if form is Format.JSON:
-        print_json({name: asdict(tuned) for name, tuned in results.items()})
+        print_json(results)
     else:
-        rows = [
-            (name, t.config.summary, wording.duration(t.seconds), wording.duration(t.torch_seconds), t.winner)
-            for name, t in results.items()
-        ]
-        print(table(form, ("case", "kernel", "triton", "torch", "auto runs"), rows))
-    raise typer.Exit(0 if len(results) == len(cases) else 2)
+        print(_table(form, results))
+    raise typer.Exit(0 if complete else 2)
+
+
+def _passes(call: Call, backward: bool) -> Iterator[tuple[str, Call]]:
+    yield "", call
+    if backward:
+        yield ", input gradient", call.for_input_gradient()
+        yield ", weight gradient", call.for_weight_gradient(call.problem.bias)
+
+
+def _on_gpu(call: Call) -> dict[str, Any]:
+    from ..backends.cutlass import select as cutlass_select
+    from ..backends.triton import select
+
+    select.check_supported(call)
+    if (tuned := select.tuned_for(call)) is None:
+        raise UnsupportedError("there is too little GPU memory")
+    seconds, kernels = {"torch": tuned.torch_seconds, "triton": tuned.seconds}, {"triton": tuned.config.summary}
+    with contextlib.suppress(UnsupportedError):
+        if not cutlass.missing(call.device):
+            cutlass.check_supported(call)
+            best = cutlass_select.tuned_for(call)
+            seconds["cutlass"], kernels["cutlass"] = best.seconds, best.kernel.summary
+    return {"seconds": seconds, "kernels": kernels, "auto": tuned.winner}
+
+
+def _table(form: Format, results: dict[str, dict[str, Any]]) -> str:
+    backends = list(dict.fromkeys(name for result in results.values() for name in result["seconds"]))
+
+    def cell(result: dict[str, Any], name: str) -> str:
+        time = wording.duration(result["seconds"][name]) if name in result["seconds"] else "n/a"
+        return f"{time}, {result['kernels'][name]}" if name in result.get("kernels", ()) else time
+
+    rows = [[case, *(cell(result, name) for name in backends), result["auto"]] for case, result in results.items()]
+    return table(form, ["case", *backends, "auto runs"], rows)

@@ -17,16 +17,22 @@ from typing import Any, Self
 
 from .series import Series, threads
 
-ANSWER_SECONDS = 120.0
+ANSWER_SECONDS = float(os.environ.get("CONVKIT_TIMEOUT", 120))
 _START_SECONDS = 60.0
 
 
 class NotMeasuredError(Exception):
-    """A series has no value. `status` is "absent" (no such hardware), "unsupported", "wrong" or "failed"."""
+    """A series has no value. `status` is "absent" (no hardware for it), "unsupported", "wrong" or "failed"."""
 
     def __init__(self, status: str, detail: str, traceback: str = "") -> None:
         super().__init__(f"{status}: {detail}")
         self.status, self.detail, self.traceback = status, detail, traceback
+
+
+def environment_for(python: str) -> dict[str, str]:
+    """The variables under which `python` runs one of the ruler's scripts. Another Python must find its own torch."""
+    dropped = ("TRITON_INTERPRET", *(() if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")))
+    return {name: value for name, value in os.environ.items() if name not in dropped} | {"PYTHONSAFEPATH": "1"}
 
 
 class Remote:
@@ -75,7 +81,8 @@ class Worker:
     that handle's `address`; its named sessions and its `folder` are its own, and those sessions end with it.
     """
 
-    def __init__(self, address: str | None = None) -> None:
+    def __init__(self, address: str | None = None, python: str = sys.executable) -> None:
+        self._python = python
         self.address = address or f"{os.getpid()}:{Path(tempfile.gettempdir(), f'convkit-{secrets.token_hex(8)}')}"
         self._owner, _, home = self.address.partition(":")
         self._home = Path(home)
@@ -83,8 +90,8 @@ class Worker:
         self.folder = self._home / secrets.token_hex(4)
         self._process: subprocess.Popen[bytes] | None = None
 
-    def session(self, library: Path, cores: list[int] | None = None, name: str | None = None) -> Remote:
-        """A fresh process with the library in `library`/convkit. One with a name is kept and used again."""
+    def session(self, library: Path | None, cores: list[int] | None = None, name: str | None = None) -> Remote:
+        """A fresh process with the library in `library`/convkit, if any. One with a name is kept and used again."""
         if name:
             with contextlib.suppress(OSError, NotMeasuredError):
                 return Remote(self.folder / name)
@@ -92,7 +99,7 @@ class Worker:
             remote = on_error.enter_context(self._connect())
             self.folder.mkdir(exist_ok=True)
             place = {"folder": str(self.folder), "name": name, "user": self._user}
-            remote.ask("start", library=str(library), threads=threads(), cores=cores, **place)
+            remote.ask("start", library=library and str(library), threads=threads(), cores=cores, **place)
             on_error.pop_all()
         return remote
 
@@ -106,15 +113,14 @@ class Worker:
             return Remote(address)
         self._home.mkdir(mode=0o700, exist_ok=True)
         address.unlink(missing_ok=True)
-        environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
         log = self._home / "log"
         with log.open("ab") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("worker.py"), self._home, self._owner],
+                [self._python, Path(__file__).with_name("worker.py"), self._home, self._owner],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=environment,
+                env=environment_for(self._python),
                 start_new_session=True,
             )
         deadline = time.monotonic() + _START_SECONDS

@@ -1,8 +1,10 @@
 """What the library under test does for a call, apart from how long it takes."""
 
 import importlib
+import os
+import re
+import tempfile
 from collections import Counter
-from dataclasses import asdict
 from types import ModuleType
 from typing import Any
 
@@ -10,7 +12,8 @@ import torch
 from torch.autograd import DeviceType
 from torch.autograd.profiler import profile  # torch.profiler takes seconds to import what it needs
 
-from .session import Session, UnavailableError
+from .session import Session
+from .subjects import UnavailableError, backend_of
 
 _COPIES = ("aten::copy_", "aten::cat")
 
@@ -32,14 +35,21 @@ def explain(session: Session) -> dict[str, Any]:
         "launches": len(kernels),
         "copies": sum(event.name in _COPIES for event in events),
     }
-    if session.backend == "triton" and (resources := _resources(session.library)):
-        for launch in resources.of_call(asdict(session.series.problem)):
-            kernel = launch.pop("kernel")
+    if not on_gpu:
+        facts["oneDNN kernels"] = _onednn_kernels(session)
+    series = session.series
+    if backend_of(series) == "triton" and (resources := _resources(session.library)):
+        launches = resources.of_call(series.problem.given())
+        launches += resources.of_call(series.problem.given(), backward=True) if series.group == "backward" else []
+        seen: Counter[str] = Counter()
+        for launch in launches:
+            seen[kernel := launch.pop("kernel")] += 1
+            kernel += f" {seen[kernel]}" * (seen[kernel] > 1)
             facts |= {f"{kernel} {key.replace('_', ' ')}": value for key, value in launch.items() if value != ""}
     return facts
 
 
-def kernel_resources(library: ModuleType, family: str) -> dict[str, Any]:
+def kernel_resources(library: ModuleType | None, family: str) -> dict[str, Any]:
     """Registers, spills and shared memory of a kernel family, compiled for sm_90."""
     resources = _resources(library)
     if resources is None or family not in resources.FAMILIES:
@@ -47,11 +57,30 @@ def kernel_resources(library: ModuleType, family: str) -> dict[str, Any]:
     return dict(resources.of_family(family))
 
 
+def _onednn_kernels(session: Session) -> str:
+    """oneDNN tells which implementation it picked only by printing that."""
+    if not torch.backends.mkldnn.is_available():
+        return ""
+    with tempfile.TemporaryFile("w+") as file:
+        stdout = os.dup(1)
+        os.dup2(file.fileno(), 1)
+        try:
+            with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+                session.ours(*session.inputs)
+        finally:
+            os.dup2(stdout, 1)
+            os.close(stdout)
+        file.seek(0)
+        return ", ".join(dict.fromkeys(re.findall(r",exec,cpu,(?:de)?convolution,([^,]+)", file.read())))
+
+
 def _calls_convolution(event: Any) -> bool:
     return any("conv" in child.name or _calls_convolution(child) for child in event.cpu_children)
 
 
-def _resources(library: ModuleType) -> ModuleType | None:
+def _resources(library: ModuleType | None) -> ModuleType | None:
+    if library is None:
+        return None
     name = f"{library.__name__}.backends.triton.resources"
     try:
         return importlib.import_module(name)

@@ -14,19 +14,45 @@ from torch import Tensor
 
 from ..problem import Problem
 
-Convolution = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+# Returns the result, or after `with_backward` the result and the gradients.
+Convolution = Callable[[Tensor, Tensor, Tensor | None], Any]
 
 _nn: Any = torch._C._nn
 
 
 def bind(library: ModuleType, p: Problem, **keywords: str) -> Convolution:
     """`library.conv2d`, or its sibling, with the problem's options filled in."""
-    convolution = getattr(library, f"conv{p.rank}d")
+    return bind_function(getattr(library, function_name(p)), p, **keywords)
+
+
+def bind_function(convolution: Any, p: Problem, **keywords: str) -> Convolution:
+    if p.transposed:
+        options = (p.stride, p.padding, p.extra, p.groups, p.dilation)
+        return lambda x, w, bias: convolution(x, w, bias, *options, **keywords)
     return lambda x, w, bias: convolution(x, w, bias, p.stride, p.padding, p.dilation, p.groups, **keywords)
 
 
+def function_name(p: Problem) -> str:
+    return f"conv{'_transpose' * p.transposed}{p.rank}d"
+
+
+def with_backward(convolution: Convolution, gradient: Tensor) -> Convolution:
+    """A training step: the result, then the gradients of input, weight and bias."""
+
+    def step(*inputs: Tensor | None) -> tuple[Tensor, ...]:
+        x, w, bias = leaves = [None if tensor is None else tensor.detach().requires_grad_() for tensor in inputs]
+        assert x is not None and w is not None
+        with torch.enable_grad():
+            y = convolution(x, w, bias)
+        return y.detach(), *torch.autograd.grad(y, [leaf for leaf in leaves if leaf is not None], gradient.to(y.dtype))
+
+    return step
+
+
 def reference(p: Problem, backend: str) -> Convolution:
-    """torch's raw operator for a CPU backend, and `torch.nn.functional` for every other."""
+    """torch's raw operator for a plain convolution on a CPU backend, and otherwise `torch.nn.functional`."""
+    if p.transposed:
+        return bind(F, p)
     if backend == "mkldnn":
         return lambda x, w, b: torch.mkldnn_convolution(x, w, b, p.padding, p.stride, p.dilation, p.groups)
     return _thnn(p) if backend == "thnn" else bind(F, p)

@@ -3,7 +3,9 @@
 import ast
 import hashlib
 import os
-from dataclasses import asdict, dataclass, fields
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,17 +14,28 @@ from ..problem import Problem
 from . import workloads
 
 TUNED = "triton-tuned"
+TORCH = "torch"  # not convkit at all, for comparing two versions of torch
+FROZEN = "frozen"  # a model converted with frozen=True and channels_last=True
 BACKENDS = {
     "cpu": ["mkldnn", "thnn"],
-    "gpu": ["triton", "cudnn", TUNED],
+    "gpu": ["triton", "cudnn", TUNED, "cutlass"],
+    "operators": ["auto", "triton", "cudnn"],
+    "backward": ["auto", "triton", "cudnn"],
+    "models": ["auto", FROZEN],
     "overhead": ["auto", "mkldnn", "thnn", "triton", "cudnn"],
 }
-_RUNS_ON = {"cpu": ("auto", "mkldnn", "thnn"), "cuda": ("auto", "triton", "cudnn", TUNED)}
+_ON_GPU = ("triton", "cudnn", TUNED, "cutlass")
 _TINY = {
     "tiny-cpu": ("cpu", {"x": [1, 8, 4, 4], "w": [8, 8, 3, 3], "bias": True}),
     "tiny-gpu": ("cuda", {"x": [1, 16, 4, 4], "w": [16, 16, 3, 3], "bias": True, "dtype": "float16"}),
 }
-_TIMING_CODE = ("inputs.py", "references.py", "timers.py", "session.py")
+# case: model, device, batch, dtype
+_MODELS = {
+    "resnet50-b1-cpu": ("resnet50", "cpu", 1, "float32"),
+    "resnet50-b1-gpu": ("resnet50", "cuda", 1, "float16"),
+    "resnet50-b32-gpu": ("resnet50", "cuda", 32, "float16"),
+}
+_TIMING_CODE = ("inputs.py", "references.py", "timers.py", "session.py", "subjects.py", "models.py")
 
 
 class SettingError(ValueError):
@@ -31,36 +44,57 @@ class SettingError(ValueError):
 
 @dataclass(frozen=True)
 class Series:
-    """One case on one backend."""
+    """One case on one backend. A `model`'s problem is its first layer."""
 
-    group: str  # "cpu" and "overhead" are in wall time, "gpu" in device time
+    group: str
     case: str
     backend: str
     device: str
     problem: Problem
     tags: tuple[str, ...] = ()
+    model: str = ""
 
     @property
     def name(self) -> str:
         return f"{self.group}/{self.case}/{self.backend}"
 
     @property
+    def in_device_time(self) -> bool:
+        return self.device == "cuda" and self.group != "overhead"
+
+    @property
     def requested(self) -> bool:
-        """Slow series run only when CONVKIT_INCLUDE names them: "long", "tuned" or both."""
-        included = os.environ.get("CONVKIT_INCLUDE", "").replace(",", " ").split()
+        """Slow series run only when CONVKIT_INCLUDE has "long", "tuned" or the name of a huge case."""
+        included = _included()
+        if "huge" in self.tags and self.case not in included:
+            return False
         return ("long" in included or "long" not in self.tags) and ("tuned" in included or self.backend != TUNED)
 
     @property
     def stamp(self) -> str:
         """Digests of the ruler and of the case. Two points with different stamps were not measured alike."""
-        defaults = {field.name: field.default for field in fields(Problem)}
-        given = sorted(item for item in asdict(self.problem).items() if item[1] != defaults[item[0]])
-        return f"{ruler_digest()}-{_digest(repr(given))}"
+        return f"{ruler_digest()}-{_digest(repr(sorted(self.problem.given().items())))}"
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Series":
         parsed: dict[str, Any] = {"problem": workloads.parse_problem(data["problem"]), "tags": tuple(data["tags"])}
         return cls(**data | parsed)
+
+
+def _included() -> list[str]:
+    return os.environ.get("CONVKIT_INCLUDE", "").replace(",", " ").split()
+
+
+def is_named(case: str, pattern: str | None) -> bool:
+    """Whether a pattern spells out a case's whole name, and does not merely match it."""
+    return case in re.sub(r"\\(\W)", r"\1", pattern or "")
+
+
+def request_by_name(patterns: Iterable[str], candidates: Iterable[Series]) -> None:
+    """Include the huge cases that `patterns` name, in this process and in those that it starts."""
+    text = " ".join(patterns)
+    if named := {s.case for s in candidates if "huge" in s.tags and is_named(s.case, text)}:
+        os.environ["CONVKIT_INCLUDE"] = ",".join([*_included(), *named])
 
 
 def threads() -> int:
@@ -72,29 +106,46 @@ def threads() -> int:
 
 
 def of_cases(group: str, cases: list[workloads.Workload]) -> list[Series]:
-    device = "cuda" if group == "gpu" else "cpu"
-    return [Series(group, c.name, backend, device, c.problem, c.tags) for c in cases for backend in BACKENDS[group]]
+    return [
+        Series(group, case.name, backend, "cuda" if backend in _ON_GPU else "cpu", case.problem, case.tags)
+        for case in cases
+        for backend in BACKENDS[group]
+    ]
+
+
+def groups_of(suite: str) -> list[str]:
+    return [suite[:3]] if suite.startswith(("cpu_", "gpu_")) else ["operators", "backward"]
 
 
 @cache
 def tracked() -> dict[str, Series]:
-    """The series of every built-in suite whose name starts with cpu_ or gpu_, and of the tiny calls."""
-    every = [
-        series
-        for suite in workloads.suites()
-        if suite.startswith(("cpu_", "gpu_"))
-        for series in of_cases(suite[:3], workloads.load(suite))
-    ]
-    every += [
-        Series("overhead", case, backend, device, workloads.parse_problem(problem))
-        for case, (device, problem) in _TINY.items()
-        for backend in BACKENDS["overhead"]
-        if backend in _RUNS_ON[device]
-    ]
-    by_name = {series.name: series for series in every}
-    if clash := next((series for series in every if by_name[series.name] is not series), None):
-        raise workloads.WorkloadError(f"two {clash.group} suites have a case named {clash.case}")
-    return by_name
+    """The series of every file in suites/, of the whole models and of the tiny calls."""
+    found: dict[str, Series] = {}
+    for suite in workloads.suites():
+        cases = workloads.load(suite)
+        for series in (series for group in groups_of(suite) for series in of_cases(group, cases)):
+            if series.name in found and found[series.name].problem != series.problem:  # two files use one name
+                series = replace(series, case=f"{suite}:{series.case}")
+            found.setdefault(series.name, series)
+    return found | {series.name: series for series in (*_of_models(), *_of_tiny_calls())}
+
+
+def first_layer(batch: int, dtype: str) -> Problem:
+    return Problem((batch, 3, 224, 224), (64, 3, 7, 7), (2, 2), (3, 3), (1, 1), dtype=dtype)
+
+
+def _of_models() -> Iterable[Series]:
+    for case, (model, device, batch, dtype) in _MODELS.items():
+        for backend in BACKENDS["models"]:
+            tags = () if (device, backend) == ("cpu", FROZEN) else ("long",)
+            yield Series("models", case, backend, device, first_layer(batch, dtype), tags, model)
+
+
+def _of_tiny_calls() -> Iterable[Series]:
+    for case, (device, problem) in _TINY.items():
+        for backend in BACKENDS["overhead"]:
+            if backend == "auto" or (backend in _ON_GPU) == (device == "cuda"):
+                yield Series("overhead", case, backend, device, workloads.parse_problem(problem))
 
 
 @cache

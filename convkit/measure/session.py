@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from . import timers
-from .accuracy import verify
-from .inputs import make_inputs
-from .references import bind, reference
+from . import memory, subjects, timers
+from .disturbance import Watch
 from .series import TUNED, Series
+from .subjects import UnavailableError
 
 _WANTED_SAMPLES = 10  # with fewer, `asv compare` calls even large changes insignificant
 _LEAST_SAMPLES = 4  # for calls so slow that ten would take over _SAMPLE_SECONDS
@@ -21,16 +20,14 @@ _MOST_TURNS = 20
 _TURN_SECONDS = 0.12
 
 
-class UnavailableError(Exception):
-    """The library under test does not have what was asked for."""
-
-
 class NoDeviceError(Exception):
     """This machine does not have the hardware."""
 
 
 class Session:
-    def __init__(self, library: ModuleType) -> None:
+    """Without a library, it measures torch itself."""
+
+    def __init__(self, library: ModuleType | None) -> None:
         self.library = library
 
     def open(self, series: dict[str, Any], check: bool = True) -> None:
@@ -39,31 +36,33 @@ class Session:
         self._sampler: timers.Sampler | None = None
         if s.device == "cuda" and not torch.cuda.is_available():
             raise NoDeviceError("there is no GPU")
-        self.backend = "triton" if s.backend == TUNED else s.backend
         if s.device == "cuda":
             if torch.cuda.memory_reserved() > 2**31:  # finished graphs keep their pools until this
                 torch.cuda.empty_cache()
             torch.backends.cudnn.benchmark = s.backend == TUNED
         os.environ["CONVKIT_TUNING"] = "off"  # the untuned series must not find stored tuning
+        memory.require_room(s.problem, s.device, s.group == "backward", unfolds=s.backend == "thnn")
 
-        self.inputs = make_inputs(s.problem, s.device)
-        self.ours = bind(self.library, s.problem, backend=self.backend)
-        self._torchs = reference(s.problem, self.backend)
+        self.ours, self._torchs, self.inputs, verify = subjects.of_series(self.library, s)
         start = perf_counter()
-        try:
-            y = self.ours(*self.inputs)
-        except self.library.UnsupportedError as error:
-            raise UnavailableError(str(error)) from None
-        except ValueError:
-            if self.backend in ("auto", *self.library.available_backends(s.device)):
-                raise
-            raise UnavailableError(f"this commit has no {self.backend} backend") from None
+        y = self._first_call()
         self._warm = perf_counter() - start
         if check:
-            verify(s.problem, self.inputs, y, self._torchs(*self.inputs))
+            verify(y)
         del y
-        self._rotated = timers.rotation(self.inputs) if s.group == "gpu" else []
+        self._rotated = timers.rotation(self.inputs) if s.in_device_time else []
         self._sampler = self._sampler_of(self.ours)
+
+    def _first_call(self) -> Any:
+        backend = subjects.backend_of(self.series)
+        try:
+            return self.ours(*self.inputs)
+        except Exception as error:
+            if self.library and isinstance(error, self.library.UnsupportedError):
+                raise UnavailableError(str(error)) from None
+            if isinstance(error, ValueError) and f"unknown backend {backend!r}" in str(error):
+                raise UnavailableError(f"this commit has no {backend} backend") from None
+            raise
 
     def _sampler_of(self, convolution: Any) -> timers.Sampler:
         if self._rotated:
@@ -78,9 +77,12 @@ class Session:
     def measure(self) -> dict[str, Any]:
         """Seconds a call, their ratios to torch's raw operator taken in turns, and the peak GPU memory."""
         assert self._sampler, "no series is open"
-        ours, torchs = timers.in_turns([self._sampler, self._sampler_of(self._torchs)], _MOST_TURNS, _TURN_SECONDS)
+        samplers = [self._sampler, self._sampler_of(self._torchs)]
+        watch = Watch(self.series.in_device_time)
+        ours, torchs = timers.in_turns(samplers, _MOST_TURNS, _TURN_SECONDS)
         ratios = [a / b for a, b in zip(ours, torchs, strict=True)]
         while len(ours) < _WANTED_SAMPLES and (len(ours) < _LEAST_SAMPLES or sum(ours) < _SAMPLE_SECONDS):
             ours.append(self._sampler())
+        disturbed = watch.verdict()
         peak = timers.peak_gpu_bytes(self.ours, self.inputs) if self._rotated else None
-        return {"seconds": ours, "ratios": ratios, "peak_bytes": peak}
+        return {"seconds": ours, "ratios": ratios, "peak_bytes": peak, "disturbed": disturbed}

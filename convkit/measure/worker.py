@@ -1,6 +1,6 @@
 """The worker: a process that imports torch once, and forks a fresh session for each connection.
 
-Run as a script, `python -P worker.py FOLDER OWNER_PID`, so that it needs no installed convkit. It
+Run as a script, `python worker.py FOLDER OWNER_PID`, so that it needs no installed convkit. It
 does no tensor work itself, which makes forking safe. A session imports the library that its client
 names, so both sides of a comparison start from the same process image.
 """
@@ -78,11 +78,13 @@ class _Server:
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         from .accuracy import WrongResultError
-        from .session import NoDeviceError, UnavailableError
+        from .memory import TooLargeError
+        from .session import NoDeviceError
+        from .subjects import UnavailableError
 
         try:
             return {"status": "ok", "value": self._do(request.pop("do"), request)}
-        except NoDeviceError as error:
+        except (NoDeviceError, TooLargeError) as error:
             return {"status": "absent", "detail": str(error)}
         except UnavailableError as error:
             return {"status": "unsupported", "detail": str(error)}
@@ -104,7 +106,7 @@ class _Server:
         return getattr(self._session, action)(**arguments)
 
     def _start(
-        self, library: str, threads: int, cores: list[int] | None, folder: str, name: str | None, user: int
+        self, library: str | None, threads: int, cores: list[int] | None, folder: str, name: str | None, user: int
     ) -> None:
         """With a name, the session outlives its connection and takes further ones at that socket."""
         import torch
@@ -113,15 +115,17 @@ class _Server:
 
         if cores:
             os.sched_setaffinity(0, cores)
+        with contextlib.suppress(OSError):  # if memory runs out, the kernel should end this case and not the run
+            Path("/proc/self/oom_score_adj").write_text("1000")
         torch.set_num_threads(threads)
-        self._session = Session(_import_library(Path(library), Path(folder, "bytecode")))
+        self._session = Session(_import_library(Path(library), Path(folder, "bytecode")) if library else None)
         if name:
             Path(folder, name).unlink(missing_ok=True)
             self._listener, self._user = socket.create_server(str(Path(folder, name)), family=socket.AF_UNIX), user
 
 
 def _import_library(root: Path, bytecode: Path) -> ModuleType:
-    from .session import UnavailableError
+    from .subjects import UnavailableError
 
     if not (root / "convkit" / "__init__.py").exists():
         raise UnavailableError("this commit has no convkit package")

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from . import wording
 from .alerts import Alert, SetupChange
+from .check import Report
 from .findings import FIXED, Finding
 from .repository import Repository, is_library
 
 MOST_FILES = 8
 HEADERS = ("series", "change", "95% interval", "state", "machine", "why")
+UPGRADE_HEADERS = ("series", "change", "95% interval", "what differs")
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,22 @@ def of_alert(repository: Repository, alert: Alert) -> Account:
 def of_setup_change(repository: Repository, change: SetupChange) -> str:
     versions = wording.changes(change.versions)
     return f"{change.machine}, from commit {repository.commits[change.position][:8]}: {versions}"
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    title: str
+    bad: bool
+    rows: list[tuple[str, ...]]  # under UPGRADE_HEADERS
+
+
+def of_upgrade(report: Report) -> Upgrade:
+    bad, faster = sum(v.bad for v in report.verdicts), sum(v.status == "faster" for v in report.verdicts)
+    counts = f"{bad} of {len(report.verdicts)} cases slower or broken, {faster} faster"
+    title = f"{'Upgrade alert' if bad else 'Upgrade'}: {report.base} → {report.head}, on {report.machine}: {counts}"
+    changed = [v for v in report.verdicts if v.bad or v.status == "faster"]
+    rows = [(v.series, wording.percent(v.ratio) or v.status, wording.interval(v), wording.reason(v)) for v in changed]
+    return Upgrade(title, bad > 0, list(rows))
 
 
 def _change(f: Finding) -> str:

@@ -7,7 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from . import evidence, findings, history, triage, weighing
+from . import damage, evidence, findings, history, triage, weighing
+from .check import Report
 from .findings import CONFIRMED, FIXED, HINT, REFUTED, SUSPECTED, Finding
 from .repository import Repository, TrackError
 from .triage import Decision, Entry
@@ -94,6 +95,7 @@ class Status:
     hints: list[Finding]
     setup_changes: list[SetupChange]
     last_reports: dict[str, float] = field(default_factory=dict)
+    upgrades: list[Report] = field(default_factory=list)  # the newest comparison of two torches, by device
 
     @property
     def open_alerts(self) -> list[Alert]:
@@ -130,7 +132,10 @@ def status(repository: Repository, hints: bool = False) -> Status:
     for run in stored.runs:
         reported[run.machine] = max(run.started, reported.get(run.machine, 0))
     weak = [finding for finding in found if finding.state == HINT and finding.kind != "faster"]
-    return Status(stored, trials, alerts, weak, _setup_changes(stored), reported)
+    compared = evidence.load_upgrades(repository, stored.warnings)
+    upgrades = list({report.on_gpu: report for report in compared}.values())
+    stored.warnings += damage.warnings(repository)
+    return Status(stored, trials, alerts, weak, _setup_changes(stored), reported, upgrades)
 
 
 def _certainty(finding: Finding) -> tuple[bool, bool, int]:

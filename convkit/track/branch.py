@@ -76,8 +76,10 @@ def _blobs(repository: Repository, tree: str) -> dict[str, str]:
 
 def _local(repository: Repository) -> dict[str, str]:
     paths = sorted(path for path in repository.results.rglob("*") if path.suffix in (".json", ".jsonl"))
-    hashes = _with_input(repository, "".join(f"{path}\n" for path in paths), "hash-object", "-w", "--stdin-paths")
-    return dict(zip((path.relative_to(repository.results).as_posix() for path in paths), hashes.split(), strict=True))
+    hashes = repository.git_with_input("".join(f"{path}\n" for path in paths), "hash-object", "-w", "--stdin-paths")
+    return dict(
+        zip((path.relative_to(repository.results).as_posix() for path in paths), hashes.decode().split(), strict=True)
+    )
 
 
 def _changed(repository: Repository, local: dict[str, str]) -> set[str]:
@@ -94,14 +96,7 @@ def _commit(repository: Repository, parent: str | None, blobs: dict[str, str], m
         repository.git.custom_environment(GIT_INDEX_FILE=str(Path(folder, "index")), **identity),
     ):
         entries = "".join(f"100644 {blob}\t{name}\0" for name, blob in blobs.items())
-        _with_input(repository, entries, "update-index", "-z", "--index-info")
+        repository.git_with_input(entries, "update-index", "-z", "--index-info")
         return str(
             repository.git.commit_tree(repository.git.write_tree(), "-m", message, *(["-p", parent] if parent else []))
         )
-
-
-def _with_input(repository: Repository, text: str, *arguments: str) -> str:
-    with tempfile.TemporaryFile() as file:
-        file.write(text.encode())
-        file.seek(0)
-        return str(repository.git.execute(["git", *arguments], istream=file))

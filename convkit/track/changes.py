@@ -15,8 +15,7 @@ _ALLOWANCE = 2.4
 # and each segment costs this many divided by its length, because noise comes in short bursts.
 _SHORTNESS = 38.0
 _LEAST_NOISE = 1e-3
-SHORT = 8  # with fewer points a series does not show its own noise,
-_ASSUMED_NOISE = 0.015  # so it is taken to have this much
+_ASSUMED_NOISE = 0.015  # for a series too short to show its own
 _CLIP = 2.0  # how many deviations a lone point may lie from its neighbours
 _TAILS = 4  # degrees of freedom of the noise, whose tails are heavier than a Gaussian's
 _REACH = 40  # points on each side that place a change
@@ -68,7 +67,7 @@ def noise(logs: Values) -> float:
         return _ASSUMED_NOISE
     rough = np.median(steps) / 0.6745
     sigma = math.sqrt(np.mean(steps[steps <= 3 * rough] ** 2) / 2)
-    return max(sigma, _ASSUMED_NOISE if len(logs) < SHORT else _LEAST_NOISE)
+    return max(sigma, _ASSUMED_NOISE if len(logs) < 8 else _LEAST_NOISE)
 
 
 def _without_outliers(logs: Values, sigma: float) -> Values:

@@ -13,7 +13,7 @@ from ..measure.client import Worker
 from ..measure.series import Series
 from . import machine
 from .repository import Repository, TrackError
-from .turns import Comparison, Progress
+from .turns import Comparison, Progress, Version
 from .verdicts import Verdict
 
 THRESHOLD = 0.02
@@ -22,7 +22,7 @@ SECONDS = 80.0
 
 @dataclass(frozen=True)
 class Report:
-    """`head` is None for the working tree."""
+    """`base` and `head` are commits, with None for the working tree, or else two versions of torch."""
 
     base: str
     head: str | None
@@ -30,6 +30,10 @@ class Report:
     threshold: float
     files: list[str]
     verdicts: list[Verdict]
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(v.series.startswith("gpu/") and v.status != "not measured" for v in self.verdicts)
 
 
 def matches(pattern: str | None, series: str) -> bool:
@@ -42,10 +46,15 @@ def select(pattern: str | None = None, source: str | None = None) -> list[Series
     """The tracked series, or those of a workload file, that match `pattern`."""
     if source:
         cases = workloads.load(source)
-        groups = [source[:3]] if source in workloads.suites() and source[:4] in ("cpu_", "gpu_") else ["cpu", "gpu"]
+        groups = all_series.groups_of(source) if source in workloads.suites() else ["cpu", "gpu"]
         found = [series for group in groups for series in all_series.of_cases(group, cases)]
     else:
         found = list(all_series.tracked().values())
+    return requested(found, pattern)
+
+
+def requested(found: list[Series], pattern: str | None) -> list[Series]:
+    all_series.request_by_name([pattern or ""], found)
     found = [s for s in found if s.requested and matches(pattern, s.name)]
     if not found:
         raise TrackError(f"no case matches {pattern!r}; long and tuned series need CONVKIT_INCLUDE=long,tuned")
@@ -69,8 +78,8 @@ class Checker:
         explain: bool = True,
         family: int = 0,
     ) -> Report:
-        libraries = [self.repository.export(commit, self._folder) for commit in (base, head)]
-        comparison = Comparison(self._worker, libraries[0], libraries[1], threshold, seconds, family)
+        old, new = (Version(self._worker, self.repository.export(commit, self._folder)) for commit in (base, head))
+        comparison = Comparison(old, new, threshold, seconds, family)
         runnable = {s.name: s for s in series if machine.can_run(s)}
         verdicts = comparison.run(list(runnable.values()), progress)
         if explain:

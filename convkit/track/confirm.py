@@ -37,9 +37,11 @@ class Investigator:
         self._test(status, ((f, f.base, f.head) for f in suspects))
 
         # Noise may have misplaced a step, so what is not where it seemed is looked for wherever it could be.
-        doubts = [*suspects, *filter(wanted, status.hints)]
-        status = alerts.status(self._repository)
-        self._test(status, ((f, f.earliest, f.latest) for f in doubts if not self._seen_here(status, f)))
+        # Last come the hints that have no step to point to.
+        hints = list(filter(wanted, status.hints))
+        for doubts in (suspects + [f for f in hints if f.ratio], [f for f in hints if not f.ratio]):
+            status = alerts.status(self._repository)
+            self._test(status, ((f, f.earliest, f.latest) for f in doubts if not self._seen_here(status, f)))
 
         status = alerts.status(self._repository)
         newest = self._repository.newest_library_position

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from .. import files
+from . import damage
 from .check import Report
 from .repository import Repository
 from .verdicts import Verdict
@@ -20,21 +21,34 @@ T = TypeVar("T")
 
 def store(repository: Repository, report: Report) -> None:
     """Under a name of its own, so that machines never write to one file."""
-    name = f"{report.base[:8]}-{(report.head or '')[:8]}-{report.machine}-{secrets.token_hex(3)}.jsonl"
+    _store(repository, report, f"checks/{report.base[:8]}-{(report.head or '')[:8]}")
+
+
+def store_upgrade(repository: Repository, report: Report) -> None:
+    _store(repository, report, f"upgrades/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}")
+
+
+def _store(repository: Repository, report: Report, start: str) -> None:
+    name = f"{start}-{report.machine}-{secrets.token_hex(3)}.jsonl"
     content: dict[str, Any] = asdict(report) | {"files": []}  # git has those
     content["verdicts"] = [verdict for verdict in content["verdicts"] if verdict["status"] != "not measured"]
-    files.write(repository.results / "checks" / name, FORMAT, content, indent=None)
+    files.write(repository.results / name, FORMAT, content, indent=None)
 
 
 def load(repository: Repository, warnings: list[str]) -> list[Report]:
     """The comparisons of two commits that are both in the history."""
-
-    def parse(content: dict[str, Any]) -> Report:
-        verdicts = [Verdict(**verdict) for verdict in content.pop("verdicts")]
-        return Report(**content, verdicts=verdicts)
-
-    reports = _read_all(repository, "checks", parse, warnings)
+    reports = _read_all(repository, "checks", _parse, warnings)
     return [report for report in reports if {report.base, report.head} <= repository.positions.keys()]
+
+
+def load_upgrades(repository: Repository, warnings: list[str]) -> list[Report]:
+    """The comparisons of two versions of torch, oldest first."""
+    return _read_all(repository, "upgrades", _parse, warnings)
+
+
+def _parse(content: dict[str, Any]) -> Report:
+    verdicts = [Verdict(**verdict) for verdict in content.pop("verdicts")]
+    return Report(**content, verdicts=verdicts)
 
 
 def report_in(repository: Repository, machine: str) -> None:
@@ -52,7 +66,8 @@ def _read_all(repository: Repository, folder: str, parse: Callable[[Any], T], wa
     for path in sorted((repository.results / folder).glob("*.jsonl")):
         try:
             found.append(parse(files.read(path, FORMAT)))
-        except (KeyError, TypeError, ValueError) as error:
-            cause = str(error).removeprefix(f"{path} ")
-            warnings.append(f"{path.relative_to(repository.root)} cannot be read: {cause}")
+        except files.NewerFormatError as error:
+            warnings.append(str(error).replace(f"{repository.root}/", ""))
+        except (KeyError, TypeError, ValueError):
+            damage.set_aside(path)
     return found

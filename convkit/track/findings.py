@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from .changes import SHORT, Change, find_changes, noise
+from .changes import Change, find_changes, noise
 from .check import THRESHOLD
 from .history import Key, Point
 
@@ -16,6 +16,7 @@ HINT = "hint"  # too weak to show, but worth measuring in turns
 SUSPECTED, CONFIRMED, REFUTED, FIXED = "suspected", "confirmed", "refuted", "fixed"
 
 _HINT_STRICTNESS = 0.25
+_RECENT = 20  # points
 _NEWEST_SUSPECT, _NEWEST_HINT = 7.0, 1.5  # deviations by which the newest point alone must stand out
 _EXACT_THRESHOLDS = {"peak memory": THRESHOLD, "registers": 0.1, "shared memory": 0.1, "spills": 0.0}
 _LIMIT = math.log1p(THRESHOLD)
@@ -144,7 +145,7 @@ def _steps(key: Key, points: list[Point], state: str) -> Iterator[Finding]:
             ratio=change.ratio,
             low=change.ratio / margin,
             high=change.ratio * margin,
-            detail="a slow drift over these commits" if change.drift else "",
+            detail="a slow drift over these commits" if change.drift else _doubt(points[last]),
         )
         since = 1.0
         for later in changes[number + 1 :] if change.ratio > 1 and state != HINT else []:
@@ -153,6 +154,10 @@ def _steps(key: Key, points: list[Point], state: str) -> Iterator[Finding]:
                 finding = finding.fixed(points[later.index].position)
                 break
         yield finding
+
+
+def _doubt(point: Point) -> str:
+    return f"measured on a disturbed machine: {point.detail}" if point.disturbed else ""
 
 
 def _newest(logs: np.ndarray, level_start: int, deviations: float) -> Change | None:
@@ -167,9 +172,10 @@ def _newest(logs: np.ndarray, level_start: int, deviations: float) -> Change | N
 
 
 def _unseen(key: Key, points: list[Point]) -> Iterator[Finding]:
-    """A few points of unknown noise say little about the commits between them, whatever their values."""
-    if 1 < len(points) < SHORT and points[-1].position - points[0].position >= len(points):
-        yield _finding(key, "slower", HINT, points[0], points[-1])
+    """Noise can hide a small slowdown wherever it lies, and so can a series too short to show its noise."""
+    recent = points[-_RECENT:]
+    if len(recent) > 1 and noise(np.log([point.value or math.nan for point in recent])) > _LIMIT / 4:
+        yield _finding(key, "slower", HINT, recent[0], recent[-1])
 
 
 def _steps_between_setups(key: Key, points: list[Point]) -> Iterator[Finding]:

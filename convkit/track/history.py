@@ -1,6 +1,6 @@
 """asv's stored results, read as tracks over the first-parent history."""
 
-import json
+import ast
 import math
 import sys
 from collections import defaultdict
@@ -11,6 +11,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .. import files
+from . import damage
 from .repository import Repository
 
 NOTES_KEY = "convkit"
@@ -37,6 +39,7 @@ class Point(NamedTuple):
     software: str
     status: str = ""
     detail: str = ""
+    disturbed: bool = False  # the machine was busy or throttling, as `detail` says
 
 
 class Key(NamedTuple):
@@ -56,6 +59,7 @@ class Run:
     started: float
     versions: dict[str, str]
     groups: frozenset[str]  # those of which something was measured
+    disturbed: bool = False
 
 
 @dataclass
@@ -68,11 +72,16 @@ class History:
 
 def series_name(benchmark: str, params: Iterable[str]) -> str:
     """From "conv.Cpu.time_conv" and asv's quoted parameters to "cpu/case/backend"."""
-    return "/".join([benchmark.split(".")[-2].lower(), *(param[1:-1] for param in params)])
+    return "/".join(
+        [
+            benchmark.split(".")[-2].lower(),
+            *(ast.literal_eval(param) if "\\" in param else param[1:-1] for param in params),
+        ]
+    )
 
 
 def load(repository: Repository) -> History:
-    """A file that cannot be read is named in the warnings, and the rest are used."""
+    """A damaged file is set aside, one from a newer release is named in the warnings, and the rest are used."""
     history = History()
     positions = repository.positions
     elsewhere = 0
@@ -80,25 +89,38 @@ def load(repository: Repository) -> History:
         if path.name == "machine.json":
             continue
         try:
-            data = json.loads(path.read_bytes())
+            data = damage.read_asv_file(path)
             if data["commit_hash"] in positions:
                 _add(history, path, data, positions[data["commit_hash"]])
             else:
                 elsewhere += 1
-        except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
-            history.warnings.append(f"{path.relative_to(repository.root)} cannot be read: {error!r}")
+        except files.NewerFormatError as error:
+            history.warnings.append(str(error).replace(f"{repository.root}/", ""))
+        except (AttributeError, KeyError, IndexError, SyntaxError, TypeError, ValueError):
+            damage.set_aside(path)
     if elsewhere:
-        history.warnings.append(f"{elsewhere} results are of commits outside HEAD's first-parent history, and not used")
+        advice = repository.shallow_advice or "; after a rebase, measure the new commits"
+        history.warnings.append(
+            f"{elsewhere} results are of commits outside HEAD's first-parent history, and not used{advice}"
+        )
     for points in history.tracks.values():
         points.sort(key=lambda point: point.position)
     history.runs.sort(key=lambda run: run.position)
     return history
 
 
-def _add(history: History, path: Path, data: dict[str, Any], position: int) -> None:
-    notes = data.get(NOTES_KEY, {})
+def notes_of(path: Path, data: dict[str, Any]) -> dict[str, Any]:
+    """What our plugin added to a result."""
+    notes = dict(data.get(NOTES_KEY, {}))
     if notes.get("format", NOTES_FORMAT) > NOTES_FORMAT:
-        raise ValueError(f"it has format {notes['format']}: upgrade convkit")
+        raise files.NewerFormatError(
+            f"{path} has format {notes['format']}, and this convkit reads up to {NOTES_FORMAT}: upgrade convkit"
+        )
+    return notes
+
+
+def _add(history: History, path: Path, data: dict[str, Any], position: int) -> None:
+    notes = notes_of(path, data)
     machine, environment = path.parent.name, data["env_name"]
     software = ", ".join(f"{name} {version}" for name, version in sorted(notes.get("software", {}).items()))
     found, started = [], 0.0
@@ -110,8 +132,10 @@ def _add(history: History, path: Path, data: dict[str, Any], position: int) -> N
             found += [(Key(machine, environment, name, metric), point) for name, point in points]
     versions = {"python": data["python"], **data["requirements"], **notes.get("software", {})}
     groups = frozenset(key.series.partition("/")[0] for key, _ in found)
-    history.runs.append(Run(machine, environment, position, started, versions, groups))
-    history.machines[machine] = data["params"]
+    history.machines[machine] = dict(data["params"])
+    history.runs.append(
+        Run(machine, environment, position, started, versions, groups, any(p.disturbed for _, p in found))
+    )
     for key, point in found:
         history.tracks[key].append(point)
 
@@ -125,14 +149,11 @@ def _points(
         note = notes.get(name, {})
         stamp = sys.intern(note.get("stamp", ""))
         if value is not None and not math.isnan(value):
-            yield name, Point(position, value, low, high, stamp, software)
-        elif value is None or "status" in note:  # asv's null is a failure, and its NaN is n/a
-            yield (
-                name,
-                Point(
-                    position, None, None, None, stamp, software, note.get("status", "failed"), note.get("detail", "")
-                ),
-            )
+            disturbed = note.get("disturbed", "")
+            yield name, Point(position, value, low, high, stamp, software, "", disturbed, bool(disturbed))
+        elif value is None or note.get("status", "absent") != "absent":  # asv's null is a failure, and its NaN is n/a
+            status, detail = note.get("status", "failed"), note.get("detail", "")
+            yield name, Point(position, None, None, None, stamp, software, status, detail)
 
 
 @cache

@@ -1,5 +1,6 @@
 """This machine's hardware and software, as results record them."""
 
+import json
 import os
 import platform
 import re
@@ -11,7 +12,10 @@ from pathlib import Path
 import torch
 from asv import util
 
+from ..measure import versions
+from ..measure.client import environment_for
 from ..measure.series import Series, threads
+from .repository import TrackError
 
 
 @cache
@@ -47,19 +51,17 @@ def environment() -> dict[str, str]:
     return {"torch": str(torch.__version__), "threads": str(threads())} | ({"triton": triton[0]} if triton else {})
 
 
-@cache
-def software() -> dict[str, str]:
-    """Versions that are recorded with each result, without splitting its series."""
-    onednn = re.search(r"(?:MKL-DNN|oneDNN) v([\d.]+)", torch.__config__.show())
-    versions = {"onednn": onednn and onednn[1]}
-    if torch.cuda.is_available():
-        versions |= {"cuda": torch.version.cuda, "cudnn": str(torch.backends.cudnn.version()), "driver": _driver()}
-    return {name: version for name, version in versions.items() if version}
+software = cache(versions.software)
 
 
-def _driver() -> str | None:
+def versions_in(python: str) -> dict[str, str]:
+    """torch's version and `software` in another interpreter."""
     try:
-        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-        return subprocess.check_output(query, text=True, timeout=30).split()[0]
-    except (OSError, subprocess.SubprocessError, IndexError):
-        return None
+        done = subprocess.run([python, versions.__file__], capture_output=True, text=True, env=environment_for(python))
+    except OSError as error:
+        raise TrackError(f"{python} cannot be run: {error.strerror}") from None
+    try:
+        return dict(json.loads(done.stdout.splitlines()[-1]))
+    except (IndexError, TypeError, ValueError):
+        cause = done.stderr.strip().rpartition("\n")[2] or "it printed no versions"
+        raise TrackError(f"{python} is not a Python with torch: {cause}") from None

@@ -1,11 +1,12 @@
 """One night's work for one machine."""
 
+import contextlib
 import re
 import subprocess
 import sys
 from collections.abc import Callable
 
-from . import alerts, check, evidence, history, machine
+from . import alerts, check, evidence, history, machine, running, upgrades
 from .confirm import Investigator
 from .repository import Repository, TrackError
 
@@ -13,16 +14,20 @@ from .repository import Repository, TrackError
 def unmeasured(repository: Repository, stored: history.History, cap: int) -> list[int]:
     """The newest commits that touch the library and that this machine has not measured with these versions.
 
-    Not `asv run NEW`, which skips whatever any machine has measured.
+    A commit that it measured while disturbed counts as unmeasured. Not `asv run NEW`, which
+    skips whatever any machine has measured.
     """
     name, versions = machine.hardware()["machine"], machine.environment().items()
-    done = {run.position for run in stored.runs if run.machine == name and versions <= run.versions.items()}
-    every = repository.library_range(-1, repository.newest_library_position)
-    return [position for position in reversed(every) if position not in done][:cap]
+    runs = {run.position: run for run in stored.runs if run.machine == name and versions <= run.versions.items()}
+    every = repository.library_range(-1, repository.newest_library_position)[::-1]
+    wanted = [position for position in every if position not in runs or runs[position].disturbed]
+    return wanted[:cap]
 
 
-def run(repository: Repository, cap: int, pattern: str | None, say: Callable[[str], None]) -> None:
-    """Measure, compare the last measured commit with HEAD in turns, confirm and bisect.
+def run(
+    repository: Repository, cap: int, pattern: str | None, say: Callable[[str], None], old_python: str | None = None
+) -> None:
+    """Measure, compare the last measured commit with HEAD in turns, confirm and bisect. Then look at an upgrade.
 
     The comparison is what finds a slowdown when every night brings another CPU model.
     """
@@ -30,15 +35,14 @@ def run(repository: Repository, cap: int, pattern: str | None, say: Callable[[st
     stored = history.load(repository)
     newest = repository.newest_library_position
     groups = {s.group for s in series}
-    last = max((run.position for run in stored.runs if groups <= run.groups), default=newest)
+    last = max((run.position for run in stored.runs if groups & {"cpu", "gpu"} <= run.groups), default=newest)
 
     if positions := unmeasured(repository, stored, cap):
         command = [sys.executable, "-m", "asv", "run", "HASHFILE:-"]
-        for s in series if pattern else []:
-            command += ["--bench", rf"(?i:{s.group})\.\w+\({re.escape(repr(s.case))}, '{s.backend}'\)"]
+        command += running.selecting(s.name for s in series) if pattern else []
         commits = "\n".join(repository.commits[position] for position in positions)
         status = subprocess.run(command, cwd=repository.root, input=commits, text=True, stdout=sys.stderr).returncode
-        if status not in (0, 2):  # 2 is a failed case, which is a result like any other
+        if status not in running.MEASURED:
             raise TrackError(f"asv stopped with status {status}")
     else:
         say("No new commit to measure")
@@ -51,4 +55,20 @@ def run(repository: Repository, cap: int, pattern: str | None, say: Callable[[st
         for alert in alerts.status(repository).open_alerts:
             if alert.commits > 1:
                 investigator.bisect_alert(alert)
+    _compare_with_the_last_torch(repository, stored, pattern, say, old_python)
     evidence.report_in(repository, machine.hardware()["machine"])
+
+
+def _compare_with_the_last_torch(
+    repository: Repository, stored: history.History, pattern: str | None, say: Callable[[str], None], python: str | None
+) -> None:
+    if not (old := upgrades.pending(stored, evidence.load_upgrades(repository, []))):
+        return
+    say(f"Comparing torch {old} with torch {machine.environment()['torch']}")
+    try:
+        with contextlib.nullcontext(python) if python else upgrades.python_with_torch(old) as found:
+            cases = pattern and "|".join(re.escape(s.case) for s in check.select(pattern))
+            report = upgrades.compare((found, sys.executable), pattern=cases, seconds=check.SECONDS * 3)
+        evidence.store_upgrade(repository, report)
+    except TrackError as error:
+        say(f"Warning: the upgrade is not compared, and the next night will try again: {error}")

@@ -1,9 +1,6 @@
 """The changes to asv's measuring and comparing that its plugin interface has no place for."""
 
-import json
-import math
-import re
-import tempfile
+import sys
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,23 +8,30 @@ from typing import Any
 from asv import machine as asv_machine
 from asv import runner, util
 from asv.commands.compare import Compare
+from asv.plugins.git import Git
 from asv.repo import NoSuchNameError, get_repo
-from asv.results import Results
 
-from .. import files
-from ..measure.series import tracked
-from . import machine
-from .history import NOTES_FORMAT, NOTES_KEY, series_name
+from ..measure.series import request_by_name, tracked
+from . import damage, machine
+from .environment import in_one_line
+from .history import series_name
+from .repository import Repository
 
-_add_result, _save, _compare, _run_benchmark = Results.add_result, Results.save, Compare.run, runner.run_benchmark
+_compare, _run_benchmark = Compare.run, runner.run_benchmark
 
 
+@in_one_line()
 def apply() -> None:
+    request_by_name(sys.argv, tracked().values())
     asv_machine.Machine.load = classmethod(_load_machine)
-    Results.add_result = _add_result_with_notes
-    Results.save = _save_whole
+    Git.get_hashes_from_range = _range_or_advice
     runner.run_benchmark = _run_what_can_run
     Compare.run = staticmethod(_compare_on_some_machine)
+
+
+@in_one_line()
+def _range_or_advice(self: Any, range_spec: str) -> list[str]:
+    return Repository(self._path).in_range(range_spec)
 
 
 def _load_machine(cls: Any, machine_name: str | None = None, **_: Any) -> Any:
@@ -47,36 +51,10 @@ def _run_what_can_run(benchmark: Any, spawner: Any, selected_idx: list[int] | No
     return _run_benchmark(benchmark, spawner, selected_idx=selected, **options)
 
 
-def _add_result_with_notes(self: Any, benchmark: Any, result: Any, **options: Any) -> None:
-    """Always keep the samples, keep what the benchmarks noted, and never replace a value with n/a."""
-    notes = vars(self).setdefault("notes", {})
-    for line in re.findall(r"^convkit-note (.*)$", result.stderr or "", re.MULTILINE):
-        note = json.loads(line)
-        notes[note.pop("series")] = note
-    measured = [i for i, value in enumerate(result.result) if not (isinstance(value, float) and math.isnan(value))]
-    result = result._replace(
-        samples=[samples and [float(f"{value:.5g}") for value in samples] for samples in result.samples],
-        stderr=re.sub(r"^convkit-note .*\n?", "", result.stderr or "", flags=re.MULTILINE),
-    )
-    _add_result(self, benchmark, result, **options | {"record_samples": True, "selected_idx": measured})
-
-
-def _save_whole(self: Any, result_dir: str) -> None:
-    """Write atomically, with our notes under one extra key that asv ignores."""
-    path = Path(result_dir, self._filename)
-    with tempfile.TemporaryDirectory() as folder:
-        _save(self, folder)
-        data = json.loads(Path(folder, self._filename).read_text())
-    earlier = json.loads(path.read_text()).get(NOTES_KEY, {}) if path.exists() else {}
-    if earlier.get("format", NOTES_FORMAT) > NOTES_FORMAT:
-        raise util.UserError(f"{path} was written by a newer convkit: upgrade before adding to it")
-    series = earlier.get("series", {}) | vars(self).get("notes", {})
-    data[NOTES_KEY] = {"format": NOTES_FORMAT, "software": machine.software(), "series": series}
-    files.write_text(path, json.dumps(data, separators=(",", ":")) + "\n")
-
-
 def _compare_on_some_machine(conf: Any, hash_1: str, hash_2: str, **options: Any) -> Any:
     """Without --machine, use this machine if it measured both commits, or else the only one that did."""
+    with in_one_line():
+        damage.mend(Path(conf.results_dir))
     if options.get("machine") is None:
         repo = get_repo(conf)
         try:

@@ -1,6 +1,6 @@
 """The asv plugin. asv finds environments and publishers among the subclasses that exist once this is imported."""
 
-from . import patches, publish_patches
+from . import patches, publish_patches, storage_patches
 from .environment import HostEnvironment
 from .publisher import SitePublisher
 
@@ -9,4 +9,5 @@ __all__ = ["HostEnvironment", "SitePublisher", "setup"]
 
 def setup() -> None:
     patches.apply()
+    storage_patches.apply()
     publish_patches.apply()

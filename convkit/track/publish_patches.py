@@ -1,7 +1,6 @@
 """The changes to `asv publish` that its plugin interface has no place for."""
 
 import gc
-import json
 import shutil
 import tempfile
 from itertools import pairwise
@@ -14,8 +13,10 @@ from asv.commands.publish import Publish
 from asv.graph import Graph
 from asv.plugins.regressions import Regressions
 
-from .. import files
+from . import alerts, damage
 from .changes import find_changes
+from .environment import in_one_line
+from .repository import Repository
 
 _publish, _get_data = Publish.run, Graph.get_data
 _RECENT_POINTS = 50
@@ -28,17 +29,18 @@ def apply() -> None:
     Graph.get_data = _graph_data
 
 
+@in_one_line()
 def _publish_beside(conf: Any, **options: Any) -> None:
     """Build the new site beside the old, which asv would delete first, and keep its CNAME."""
     site = Path(conf.html_dir).absolute()
-    benchmarks = Path(conf.results_dir, "benchmarks.json")
-    if not benchmarks.exists():
-        files.write_text(benchmarks, json.dumps({"version": 2}))
+    damage.mend(Path(conf.results_dir))
     Path(conf.env_dir).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=Path(conf.env_dir).parent) as folder:
         conf.html_dir = str(Path(folder, "new"))
         gc.disable()  # a long history is millions of small objects, none of them garbage
         try:
+            # Read before asv does, which would stop at some of the files that this sets aside.
+            conf.convkit_status = alerts.status(Repository(conf.repo))
             _publish(conf, **options)
         finally:
             gc.enable()

@@ -8,14 +8,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from asv import util
+from asv.console import log
 from asv.publishing import OutputPublisher
 
-from ..files import FormatError
-from . import alerts, site
+from . import site
 from .alerts import Status
 from .history import METRICS, Key, series_name
-from .repository import Repository, TrackError
+from .repository import Repository
 
 
 class SitePublisher(OutputPublisher):
@@ -27,11 +26,9 @@ class SitePublisher(OutputPublisher):
     @classmethod
     def publish(cls, conf: Any, repo: Any, benchmarks: Any, graphs: Any, revisions: dict[str, int]) -> None:
         folder = Path(conf.html_dir)
-        try:
-            repository = Repository(conf.repo)
-            status = alerts.status(repository)
-        except (TrackError, FormatError) as error:
-            raise util.UserError(str(error)) from None
+        repository, status = Repository(conf.repo), conf.convkit_status
+        for warning in status.history.warnings:
+            log.warning(warning)
         if repository.web_url:
             conf.project_url, conf.show_commit_url = repository.web_url, f"{repository.web_url}/commit/"
 

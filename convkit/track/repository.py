@@ -2,12 +2,14 @@
 
 import io
 import re
+import shlex
 import shutil
 import tarfile
+import tempfile
 from bisect import bisect_right
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import git
 
@@ -44,9 +46,21 @@ class Repository:
         try:
             return str(self.git.rev_parse("--verify", "--end-of-options", f"{name}^{{commit}}"))
         except git.GitCommandError:
-            shallow = self.git.rev_parse("--is-shallow-repository") == "true"
-            advice = ": this clone is shallow, so run `git fetch --unshallow`" if shallow else ""
-            raise TrackError(f"there is no commit {name}{advice}") from None
+            raise TrackError(f"there is no commit {name}{self.shallow_advice}") from None
+
+    @property
+    def shallow_advice(self) -> str:
+        shallow = self.git.rev_parse("--is-shallow-repository") == "true"
+        return ": this clone is shallow, so run `git fetch --unshallow`" if shallow else ""
+
+    def in_range(self, spec: str) -> list[str]:
+        """The first-parent commits of a range as asv takes it, newest first."""
+        try:
+            return list(self.git.rev_list("--first-parent", *shlex.split(spec), "--").split())
+        except (git.GitCommandError, ValueError):
+            count = self.git.rev_list("--first-parent", "--count", "HEAD")
+            advice = self.shallow_advice or f": HEAD has {count} commits, and ALL names them all"
+            raise TrackError(f"the range {spec} is not in this history{advice}") from None
 
     def default_base(self) -> str:
         """Where the current branch left main. On main that is HEAD."""
@@ -106,15 +120,27 @@ class Repository:
         folder = parent / (commit or "working-tree").ljust(40, "-")
         if folder.exists():
             return folder
-        folder.mkdir(parents=True)
         if commit is None:
             shutil.copytree(self.root / LIBRARY, folder / LIBRARY, ignore=shutil.ignore_patterns("__pycache__"))
-        elif self.git.ls_tree(commit, LIBRARY):
+        else:
+            self.extract(commit, folder)
+        return folder
+
+    def extract(self, commit: str, folder: Path) -> None:
+        """Reads no object outside the commit's library, so those are all that a repository needs to have."""
+        folder.mkdir(parents=True)
+        if self.git.ls_tree(commit, LIBRARY):
             archive = io.BytesIO()
-            self.repo.archive(archive, commit, path=LIBRARY)
+            self.repo.archive(archive, f"{commit}:{LIBRARY}", prefix=f"{LIBRARY}/")
             with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as tar:
                 tar.extractall(folder, filter="data")
-        return folder
+
+    def git_with_input(self, text: str, *arguments: str) -> bytes:
+        with tempfile.TemporaryFile() as file:
+            file.write(text.encode())
+            file.seek(0)
+            options: dict[str, Any] = {"istream": file, "stdout_as_string": False, "strip_newline_in_stdout": False}
+            return bytes(self.git.execute(["git", *arguments], **options))
 
     @cached_property
     def web_url(self) -> str | None:

@@ -1,9 +1,14 @@
 """What people decided about alerts, kept in a committed file."""
 
+import tempfile
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from pathlib import Path
+
+from filelock import FileLock
 
 from .. import files
+from . import damage
 from .repository import Repository
 
 FORMAT = 1
@@ -30,16 +35,35 @@ class Entry:
 
 
 def load(repository: Repository) -> list[Entry]:
-    """Oldest first. A damaged file raises: going on without it would reopen accepted alerts."""
+    """Oldest first. A damaged file is set aside for the newest whole one in git, or accepted alerts would reopen."""
     path = repository.root / FILE
     if not path.exists():
         return []
-    content = files.read(path, FORMAT)
+    if (entries := _read(path)) is not None:
+        return entries
+    damage.set_aside(path)
+    with tempfile.TemporaryDirectory() as folder:
+        for commit in repository.git.rev_list("--max-count=20", "HEAD", "--", FILE).split():
+            text = repository.git.show(f"{commit}:{FILE}", with_exceptions=False, strip_newline_in_stdout=False)
+            (earlier := Path(folder, FILE)).write_text(text, encoding="utf-8", errors="replace")
+            if (entries := _read(earlier)) is not None:
+                files.write_text(path, text)
+                return entries
+    return []
+
+
+def _read(path: Path) -> list[Entry] | None:
     try:
-        return [Entry(**entry | {"decision": Decision(entry["decision"])}) for entry in content["decisions"]]
-    except (KeyError, TypeError, ValueError) as error:
-        raise files.FormatError(f"{path} is damaged: {error!r}") from None
+        listed = files.read(path, FORMAT)["decisions"]
+        entries = [Entry(**entry | {"decision": Decision(entry["decision"])}) for entry in listed]
+        whole = all(type(text) is str for e in entries for text in (e.base, e.head, e.note, e.date, *e.series))
+    except files.NewerFormatError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        return None
+    return entries if whole else None
 
 
 def add(repository: Repository, entry: Entry) -> None:
-    files.write(repository.root / FILE, FORMAT, {"decisions": list(map(asdict, [*load(repository), entry]))})
+    with FileLock(Path(repository.repo.git_dir, "convkit-triage.lock")):
+        files.write(repository.root / FILE, FORMAT, {"decisions": list(map(asdict, [*load(repository), entry]))})

@@ -1,4 +1,4 @@
-"""Compare two versions of the library by letting them take turns, over several fresh pairs of processes."""
+"""Compare two versions of the library, or of torch, in turns, over several fresh pairs of processes."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..measure.client import NotMeasuredError, Remote, Worker
 from ..measure.series import Series, threads
@@ -21,10 +21,17 @@ from .verdicts import Verdict, judge
 Progress = Callable[[int, int], None]  # decided, of
 
 _MOST_LANES = 4
-_MOST_EXPLAINED = 12
+_MOST_EXPLAINED = 40
 # Times the time of another series: for one estimated above the threshold, and if its interval also excludes no change.
 _SUSPECT_SHARE, _LIKELY_SHARE = 12, 50
 _TURN_SECONDS = {"cpu": 0.12, "cuda": 0.03}
+
+
+class Version(NamedTuple):
+    """One side of a comparison. Without a library, it is the worker's torch."""
+
+    worker: Worker
+    library: Path | None
 
 
 @dataclass
@@ -45,8 +52,8 @@ class _Trial:
 class _Side:
     """One version's process for one batch of series. It is replaced if it fails."""
 
-    def __init__(self, worker: Worker, library: Path, cores: list[int] | None) -> None:
-        self._start = partial(worker.session, library, cores)
+    def __init__(self, version: Version, cores: list[int] | None) -> None:
+        self._start = partial(version.worker.session, version.library, cores)
         self._remote: Remote | None = None
         self.error: NotMeasuredError | None = None
 
@@ -86,17 +93,16 @@ class Comparison:
     `family` is how many series are tested in all, where this comparison is one of several.
     """
 
-    def __init__(
-        self, worker: Worker, base: Path, head: Path, threshold: float, seconds: float, family: int = 0
-    ) -> None:
-        self._worker, self._libraries = worker, (base, head)
+    def __init__(self, base: Version, head: Version, threshold: float, seconds: float, family: int = 0) -> None:
+        self._versions = (base, head)
         self._threshold, self._seconds, self._family = threshold, seconds, family
         self._lock = threading.Lock()
 
     def run(self, series: list[Series], progress: Progress = lambda decided, total: None) -> list[Verdict]:
         self._trials = [_Trial(s, Verdict(s.name, "undecided")) for s in series]
         self._progress = progress
-        self._worker.start()
+        for version in self._versions:
+            version.worker.start()
         for device, lanes in (("cpu", _cpu_lanes()), ("cuda", [None])):
             self._deadline = monotonic() + self._seconds
             with ThreadPoolExecutor(len(lanes)) as pool:
@@ -108,7 +114,7 @@ class Comparison:
 
     def _lane(self, device: str, cores: list[int] | None) -> None:
         while batch := self._claim(device):
-            base, head = (_Side(self._worker, library, cores) for library in self._libraries)
+            base, head = (_Side(version, cores) for version in self._versions)
             with contextlib.closing(base), contextlib.closing(head):
                 for trial in batch:
                     if self._has_time(trial):
@@ -163,16 +169,16 @@ class Comparison:
         if not names:
             return verdicts
 
-        def facts(library: Path) -> dict[str, Any]:
+        def facts(version: Version) -> dict[str, Any]:
             found = {}
-            with contextlib.suppress(NotMeasuredError), self._worker.session(library) as session:
+            with contextlib.suppress(NotMeasuredError), version.worker.session(version.library) as session:
                 for name in names:
                     session.open(series[name], check=False)
                     found[name] = session.ask("explain")
             return found
 
         with ThreadPoolExecutor(2) as pool:
-            before, after = pool.map(facts, self._libraries)
+            before, after = pool.map(facts, self._versions)
         differences = {name: _differences(before[name], after[name]) for name in before.keys() & after.keys()}
         return [replace(verdict, differences=differences.get(verdict.series, {})) for verdict in verdicts]
 
@@ -182,11 +188,15 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, lis
 
 
 def _without_times(name: str, base: NotMeasuredError | None, head: NotMeasuredError | None) -> Verdict:
+    if head is None and base and base.status == "absent":
+        return Verdict(name, "not measured", detail=base.detail)
     if head is None:
         return Verdict(name, "new", detail=f"before: {base}")
     if head.status in ("wrong", "failed"):
         return Verdict(name, head.status, detail=head.detail)
-    return Verdict(name, "not measured" if base else "no longer supported", detail=head.detail)
+    return Verdict(
+        name, "not measured" if base or head.status == "absent" else "no longer supported", detail=head.detail
+    )
 
 
 def _cpu_lanes() -> list[Any]:

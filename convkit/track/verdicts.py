@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import special
 
 LEAST_PAIRS = 4
 FALSE_ALARMS = 0.01  # the chance at one look that any unchanged series is flagged; a run looks several times
@@ -43,6 +42,8 @@ def judge(series: str, log_ratios: list[float], threshold: float, family: int) -
     A change must be estimated above the threshold, and be surely above half of it after Bonferroni's
     correction. "same" needs the whole interval within the threshold.
     """
+    from scipy import special  # here, since it would add a tenth of a second to the start of every command
+
     count = len(log_ratios)
     if count < 2:
         return Verdict(series, "undecided", math.exp(log_ratios[0]) if count else None, pairs=count)

@@ -23,18 +23,24 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds * scale < 999.5 else f"{seconds * scale:.0f} {unit}"
 
 
+def sizes(values: Sequence[int]) -> str:
+    return "×".join(map(str, values))
+
+
+def per_axis(values: Sequence[int]) -> str:
+    return sizes(values[:1] if len(set(values)) == 1 else values)
+
+
 def shape(p: Problem) -> str:
     """A problem in plain words."""
-
-    def sizes(values: Sequence[int]) -> str:
-        return "×".join(map(str, values))
-
-    kind = "depthwise " if p.groups > 1 and p.w[1] == 1 else ""
+    kind = "depthwise " if 1 < p.groups == p.x[1] else ""
     kernel = f"{p.w[2]}-tap" if p.rank == 1 else sizes(p.w[2:])
-    parts = [f"{kind}{kernel} filters from {p.x[1]} to {p.w[0]} channels", f"input {sizes(p.x[2:])}", f"batch {p.x[0]}"]
-    for name, values, default in (("stride", p.stride, 1), ("padding", p.padding, 0), ("dilation", p.dilation, 1)):
+    parts = [f"{'transposed ' * p.transposed}{kind}{kernel} filters from {p.x[1]} to {p.y[1]} channels"]
+    parts += [f"input {sizes(p.x[2:])}", f"batch {p.x[0]}"]
+    options = [("stride", p.stride, 1), ("padding", p.padding, 0), ("dilation", p.dilation, 1)]
+    for name, values, default in [*options, ("output padding", p.extra, 0)]:
         if set(values) != {default}:
-            parts.append(f"{name} {values[0] if len(set(values)) == 1 else sizes(values)}")
+            parts.append(f"{name} {per_axis(values)}")
     parts += [f"{p.groups} groups"] if p.groups > 1 and not kind else []
     return ", ".join([*parts, p.dtype, p.layout.replace("_", "-"), "with bias" if p.bias else "no bias"])
 
@@ -62,6 +68,11 @@ def markdown(text: object) -> str:
     return re.sub(r"(@|#|://|www\.)", "\\1\u200b", escaped)
 
 
+def csv_cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
 def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [headers, ["---"] * len(headers), *([markdown(cell) for cell in row] for row in rows)]
+    lines = [list(map(markdown, headers)), ["---"] * len(headers), *([markdown(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -112,10 +112,10 @@ def test_a_second_run_in_one_checkout_is_refused(measured):
 def test_a_failed_publish_leaves_the_last_site(box):
     (box.root / "html").mkdir()
     (box.root / "html" / "index.html").write_text("the last site")
-    (box.root / "triage.json").write_text("{")
+    (box.root / "triage.json").write_text('{"format": 99}')
     done = box.run("asv", "publish")
     assert done.returncode == 1
-    assert "triage.json is damaged" in done.stdout
+    assert "triage.json has format 99" in done.stdout
     assert (box.root / "html" / "index.html").read_text() == "the last site"
 
 

@@ -53,7 +53,7 @@ def test_each_kind_of_breakage_costs_only_its_own_case(box, monkeypatch):
     assert [
         (v.status, v.detail[:12]) for v in (found[f"{c}/{b}"] for c in (CASE, OTHER, THIRD) for b in ("mkldnn", "thnn"))
     ] == [
-        ("wrong", "the error ag"),
+        ("wrong", "the result's"),
         ("no longer supported", "not today"),
         ("failed", "the measurin"),
         ("failed", "no answer in"),

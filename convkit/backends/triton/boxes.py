@@ -19,14 +19,14 @@ def _boxes(pixels: int) -> list[Shape]:
 
 
 def count_boxes(g: Geometry, box: Shape) -> int:
-    return prod(map(ceil_div, (g.batch, *g.out), box))
+    return prod(map(ceil_div, (g.batch, *g.phase_out), box)) * g.layer.phases
 
 
 def live_taps(g: Geometry, box: Shape) -> float:
     """About how many taps of an average box touch the input. The kernel skips the others along dilated axes."""
-    layer, taps = g.layer, 1.0
+    layer, taps = g.layer, 1 / g.layer.phases
     for out, side, kernel, stride, padding, dilation in zip(
-        g.out, box[1:], layer.kernel, layer.stride, layer.padding, layer.dilation, strict=True
+        g.phase_out, box[1:], layer.kernel, layer.input_stride, layer.padding, layer.dilation, strict=True
     ):
         boxes = ceil_div(out, side)
         missed = (abs(tap * dilation - padding) // stride // side for tap in range(kernel))
@@ -40,12 +40,12 @@ def choose_box(g: Geometry, pixels: int) -> Shape:
 
     def cost(box: Shape) -> float:
         # A contiguous result is stored along the width, and short runs waste most of each sector.
-        short_runs = not g.layer.y_last and box[3] < min(16, g.out[2])
+        short_runs = not g.layer.y_last and box[3] < min(16, g.phase_out[2])
         return (
             count_boxes(g, box)
             * (live_taps(g, box) if max(g.layer.dilation) > 1 else 1)
             * (1 + 1 / box[3] if short_runs else 1)
         )
 
-    stride = (1, *g.layer.stride)
+    stride = (1, *g.layer.input_stride)
     return min((box for box in _boxes(pixels) if max(map(int.__mul__, box, stride)) <= MAX_SIDE), key=cost)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from . import rule, tiles
+from . import gradient_rule, rule, tiles
 from .config import Config, Gpu
 from .estimate import microseconds, with_splits
 from .geometry import Geometry
@@ -24,7 +24,7 @@ _MOST_SPLITS = 3
 
 def candidates(g: Geometry, gpu: Gpu) -> list[Config]:
     """The rule's choice comes first."""
-    return list(dict.fromkeys([rule.choose(g, gpu), *_others(g, gpu)]))
+    return list(dict.fromkeys([rule.choose(g, gpu), *(gradient_rule.others if g.gradient else _others)(g, gpu)]))
 
 
 def _others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
@@ -36,6 +36,8 @@ def _others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
             yield from (tiles.toeplitz_tile(g, runs, length) for runs in (64, 128) for length in (16, 32, 64))
         return
 
+    if layer.transposed and (layer.filters <= 16 or layer.phases >= 16):
+        yield from (tiles.overlap_tile(g, gpu, *size) for size in [(64, 64), (128, 32), (128, 128)])
     narrow = layer.channels <= 16
     if narrow:
         for pixels in (64, 128):

@@ -1,7 +1,7 @@
 """What a kernel is compiled for: the GPU, the layer, and the choice of tile."""
 
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 
 from ...problem import Shape
 
@@ -29,9 +29,12 @@ A100 = Gpu(80, 108, 166_912)
 
 @dataclass(frozen=True)
 class Config:
-    """A kernel family and its tile. A convolution is a GEMM of pixels × filters × (taps · channels)."""
+    """A kernel family and its tile. A convolution is a GEMM of pixels × filters × (taps · channels).
 
-    family: str  # "gemm", "hopper", "depthwise" or "toeplitz"
+    The weight's gradient has the same three sides, but sums over the pixels.
+    """
+
+    family: str  # "gemm", "hopper", "depthwise", "toeplitz", "overlap" or "gradient"
     pixels: int  # toeplitz: runs of pixels
     filters: int  # toeplitz: pixels in a run
     depth: int = 0  # how much of the reduction one step takes
@@ -51,7 +54,11 @@ class Config:
 
 @dataclass(frozen=True)
 class Layer:
-    """What stays the same from call to call of one layer. Every axis tuple is (depth, height, width)."""
+    """What stays the same from call to call of one layer. Every axis tuple is (depth, height, width).
+
+    In a transposed layer the outputs that lie a stride apart form a phase. They all use the same taps, so
+    each phase is a dense convolution of stride 1.
+    """
 
     rank: int
     groups: int
@@ -66,6 +73,8 @@ class Layer:
     y_last: bool
     tf32: bool
     wide: bool  # an offset within one sample needs 64 bits
+    transposed: bool = False
+    w_swapped: bool = False  # the weight is stored as channels × filters
 
     @property
     def taps(self) -> int:
@@ -78,4 +87,54 @@ class Layer:
     @property
     def pointwise(self) -> bool:
         """Each output pixel reads the input pixel at the same place and no other."""
-        return self.taps == 1 and max(self.stride) == 1 and max(self.padding) == 0
+        return self.taps == 1 and max(self.stride) == 1 and max(self.padding) == 0 and not self.transposed
+
+    @property
+    def padded(self) -> tuple[bool, ...]:
+        """Whether a tap can fall outside the input."""
+        return tuple(n > 0 or (self.transposed and axis >= 3 - self.rank) for axis, n in enumerate(self.padding))
+
+    @property
+    def input_stride(self) -> Shape:
+        """How far the window moves from one output of a phase to the next."""
+        return (1, 1, 1) if self.transposed else self.stride
+
+    @property
+    def output_stride(self) -> Shape:
+        return self.stride if self.transposed else (1, 1, 1)
+
+    @property
+    def phases(self) -> int:
+        return prod(self.output_stride)
+
+    @property
+    def common(self) -> Shape:
+        return tuple(map(gcd, self.output_stride, self.dilation))
+
+    @property
+    def tap_step(self) -> Shape:
+        """The distance between the taps of a phase, in the kernel."""
+        return tuple(map(int.__floordiv__, self.output_stride, self.common))
+
+    @property
+    def reach(self) -> Shape:
+        """The distance between the taps of a phase, in the input."""
+        return tuple(map(int.__floordiv__, self.dilation, self.common))
+
+    @property
+    def inverse(self) -> Shape:
+        """Of `reach`, modulo `tap_step`: it takes a phase to its first tap."""
+        return tuple(pow(reach, -1, step) for reach, step in zip(self.reach, self.tap_step, strict=True))
+
+    @property
+    def phase_kernel(self) -> Shape:
+        """The most taps that a phase has."""
+        return tuple(-(-taps // step) for taps, step in zip(self.kernel, self.tap_step, strict=True))
+
+    @property
+    def phase_taps(self) -> int:
+        return prod(self.phase_kernel)
+
+    @property
+    def phase_reduction(self) -> int:
+        return self.phase_taps * self.channels

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .boxes import choose_box, count_boxes, live_taps
+from .builder import packed_channels
 from .config import Config, Gpu
 from .geometry import Geometry, ceil_div
-from .plan import packed_channels
 
 # Rates are for each microsecond and multiprocessor, and times are in microseconds.
 _MMA_RATE = 7.6e6  # pixels × filters × bytes of depth
@@ -33,7 +33,7 @@ def count_work(g: Geometry, c: Config) -> tuple[int, float]:
     if c.family == "hopper":
         box = choose_box(g, c.pixels)
         return count_boxes(g, box) * columns, live_taps(g, box) * ceil_div(channels, c.depth)
-    return ceil_div(g.pixels, c.pixels) * columns, ceil_div(layer.taps * channels, c.depth)
+    return ceil_div(g.pixels, c.pixels) * columns, ceil_div(layer.phase_taps * channels, c.depth)
 
 
 def with_splits(g: Geometry, c: Config, gpu: Gpu) -> Iterator[Config]:

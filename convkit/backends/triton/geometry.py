@@ -19,11 +19,17 @@ class Geometry:
     out: Shape
     dtype: str
     bias: bool
+    gradient: bool = False  # of the weight
 
     @property
     def pixels(self) -> int:
         """Output pixels in the whole batch."""
         return self.batch * prod(self.out)
+
+    @property
+    def phase_out(self) -> Shape:
+        """The size of the largest phase of the result."""
+        return tuple(map(ceil_div, self.out, self.layer.output_stride))
 
     @property
     def all_filters(self) -> int:
@@ -46,26 +52,45 @@ def geometry(call: Call) -> Geometry:
     layer = Layer(
         rank=p.rank,
         groups=p.groups,
-        channels=p.w[1],
-        filters=p.w[0] // p.groups,
+        channels=p.x[1] // p.groups,
+        filters=p.y[1] // p.groups,
         kernel=ones + p.w[2:],
         stride=ones + p.stride,
         padding=zeros + p.padding,
         dilation=ones + p.dilation,
         x_last=call.x_layout != CONTIGUOUS,
-        w_last=call.w_layout != CONTIGUOUS,
+        w_last=(call.w_layout or (p.layout if call.weight_gradient else None)) != CONTIGUOUS,
         y_last=p.layout == CHANNELS_LAST,
         tf32=call.tf32,
         wide=prod(p.x[1:]) >= _WIDE,
+        w_swapped=p.transposed,
     )
-    batch, size, out = p.x[0], ones + p.x[2:], ones + p.y[2:]
-    if layer.pointwise:
-        layer = replace(layer, rank=1, dilation=(1, 1, 1))
-        if layer.x_last and layer.y_last:
-            batch, size = 1, (batch, *size)  # the whole batch is now one sample
-            layer = replace(layer, wide=prod(p.x) >= _WIDE)
-        size = out = (1, 1, prod(size))
-    return Geometry(layer, batch, size, out, p.dtype, p.bias)
+    if p.transposed and (not layer.pointwise or p.output_padding):
+        layer = replace(layer, transposed=True)
+    return _flattened(Geometry(layer, p.x[0], ones + p.x[2:], ones + p.y[2:], p.dtype, p.bias, call.weight_gradient))
+
+
+def _flattened(g: Geometry) -> Geometry:
+    """A pointwise layer sees its pixels as one line."""
+    if not g.layer.pointwise:
+        return g
+    layer, batch, size = replace(g.layer, rank=1, dilation=(1, 1, 1)), g.batch, prod(g.size)
+    if layer.x_last and layer.y_last:
+        batch, size = 1, batch * size  # the whole batch is now one sample
+        layer = replace(layer, wide=size * layer.groups * layer.channels >= _WIDE)
+    return replace(g, layer=layer, batch=batch, size=(1, 1, size), out=(1, 1, size))
+
+
+def products(g: Geometry) -> tuple[Geometry, Layer]:
+    """A transposed layer in two steps: a pointwise one with a filter for every tap, and the one that adds up."""
+    layer, ones = g.layer, (1, 1, 1)
+    columns = layer.filters * layer.taps
+    last = layer.stride[2] >= 8  # neighbouring outputs then read neighbouring taps of one pixel
+    each_tap = replace(
+        layer, filters=columns, kernel=ones, stride=ones, padding=(0, 0, 0), y_last=last, transposed=False
+    )
+    adding = replace(layer, channels=columns, x_last=last, wide=prod(g.size) * layer.groups * columns >= _WIDE)
+    return _flattened(replace(g, layer=each_tap, out=g.size, bias=False)), adding
 
 
 def ceil_div(a: int, b: int) -> int:

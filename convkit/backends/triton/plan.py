@@ -1,112 +1,39 @@
 """From a geometry and a config to the launches of one call. Pure: nothing here touches a GPU."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import gcd, prod
 from typing import Any
 
-from ..call import UnsupportedError
+from .builder import Builder
 from .config import Config, Gpu
-from .geometry import Geometry, ceil_div, power_of_two, round_up
+from .geometry import Geometry, ceil_div, power_of_two, products
+from .kernels.collect import collect
 from .kernels.depthwise import depthwise
 from .kernels.gemm import gemm
-from .kernels.pack import pack
 from .kernels.reduce import reduce
 from .kernels.toeplitz import toeplitz
-from .launch import Buffer, Launch, Plan, Pointer
-
-SPARE_SCRATCH_BYTES = 64 * 10**6  # allowed beyond the size of input, weight and result
-
-
-@dataclass(frozen=True)
-class Packing:
-    """How the pack kernel copies one argument."""
-
-    channels: int  # in a row of the source
-    width: int  # of a row of the copy
-    last: bool  # the source is channels-last
-    tf32: bool
-    merge: int
-    rows: int  # of a tile
-    columns: int
-
-
-class _Builder:
-    """Collects launches, and tracks where the input and the weight are after them."""
-
-    def __init__(self, g: Geometry, gpu: Gpu) -> None:
-        self.g = g
-        self.gpu = gpu
-        self.x = Pointer(Buffer.X, g.dtype)
-        self.w = Pointer(Buffer.W, g.dtype)
-        self.bias = Pointer(Buffer.BIAS, g.dtype) if g.bias else None
-        self.y = Pointer(Buffer.Y, g.dtype)
-        self.launches: list[Launch] = []
-        self.scratch_bytes = 0
-
-    def scratch(self, size: int, dtype: str) -> Pointer:
-        pointer = Pointer(Buffer.SCRATCH, dtype, self.scratch_bytes)
-        self.scratch_bytes += round_up(size, 256)
-        return pointer
-
-    def add(self, launch: Launch) -> None:
-        self.launches.append(replace(launch, args=launch.args | {"OVERLAP": self.gpu.overlaps_launches}))
-
-    def pack(self, config: Config) -> None:
-        """Make input and weight channels-last with rows of whole vectors, where they are not."""
-        g, layer, merge = self.g, self.g.layer, config.merge
-        channels = packed_channels(g, config)
-        padded = channels != layer.channels * merge
-        # TMA rounds to TF32 as it loads. The gemm kernel can round only its input for free.
-        rounds = layer.tf32 and config.family == "gemm"
-        args: dict[str, Any] = {"x": self.x, "w": self.w, "X": None, "W": None, "L": layer}
-        x_blocks = w_blocks = 0
-        if padded or not layer.x_last:
-            width = channels * layer.groups // merge
-            args["X"] = _packing(layer.groups * layer.channels, width, layer.x_last, False, 1, 4096)
-            self.x, x_blocks = self._copy(args["X"], g.batch * prod(g.size))
-        if padded or rounds or merge > 1 or not layer.w_last:
-            args["W"] = _packing(layer.channels, channels, layer.w_last, rounds, merge, 2048)
-            self.w, w_blocks = self._copy(args["W"], g.all_filters * layer.taps)
-        if x_blocks + w_blocks:
-            args |= {"packed_x": self.x, "packed_w": self.w, "batch": g.batch, "plane": prod(g.size)}
-            self.add(Launch(pack, (x_blocks + w_blocks, 1), args | {"w_blocks": w_blocks}, warps=4))
-        merged = {"groups": layer.groups // merge, "filters": layer.filters * merge, "channels": channels}
-        self.g = replace(g, layer=replace(layer, x_last=True, w_last=True, **merged))  # type: ignore[arg-type]
-
-    def _copy(self, packing: Packing, rows: int) -> tuple[Pointer, int]:
-        blocks = ceil_div(rows, packing.rows) * ceil_div(packing.width, packing.columns)
-        return self.scratch(rows * packing.width * self.g.item_bytes, self.g.dtype), blocks
-
-    def reduce(self, partial: Pointer, splits: int) -> None:
-        g = self.g
-        filters = power_of_two(g.all_filters, most=64 if g.layer.y_last else 16)
-        pixels = 512 // filters
-        args: dict[str, Any] = {"partial": partial, "y": self.y, "batch": g.batch, "out": g.out, "splits": splits}
-        args |= {"L": g.layer, "PIXELS": pixels, "FILTERS": filters}
-        self.add(Launch(reduce, (ceil_div(g.pixels, pixels) * ceil_div(g.all_filters, filters), 1), args, warps=4))
-
-
-def _packing(channels: int, width: int, last: bool, tf32: bool, merge: int, elements: int) -> Packing:
-    columns = power_of_two(width, most=64)
-    return Packing(channels, width, last, tf32, merge, min(512, elements // columns), columns)
-
-
-def packed_channels(g: Geometry, config: Config) -> int:
-    """The channels in a group as the main kernel sees them."""
-    channels = g.layer.channels * config.merge
-    if not config.pack or g.layer.groups > 1:
-        return channels
-    return 4 if channels <= 4 and config.family == "gemm" else round_up(channels, g.vector)
+from .launch import Launch, Plan, Pointer
+from .plan_gradient import add_gradient
 
 
 def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
     """Raises UnsupportedError if the config would need too much scratch memory."""
-    b = _Builder(g, gpu)
-    if config.pack:
-        b.pack(config)
-    split = config.splits > 1
-    partial_bytes = config.splits * g.pixels * g.all_filters * 4
-    partial = b.scratch(partial_bytes if split else 0, "float32")
+    b = Builder(g, gpu)
+    if config.family == "gradient":
+        add_gradient(b, config)
+    elif config.family == "overlap":
+        _add_overlap(b, replace(config, family="gemm"))
+    elif config.family in ("depthwise", "toeplitz"):
+        b.add(_portable_launch(g, config, {"x": b.x, "w": b.w, "bias": b.bias, "y": b.y}))
+    else:
+        _add_gemm(b, config)
+    return b.plan()
+
+
+def _add_gemm(b: Builder, config: Config) -> None:
+    g, gpu, split = b.g, b.gpu, config.splits > 1
+    b.pack(config)
+    partial = b.partial_sums(config.splits * g.pixels * g.all_filters if split else 0)
     if config.family == "hopper":
         from .plan_hopper import hopper_launch  # Gluon is loaded only where it runs
 
@@ -118,26 +45,41 @@ def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
     else:
         b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": b.bias, "y": partial if split else b.y}))
     if split:
-        b.reduce(partial, config.splits)
+        _add_reduce(b, partial, config.splits)
 
-    layer = g.layer
-    elements = g.batch * prod(g.size) * layer.groups * layer.channels + g.all_filters * (layer.reduction + g.pixels)
-    if b.scratch_bytes > elements * g.item_bytes + SPARE_SCRATCH_BYTES or (split and partial_bytes >= 2**31):
-        raise UnsupportedError(f"{config} needs {b.scratch_bytes} bytes of scratch memory")
-    return Plan(tuple(b.launches), b.scratch_bytes)
+
+def _add_reduce(b: Builder, partial: Pointer, splits: int) -> None:
+    g = b.g
+    filters = power_of_two(g.all_filters, most=64 if g.layer.y_last else 16)
+    pixels = 512 // filters
+    args: dict[str, Any] = {"partial": partial, "y": b.y, "batch": g.batch, "out": g.out, "splits": splits}
+    args |= {"L": g.layer, "PIXELS": pixels, "FILTERS": filters}
+    b.add(Launch(reduce, (ceil_div(g.pixels, pixels) * ceil_div(g.all_filters, filters), 1), args, warps=4))
+
+
+def _add_overlap(b: Builder, config: Config) -> None:
+    """Every tap's product in one pointwise GEMM, and then their sums."""
+    g = b.g
+    b.g, adding = products(g)
+    b.pack(config)
+    each_tap = b.scratch(4 * b.g.pixels * b.g.all_filters, "float32")
+    b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": None, "y": each_tap}))
+    tile = Config("depthwise", 256, 1, min(adding.phase_taps, 16), pack=False)
+    b.add(_portable_launch(replace(g, layer=adding), tile, {"x": each_tap, "w": None, "bias": b.bias, "y": b.y}))
 
 
 def _portable_launch(g: Geometry, config: Config, tensors: dict[str, Any]) -> Launch:
     layer = g.layer
     args = tensors | {"batch": g.batch, "size": g.size, "out": g.out, "L": layer, "T": replace(config, splits=1)}
-    pixel_tiles = ceil_div(g.pixels, config.pixels)
     if config.family == "depthwise":
-        return Launch(depthwise, (pixel_tiles * ceil_div(g.all_filters, config.filters), 1), args, config.warps)
+        grid = (ceil_div(g.pixels, config.pixels) * ceil_div(g.all_filters, config.filters), 1)
+        return Launch(collect if layer.transposed else depthwise, grid, args, config.warps)
     if config.family == "toeplitz":
         runs = g.pixels // g.out[2] * ceil_div(g.out[2], config.filters)
         grid = (ceil_div(runs, config.pixels) * g.all_filters, 1)
         return Launch(toeplitz, grid, args, config.warps, config.stages)
     args |= {"ALIGN": pixel_alignment(g), "SPLIT": config.splits > 1}
+    pixel_tiles = ceil_div(g.batch * prod(g.phase_out), config.pixels) * layer.phases
     grid = (pixel_tiles * layer.groups * ceil_div(layer.filters, config.filters), config.splits)
     return Launch(gemm, grid, args, config.warps, config.stages)
 

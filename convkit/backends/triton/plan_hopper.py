@@ -1,7 +1,7 @@
 """The launch of the Hopper kernel: its boxes, tensor maps and persistent grid."""
 
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from .boxes import choose_box
@@ -25,6 +25,11 @@ class Tile:
     y_last: bool
     align: int  # divides the number of filters
     item_bytes: int
+    transposed: bool
+
+    @property
+    def loader_registers(self) -> int:
+        return 56 if self.transposed else 40
 
     @property
     def stage_bytes(self) -> int:
@@ -35,14 +40,18 @@ def hopper_launch(g: Geometry, c: Config, gpu: Gpu, x: Pointer, w: Pointer, tens
     layer = g.layer
     filters = 1 << (c.filters.bit_length() - 1)
     align = 1 if layer.filters % 8 else 8
-    tile = Tile(
-        c.pixels, filters, c.filters - filters, c.depth, c.warps, c.stages, c.swap, layer.y_last, align, g.item_bytes
-    )
+    sides = (c.pixels, filters, c.filters - filters, c.depth)
+    tile = Tile(*sides, c.warps, c.stages, c.swap, layer.y_last, align, g.item_bytes, layer.transposed)
 
     box = choose_box(g, c.pixels)
-    counts = [ceil_div(size, side) for size, side in zip((g.batch, *g.out), box, strict=True)]
+    counts = [ceil_div(size, side) for size, side in zip((g.batch, *g.phase_out), box, strict=True)]
     filter_tiles = ceil_div(layer.filters, c.filters)
-    items = prod(counts) * layer.groups * filter_tiles * c.splits
+    items = prod(counts) * layer.groups * filter_tiles * c.splits * layer.phases
+    axes: list[tuple[int, ...]] = list(
+        zip(g.size, layer.kernel, layer.stride, layer.padding, layer.dilation, strict=True)
+    )
+    if layer.transposed:
+        axes = [(*axis, *divmod(axis[3], axis[2]), *divmod(axis[1], axis[2])) for axis in axes]
 
     def weights(rows: int) -> TensorMap:
         return TensorMap(w, (g.all_filters, layer.taps, layer.channels), (rows, 1, c.depth), (1, 1, 1), layer.tf32)
@@ -52,13 +61,15 @@ def hopper_launch(g: Geometry, c: Config, gpu: Gpu, x: Pointer, w: Pointer, tens
         "work": (items, c.splits, filter_tiles, layer.groups, layer.channels, layer.filters),
         "boxes": tuple((n, side.bit_length() - 1) for n, side in zip(counts[1:], box[1:], strict=True)),
         "out": (g.batch, *g.out),
-        "axes": tuple(zip(g.size, layer.kernel, layer.stride, layer.padding, layer.dilation, strict=True)),
-        "x_map": TensorMap(x, x_shape, (*box, c.depth), (1, *layer.stride, 1), layer.tf32),
+        "axes": tuple(axes),
+        "x_map": TensorMap(x, x_shape, (*box, c.depth), (1, *layer.input_stride, 1), layer.tf32),
         "w_map": weights(filters),
         "tail_map": weights(tile.tail) if tile.tail else None,
         "T": tile,
     }
     # The loading warp takes a whole warpgroup's share of registers at launch, and then gives most away.
     registers = min(256, 65536 // (c.resident * (c.warps + 4) * 32) // 8 * 8)
-    grid = (min(items, gpu.multiprocessors * c.resident), 1)
-    return Launch(hopper, grid, args, c.warps, max_registers=registers if c.resident > 1 else None)
+    blocks = min(items, gpu.multiprocessors * c.resident)
+    while blocks < items and gcd(blocks, layer.phases) > 1:  # or a block would get only the longest phases
+        blocks -= 1
+    return Launch(hopper, (blocks, 1), args, c.warps, max_registers=registers if c.resident > 1 else None)

@@ -13,7 +13,7 @@ import torch
 import triton
 
 from ...measure.workloads import parse_problem
-from ...problem import CHANNELS_LAST, CONTIGUOUS, Problem
+from ...problem import CHANNELS_LAST, Problem, seen_layout
 from ..call import Call
 from .compiler import compile_launch
 from .config import H100, Gpu
@@ -32,25 +32,28 @@ FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
     "small-groups": ({"x": [32, 128, 56, 56], "w": [128, 4, 3, 3], "groups": 32, "layout": CHANNELS_LAST}, -1),
     "depthwise": ({"x": [32, 96, 56, 56], "w": [96, 1, 3, 3], "groups": 96, "layout": CHANNELS_LAST}, -1),
     "long-depthwise": ({"x": [8, 512, 1000], "w": [512, 1, 31], "groups": 512, "padding": 15}, -1),
+    "transposed": ({"x": [32, 256, 28, 28], "w": [256, 128, 4, 4], "stride": 2, "transposed": True}, -1),
+    "overlap-add": ({"x": [32, 64, 112, 112], "w": [64, 3, 3, 3], "stride": 2, "transposed": True}, -1),
+    "weight-gradient": ({"x": [32, 128, 28, 28], "w": [128, 128, 3, 3], "layout": CHANNELS_LAST}, 0),
 }
 
 
 def of_family(family: str, gpu: Gpu = H100) -> dict[str, Any]:
     layer, index = FAMILIES[family]
-    return _of_launch(_launches(parse_problem(layer | {"dtype": "float16", "bias": True}), gpu)[index], gpu)
+    call = _call(parse_problem(layer | {"dtype": "float16", "bias": True}))
+    call = call.for_weight_gradient(bias=True) if family == "weight-gradient" else call
+    return _of_launch(untuned_plan(call, gpu).launches[index], gpu)
 
 
-def of_call(problem: dict[str, Any], gpu: Gpu = H100) -> list[dict[str, Any]]:
-    """The untuned launches of a problem, given in its JSON form."""
-    return [_of_launch(launch, gpu) for launch in _launches(parse_problem(problem), gpu)]
+def of_call(problem: dict[str, Any], gpu: Gpu = H100, backward: bool = False) -> list[dict[str, Any]]:
+    """The untuned launches of a problem, given in its JSON form, or those of its backward pass."""
+    call = _call(parse_problem(problem))
+    calls = [call.for_input_gradient(), call.for_weight_gradient(call.problem.bias)] if backward else [call]
+    return [_of_launch(launch, gpu) for call in calls for launch in untuned_plan(call, gpu).launches]
 
 
-def _launches(p: Problem, gpu: Gpu) -> tuple[Launch, ...]:
-    x_layout, w_layout = (
-        CHANNELS_LAST if p.layout != CONTIGUOUS or shape[1] == 1 or max(shape[2:]) == 1 else CONTIGUOUS
-        for shape in (p.x, p.w)
-    )
-    return untuned_plan(Call(p, torch.device("cuda"), x_layout, w_layout, p.dtype == "float32"), gpu).launches
+def _call(p: Problem) -> Call:
+    return Call(p, torch.device("cuda"), seen_layout(p.x, p.layout), seen_layout(p.w, p.layout), p.dtype == "float32")
 
 
 def _of_launch(launch: Launch, gpu: Gpu) -> dict[str, Any]:

@@ -4,10 +4,11 @@ The layer decides on a short menu of tiles, and the sizes only choose from it. T
 kernels that one layer compiles, however many lengths and batch sizes go through it.
 """
 
-from . import tiles
+from . import gradient_rule, tiles
+from .builder import scratch_limit
 from .config import Config, Gpu
 from .estimate import microseconds, with_splits
-from .geometry import Geometry, ceil_div, round_up
+from .geometry import Geometry, ceil_div, products, round_up
 from .plan import pixel_alignment
 
 # On an H100, for each microsecond: half-precision multiply-adds, and bytes of result that get their bias.
@@ -17,8 +18,12 @@ _BIAS_RATE = 7.5e5
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
+    if g.gradient:
+        return gradient_rule.choose(g, gpu)
     if tiles.is_depthwise(layer):
         return _depthwise(g, gpu)
+    if layer.transposed and layer.filters <= 8 and layer.channels >= 16 and _has_room_for_products(g):
+        return tiles.overlap_tile(g, gpu, 64, 64)
     if layer.groups > 1 and layer.channels <= 16:
         return _small_groups(g, gpu)
     if layer.groups == 1 and layer.channels <= 16 and not layer.pointwise:
@@ -34,7 +39,7 @@ def choose(g: Geometry, gpu: Gpu) -> Config:
 
 def without_scratch(g: Geometry, gpu: Gpu) -> Config:
     """For the rare call whose packed copies would be too large."""
-    return tiles.gemm_tile(g, gpu, 128, 64, 64, pack=False)
+    return gradient_rule.without_scratch(g, gpu) if g.gradient else tiles.gemm_tile(g, gpu, 128, 64, 64, pack=False)
 
 
 def beats_torch(g: Geometry, gpu: Gpu) -> bool:
@@ -42,18 +47,33 @@ def beats_torch(g: Geometry, gpu: Gpu) -> bool:
     layer = g.layer
     if not gpu.is_hopper:
         return False
+    if g.gradient:
+        return gradient_rule.beats_torch(g, gpu)
     if tiles.is_depthwise(layer):
         vectors = layer.rank == 1 or g.size[2] % 8 == 0
         return layer.taps <= (27 if layer.x_last else 9) or (tiles.toeplitz_takes(g) and vectors)
     if not tiles.on_tensor_cores(g):
         return False
+    if (
+        layer.w_swapped
+        and layer.x_last
+        and layer.groups == 1
+        and min(layer.channels, layer.filters) > 16
+        and not g.bias
+    ):
+        return False  # cuDNN then has nothing to turn, and we have the weight
     results = g.pixels * g.all_filters
-    multiplies = results * layer.reduction * g.item_bytes // 2
+    multiplies = results * layer.reduction // layer.phases * g.item_bytes // 2
     if (layer.rank == 1 and not layer.pointwise) or not layer.x_last or layer.channels < 256 or multiplies < 3e9:
         return True
     # A long GEMM in its own layout is where cuDNN is at its best. It adds the bias in a second pass.
     cudnn = multiplies / _CUDNN_RATE + g.bias * results * g.item_bytes / _BIAS_RATE
     return microseconds(g, choose(g, gpu), gpu) < cudnn
+
+
+def _has_room_for_products(g: Geometry) -> bool:
+    pointwise = products(g)[0]
+    return pointwise.all_filters * (4 * pointwise.pixels + g.layer.channels * g.item_bytes) < 0.9 * scratch_limit(g)
 
 
 def _fastest(g: Geometry, gpu: Gpu, menu: list[Config]) -> Config:
@@ -94,7 +114,7 @@ def _depthwise(g: Geometry, gpu: Gpu) -> Config:
 
 def _small_groups(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
-    if not layer.x_last and layer.reduction <= tiles.MOST_UNROLLED:
+    if not layer.x_last and layer.phase_reduction <= tiles.MOST_UNROLLED:
         return tiles.gemm_tile(g, gpu, 128, 64, 64, pack=False)
     merge = tiles.mergeable_groups(layer, 32 if layer.filters <= layer.channels <= 8 else 16)
     return tiles.gemm_tile(g, gpu, 128 if _fills_gpu(g, gpu, 128, 32) else 64, 64, merge=merge)
@@ -103,9 +123,11 @@ def _small_groups(g: Geometry, gpu: Gpu) -> Config:
 def _few_channels(g: Geometry, gpu: Gpu) -> Config:
     """A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing."""
     layer = g.layer
-    if layer.reduction <= tiles.MOST_UNROLLED:
+    if layer.phase_reduction <= tiles.MOST_UNROLLED:
         gathers = not layer.x_last or layer.channels % 4
-        step_bytes = 128 if g.item_bytes == 4 or (gathers and layer.reduction > 96 and layer.filters <= 32) else 64
+        step_bytes = (
+            128 if g.item_bytes == 4 or (gathers and layer.phase_reduction > 96 and layer.filters <= 32) else 64
+        )
         return tiles.gemm_tile(g, gpu, 128 if _fills_gpu(g, gpu, 128, 64) else 64, 64, step_bytes, pack=False)
     side = 128 if _fills_gpu(g, gpu, 128, 128) else 64
     return tiles.gemm_tile(g, gpu, side, side)
@@ -115,5 +137,5 @@ def _contiguous_pointwise(g: Geometry, gpu: Gpu) -> Config:
     """A plain GEMM that needs no packing, if the rows of the input are aligned."""
     side = 128 if _fills_gpu(g, gpu, 128, 128) else 64
     if pixel_alignment(g) == 1 and tiles.hopper_takes(g, gpu):
-        return tiles.hopper_tile(g, gpu, side, side)
+        return _fastest(g, gpu, [tiles.hopper_tile(g, gpu, side, side)])
     return tiles.gemm_tile(g, gpu, side, side, 128 if side == 128 else 256, pack=False)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...problem import CHANNELS_LAST, dense_strides
+from ...problem import CHANNELS_LAST
 from ..call import Call, Runner, in_layout
 from .config import Gpu
 from .driver import Program
@@ -24,7 +24,7 @@ def gpu_of(device: torch.device) -> Gpu:
 def gpu_runner(call: Call, plan: Plan) -> Runner:
     index, scratch_bytes = call.device.index, plan.scratch_bytes
     launch = Program(plan, gpu_of(call.device), index).launch
-    shape, strides = call.problem.y, dense_strides(call.problem.y, call.problem.layout)
+    shape, strides = call.result
     scratch_items = scratch_bytes // getattr(torch, call.problem.dtype).itemsize
     current_stream = _C._cuda_getCurrentRawStream
 
@@ -43,7 +43,7 @@ def gpu_runner(call: Call, plan: Plan) -> Runner:
 
 def interpreted_runner(call: Call, plan: Plan) -> Runner:
     """For tests without a GPU. Scratch memory and the result start as NaN, so that a gap shows."""
-    shape, strides = call.problem.y, dense_strides(call.problem.y, call.problem.layout)
+    shape, strides = call.result
 
     def run(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         y = x.new_empty_strided(shape, strides).fill_(torch.nan)
@@ -68,7 +68,8 @@ def _aligned(tensor: Tensor) -> Tensor:
 
 
 def _on_dense_tensors(call: Call, run: Runner) -> Runner:
-    if call.x_layout and call.w_layout:
+    second = call.problem.layout if call.weight_gradient else call.w_layout
+    if call.x_layout and second:
         return run
-    x_layout, w_layout = call.x_layout or CHANNELS_LAST, call.w_layout or CHANNELS_LAST
+    x_layout, w_layout = call.x_layout or CHANNELS_LAST, second or CHANNELS_LAST
     return lambda x, w, bias: run(in_layout(x, x_layout), in_layout(w, w_layout), bias)

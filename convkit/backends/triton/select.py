@@ -1,12 +1,12 @@
 """From a call to its runner: by tuning where there is any, and otherwise by rule."""
 
-import os
 from dataclasses import replace
 from math import prod
 
 import torch
 from torch import Tensor
 
+from .. import stored
 from ..call import Call, Runner, UnsupportedError
 from . import rule, tuning, tuning_cache
 from .candidates import candidates
@@ -44,8 +44,7 @@ def untuned_plan(call: Call, gpu: Gpu) -> Plan:
 
 def tuned_for(call: Call) -> Tuned | None:
     """The call's stored tuning, or new tuning if torch's `benchmark` flag asks for it."""
-    # Timing decides what tuning picks, and another tile adds in another order.
-    if call.deterministic or not (call.benchmark or os.environ.get("CONVKIT_TUNING") != "off"):
+    if call.deterministic or (stored.is_ignored(call) and not call.benchmark):
         return None
     path = tuning_cache.path_of(call, torch.cuda.get_device_name(call.device))
     tuned = tuning_cache.load(path, candidates(geometry(call), gpu_of(call.device))) if path.exists() else None
@@ -56,7 +55,7 @@ def tuned_for(call: Call) -> Tuned | None:
             return None
         finally:
             torch.cuda.empty_cache()  # the graphs that timed the candidates each had a pool of their own
-        tuning_cache.store(path, call, tuned)
+        stored.store(path, call, tuned)
     return tuned
 
 
@@ -66,8 +65,10 @@ def check_supported(call: Call) -> None:
         raise UnsupportedError("it has no float64 kernels")
     if call.traced:
         raise UnsupportedError("a tracer or dispatch mode cannot see its kernels")
-    padded = prod(size + 2 * padding for size, padding in zip(p.x[2:], p.padding, strict=True))
-    if max(p.x[0] * padded, prod(p.w), *(256 * n for n in p.stride + p.dilation)) > MAX_INDEX:
+    larger = map(int.__add__, p.y[2:], p.stride) if p.transposed else p.x[2:]
+    padded = prod(size + 2 * padding for size, padding in zip(larger, p.padding, strict=True))
+    step = max(p.stride + p.dilation)
+    if max(p.x[0] * padded, prod(p.w) + p.y[1], step * (max(256, step) if p.transposed else 256)) > MAX_INDEX:
         raise UnsupportedError("it counts pixels and weights in 32 bits")
 
 
@@ -76,6 +77,10 @@ def _through_float32(call: Call) -> Runner:
     run = select_runner(replace(call, problem=replace(call.problem, dtype="float32")))
 
     def widened(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-        return run(x.float(), w.float(), None if bias is None else bias.float()).bfloat16()
+        wide_bias = None if bias is None else bias.float()
+        result = run(x.float(), w.float(), wide_bias).bfloat16()
+        if call.weight_gradient and bias is not None and wide_bias is not None:
+            bias.copy_(wide_bias)
+        return result
 
     return widened

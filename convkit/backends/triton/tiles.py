@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from .boxes import MAX_STRIDE
+from .builder import packed_channels
 from .config import Config, Gpu, Layer
-from .geometry import Geometry, power_of_two, round_up
-from .plan import packed_channels
+from .geometry import Geometry, power_of_two, products, round_up
 
 MOST_UNROLLED = 192  # the longest reduction that the gemm kernel unrolls
 
@@ -22,7 +22,9 @@ def hopper_takes(g: Geometry, gpu: Gpu) -> bool:
     layer = g.layer
     # A step must not reach into the next group's channels: 0 × NaN is NaN.
     whole_steps = layer.groups == 1 or layer.channels * g.item_bytes % 32 == 0
-    return gpu.is_hopper and on_tensor_cores(g) and max(layer.stride) <= MAX_STRIDE and whole_steps
+    simple_phases = all(1 in pair for pair in zip(layer.output_stride, layer.dilation, strict=True))
+    strides_fit = max(layer.input_stride) <= MAX_STRIDE and simple_phases
+    return gpu.is_hopper and on_tensor_cores(g) and strides_fit and whole_steps
 
 
 def hopper_tile(g: Geometry, gpu: Gpu, pixels: int, filters: int, swap: bool = False) -> Config:
@@ -46,7 +48,7 @@ def gemm_tile(
     g: Geometry, gpu: Gpu, pixels: int, filters: int, step_bytes: int = 128, pack: bool = True, merge: int = 1
 ) -> Config:
     config = Config("gemm", pixels, power_of_two(g.layer.filters * merge, 16, filters), pack=pack, merge=merge)
-    reduction = packed_channels(g, config) * g.layer.taps
+    reduction = packed_channels(g, config) * g.layer.phase_taps
     depth = power_of_two(reduction, 16, max(16, step_bytes // g.item_bytes))
     area = pixels * config.filters
     stages = max(2, min(3 if area > 64 * 128 else 4, gpu.shared_bytes // ((pixels + config.filters) * step_bytes)))
@@ -60,16 +62,22 @@ def gemm_tile(
     return replace(config, depth=depth, warps=warps, stages=stages)
 
 
+def overlap_tile(g: Geometry, gpu: Gpu, pixels: int, filters: int) -> Config:
+    """The tile of the GEMM that makes the products."""
+    pointwise = products(g)[0]
+    return replace(gemm_tile(pointwise, gpu, pixels, filters, pack=pointwise.layer.x_last), family="overlap")
+
+
 def depthwise_tile(g: Geometry, pixels: int, filters: int) -> Config:
-    layer = g.layer
-    unrolled = layer.taps if layer.taps <= 27 else layer.kernel[2] if 4 < layer.kernel[2] <= 16 else 8
+    taps, width = g.layer.phase_taps, g.layer.phase_kernel[2]
+    unrolled = taps if taps <= 27 else width if 4 < width <= 16 else 8
     return Config("depthwise", pixels, power_of_two(g.all_filters, most=filters), unrolled, pack=False)
 
 
 def toeplitz_takes(g: Geometry) -> bool:
     """Not in fp32, which torch's depthwise kernels never round to TF32."""
     layer = g.layer
-    dense_band = layer.kernel[2] > 1 and max(layer.stride[2], layer.dilation[2]) <= 4
+    dense_band = not layer.transposed and layer.kernel[2] > 1 and max(layer.stride[2], layer.dilation[2]) <= 4
     return is_depthwise(layer) and not layer.x_last and not layer.y_last and g.item_bytes == 2 and dense_band
 
 

@@ -61,6 +61,8 @@ def write(repository: Repository, status: Status, folder: Path) -> None:
         "silent_since": now - SILENT_DAYS * 86400,
         "silent_days": SILENT_DAYS,
         "setups": [account.of_setup_change(repository, change) for change in status.setup_changes[-_MOST_CLOSED:]],
+        "upgrades": list(map(account.of_upgrade, status.upgrades)),
+        "upgrade_headers": account.UPGRADE_HEADERS,
         "warnings": status.history.warnings[:_MOST_CLOSED],
         "most_rows": _MOST_ROWS,
         "history_link": _history_link,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...measure import roofline
-from ...measure.series import tracked
+from ...measure.series import Series, tracked
 from .. import wording
 from ..alerts import Status
 from ..changes import noise
@@ -43,12 +43,14 @@ def write(repository: Repository, status: Status, folder: Path) -> None:
     # The views open on the first: the GPU with the newest results, if there is one.
     index.sort(key=lambda setup: (not any(c.startswith("gpu/") for c in setup["cases"]), -setup["positions"][-1]))
     commits = [[commit[:12], entry.subject[:120], entry.time] for commit, entry in repository.log.items()]
-    shapes = {
-        f"{s.group}/{s.case}": {"words": wording.shape(s.problem), "flops": s.problem.flops, "bytes": s.problem.bytes}
-        for s in tracked().values()
-    }
+    shapes = {f"{s.group}/{s.case}": _shape(s) for s in tracked().values() if not s.model}
     _write_script(folder, "index", {"url": repository.web_url, "commits": commits, "setups": index, "shapes": shapes})
     _write_csv(repository, status.history.tracks, folder / "results.csv")
+
+
+def _shape(s: Series) -> dict[str, Any]:
+    passes = 3 if s.group == "backward" else 1  # each gradient is as much work again
+    return {"words": wording.shape(s.problem), "flops": passes * s.problem.flops, "bytes": passes * s.problem.bytes}
 
 
 def _digest(text: str) -> str:
@@ -136,6 +138,7 @@ def _cases(status: Status, machine: str, tracks: Tracks) -> Iterator[tuple[str, 
                 for before, after in pairwise(points)
                 if before.stamp and after.stamp and before.stamp != after.stamp
             }
+            marks |= {(p.position, "setup", f"disturbed: {p.detail}") for p in points if p.disturbed}
         yield _digest(case), {"metrics": content, "marks": sorted(marks)}
 
 
@@ -145,6 +148,8 @@ def _write_csv(repository: Repository, tracks: Tracks, path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow(["machine", "environment", "series", "metric", "commit", "value", "q25", "q75", "status"])
         for key, points in tracks.items():
-            # A spreadsheet would run a cell that starts like a formula.
-            names = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in key]
-            writer.writerows([*names, hashes[p.position], p.value, p.low, p.high, p.status] for p in points)
+            names = list(map(wording.csv_cell, key))
+            writer.writerows(
+                [*names, hashes[p.position], p.value, p.low, p.high, p.status or "disturbed" * p.disturbed]
+                for p in points
+            )

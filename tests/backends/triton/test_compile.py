@@ -15,7 +15,7 @@ from convkit.backends.triton import config, resources
 gpu = getattr(config, sys.argv[1])
 print(json.dumps({family: resources.of_family(family, gpu) for family in resources.FAMILIES}))
 """
-PORTABLE = {"gemm", "pack", "reduce", "depthwise", "toeplitz"}
+PORTABLE = {"gemm", "pack", "reduce", "depthwise", "toeplitz", "collect", "gradient"}
 
 
 @pytest.mark.parametrize(("gpu", "kernels"), [("H100", PORTABLE | {"hopper"}), ("A100", PORTABLE)])
@@ -25,3 +25,10 @@ def test_every_family_compiles_without_spills(gpu, kernels):
     assert {usage["kernel"] for usage in families.values()} == kernels
     assert {name: usage["spill_bytes"] for name, usage in families.items() if usage["spill_bytes"]} == {}
     assert all(16 <= usage["registers"] <= 255 for usage in families.values())
+
+
+def test_asv_tracks_every_family():
+    from benchmarks.kernels import Kernels
+    from convkit.backends.triton.resources import FAMILIES
+
+    assert Kernels.params == (tuple(FAMILIES),)

@@ -8,16 +8,17 @@ import torch.nn.functional as F
 
 pytest.importorskip("triton")
 
+from convkit.backends.call import in_layout
 from convkit.backends.triton.candidates import HOPPER_TILES, candidates
 from convkit.backends.triton.config import A100
 from convkit.backends.triton.geometry import geometry
 from convkit.backends.triton.plan import build
 from convkit.backends.triton.runner import gpu_of, gpu_runner, interpreted_runner
 from convkit.backends.triton.tiles import hopper_tile
-from convkit.describe import describe
-from convkit.measure.accuracy import verify
-from convkit.measure.inputs import make_inputs
-from convkit.measure.references import bind
+from convkit.describe import call_of
+from convkit.measure.accuracy import compare, in_float64, verify
+from convkit.measure.inputs import make_gradient, make_inputs
+from convkit.measure.references import bind, with_backward
 from convkit.measure.workloads import parse_problem
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -31,12 +32,23 @@ LAYERS = {
     "depthwise": {"x": [2, 2, 4, 16], "w": [4, 1, 2, 5], "groups": 2, "padding": 2},
     "long depthwise": {"x": [2, 2, 150], "w": [2, 1, 29], "groups": 2, "padding": 9, "stride": 2, "dilation": 3},
 }
+TRANSPOSED = {
+    "dense": {"x": [2, 40, 4, 3], "w": [40, 24, 3, 2], "padding": [1, 0], "stride": [2, 3], "output_padding": 1},
+    "dilated": {"x": [1, 32, 8, 8], "w": [32, 40, 3, 3], "padding": 4, "dilation": 4},
+    "stride and dilation": {"x": [2, 24, 9], "w": [24, 20, 5], "padding": 3, "stride": 4, "dilation": 6},
+    "pointwise": {"x": [2, 48, 4, 6], "w": [48, 40, 1, 1]},
+    "few filters": {"x": [2, 24, 2, 3, 4], "w": [24, 3, 2, 3, 3], "padding": 1, "stride": [2, 1, 2]},
+    "long stride": {"x": [2, 18, 12], "w": [18, 2, 20], "stride": 8, "padding": 3},
+    "few channels": {"x": [1, 3, 5, 6], "w": [3, 20, 3, 3], "stride": [1, 2]},
+    "small groups": {"x": [1, 32, 20], "w": [32, 2, 3], "groups": 8, "padding": 1, "stride": 2},
+    "depthwise": {"x": [2, 4, 4, 7], "w": [4, 2, 2, 5], "groups": 4, "padding": 1, "stride": [3, 2]},
+}
 
 
 def check(layer, layout, configs, dtype="float16"):
     problem = parse_problem(layer | {"dtype": dtype, "bias": True, "layout": layout})
     inputs = make_inputs(problem, DEVICE)
-    call, _ = describe(problem.rank, *inputs, problem.stride, problem.padding, problem.dilation, problem.groups)
+    call = call_of(problem, *inputs)
     gpu, runner = (gpu_of(call.device), gpu_runner) if DEVICE == "cuda" else (A100, interpreted_runner)
     torchs = bind(F, problem)(*inputs)
     poisoned = inputs.x.clone()
@@ -58,6 +70,31 @@ def test_every_candidate(name, layout):
     check(LAYERS[name], layout, candidates)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+@LAYOUTS
+@pytest.mark.parametrize("name", TRANSPOSED)
+def test_every_transposed_candidate(name, layout):
+    check(TRANSPOSED[name] | {"transposed": True}, layout, candidates)
+
+
+@LAYOUTS
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_candidate_for_the_weight_gradient(name, layout):
+    problem = parse_problem(LAYERS[name] | {"dtype": "float16", "bias": True, "layout": layout})
+    inputs, dy = make_inputs(problem, DEVICE), make_gradient(problem, DEVICE)
+    call = call_of(problem, *inputs).for_weight_gradient(bias=True)
+    gpu, runner = (gpu_of(call.device), gpu_runner) if DEVICE == "cuda" else (A100, interpreted_runner)
+    step = with_backward(bind(F, problem), dy)
+    torchs, exact = step(*inputs), step(*in_float64(inputs))
+    g = geometry(call)
+    configs = candidates(g, gpu)
+    for config in dict.fromkeys([*configs, replace(configs[0], splits=3), replace(configs[0], splits=1)]):
+        db = torch.full_like(inputs.bias, torch.nan)
+        dw = runner(call, build(g, config, gpu))(inputs.x, in_layout(dy, call.problem.layout), db)
+        compare(f"{config} weight", dw, torchs[2], exact[2])
+        compare(f"{config} bias", db, torchs[3], exact[3])
+
+
 @pytest.mark.gpu
 @LAYOUTS
 @pytest.mark.parametrize("tile", HOPPER_TILES, ids=str)
@@ -66,6 +103,7 @@ def test_every_candidate(name, layout):
     [
         ({"x": [9, 72, 45, 64], "w": [328, 72, 3, 3], "padding": 1, "stride": [1, 2]}, "float16"),
         ({"x": [3, 64, 5, 11, 9], "w": [74, 32, 3, 2, 3], "padding": 7, "dilation": 3, "groups": 2}, "float32"),
+        ({"x": [9, 72, 25, 32], "w": [72, 328, 3, 3], "padding": 1, "stride": [2, 1], "transposed": True}, "float16"),
     ],
 )
 def test_every_hopper_tile_whole_and_split(layer, dtype, tile, layout):

@@ -45,13 +45,15 @@ def test_benchmark_cases_are_right_repeatable_and_small(problem):
 
 
 @pytest.mark.parametrize("channels", [3, 64])
-def test_float32_follows_torchs_tf32_setting(channels, monkeypatch):
+def test_float32_follows_torchs_tf32_setting(channels, request):
     problem, inputs, ours = layer(20, channels, "float32")
     exact = bind(F, problem)(*(tensor.double() for tensor in inputs))
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    conv = torch.backends.cudnn.conv
+    request.addfinalizer(lambda before=conv.fp32_precision: setattr(conv, "fp32_precision", before))
+    conv.fp32_precision = "ieee"
     assert_right(problem, inputs, ours(*inputs))
     assert error(ours(*inputs), exact) < 1e-5
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "tf32")
+    conv.fp32_precision = "tf32"
     assert 1e-5 < error(ours(*inputs), exact) < 6e-4  # cutting the bits off, not rounding, gives 8e-4
 
 

@@ -11,6 +11,7 @@ pytest.importorskip("triton")
 
 import convkit
 from convkit import dispatch
+from convkit.backends import contest, stored
 from convkit.backends.call import Call
 from convkit.backends.triton import tuning, tuning_cache
 from convkit.backends.triton.config import Config
@@ -36,7 +37,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def path():
     path = tuning_cache.path_of(CALL, "Some GPU")
-    tuning_cache.store(path, CALL, TUNED)
+    stored.store(path, CALL, TUNED)
     return path
 
 
@@ -85,9 +86,9 @@ def test_a_candidate_whose_result_moves_is_refused():
     inputs = make_inputs(PROBLEM, "cuda")
     expected = bind(F, PROBLEM)(*inputs)
     drift = iter([0, 0, 1e-3, 0])
-    assert tuning._is_right(lambda *_: expected.clone(), inputs, expected)
-    assert not tuning._is_right(lambda *_: expected + next(drift), inputs, expected)
-    assert not tuning._is_right(lambda *_: expected * 1.1, inputs, expected)
+    assert contest.is_right(lambda *_: expected.clone(), inputs, expected)
+    assert not contest.is_right(lambda *_: expected + next(drift), inputs, expected)
+    assert not contest.is_right(lambda *_: expected * 1.1, inputs, expected)
 
 
 @pytest.mark.gpu

@@ -58,11 +58,11 @@ def tap_shift(tap: Tensor, L: tl.constexpr) -> Ints:
 @triton.jit
 def inside(mask: Tensor, d: Tensor, h: Tensor, w: Tensor, size: Ints, L: tl.constexpr) -> Tensor:
     """`mask` without the padding. Unsigned, one comparison tests both ends of an axis."""
-    if L.padding[0] > 0:
+    if L.padded[0]:
         mask = mask & (d.to(tl.uint32) < size[0].to(tl.uint32))
-    if L.padding[1] > 0:
+    if L.padded[1]:
         mask = mask & (h.to(tl.uint32) < size[1].to(tl.uint32))
-    if L.padding[2] > 0:
+    if L.padded[2]:
         mask = mask & (w.to(tl.uint32) < size[2].to(tl.uint32))
     return mask
 

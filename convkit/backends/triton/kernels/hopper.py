@@ -3,7 +3,7 @@
 A tile of pixels is a box of samples × depth × height × width. A tap is the same box, shifted; TMA
 fills what falls outside the input with zeros, which is the padding. Every size is a run-time
 argument, so one compiled tile serves all layers. Blocks are persistent: the loads of the next tile
-run while this one is stored.
+run while this one is stored. A tile of a transposed layer lies within one phase.
 """
 
 from triton.experimental import gluon
@@ -60,7 +60,7 @@ def hopper(
             (_load, (ring, shape, x_map, w_map, tail_map, T, OVERLAP)),
         ],
         [1],
-        [40],
+        [T.loader_registers],
     )
 
 
@@ -75,7 +75,8 @@ def _load(
     slot = 0
     phase = 1  # a fresh barrier lets phase 1 pass: the ring starts empty
     for item in range(gl.program_id(0), work[0], gl.num_programs(0)):
-        origin, group, k, low, high, first, steps, _ = locate(item, shape, T)
+        origin, group, k, walks, first, steps, _ = locate(item, shape, T)
+        low, high = (walks[0][0], walks[1][0], walks[2][0]), (walks[0][1], walks[1][1], walks[2][1])
         k += group * filters
         tap, chunk = divide(first, chunks)
         tap, s = divide(tap, high[2] - low[2])
@@ -83,11 +84,10 @@ def _load(
         t, r, s = low[0] + t, low[1] + r, low[2] + s
         await_inputs(OVERLAP)
         for _step in range(steps):
-            d = origin[1] * axes[0][2] - axes[0][3] + t * axes[0][4]
-            h = origin[2] * axes[1][2] - axes[1][3] + r * axes[1][4]
-            w = origin[3] * axes[2][2] - axes[2][3] + s * axes[2][4]
+            d, h, w = walks[0][2] + t * axes[0][4], walks[1][2] + r * axes[1][4], walks[2][2] + s * axes[2][4]
             c = chunk * T.depth
-            index = (t * axes[1][1] + r) * axes[2][1] + s
+            index = _tap(t, walks[0], axes[0], T) * axes[1][1] + _tap(r, walks[1], axes[1], T)
+            index = index * axes[2][1] + _tap(s, walks[2], axes[2], T)
             mbarrier.wait(empty.index(slot), phase)
             arrival = full.index(slot)
             mbarrier.expect(arrival, T.stage_bytes)
@@ -111,7 +111,7 @@ def _multiply(ring: Ints, shape: Ints, bias: Tensor, targets: Ints, T: gl.conste
     slot = 0
     phase = 0
     for item in range(gl.program_id(0), work[0], gl.num_programs(0)):
-        origin, group, k, _, _, _, steps, split = locate(item, shape, T)
+        origin, group, k, _, _, steps, split = locate(item, shape, T)
         await_inputs(OVERLAP)
         total = begin(bias, group, k, split, work[5], T.filters, T)
         if T.tail:
@@ -138,6 +138,15 @@ def _multiply(ring: Ints, shape: Ints, bias: Tensor, targets: Ints, T: gl.conste
         finish(targets, total, origin, group, k, split, shape, T)
         if T.tail:
             finish(targets, rest, origin, group, k + T.filters, split, shape, T)
+
+
+@gluon.jit
+def _tap(number: Tensor, walk: Ints, axis: Ints, T: gl.constexpr) -> Tensor:
+    """A phase goes through its taps backwards, so that it goes through the input forwards."""
+    if T.transposed:
+        return walk[3] - number * axis[2]
+    else:
+        return number
 
 
 @gluon.jit

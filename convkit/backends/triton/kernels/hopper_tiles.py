@@ -13,10 +13,16 @@ def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
     work   items, splits, filter tiles in a group, groups, channels in a group, filters in a group
     boxes  for depth, height and width: the number of boxes, and log2 of a box's side
     out    batch, depth, height and width of the result
-    axes   for depth, height and width: input size, kernel size, stride, padding, dilation
+    axes   for depth, height and width: input size, kernel size, stride, padding, dilation; if transposed,
+           also the quotient and remainder of the padding and of the kernel size by the stride
+
+    The origin is the box's corner within its phase, and then that phase.
     """
     work, boxes, _, axes = shape
     item, split = divide(item, work[1])
+    item, w_phase = _phase(item, axes[2], T)
+    item, h_phase = _phase(item, axes[1], T)
+    item, d_phase = _phase(item, axes[0], T)
     # Neighbouring items share their pixels, so the input comes from memory once.
     item, k = divide(item, work[2])
     item, group = divide(item, work[3])
@@ -26,15 +32,15 @@ def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
     k, d, h, w = k * (T.filters + T.tail), d << boxes[0][1], h << boxes[1][1], w << boxes[2][1]
     sample = item * (T.pixels >> (boxes[0][1] + boxes[1][1] + boxes[2][1]))
 
-    t_low, t_high = _taps(d, boxes[0][1], axes[0])
-    r_low, r_high = _taps(h, boxes[1][1], axes[1])
-    s_low, s_high = _taps(w, boxes[2][1], axes[2])
-    steps = (t_high - t_low) * (r_high - r_low) * (s_high - s_low) * gl.cdiv(work[4], T.depth)
+    t = _walk(d, d_phase, boxes[0][1], axes[0], T)
+    r = _walk(h, h_phase, boxes[1][1], axes[1], T)
+    s = _walk(w, w_phase, boxes[2][1], axes[2], T)
+    steps = (t[1] - t[0]) * (r[1] - r[0]) * (s[1] - s[0]) * gl.cdiv(work[4], T.depth)
     first = 0
     if work[1] > 1:
         first = split * steps // work[1]
         steps = (split + 1) * steps // work[1] - first
-    return (sample, d, h, w), group, k, (t_low, r_low, s_low), (t_high, r_high, s_high), first, steps, split
+    return (sample, d, h, w, d_phase, h_phase, w_phase), group, k, (t, r, s), first, steps, split
 
 
 @gluon.jit
@@ -47,16 +53,39 @@ def divide(value: Tensor, count: Tensor) -> Ints:
 
 
 @gluon.jit
-def _taps(start: Tensor, log_side: Tensor, axis: Ints) -> Ints:
-    """The taps along one axis for which some of the box lies inside the input. Dilation leaves many out."""
-    size, kernel, stride, padding, dilation = axis
+def _phase(item: Tensor, axis: Ints, T: gl.constexpr) -> Ints:
+    if T.transposed:
+        return divide(item, axis[2])
+    else:
+        return item, item * 0
+
+
+@gluon.jit
+def _walk(start: Tensor, phase: Tensor, log_side: Tensor, axis: Ints, T: gl.constexpr) -> Ints:
+    """How a box goes through the taps of one axis.
+
+    The range of taps for which some of it lies inside the input, which dilation makes short; where tap 0 reads
+    the input; and which tap of the kernel that is. A transposed axis has a stride or a dilation, not both.
+    """
+    size, kernel, stride, padding, dilation = axis[0], axis[1], axis[2], axis[3], axis[4]
+    if T.transposed:
+        carry = (phase + axis[6] >= stride).to(gl.int32)
+        lowest = phase + axis[6] - carry * stride
+        kernel = axis[7] + (lowest < axis[8]).to(gl.int32)
+        tap = lowest + (kernel - 1) * stride
+        corner = start + axis[5] + carry - (kernel - 1) * dilation
+        span = (1 << log_side) - 1
+    else:
+        tap = phase
+        corner = start * stride - padding
+        span = ((1 << log_side) - 1) * stride
     low = 0
     high = kernel
     if dilation > 1:
-        low = gl.cdiv(gl.maximum(padding - (start + (1 << log_side) - 1) * stride, 0), dilation)
-        high = gl.minimum(gl.cdiv(gl.maximum(size + padding - start * stride, 0), dilation), kernel)
+        low = gl.cdiv(gl.maximum(-corner - span, 0), dilation)
+        high = gl.minimum(gl.cdiv(gl.maximum(size - corner, 0), dilation), kernel)
         low = gl.minimum(low, high)
-    return low, high
+    return low, high, corner, tap
 
 
 @gluon.jit
@@ -94,13 +123,16 @@ def finish(
 @gluon.jit
 def _store_result(y: Tensor, tile: Tensor, place: Ints, shape: Ints, T: gl.constexpr) -> None:
     """Store through the layout in which a warp's stores fill whole cache lines."""
-    _, boxes, out, _ = shape
+    _, boxes, out, axes = shape
     VECTOR: gl.constexpr = 128 // y.dtype.element_ty.primitive_bitwidth
+    runs = (out[3] % VECTOR == 0) & (1 << boxes[2][1] >= VECTOR)
+    if T.transposed:
+        runs = runs & (axes[2][2] == 1)
     if T.y_last:
         LANES: gl.constexpr = min(8, tile.shape[1] // VECTOR)
         ROWWISE: gl.constexpr = gl.BlockedLayout([1, VECTOR], [32 // LANES, LANES], [T.warps, 1], [1, 0])
         _store(y, gl.convert_layout(tile, ROWWISE), place, shape, True, 1, T)
-    elif (out[3] % VECTOR == 0) & (1 << boxes[2][1] >= VECTOR):
+    elif runs:
         RUNS: gl.constexpr = min(32, T.pixels // VECTOR)
         VECTORS: gl.constexpr = gl.BlockedLayout([VECTOR, 1], [RUNS, 32 // RUNS], [1, T.warps], [0, 1])
         _store(y, gl.convert_layout(tile, VECTORS), place, shape, False, VECTOR, T)
@@ -126,12 +158,14 @@ def _store(
 ) -> None:
     """LAST is channels-last. Otherwise pixels come in aligned runs of RUN that are neighbours in the result."""
     origin, group, k, split = place
-    work, boxes, out, _ = shape
+    work, boxes, out, axes = shape
     row = gl.arange(0, T.pixels, gl.SliceLayout(1, tile.type.layout))
     w, row = origin[3] + (row & (1 << boxes[2][1]) - 1), row >> boxes[2][1]
     h, row = origin[2] + (row & (1 << boxes[1][1]) - 1), row >> boxes[1][1]
     d, row = origin[1] + (row & (1 << boxes[0][1]) - 1), row >> boxes[0][1]
     sample = origin[0] + row
+    if T.transposed:
+        d, h, w = d * axes[0][2] + origin[4], h * axes[1][2] + origin[5], w * axes[2][2] + origin[6]
     row_mask = (sample < out[0]) & (d < out[1]) & (h < out[2]) & (w < out[3])
     pixel = (d * out[2] + h) * out[3] + w
     plane = out[1] * out[2] * out[3]

@@ -28,7 +28,10 @@ def pack(
     await_inputs(OVERLAP)
     if block < w_blocks:
         if W is not None:
-            _copy(w, packed_w, block, L.groups * L.filters, L.taps, W, L)
+            if W.swapped:
+                _copy(w, packed_w, block, L.groups, L.filters * L.taps, W, L)
+            else:
+                _copy(w, packed_w, block, L.groups * L.filters, L.taps, W, L)
     elif X is not None:
         if plane % 8 == 0:  # as in `store_tile`
             _copy(x, packed_x, block - w_blocks, batch, plane // 8 * 8, X, L)
@@ -48,7 +51,7 @@ def _copy(
 
     channel = column
     if P.merge > 1:
-        channel = column - row // plane // L.filters % P.merge * P.channels
+        channel = column - row // plane // (1 if P.swapped else L.filters) % P.merge * P.channels
     if P.last:
         offset = row.to(tl.int64) * P.channels + channel
     else:
@@ -56,4 +59,7 @@ def _copy(
     values = tl.load(source + offset, (row < count * plane) & (channel >= 0) & (channel < P.channels), 0.0)
     if P.tf32:
         values = round_to_tf32(values)
-    tl.store(target + row.to(tl.int64) * P.width + column, values, (row < count * plane) & (column < P.width))
+    mask = (row < count * plane) & (column < P.width)
+    if P.swapped and L.w_last:  # its plane is taps × filters, and the copy's is filters × taps
+        row = row // plane * plane + row % L.filters * L.taps + row % plane // L.filters
+    tl.store(target + row.to(tl.int64) * P.width + column, values, mask)

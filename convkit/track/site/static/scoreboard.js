@@ -1,8 +1,15 @@
 // One machine's newest results: shapes × backends, a roofline, and the mean over time.
 "use strict";
 
-const GROUPS = { gpu: "GPU, device time", cpu: "CPU, wall time", overhead: "Tiny calls, host overhead" };
-const BACKENDS = ["triton", "cudnn", "triton-tuned", "mkldnn", "thnn", "auto"];
+const GROUPS = {
+  gpu: "GPU, device time",
+  cpu: "CPU, wall time",
+  operators: "Operators, forward",
+  backward: "Operators, forward and backward",
+  models: "Whole models",
+  overhead: "Tiny calls, host overhead",
+};
+const BACKENDS = ["triton", "cudnn", "triton-tuned", "cutlass", "mkldnn", "thnn", "auto", "frozen"];
 
 const valueOf = (cell) => (Array.isArray(cell) ? cell[0] : null);
 
@@ -51,6 +58,7 @@ function roofline(setup, group, rows, backends) {
     }),
   }));
   const points = series.flatMap((one) => one.points);
+  if (!points.length) return "";
   const known = group === "gpu" && setup.peaks;
   const [flops, bandwidth] = known
     ? setup.peaks.map((peak) => peak / 1e12)

@@ -1,0 +1,77 @@
+"""Time a call on MKLDNN, on THNN and as torch would run it, and keep the outcome."""
+
+import contextlib
+import platform
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ..measure import accuracy, timers
+from ..measure.inputs import Inputs
+from ..measure.references import bind
+from . import mkldnn, stored, thnn
+from .call import Call, UnsupportedError
+
+_SECONDS = 0.5
+_MARGIN = 0.97  # a smaller gain over torch may be noise
+
+
+@dataclass(frozen=True)
+class Tuned:
+    seconds: dict[str, float]  # of "torch", and of each backend that gave the right answer
+
+    @property
+    def winner(self) -> str:
+        return min(self.seconds, key=lambda name: self.seconds[name] * (_MARGIN if name == "torch" else 1))
+
+
+def load(call: Call) -> Tuned | None:
+    return None if stored.is_ignored(call) else stored.load(_path(call), _parse)
+
+
+def tune(call: Call, inputs: Inputs) -> Tuned:
+    sides = {"torch": bind(F, call.problem)}
+    expected = sides["torch"](*inputs)
+    for name, backend in (("mkldnn", mkldnn), ("thnn", thnn)):
+        with contextlib.suppress(UnsupportedError):
+            if not backend.missing(call.device):
+                sides[name] = backend.prepare(call)
+    samplers = {}
+    for name, run in sides.items():
+        start = perf_counter()
+        y = run(*inputs)
+        warm = perf_counter() - start
+        if accuracy.agree(y, expected):
+            samplers[name] = timers.calibrated_wall_sampler(run, inputs, warm)
+    samples = timers.in_turns(list(samplers.values()), 30, _SECONDS, least=4)
+    tuned = Tuned(dict(zip(samplers, map(median, samples), strict=True)))
+    stored.store(_path(call), call, tuned)
+    return tuned
+
+
+def _parse(content: dict[str, Any]) -> Tuned:
+    seconds = {name: float(value) for name, value in content["seconds"].items()}
+    if not {"torch"} <= seconds.keys() <= {"torch", "mkldnn", "thnn"}:
+        raise ValueError("it names other backends")
+    return Tuned(seconds)
+
+
+def _path(call: Call) -> Path:
+    return stored.path_of(call, f"{_processor()}-{torch.get_num_threads()}threads-torch{torch.__version__}")
+
+
+@cache
+def _processor() -> str:
+    """With its family and model: hypervisors give one name to several generations."""
+    with contextlib.suppress(OSError):
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+        if found := re.findall(r"^(?:model name|cpu family|model|CPU part)\s*: (.*)", first, re.MULTILINE):
+            return "-".join(reversed(found))
+    return platform.processor() or platform.machine()

@@ -1,0 +1,63 @@
+"""Pick a call's kernel: verify and time the candidates that can take it, and remember the best."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import contest, stored
+from ..call import Call, Runner, UnsupportedError
+from . import compiler
+from .kernels import Kernel, candidates
+from .runner import load, runner
+
+
+@dataclass(frozen=True)
+class Tuned:
+    kernel: Kernel
+    seconds: float
+    torch_seconds: float
+
+
+def select_runner(call: Call) -> Runner:
+    runners = _runners(call)
+    # A timing cannot be taken during a graph capture, and must not decide in deterministic mode.
+    if call.deterministic or torch.cuda.is_current_stream_capturing():
+        tuned = None if call.deterministic else _stored(call)
+        return runners[tuned.kernel] if tuned and tuned.kernel in runners else next(iter(runners.values()))
+    return runners[tuned_for(call).kernel]
+
+
+def tuned_for(call: Call) -> Tuned:
+    runners = _runners(call)
+    tuned = _stored(call)
+    if tuned is None or tuned.kernel not in runners:
+        seconds, torch_seconds = contest.finalists(call, runners.items())
+        best = min(seconds, key=seconds.__getitem__)
+        stored.store(_path(call), call, tuned := Tuned(best, seconds[best], torch_seconds))
+    return tuned
+
+
+def _runners(call: Call) -> dict[Kernel, Runner]:
+    major, minor = torch.cuda.get_device_capability(call.device)
+    kernels, capability = candidates(call.problem.dtype), 10 * major + minor
+    compiler.compile_all(kernels, capability)
+    runners = {}
+    for kernel in kernels[:-1]:
+        with contextlib.suppress(UnsupportedError):
+            runners[kernel] = runner(call, load(kernel, capability))
+    return runners | {kernels[-1]: runner(call, load(kernels[-1], capability))}  # what the last refuses, all do
+
+
+def _stored(call: Call) -> Tuned | None:
+    def parse(content: dict[str, Any]) -> Tuned:
+        return Tuned(Kernel(**content["kernel"]), float(content["seconds"]), float(content["torch_seconds"]))
+
+    return stored.load(_path(call), parse)
+
+
+def _path(call: Call) -> Path:
+    sources = stored.digest("".join(map(compiler.source, candidates(call.problem.dtype))))
+    return stored.path_of(call, f"{torch.cuda.get_device_name(call.device)}-cutlass-{sources}")

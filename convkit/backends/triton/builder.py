@@ -1,0 +1,116 @@
+"""Collect the launches of one call and their scratch memory."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from ..call import UnsupportedError
+from .config import Config, Gpu
+from .geometry import Geometry, ceil_div, power_of_two, round_up
+from .kernels.pack import pack
+from .launch import Buffer, Launch, Plan, Pointer
+
+SPARE_SCRATCH_BYTES = 64 * 10**6  # allowed beyond the size of input, weight and result
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How the pack kernel copies one argument."""
+
+    channels: int  # in a row of the source
+    width: int  # of a row of the copy
+    last: bool  # the source is channels-last
+    tf32: bool
+    merge: int
+    swapped: bool  # the source is a transposed layer's weight
+    elements: int  # of a tile
+
+    @property
+    def columns(self) -> int:
+        return power_of_two(self.width, most=64)
+
+    @property
+    def rows(self) -> int:
+        return min(512, self.elements // self.columns)
+
+
+def packed_channels(g: Geometry, config: Config) -> int:
+    """The channels in a group as the main kernel sees them."""
+    channels = g.layer.channels * config.merge
+    if not config.pack or g.layer.groups > 1 or g.gradient:
+        return channels
+    return 4 if channels <= 4 and config.family == "gemm" else round_up(channels, g.vector)
+
+
+def scratch_limit(g: Geometry) -> int:
+    layer = g.layer
+    elements = g.batch * prod(g.size) * layer.groups * layer.channels + g.all_filters * (layer.reduction + g.pixels)
+    return elements * g.item_bytes + SPARE_SCRATCH_BYTES
+
+
+class Builder:
+    """Tracks where the input and the weight are, and what layer they make, after the launches so far."""
+
+    def __init__(self, g: Geometry, gpu: Gpu) -> None:
+        self.g = g
+        self.gpu = gpu
+        self.x = Pointer(Buffer.X, g.dtype)
+        self.w = Pointer(Buffer.W, g.dtype)
+        self.bias = Pointer(Buffer.BIAS, g.dtype) if g.bias else None
+        self.y = Pointer(Buffer.Y, g.dtype)
+        self.launches: list[Launch] = []
+        self._scratch_bytes, self._limit = 0, scratch_limit(g)
+
+    def scratch(self, size: int, dtype: str) -> Pointer:
+        pointer = Pointer(Buffer.SCRATCH, dtype, self._scratch_bytes)
+        self._scratch_bytes += round_up(size, 256)
+        if self._scratch_bytes > self._limit:
+            raise UnsupportedError(f"it needs {self._scratch_bytes} bytes of scratch memory")
+        return pointer
+
+    def partial_sums(self, count: int) -> Pointer:
+        if 4 * count >= 2**31:
+            raise UnsupportedError("it counts partial sums in 32 bits")
+        return self.scratch(4 * count, "float32")
+
+    def add(self, launch: Launch) -> None:
+        self.launches.append(replace(launch, args=launch.args | {"OVERLAP": self.gpu.overlaps_launches}))
+
+    def pack(self, config: Config) -> None:
+        """Make input and weight channels-last with rows of whole vectors, where the config needs that."""
+        g, layer, merge = self.g, self.g.layer, config.merge
+        channels = packed_channels(g, config)
+        padded = channels != layer.channels * merge
+        args: dict[str, Any] = {"x": self.x, "w": self.w, "X": None, "W": None, "L": layer}
+        changes: dict[str, Any] = {"groups": layer.groups // merge, "filters": layer.filters * merge}
+        x_blocks = w_blocks = 0
+        if config.pack and (padded or not layer.x_last):
+            width = channels * layer.groups // merge
+            args["X"] = Packing(layer.groups * layer.channels, width, layer.x_last, False, 1, False, 4096)
+            self.x, x_blocks = self._copy(args["X"], g.batch * prod(g.size))
+            changes["x_last"] = True
+        # TMA rounds to TF32 as it loads. The gemm kernel can round only its input for free.
+        rounds = layer.tf32 and config.family == "gemm"
+        misfits = config.pack and (padded or rounds or merge > 1 or not layer.w_last)
+        if not g.gradient and (misfits or _must_turn(g, config)):
+            last = layer.w_last and not layer.w_swapped
+            args["W"] = Packing(layer.channels, channels, last, rounds, merge, layer.w_swapped, 2048)
+            self.w, w_blocks = self._copy(args["W"], g.all_filters * layer.taps)
+            changes |= {"w_last": True, "w_swapped": False}
+        if x_blocks + w_blocks:
+            args |= {"packed_x": self.x, "packed_w": self.w, "batch": g.batch, "plane": prod(g.size)}
+            self.add(Launch(pack, (x_blocks + w_blocks, 1), args | {"w_blocks": w_blocks}, warps=4))
+        self.g = replace(g, layer=replace(layer, channels=channels, **changes))
+
+    def _copy(self, packing: Packing, rows: int) -> tuple[Pointer, int]:
+        blocks = ceil_div(rows, packing.rows) * ceil_div(packing.width, packing.columns)
+        return self.scratch(rows * packing.width * self.g.item_bytes, self.g.dtype), blocks
+
+    def plan(self) -> Plan:
+        return Plan(tuple(self.launches), self._scratch_bytes)
+
+
+def _must_turn(g: Geometry, config: Config) -> bool:
+    """Only the gemm kernel reads a swapped weight, if that is a plain matrix of halves: wgmma cannot turn fp32."""
+    layer = g.layer
+    return layer.w_swapped and not (config.family == "gemm" and layer.pointwise and g.item_bytes == 2)

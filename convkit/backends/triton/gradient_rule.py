@@ -1,0 +1,93 @@
+"""The configs of a weight's gradient: the untuned choice, and what tuning tries."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .config import Config, Gpu
+from .geometry import Geometry, ceil_div, power_of_two
+from .plan_gradient import count_tiles, plane_alignment
+from .tiles import mergeable_groups, on_tensor_cores
+
+# filters, taps × channels, pixels in a step
+_MENU = [(64, 64, 128), (128, 64, 64), (128, 128, 64)]
+_MORE = [(64, 64, 64), (64, 128, 64), (128, 256, 64), (64, 256, 32), (128, 128, 32), (32, 32, 128)]
+
+# Fitted to H100 timings of 48 layers. Rates are bytes a microsecond, and times are microseconds.
+_LOAD_RATE = 8.5e4  # of a multiprocessor
+_STEP_LATENCY, _ISSUE_RATE = 0.22, 1.1e5  # of a block; other blocks on its multiprocessor hide these
+_STORE_TIME, _SCATTER_TIME = 8e-5, 1.5e-3  # for each result of a block; a contiguous weight is stored singly
+_SUM_LAUNCH, _SUM_TIME, _SUM_SCATTER_TIME = 1.4, 1.6e-6, 1.1e-5  # the last two for each partial sum, and each weight
+_COPY_RATE = 1.1e6
+_CUDNN_START, _CUDNN_RATE = 10.0, 3.4e8  # multiply-adds
+
+_MOST_PARTIAL_SUMS = 14e6
+
+
+def choose(g: Geometry, gpu: Gpu) -> Config:
+    return min(_configs(g, gpu, _MENU if g.item_bytes == 2 else _MENU[:1]), key=lambda c: microseconds(g, c, gpu))
+
+
+def without_scratch(g: Geometry, gpu: Gpu) -> Config:
+    return replace(_tile(g, gpu, *_MORE[0]), pack=False)
+
+
+def others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
+    """The two most promising splits of each tile."""
+    for sides in _MENU + _MORE:
+        yield from sorted(_configs(g, gpu, [sides]), key=lambda c: microseconds(g, c, gpu))[:2]
+
+
+def beats_torch(g: Geometry, gpu: Gpu) -> bool:
+    """cuDNN's own kernel is faster on dense layers. But torch turns contiguous tensors, and sums the bias apart."""
+    layer, weights = g.layer, g.all_filters * g.layer.reduction
+    if g.item_bytes > 2:
+        return False
+    if layer.groups > 1:
+        return layer.channels > 1 or layer.taps <= 9
+    result_bytes = 2 * g.pixels * g.all_filters
+    copied = (not layer.x_last) * (result_bytes + 2 * weights) + g.bias * (result_bytes + 4 * _COPY_RATE)
+    cudnn = _CUDNN_START + g.pixels * weights / _CUDNN_RATE + copied / _COPY_RATE
+    return layer.channels <= 4 or microseconds(g, choose(g, gpu), gpu) + 2 < cudnn
+
+
+def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
+    """Leaves out what is the same for every tile, such as the launch and the packing."""
+    blocks = ceil_div(count_tiles(g, c) * c.splits, gpu.multiprocessors)  # on one multiprocessor
+    loaded, area = (c.filters + c.depth) * c.pixels * g.item_bytes, c.filters * c.depth
+    by_registers = 1 if c.warps == 8 else 2 if area >= 128 * 128 else 4
+    together = min(blocks, by_registers, max(1, gpu.shared_bytes // (loaded * c.stages)))
+    step = loaded / _LOAD_RATE + (_STEP_LATENCY + loaded / _ISSUE_RATE) / together
+    steps = ceil_div(ceil_div(g.pixels, c.pixels), c.splits)
+    weights, scattered = g.all_filters * g.layer.reduction, not g.layer.w_last
+    if c.splits == 1:
+        return blocks * (steps * step + area * (_STORE_TIME + scattered * _SCATTER_TIME))
+    adding = _SUM_LAUNCH + weights * (c.splits * _SUM_TIME + scattered * _SUM_SCATTER_TIME)
+    return blocks * (steps * step + area * _STORE_TIME) + adding
+
+
+def _configs(g: Geometry, gpu: Gpu, menu: list[tuple[int, int, int]]) -> Iterator[Config]:
+    """Each tile unsplit, and split to fill a part of the GPU or all of it several times."""
+    weights = g.all_filters * (g.layer.reduction + 1)
+    for sides in menu:
+        c = _tile(g, gpu, *sides)
+        most = min(ceil_div(g.pixels, c.pixels), int(_MOST_PARTIAL_SUMS // weights))
+        filling = (int(gpu.multiprocessors * share) // count_tiles(g, c) for share in (0, 0.25, 0.5, 1, 2, 3, 4))
+        yield from (replace(c, splits=splits) for splits in dict.fromkeys(max(1, min(most, n)) for n in filling))
+
+
+def _tile(g: Geometry, gpu: Gpu, filters: int, columns: int, pixels: int) -> Config:
+    layer = g.layer
+    merge = mergeable_groups(layer, 16)
+    direct = layer.pointwise and plane_alignment(g) > 1
+    pack = not layer.x_last and not direct and layer.channels * merge % 4 == 0
+    filters, columns = (
+        power_of_two(layer.filters * merge, 16, filters),
+        power_of_two(layer.reduction * merge, 16, columns),
+    )
+    if not on_tensor_cores(g):
+        filters, columns = min(filters, 64), min(columns, 64)
+    vectors = direct or layer.channels * merge % 4 == 0
+    pixels = max(16, pixels * 2 // g.item_bytes)
+    stages = min(4, max(2, gpu.shared_bytes // 2 // ((filters + columns) * pixels * g.item_bytes)))
+    warps = 8 if filters * columns > 128 * (128 if gpu.is_hopper and vectors and g.item_bytes == 2 else 32) else 4
+    return Config("gradient", pixels, filters, columns, warps, stages, pack=pack, merge=merge)

@@ -1,0 +1,41 @@
+"""Who runs a `Call`: the named backend, or the one that `auto` expects to be fastest."""
+
+from .backends import BACKENDS, cpu_choice, triton
+from .backends.call import Call, Runner, UnsupportedError
+
+
+def check_name(backend: str) -> None:
+    if backend != "auto" and backend not in BACKENDS:
+        raise ValueError(f"unknown backend {backend!r}: choose from auto, {', '.join(BACKENDS)}")
+
+
+def refusal(backend: str, reason: object) -> UnsupportedError:
+    return UnsupportedError(f"the {backend} backend cannot run this call: {reason}")
+
+
+def runner(backend: str, call: Call) -> Runner | None:
+    """None where `auto` leaves the call to torch. A named backend raises instead."""
+    return _fastest(call) if backend == "auto" else _named(backend, call)
+
+
+def _fastest(call: Call) -> Runner | None:
+    if not call.problem.x[0] or call.traced:
+        return None
+    try:
+        if call.device.type == "cpu":
+            name = cpu_choice.instead_of_torch(call)
+            return BACKENDS[name].prepare(call) if name else None
+        return None if triton.missing(call.device) else triton.prepare(call, only_if_faster=True)
+    except UnsupportedError:
+        return None
+
+
+def _named(backend: str, call: Call) -> Runner:
+    if reason := BACKENDS[backend].missing(call.device):
+        raise refusal(backend, reason)
+    if not call.problem.x[0]:  # an empty batch leaves nothing to compute
+        return lambda x, w, bias: x.new_empty(call.problem.y)
+    try:
+        return BACKENDS[backend].prepare(call)
+    except UnsupportedError as error:
+        raise refusal(backend, error) from None

@@ -1,0 +1,94 @@
+"""The backward pass. The input's gradient is the adjoint convolution, and the weight's is a call of its own."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import choice
+from .backends import BACKENDS, aten
+from .backends.call import Call, Runner, in_layout
+
+Wanted = tuple[bool, ...]  # input, weight, bias
+
+
+class Gradients:
+    """Of one call. Each kernel is prepared on first use: a forward pass may never be followed by a backward one."""
+
+    def __init__(self, backend: str, call: Call) -> None:
+        if getattr(BACKENDS.get(backend), "FORWARD_ONLY", False):
+            raise choice.refusal(backend, 'it has no backward pass; use backend="auto" or torch.no_grad()')
+        self._backend, self._call, self._problem = backend, call, call.problem
+        self._input_shape = self._problem.adjoint.y  # see `Problem.adjoint`
+        self._weight_runners: dict[bool, Runner | None] = {}
+
+    @cached_property
+    def _input_runner(self) -> Runner | None:
+        return choice.runner(self._backend, self._call.for_input_gradient())
+
+    def _weight_runner(self, bias: bool) -> Runner | None:
+        if bias not in self._weight_runners:
+            call = self._call.for_weight_gradient(bias)
+            self._weight_runners[bias] = choice.runner(self._backend, call)
+        return self._weight_runners[bias]
+
+    def __call__(self, dy: Tensor, x: Tensor, w: Tensor, wanted: Wanted) -> list[Tensor | None]:
+        p = self._problem
+        if torch.is_grad_enabled() and self._backend != "auto":
+            raise choice.refusal(self._backend, 'it has no second derivatives; use backend="auto"')
+        if torch.is_grad_enabled() or not p.x[0] or not _is_plain(dy):
+            return list(aten.torchs_gradients(p, dy, x, w, wanted))
+        dy = in_layout(dy, p.layout)
+        found: list[Any] = [None, None, None]
+        if wanted[0] and (run := self._input_runner):
+            found[0] = run(dy, w, None)
+            if self._input_shape != p.x:
+                found[0] = found[0][tuple(map(slice, p.x))]
+        if wanted[1] and (run := self._weight_runner(wanted[2])):
+            if p.transposed:
+                found[1] = run(dy, self._as_adjoint_result(x), None)
+            else:
+                found[2] = dy.new_empty(p.y[1]) if wanted[2] else None
+                found[1] = run(x, dy, found[2])
+        if wanted[2] and found[2] is None:
+            found[2] = dy.sum((0, *range(2, dy.dim())))
+        left = tuple(want and gradient is None for want, gradient in zip(wanted, found, strict=True))
+        if any(left):
+            torchs = aten.torchs_gradients(p, dy, x, w, left)
+            return [theirs if use else ours for use, theirs, ours in zip(left, torchs, found, strict=True)]
+        return found
+
+    def _as_adjoint_result(self, x: Tensor) -> Tensor:
+        p = self._problem
+        if self._input_shape != p.x:
+            missing = map(int.__sub__, reversed(self._input_shape), reversed(p.x))
+            x = torch.constant_pad_nd(x, [n for end in missing for n in (0, end)])
+        return in_layout(x, p.layout)
+
+
+def _is_plain(dy: Tensor) -> bool:
+    """A gradient that is batched, as in a vectorised Jacobian, has no memory of its own to give to a kernel."""
+    return type(dy) is Tensor and torch._C._has_storage(dy)
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, run: Runner, gradients: Gradients) -> Tensor:
+        ctx.save_for_backward(x, w)
+        ctx.gradients = gradients
+        return run(x, w, bias)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        x, w = ctx.saved_tensors
+        wanted = ctx.needs_input_grad[:3]
+        if torch._C._is_any_autocast_enabled():
+            with torch._C._DisableAutocast():
+                return *ctx.gradients(dy, x, w, wanted), None, None
+        return *ctx.gradients(dy, x, w, wanted), None, None
+
+
+def differentiable(backend: str, call: Call, run: Runner) -> Runner:
+    gradients = Gradients(backend, call)
+    return lambda x, w, bias: _Convolution.apply(x, w, bias, run, gradients)

@@ -1,0 +1,111 @@
+"""Named problems, read from a built-in suite, JSON, CSV or a benchdnn shape file."""
+
+import codecs
+import json
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from . import benchdnn, json_file, table
+from .cases import FIELDS, LineError, Workload, WorkloadWarning, check_not_misspelt, parse_case, parse_problem
+
+__all__ = ["SUITES", "Workload", "WorkloadError", "WorkloadWarning", "load", "parse_problem", "suites", "to_json"]
+
+SUITES = Path(__file__).parents[1] / "suites"
+MOST_BYTES = 20 * 10**6
+
+
+class WorkloadError(ValueError):
+    """A workload file cannot be read. The message names the file, the line and the cause."""
+
+
+def _suite_files() -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in sorted(SUITES.iterdir()):
+        if path.is_file() and not path.name.startswith(".") and not path.name.endswith(("~", ".md")):
+            found[path.name if path.stem in found else path.stem] = path
+    return found
+
+
+def suites() -> list[str]:
+    return sorted(_suite_files())
+
+
+def load(source: str | Path) -> list[Workload]:
+    """The cases of a built-in suite, given by name, or of a file. Its content tells its format."""
+    path = _suite_files().get(source, Path(source)) if isinstance(source, str) else source
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise WorkloadError(f"{source}: {error.strerror}; the built-in suites are {', '.join(suites())}") from None
+    if len(raw) > MOST_BYTES:
+        raise WorkloadError(f"{source} is over {MOST_BYTES // 10**6} MB: split it")
+    try:
+        workloads, ignored = _parse(_read(_decoded(raw)))
+    except LineError as error:
+        raise WorkloadError(f"{source}, {error}") from None
+    except ValueError as error:
+        raise WorkloadError(f"{source}: {error}") from None
+    for name, line in list(ignored.items())[:20]:
+        warnings.warn(f"{source}, line {line}: {name} is no field of a case, and is left out", WorkloadWarning, 2)
+    return workloads
+
+
+def to_json(workloads: Iterable[Workload]) -> str:
+    """A workload file, with one case on each line."""
+    return "[\n" + ",\n".join(json.dumps(case.as_json(), ensure_ascii=False) for case in workloads) + "\n]\n"
+
+
+def _decoded(raw: bytes) -> str:
+    if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise ValueError("it is a spreadsheet or an archive: save it as CSV")
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16")
+    elif b"\0" in raw[:2]:
+        text = raw.decode("utf-16-le" if raw[0] else "utf-16-be")
+    else:
+        try:
+            text = raw.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252")  # what Excel saves in the West
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    start = text.lstrip()[:200].replace("\n", " ").replace(" ", "").replace("\t", "")
+    if start.startswith(("[{", "{", "[]")):
+        return json_file.read(text)
+    if header := table.find_header(text):
+        return table.read(text, *header)
+    if benchdnn.recognises(text):
+        return benchdnn.read(text)
+    if start.startswith("["):
+        return json_file.read(text)
+    raise ValueError(
+        "it is not JSON, CSV with a header that names x and w, or benchdnn shapes" if start else "it is empty"
+    )
+
+
+def _parse(cases: Iterator[tuple[int, dict[str, Any]]]) -> tuple[list[Workload], dict[str, int]]:
+    """The workloads, and the first line of each field that was left out."""
+    workloads, known = [], set(FIELDS)
+    lines: dict[str, int] = {}
+    ignored: dict[str, int] = {}
+    for number, (line, case) in enumerate(cases, 1):
+        try:
+            for name in sorted(case.keys() - known):
+                check_not_misspelt(name)
+                ignored[name] = line
+                known.add(name)
+            workload = parse_case(case, number)
+        except ValueError as error:
+            raise LineError(line, f"case {number} ({str(case.get('name') or 'no name')[:80]}): {error}") from None
+        if workload.name in lines:
+            raise LineError(line, f"the name {workload.name} is already used on line {lines[workload.name]}")
+        lines[workload.name] = line
+        workloads.append(workload)
+    if not workloads:
+        raise ValueError("it has no cases")
+    return workloads, ignored

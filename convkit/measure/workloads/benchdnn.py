@@ -1,0 +1,95 @@
+"""oneDNN's benchdnn shape files, such as `g1mb50ic3ih224oc64oh112kh7sh2ph3n"conv1"`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from .cases import LineError, check_count
+
+_KEY = r"(g|mb|ic|oc|[iokspd][dhw])(\d{1,12})_*"
+_DESCRIPTOR = re.compile(rf"(?P<sizes>(?:{_KEY})+)(?:n(?P<name>.*))?", re.IGNORECASE | re.ASCII)
+_WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s"#])+|"')
+_DEFAULT_BATCH = 2
+
+
+def recognises(text: str) -> bool:
+    first = re.search(r"^[ \t]*([^#\s]\S*)", text, re.MULTILINE)
+    return bool(first and re.match(rf"--\w|(?:{_KEY}){{2}}", first[1], re.IGNORECASE))
+
+
+def read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The line and the fields of each case."""
+    words = []
+    for line, content in enumerate(text.split("\n"), 1):
+        if content:
+            words += [(line, word) for word in _WORD.findall(content) if not word.startswith("#") and word != "\\"]
+            check_count(len(words))
+    names: Counter[str] = Counter()
+    for line, word in words:
+        try:
+            case = _case(word)
+        except ValueError as error:
+            raise LineError(line, error) from None
+        names[case["name"]] += 1  # benchdnn lets names repeat
+        if case["name"] and names[case["name"]] > 1:
+            case["name"] += f" (line {line})"
+        yield line, case
+
+
+def _case(word: str) -> dict[str, Any]:
+    if word.startswith("--"):
+        raise ValueError(f"{word[:40]} is an option of benchdnn: give a file of shapes alone")
+    if not (found := _DESCRIPTOR.fullmatch(word)):
+        raise ValueError(f"{word[:60]} is not a benchdnn shape")
+    pairs = re.findall(_KEY, found["sizes"].lower())
+    sizes = {key: int(number) for key, number in pairs}
+    if len(sizes) < len(pairs):
+        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]} is given twice")
+    groups = sizes.get("g", 1)
+    for key in ("ic", "oc"):
+        if not sizes.get(key):
+            raise ValueError(f"{key} is missing")
+        if not groups or sizes[key] % groups:
+            raise ValueError(f"{key}{sizes[key]} does not divide into {groups} groups")
+
+    # A value that is the default does not make an axis present. A lone depth means a cube, a lone height a square.
+    present = "".join(
+        a for a in "dhw" if any(sizes.get(key + a, int(key == "s")) != int(key == "s") for key in "iokspd")
+    )
+    axes = {"d": "ddd", "dhw": "dhw", "h": "hh", "hw": "hw", "w": "w"}.get(present)
+    if axes is None:
+        raise ValueError("it must give a width; a height, with or without a width; or a depth, with both or neither")
+    size, kernel, stride, padding, dilation = zip(*(_axis(sizes, axis) for axis in axes), strict=True)
+
+    name = (found["name"] or "").replace('"', "")
+    repeated = re.fullmatch(r"(.*)\*(\d{1,9})", name)
+    return {
+        "name": repeated[1] if repeated else name,
+        "count": int(repeated[2]) if repeated else 1,
+        "x": (sizes.get("mb", _DEFAULT_BATCH), sizes["ic"], *size),
+        "w": (sizes["oc"], sizes["ic"] // groups, *kernel),
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "groups": groups,
+    }
+
+
+def _axis(sizes: dict[str, int], axis: str) -> tuple[int, int, int, int, int]:
+    size, out, kernel, stride, padding, gaps = (sizes.get(key + axis) for key in "iokspd")
+    stride = 1 if stride is None else stride
+    if not size or not kernel or not stride:
+        raise ValueError(f"{'i' if not size else 'k' if not kernel else 's'}{axis} must be given, and above 0")
+    dilation = (gaps or 0) + 1  # benchdnn counts the gaps between taps
+    extent = (kernel - 1) * dilation + 1
+    if not out:
+        return size, kernel, stride, padding or 0, dilation
+    overhang = (out - 1) * stride + extent - size
+    padding = int(overhang / 2) if padding is None else padding
+    if padding < 0 or (size + 2 * padding - extent) // stride + 1 != out:
+        raise ValueError(
+            f"o{axis}{out} needs a padding of {padding} before the input and {overhang - padding} after it, "
+            f"and torch pads both sides alike: change o{axis}, or add the padding to i{axis}"
+        )
+    return size, kernel, stride, padding, dilation
