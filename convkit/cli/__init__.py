@@ -17,7 +17,7 @@ from ..measure.series import SettingError
 from ..measure.workloads import WorkloadError, WorkloadWarning
 from ..track.repository import TrackError
 from ..track.wording import plain
-from . import check, history, speedups, tune
+from . import bench, check, history, profile, speedups, tune, workloads
 
 app = typer.Typer(
     help="PyTorch convolutions that know when they got slower.",
@@ -33,7 +33,10 @@ for command in (
     history.nightly,
     history.results,
     history.issues,
+    bench.bench,
+    profile.profile,
     tune.tune,
+    workloads.workloads,
     speedups.speedups,
 ):
     app.command()(command)
