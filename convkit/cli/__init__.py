@@ -17,7 +17,7 @@ from ..measure.series import SettingError
 from ..measure.workloads import WorkloadError, WorkloadWarning
 from ..track.repository import TrackError
 from ..track.wording import plain
-from . import bench, check, history, profile, speedups, tune, workloads
+from . import backfill, bench, check, history, profile, speedups, tune, workloads
 
 app = typer.Typer(
     help="PyTorch convolutions that know when they got slower.",
@@ -33,6 +33,7 @@ for command in (
     history.nightly,
     history.results,
     history.issues,
+    backfill.backfill,
     bench.bench,
     profile.profile,
     tune.tune,

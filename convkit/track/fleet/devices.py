@@ -1,0 +1,75 @@
+"""The cores and GPUs of a worker's host. Locks on that host give each to one measurement at a time."""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+
+class Claim(NamedTuple):
+    cores: list[int]
+    gpu: str | None  # as CUDA_VISIBLE_DEVICES takes it
+    locks: list[int]  # a process that inherits these descriptors keeps the claim alive
+
+
+def cores() -> dict[int, int]:
+    """For each physical core that this process may use, one of its hyperthreads: two would slow each other."""
+    found: dict[int, int] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        physical = cpu
+        with suppress(OSError, ValueError):
+            siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+            physical = int(siblings.replace("-", ",").partition(",")[0])
+        found.setdefault(physical, cpu)
+    return found
+
+
+def gpus() -> list[str]:
+    return [f"GPU-{torch.cuda.get_device_properties(index).uuid}" for index in range(torch.cuda.device_count())]
+
+
+def count_slots(threads: int) -> int:
+    """How many measurements this host can make at once."""
+    sets = max(1, len(cores()) // threads)
+    return min(sets, len(gpus()) or sets)
+
+
+@contextmanager
+def claim(threads: int) -> Iterator[Claim]:
+    """Waits for `threads` free cores, and for a free GPU if the host has any."""
+    physical, cards = cores(), gpus()
+    width = min(threads, len(physical))
+    while True:
+        with ExitStack() as held:
+            mine = _take([f"core-{core}" for core in physical], width, held)
+            card = _take(cards, 1, held)
+            if len(mine) == width and (card or not cards):
+                pinned = [cpu for core, cpu in physical.items() if f"core-{core}" in mine]
+                yield Claim(pinned, next(iter(card), None), [*mine.values(), *card.values()])
+                return
+        time.sleep(0.2 + os.getpid() % 7 / 50)  # unevenly, so that two that each got half do not meet again
+
+
+def _take(names: list[str], count: int, held: ExitStack) -> dict[str, int]:
+    taken: dict[str, int] = {}
+    for name in names:
+        if len(taken) < count:
+            held.callback(os.close, descriptor := _open(Path(tempfile.gettempdir(), f"convkit-device-{name}.lock")))
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                taken[name] = descriptor
+    return taken
+
+
+def _open(path: Path) -> int:
+    """For reading, which is enough for a lock, so that several users can share the file."""
+    try:
+        return os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)

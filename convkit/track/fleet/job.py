@@ -1,0 +1,87 @@
+"""What runs on a worker. All that it needs comes in the job, and all that it makes goes back in the answer."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import machine, running
+from ..repository import TrackError
+from . import devices
+
+# Pins itself, asks Linux to end it with its worker, and becomes asv.
+_LAUNCHER = """
+import ctypes, os, runpy, signal, sys
+os.sched_setaffinity(0, map(int, sys.argv.pop(1).split(",")))
+ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+runpy.run_module("asv", run_name="__main__", alter_sys=True)
+"""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Workers of one kind fill in one history."""
+
+    machine: str
+    versions: tuple[tuple[str, str], ...]
+    has_gpu: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    backfill: str  # a name for the folder that the jobs of one backfill share on a worker
+    ruler: bytes  # a tar of the checkout's benchmarks, package and asv.conf.json
+    settings: dict[str, str]  # environment variables
+    commit: str
+    objects: bytes  # a git pack of the commit and its library
+    arguments: list[str]  # for `asv run`
+    earlier: dict[str, bytes]  # the result to add to, by its path in results/
+
+
+def kind_here(threads: str) -> Kind:
+    versions = machine.environment() | {"threads": threads, "python": sysconfig.get_python_version()}
+    return Kind(machine.hardware()["machine"], tuple(sorted(versions.items())), machine.hardware()["gpu"] != "none")
+
+
+def run(job: Job, scratch: Path) -> dict[str, bytes]:
+    """The files that `asv run` writes, by their paths in results/."""
+    root = scratch / f"convkit-{job.backfill}"
+    _unpack(job, root)
+    with devices.claim(int(job.settings["CONVKIT_THREADS"])) as claim:
+        environment = os.environ | job.settings | ({"CUDA_VISIBLE_DEVICES": claim.gpu} if claim.gpu else {})
+        command = [sys.executable, "-c", _LAUNCHER, ",".join(map(str, claim.cores)), "run", "HEAD^!", *job.arguments]
+        done = subprocess.run(
+            command,
+            cwd=root,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            pass_fds=claim.locks,
+        )
+    results = root / "results"
+    if done.returncode not in running.MEASURED or not any(results.glob(f"*/{job.commit[:8]}-*.json")):
+        raise TrackError(f"asv stopped with status {done.returncode}: {done.stdout.strip()[-400:]}")
+    return {path.relative_to(results).as_posix(): path.read_bytes() for path in results.rglob("*.json")}
+
+
+def _unpack(job: Job, root: Path) -> None:
+    """A shallow repository with one commit. asv's environment stays from job to job."""
+    if not (root / "asv.conf.json").exists():
+        with tarfile.open(fileobj=io.BytesIO(job.ruler)) as tar:
+            tar.extractall(root, filter="data")
+    for folder in (".git", "results"):
+        shutil.rmtree(root / folder, ignore_errors=True)
+    for arguments, given in ((["init", "--quiet"], b""), (["index-pack", "--stdin"], job.objects)):
+        subprocess.run(["git", *arguments], cwd=root, input=given, check=True, capture_output=True)
+    for name in ("shallow", "HEAD"):
+        (root / ".git" / name).write_text(f"{job.commit}\n")
+    for name, content in job.earlier.items():
+        (root / "results" / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / "results" / name).write_bytes(content)

@@ -1,0 +1,90 @@
+"""`convkit backfill` on real Dask clusters."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from convkit.track import history, machine
+from convkit.track.fleet import devices
+from convkit.track.fleet.ledger import coarse_first
+from convkit.track.repository import Repository
+
+pytest.importorskip("distributed")
+
+import psutil
+
+from convkit.track.fleet import cluster
+
+
+def counts(box):
+    tracks = history.load(Repository(box.root)).tracks
+    return {key.series: sum(bool(point.value) for point in points) for key, points in tracks.items()}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
+
+
+@pytest.mark.parametrize(("count", "order"), [(1, "a"), (2, "ab"), (9, "aiecgbdfh")])
+def test_coarse_commits_come_first(count, order):
+    assert "".join(coarse_first(list("abcdefghi"[:count]))) == order
+
+
+@pytest.mark.skipif(devices.count_slots(1) < 2, reason="needs two devices")
+def test_two_claims_never_share_a_device(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with devices.claim(1) as first, devices.claim(1) as second:
+        assert len(first.cores) == 1 and first.cores != second.cores
+
+
+def test_the_local_cluster_listens_on_loopback_alone():
+    with cluster.connect(None, 1):
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        listening = {c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"}
+    assert listening == {"127.0.0.1"}
+
+
+def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_missing(box, tmp_path):
+    commits = [box.commit(f"Commit {number}") for number in range(3)]
+    address_file = tmp_path / "scheduler.json"
+    with ExitStack() as stack:
+
+        def start(*arguments, cwd=tmp_path):
+            process = subprocess.Popen([sys.executable, "-m", *arguments], cwd=cwd, stdout=subprocess.PIPE, text=True)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+        start("dask", "scheduler", *local, "--port", "0", "--scheduler-file", address_file)
+        address = json.loads(wait_for(lambda: address_file.exists() and address_file.read_text()))["address"]
+        options = (*local, "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path)
+        doomed, _ = (start("dask", "worker", address, *options) for _ in range(2))
+
+        command = ("backfill", "HEAD~3..HEAD", "--scheduler", address, "--bench")
+        backfill = start("convkit", *command, "tiny-cpu/thnn", "--format", "json", cwd=box.root)
+        wait_for(lambda: any("HEAD^!" in child.cmdline() for child in psutil.Process(doomed.pid).children()))
+        os.kill(doomed.pid, signal.SIGKILL)
+        assert json.loads(backfill.communicate()[0]) == {"measured": {machine.hardware()["machine"]: 3}, "given_up": []}
+        assert counts(box) == {"overhead/tiny-cpu/thnn": 3}
+
+        [path] = (box.root / "results").glob(f"*/{commits[2][:8]}-*.json")
+        before = json.loads(path.read_text())
+        before["convkit"]["series"]["overhead/tiny-cpu/thnn"].pop("disturbed", None)  # the tests keep this machine busy
+        path.write_text(json.dumps(before))
+        box.run("convkit", "backfill", "HEAD^!", *command[2:], "tiny-cpu/(thnn|auto)").check_returncode()
+
+    assert counts(box) == {"overhead/tiny-cpu/thnn": 3, "overhead/tiny-cpu/auto": 1}
+    ratios = [content["results"]["conv.Overhead.track_ratio"][0] for content in (before, json.loads(path.read_text()))]
+    assert ratios[0][2] == ratios[1][2] > 0
+    assert box.run("asv", "compare", "HEAD~1", "HEAD").returncode == 0
