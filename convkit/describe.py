@@ -24,8 +24,12 @@ def settings() -> tuple[bool, bool, bool, bool]:
         _C._get_fp32_precision_getter("cuda", "conv") == "tf32",
         _C._get_cudnn_benchmark(),
         _C._get_cudnn_deterministic() or _C._get_deterministic_algorithms(),
-        _C._is_tracing() or _C._len_torch_dispatch_stack() > 0,
+        is_traced(),
     )
+
+
+def is_traced() -> bool:
+    return bool(_C._is_tracing() or _C._len_torch_dispatch_stack())
 
 
 def describe(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from . import choice, dispatch, folding
-from .describe import settings
+from .describe import is_traced
 from .frozen import Frozen
 from .functional import convolve
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 else:
     _Base = object  # mixed in before torch's class
 
+_PLAIN = frozenset([Tensor, nn.Parameter])
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -45,13 +46,13 @@ class _Convolution(_Base):
 
     def _infer(self, x: Tensor, options: dispatch.Options) -> Tensor | None:
         """The result from packed weights, unless somebody needs to follow how it came about."""
-        if dispatch.only_torch(x, x, None) or settings()[3] or not (x.is_cpu or x.is_cuda):
+        if dispatch.only_torch(x, x, None) or is_traced() or not (x.is_cpu or x.is_cuda):
             return None
         norm = folding.norm_after(self, x)
         sources = _tensors(self) + (_tensors(norm) if norm else [])
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *sources)):
             return None
-        if any(type(tensor) not in (Tensor, nn.Parameter) for tensor in sources):
+        if not _PLAIN.issuperset(map(type, sources)):
             return None
         cast = dispatch.autocast if torch._C._is_any_autocast_enabled() else None
         x = cast(x) if cast else x

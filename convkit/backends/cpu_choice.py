@@ -4,9 +4,11 @@ from math import prod
 
 import torch
 
-from ..problem import CHANNELS_LAST
+from ..problem import CHANNELS_LAST, CONTIGUOUS
 from . import cpu_tuning, mkldnn
 from .call import Call
+
+_LEAST_FLOPS = 1e7  # a smaller call is mostly overhead, of which torch's own path has least
 
 
 def instead_of_torch(call: Call) -> str | None:
@@ -19,7 +21,16 @@ def instead_of_torch(call: Call) -> str | None:
 
 
 def _by_rule(call: Call) -> str | None:
-    return None
+    """On one contiguous sample a 1×1 layer is a single GEMM, while oneDNN reorders input, weight and result.
+
+    On Intel's CPUs that always pays. Elsewhere MKL's GEMM is slower, and wins only where the reduction is short.
+    """
+    p = call.problem
+    plain = (p.x[0], p.groups, p.dtype, p.transposed, p.layout) == (1, 1, "float32", False, CONTIGUOUS)
+    if not plain or max(p.w[2:] + p.dilation) > 1 or max(p.padding) or p.rank == 3 or p.flops < _LEAST_FLOPS:
+        return None
+    short = p.x[1] <= min(256, p.y[1]) and max(p.stride) == 1
+    return "thnn" if torch.backends.mkl.is_available() and (short or "Intel" in cpu_tuning.processor()) else None
 
 
 def packing_pays(call: Call) -> bool:

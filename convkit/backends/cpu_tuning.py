@@ -64,11 +64,11 @@ def _parse(content: dict[str, Any]) -> Tuned:
 
 
 def _path(call: Call) -> Path:
-    return stored.path_of(call, f"{_processor()}-{torch.get_num_threads()}threads-torch{torch.__version__}")
+    return stored.path_of(call, f"{processor()}-{torch.get_num_threads()}threads-torch{torch.__version__}")
 
 
 @cache
-def _processor() -> str:
+def processor() -> str:
     """With its family and model: hypervisors give one name to several generations."""
     with contextlib.suppress(OSError):
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]

@@ -38,12 +38,13 @@ def pack(call: Call, w: Tensor) -> Tensor:
 def prepare_packed(call: Call, packed: Tensor) -> Runner:
     """The runner reads `packed` instead of its weight."""
 
+    plain, turned = _ops._convolution_pointwise.default, call.x_layout == CHANNELS_LAST and call.problem.rank > 1
+
     def convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-        x = in_layout(x, CHANNELS_LAST)
+        x = x if turned else in_layout(x, CHANNELS_LAST)
         if p.transposed:
             return _transposed(p, x, packed, bias)
-        options = (p.padding, p.stride, p.dilation, p.groups)
-        return _ops._convolution_pointwise.default(x, packed, bias, *options, *_NO_ACTIVATION)
+        return plain(x, packed, bias, p.padding, p.stride, p.dilation, p.groups, *_NO_ACTIVATION)
 
     _check(call.problem)
     return aten.runner(convolve, call)

@@ -28,6 +28,7 @@ from .verdicts import LEAST_PAIRS, judge
 SECONDS = 0.3
 TIE = "tie"
 _MOST_TURNS = 30
+_MOST_ROUNDS, _WORTH_MORE_TIME = 3, 1.1  # for a tie between times this far apart
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Row:
 
     @property
     def winner(self) -> str:
-        """A tie, unless the fastest surely beats the next by `check`'s own test."""
+        """A tie, unless the fastest surely beats the next: in every sample, or by `check`'s own test."""
         timed = sorted(
             (name for name, cell in self.cells.items() if cell.samples), key=lambda n: self.cells[n].seconds or 0
         )
@@ -69,7 +70,8 @@ class Row:
             return timed[0] if timed else ""
         first, second = (self.cells[name].samples for name in timed[:2])
         ratios = [math.log(b / a) for a, b in zip(first, second, strict=True)]
-        return timed[0] if judge("", ratios, THRESHOLD, 1).status == "slower" else TIE
+        apart = max(first) * (1 + THRESHOLD) < min(second)  # however wide the spread
+        return timed[0] if apart or judge("", ratios, THRESHOLD, 1).status == "slower" else TIE
 
 
 class Contender:
@@ -149,9 +151,13 @@ def measure(
         except Exception as error:
             known = {UnsupportedError: "unsupported", accuracy.WrongResultError: "wrong"}.get(type(error))
             cell.status, cell.detail = known or "failed", str(error) if known else _summary(error)
-    taken = timers.in_turns(list(samplers.values()), _MOST_TURNS, seconds, least=LEAST_PAIRS + 1)
-    for name, samples in zip(samplers, taken, strict=True):
-        row.cells[name].samples = samples
+    for _ in range(_MOST_ROUNDS):
+        taken = timers.in_turns(list(samplers.values()), _MOST_TURNS, seconds, least=LEAST_PAIRS + 1)
+        for name, samples in zip(samplers, taken, strict=True):
+            row.cells[name].samples += samples
+        times = sorted(cell.seconds for cell in row.cells.values() if cell.seconds)
+        if row.winner != TIE or times[1] < times[0] * _WORTH_MORE_TIME:
+            break
     return row
 
 

@@ -49,8 +49,8 @@ def _rows(lines: Iterator[str], above: int, delimiter: str) -> Iterator[tuple[in
     line, count = above + 1, -1
     try:
         for row in reader:
-            cells = list(map(str.strip, row))
-            if any(cells[1:]) or (cells and cells[0] and not cells[0].startswith("#")):
+            cells = row and list(map(str.strip, row))
+            if cells and (any(cells[1:]) or (cells[0] and not cells[0].startswith("#"))):
                 check_count(count := count + 1)
                 yield line, cells
             line = above + reader.line_num + 1
