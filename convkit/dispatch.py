@@ -4,6 +4,7 @@
 transposed call.
 """
 
+import contextlib
 from typing import Any
 
 import torch
@@ -26,10 +27,20 @@ _TRANSPOSED_TORCH: dict[int, Any] = {1: F.conv_transpose1d, 2: F.conv_transpose2
 _PLAIN = (Tensor, torch.nn.Parameter)
 _MAX_RUNNERS = 4096
 
-_runners: dict[tuple[Any, ...], Any] = {}
+_runners: dict[tuple[Any, ...], Runner] = {}
+# The CPU calls that "auto" leaves to torch. torch is never wrong, so a short key will do, and that matters: after
+# a convolution has emptied the processor's caches, the long key takes 25 µs.
+_left_to_torch: dict[tuple[Any, ...], Runner] = {}
 
 
 def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    if _left_to_torch and backend == "auto":
+        try:
+            run = _left_to_torch.get((rank, x.shape, x.stride(), w.shape, options)) if x.is_cpu else None
+        except (AttributeError, RuntimeError, TypeError):  # no plain tensor, or an option that cannot be hashed
+            run = None
+        if run:
+            return run(x, w, bias)
     if reason := only_torch(x, w, bias):
         return _torch_instead(rank, backend, reason, options)(x, w, bias)
     if _C._is_any_autocast_enabled():
@@ -73,6 +84,7 @@ def remember(cache: dict[Any, Any], key: Any, x: Tensor, prepared: Any) -> Any:
 def forget() -> None:
     """Make later calls choose again, as after tuning."""
     _runners.clear()
+    _left_to_torch.clear()
 
 
 def only_torch(x: Tensor, w: Tensor, bias: Tensor | None) -> str | None:
@@ -145,5 +157,9 @@ def _prepare(
         return _torch_instead(rank, backend, str(error), options)
     run = choice.runner(backend, call)
     if run is None:
-        return torch_runner(rank, options)
+        run = torch_runner(rank, options)
+        if x.is_cpu:
+            with contextlib.suppress(TypeError):
+                remember(_left_to_torch, (rank, x.shape, x.stride(), w.shape, options), x, run)
+        return run
     return reshaping(differentiable(backend, call, run) if training else run, x.dim() == rank + 1, appended)

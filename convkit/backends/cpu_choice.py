@@ -29,7 +29,7 @@ def _by_rule(call: Call) -> str | None:
     plain = (p.x[0], p.groups, p.dtype, p.transposed, p.layout) == (1, 1, "float32", False, CONTIGUOUS)
     if not plain or max(p.w[2:] + p.dilation) > 1 or max(p.padding) or p.rank == 3 or p.flops < _LEAST_FLOPS:
         return None
-    short = p.x[1] <= min(256, p.y[1]) and max(p.stride) == 1
+    short = p.x[1] <= min(256, p.y[1] // 2) and max(p.stride) == 1
     return "thnn" if torch.backends.mkl.is_available() and (short or "Intel" in cpu_tuning.processor()) else None
 
 

@@ -21,6 +21,7 @@ from .call import Call, UnsupportedError
 
 _SECONDS = 0.5
 _MARGIN = 0.97  # a smaller gain over torch may be noise
+_DISPATCH_SECONDS = 30e-6  # what it costs a call to go to one of our backends, and not straight to torch
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Tuned:
 
     @property
     def winner(self) -> str:
-        return min(self.seconds, key=lambda name: self.seconds[name] * (_MARGIN if name == "torch" else 1))
+        best = min(self.seconds, key=self.seconds.__getitem__)
+        return best if self.seconds[best] + _DISPATCH_SECONDS < self.seconds["torch"] * _MARGIN else "torch"
 
 
 def load(call: Call) -> Tuned | None:

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 
 import convkit
 
+from .. import dispatch
 from ..backends import BACKENDS, UnsupportedError, aten, cpu_tuning
 from ..describe import call_of
 from ..measure import accuracy, memory, timers
@@ -118,6 +119,7 @@ def prepare(p: Problem, device: torch.device, backward: bool, tune: bool) -> tup
     inputs = make_inputs(p, device)
     if tune and device.type == "cpu":
         cpu_tuning.tune(call_of(p, *inputs), inputs)
+        dispatch.forget()
     return inputs, make_gradient(p, device) if backward else None
 
 

@@ -101,7 +101,7 @@ def test_auto_follows_tuning_on_the_cpu(convkit_cli, winner, operator):
     [path] = Path("cache").rglob("*.json")
     stored = json.loads(path.read_text())
     assert stored["seconds"].keys() == {"torch", "mkldnn", "thnn"}
-    path.write_text(json.dumps(stored | {"seconds": stored["seconds"] | {winner: 1e-9}}))
+    path.write_text(json.dumps(stored | {"seconds": dict.fromkeys(stored["seconds"], 1.0) | {winner: 0.5}}))
     dispatch.forget()
     with torch.autograd.profiler.profile() as profiler:
         convkit.conv2d(torch.ones(1, 8, 9, 9), torch.ones(8, 8, 3, 3), torch.ones(8))
