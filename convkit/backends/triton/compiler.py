@@ -20,6 +20,7 @@ from ...problem import ITEM_BYTES
 from ..call import UnsupportedError
 from .config import Gpu
 from .launch import Launch, Pointer, TensorMap
+from .ptx_repair import repaired
 
 _TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 HIDDEN_PARAMETERS = 2  # Triton appends pointers to scratch memory that these kernels do not use
@@ -123,7 +124,8 @@ def compile_variant(v: Variant) -> Binary:
     if metadata.global_scratch_size or metadata.profile_scratch_size:
         raise UnsupportedError("Triton's instrumentation is switched on")
     count = len(re.findall(rf"\.param .*\b{metadata.name}_param_\d+", kernel.asm["ptx"]))
-    return Binary(metadata.name, kernel.asm["cubin"], 32 * metadata.num_warps, metadata.shared, count)
+    cubin = repaired(kernel.asm["ptx"], kernel.asm["cubin"])
+    return Binary(metadata.name, cubin, 32 * metadata.num_warps, metadata.shared, count)
 
 
 def compile_launch(launch: Launch, gpu: Gpu) -> Binary:

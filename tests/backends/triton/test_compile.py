@@ -27,6 +27,24 @@ def test_every_family_compiles_without_spills(gpu, kernels):
     assert all(16 <= usage["registers"] <= 255 for usage in families.values())
 
 
+PACKED = """
+import subprocess, sys, torch, triton
+from convkit.backends.triton import compiler, config, select
+from convkit.describe import describe
+x = torch.ones(2, 4, 6, 6).half().contiguous(memory_format=torch.channels_last)
+call, _ = describe(2, x, torch.ones(16, 4, 3, 3).half(), None, 1, 1, 1, 1)
+[launch] = select.untuned_plan(call, config.H100).launches
+open(sys.argv[1], "wb").write(compiler.compile_launch(launch, config.H100).cubin)
+subprocess.run([triton.knobs.nvidia.nvdisasm.path, sys.argv[1]])
+"""
+
+
+def test_no_kernel_has_the_packed_addition_that_ptxas_gets_wrong(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    code = subprocess.check_output([sys.executable, "-c", PACKED, tmp_path / "kernel"], env=environment, text=True)
+    assert "HGMMA" in code and "VIADD.16x2" not in code
+
+
 def test_asv_tracks_every_family():
     from benchmarks.kernels import Kernels
     from convkit.backends.triton.resources import FAMILIES

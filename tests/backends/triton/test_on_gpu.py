@@ -8,12 +8,14 @@ import torch
 import torch.nn.functional as F
 
 import convkit
+from convkit.backends.call import in_layout
 from convkit.measure import workloads
-from convkit.measure.accuracy import error, verify
-from convkit.measure.inputs import make_inputs
-from convkit.measure.references import bind
+from convkit.measure.accuracy import error, verify, verify_step
+from convkit.measure.inputs import make_gradient, make_inputs
+from convkit.measure.references import bind, with_backward
 from convkit.measure.timers import peak_gpu_bytes
 from convkit.problem import Problem
+from tests.places import random_problem, random_transposed_problem
 
 pytestmark = pytest.mark.gpu
 
@@ -132,6 +134,30 @@ def test_more_than_two_billion_elements(channels, filters, groups, layout):
         assert error(y[:, :, kept], exact[:, :, kept]) < 2e-3
     del x, y
     torch.cuda.empty_cache()
+
+
+def test_gradients_of_more_than_two_billion_elements():
+    if torch.cuda.mem_get_info()[0] < 24e9:
+        pytest.skip("needs 24 GB of GPU memory")
+    problem = Problem((1, 514, 2048, 2048), (1, 514, 3, 3), (1, 1), (1, 1), (1, 1), 1, "float16")
+    (x, w, _), dy = make_inputs(problem, "cuda"), make_gradient(problem, "cuda")
+    _, dx, dw = with_backward(bind(convkit, problem, backend="triton"), dy)(x, w, None)
+    _, exact_dx, exact_dw = with_backward(bind(F, problem), dy)(x[:, -1:].double(), w[:, -1:].double(), None)
+    assert max(error(dx[:, -1:], exact_dx), error(dw[:, -1:], exact_dw)) < 4e-3
+    del x, dx
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("make", [random_problem, random_transposed_problem])
+@pytest.mark.parametrize("seed", range(200, 230))
+def test_small_problems_whose_input_and_weight_differ_in_layout(make, seed):
+    problem = make(seed, large=False)
+    inputs, dy = make_inputs(problem, "cuda"), make_gradient(problem, "cuda")
+    inputs = inputs._replace(w=in_layout(inputs.w, "contiguous" if problem.layout != "contiguous" else "channels_last"))
+    ours, torchs = (
+        with_backward(side, dy)(*inputs) for side in (bind(convkit, problem, backend="triton"), bind(F, problem))
+    )
+    verify_step(problem, inputs, dy, ours, torchs)
 
 
 def test_mixed_devices_raise_as_torch_does():

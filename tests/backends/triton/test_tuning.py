@@ -92,10 +92,11 @@ def test_a_candidate_whose_result_moves_is_refused():
 
 
 @pytest.mark.gpu
-def test_two_processes_may_tune_at_once(folder):
+def test_two_processes_may_tune_at_once(folder, monkeypatch):
+    monkeypatch.setenv("CUTLASS_PATH", str(folder))  # it would take half a minute to compile
     cases = folder / "cases.txt"
     cases.write_text(json.dumps([LAYER]))
     runs = [subprocess.Popen([sys.executable, "-m", "convkit", "tune", "--workloads", cases]) for _ in range(2)]
     assert [run.wait() for run in runs] == [0, 0]
-    [path] = folder.rglob("*.json")
+    [path] = folder.glob("tuning/*triton*/*.json")
     assert json.loads(path.read_text())["seconds"] > 0
