@@ -2,7 +2,7 @@ PYTHON ?= python3
 COMMITS ?= 3
 BIN := .venv/bin
 
-.PHONY: install run test lint
+.PHONY: install run test test-downloads lint
 
 install: .venv/installed
 
@@ -19,6 +19,10 @@ run: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-downloads: install
+	$(BIN)/pip install -c constraints.txt transformers
+	$(BIN)/pytest -m downloads tests/test_pretrained.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Who runs a `Call`: the named backend, or the one that `auto` expects to be fastest."""
 
+import warnings
+
 from .backends import BACKENDS, cpu_choice, triton
 from .backends.call import Call, Runner, UnsupportedError
 
@@ -27,6 +29,9 @@ def _fastest(call: Call) -> Runner | None:
             return BACKENDS[name].prepare(call) if name else None
         return None if triton.missing(call.device) else triton.prepare(call, only_if_faster=True)
     except UnsupportedError:
+        return None
+    except Exception as error:  # such as a Triton release that cannot compile a kernel: torch can still run the call
+        warnings.warn(f"convkit leaves {call.problem} to torch, after {error!r}", RuntimeWarning, stacklevel=2)
         return None
 
 

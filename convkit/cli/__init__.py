@@ -1,6 +1,7 @@
 """The `convkit` command. Exit status: 0 fine, 1 a slowdown or wrong result, 2 could not run."""
 
 import gc
+import io
 import re
 import sys
 import traceback
@@ -45,6 +46,8 @@ for command in (
 
 def main() -> None:
     gc.freeze()  # torch's modules are never garbage, and searching them takes half a second a run
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale: results have × and µ, and users' names
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     usual = warnings.formatwarning
     warnings.formatwarning = lambda message, category, *place: (
         f"Warning: {plain(message)}\n" if category is WorkloadWarning else usual(message, category, *place)

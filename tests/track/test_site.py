@@ -11,6 +11,9 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
+
+pytest.importorskip("playwright")
+
 from playwright.sync_api import expect, sync_playwright
 
 from evaluation.generated import add_commits, add_results
