@@ -68,7 +68,7 @@ def link(parent: nn.Module, convolutions: set[nn.Module]) -> None:
         vars(parent)["_convkit_pairs"] = (dict(children), {children[a]: children[b] for a, b in pairs.items()})
 
 
-def norm_after(convolution: Any, x: Tensor) -> Any:
+def norm_after(convolution: Any) -> Any:
     """The batch norm that this call's result will go to, if it can be folded in."""
     if not _running.parents:
         return None
@@ -81,7 +81,7 @@ def norm_after(convolution: Any, x: Tensor) -> Any:
     watched = convolution._forward_hooks or norm._forward_pre_hooks or norm._forward_hooks
     if watched or hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
         return None
-    fits = _RANKS.get(type(norm)) == x.dim() - 2 == convolution.rank and norm.num_features == convolution.out_channels
+    fits = _RANKS.get(type(norm)) == convolution.rank and norm.num_features == convolution.out_channels
     return norm if fits and norm._buffers["running_mean"] is not None else None
 
 
@@ -97,9 +97,11 @@ def fold(norm: Any, w: Tensor, bias: Tensor | None, transposed_groups: int) -> t
     return torch.empty_like(w).copy_(w * scale), shift.to(w.dtype)
 
 
-def mark(y: Tensor, norm: nn.Module) -> None:
-    """Tell `norm` that `y` is its result already."""
-    vars(y)[_MARK] = norm
+def marked(y: Tensor, norm: nn.Module | None) -> Tensor:
+    """Tells `norm` that `y` is its result already."""
+    if norm:
+        vars(y)[_MARK] = norm
+    return y
 
 
 def _enter(parent: nn.Module, inputs: Any) -> None:

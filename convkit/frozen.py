@@ -1,5 +1,6 @@
 """A layer for inference, whose weight is packed once."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,10 +23,12 @@ class Frozen:
         self._packed: Tensor | None = None
         self._runners: dict[tuple[Any, ...], Runner] = {}
 
-    def __call__(self, x: Tensor, options: dispatch.Options) -> Tensor:
+    def runner(self, x: Tensor, options: dispatch.Options) -> Callable[[Tensor], Tensor]:
+        """For inputs like `x`."""
         key = (dispatch.signature(x), options)
         run = self._runners.get(key) or dispatch.remember(self._runners, key, x, self._prepare(x, options))
-        return run(x, self._w, self._bias)
+        w, bias = self._w, self._bias
+        return lambda x: run(x, w, bias)
 
     def _prepare(self, x: Tensor, options: dispatch.Options) -> Runner:
         rank, backend = self._rank, self._backend

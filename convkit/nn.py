@@ -2,14 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from . import choice, dispatch, folding
-from .describe import is_traced
-from .frozen import Frozen
+from . import choice, dispatch, inference
 from .functional import convolve
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -19,9 +16,6 @@ if TYPE_CHECKING:
 else:
     _Base = object  # mixed in before torch's class
 
-_PLAIN = frozenset([Tensor, nn.Parameter])
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
 
 class _Convolution(_Base):
     """`convert` changes a module's class and calls no constructor, so every attribute here has a default."""
@@ -30,7 +24,7 @@ class _Convolution(_Base):
     backend = "auto"
     frozen = False
     channels_last = False
-    _packed: tuple[list[Any], list[Tensor], Frozen] | None = None
+    _packed: inference.Packed | None = None
 
     def __init__(self, *args: Any, backend: str = "auto", **keywords: Any) -> None:
         choice.check_name(backend)
@@ -38,47 +32,12 @@ class _Convolution(_Base):
         self.backend = backend
 
     def _convolve(self, x: Tensor, options: dispatch.Options) -> Tensor:
-        if self.channels_last and self.rank > 1 and isinstance(x, Tensor) and x.dim() == self.rank + 2:
-            x = x.contiguous(memory_format=_CHANNELS_LAST[x.dim()])
-        if self.frozen and not is_compiling() and (y := self._infer(x, options)) is not None:
-            return y
-        return convolve(self.rank, self.backend, x, self.weight, self.bias, options)
-
-    def _infer(self, x: Tensor, options: dispatch.Options) -> Tensor | None:
-        """The result from packed weights, unless somebody needs to follow how it came about."""
-        if dispatch.only_torch(x, x, None) or is_traced() or not (x.is_cpu or x.is_cuda):
-            return None
-        norm = folding.norm_after(self, x)
-        sources = _tensors(self) + (_tensors(norm) if norm else [])
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *sources)):
-            return None
-        if not _PLAIN.issuperset(map(type, sources)):
-            return None
-        cast = dispatch.autocast if torch._C._is_any_autocast_enabled() else None
-        x = cast(x) if cast else x
-        stamp = [self.backend, norm and norm.eps, cast and x.dtype]
-        stamp += [(t.data_ptr(), t.is_inference() or t._version) for t in sources]
-        packed = self._packed
-        if packed is None or packed[0] != stamp:
-            if x.is_cuda and torch.cuda.is_current_stream_capturing():
-                return None  # what is captured has no values until its graph runs
-            # Holding the sources' memory keeps their addresses from being used again.
-            packed = self._packed = (stamp, [tensor.detach() for tensor in sources], self._pack(norm, cast))
-        y = packed[2](x, options)
-        if norm:
-            folding.mark(y, norm)
-        return y
-
-    @torch.no_grad()
-    def _pack(self, norm: Any, cast: Any) -> Frozen:
-        w, bias = self.weight.detach(), None if self.bias is None else self.bias.detach()
-        if norm:
-            w, bias = folding.fold(norm, w, bias, self.groups * self.transposed)
-        if cast:
-            w, bias = cast(w), None if bias is None else cast(bias)
-        if w.is_cuda:
-            torch.cuda.current_stream(w.device).synchronize()  # other streams will read them
-        return Frozen(self.rank, self.backend, w, bias)
+        if self.frozen and not is_compiling():
+            if self._packed and (y := self._packed.repeat(self, x, options)) is not None:
+                return y
+            if (y := inference.run(self, x, options)) is not None:
+                return y
+        return convolve(self.rank, self.backend, inference.in_its_layout(self, x), self.weight, self.bias, options)
 
     def _apply(self, *args: Any, **keywords: Any) -> Any:
         self._packed = None
@@ -98,16 +57,6 @@ class _Convolution(_Base):
             if getattr(self, name) != getattr(_Convolution, name)
         ]
         return super().extra_repr() + "".join(f", {name}={getattr(self, name)!r}" for name in ours)
-
-
-def _tensors(module: nn.Module) -> list[Tensor]:
-    """What a module's result depends on. A parametrized weight lives in its children."""
-    if module._modules:
-        return [*module.parameters(), *module.buffers()]
-    own = [tensor for tensor in (*module._parameters.values(), *module._buffers.values()) if tensor is not None]
-    if module._forward_pre_hooks:  # weight norm and pruning make the weight anew from those on each call
-        return own
-    return own + [vars(module)[name] for name in ("weight", "bias") if vars(module).get(name) is not None]
 
 
 class _Plain(_Convolution):

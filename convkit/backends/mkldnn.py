@@ -37,16 +37,18 @@ def pack(call: Call, w: Tensor) -> Tensor:
 
 def prepare_packed(call: Call, packed: Tensor) -> Runner:
     """The runner reads `packed` instead of its weight."""
-
-    plain, turned = _ops._convolution_pointwise.default, call.x_layout == CHANNELS_LAST and call.problem.rank > 1
+    _check(p := call.problem)
+    plain = _ops._convolution_pointwise.default
+    if call.x_layout == p.layout == CHANNELS_LAST and p.rank > 1 and not p.transposed:  # nothing to do around it
+        options = (p.padding, p.stride, p.dilation, p.groups, *_NO_ACTIVATION)
+        return lambda x, w, bias: plain(x, packed, bias, *options)
 
     def convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-        x = x if turned else in_layout(x, CHANNELS_LAST)
+        x = in_layout(x, CHANNELS_LAST)
         if p.transposed:
             return _transposed(p, x, packed, bias)
         return plain(x, packed, bias, p.padding, p.stride, p.dilation, p.groups, *_NO_ACTIVATION)
 
-    _check(call.problem)
     return aten.runner(convolve, call)
 
 

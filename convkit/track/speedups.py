@@ -75,13 +75,15 @@ def on_gpu(case: Workload, wall: bool = False, backward: bool = False, inductor:
 
 
 @tuning(False)
+@torch.no_grad()
 def on_cpu(case: Workload, frozen: bool = False) -> Times:
-    """`auto`, or a frozen module whose input is channels-last already, against torch on the case as given."""
+    """`auto`, or a frozen module whose input is channels-last already, against torch's function or module as given."""
     p, inputs = case.problem, make_inputs(case.problem, "cpu")
     sides = {"torch": (bind(F, p), inputs), "auto": (bind(convkit, p), inputs)}
     if frozen:
-        module = inferring(convkit.convert(_module(p, *inputs[1:]), frozen=True, channels_last=True))
-        sides = {"torch": sides["torch"], "frozen": (module, inputs._replace(x=in_layout(inputs.x, CHANNELS_LAST)))}
+        theirs, turned = _module(p, *inputs[1:]), inputs._replace(x=in_layout(inputs.x, CHANNELS_LAST))
+        ours = _frozen(theirs)
+        sides = {"torch": (lambda x, w, bias: theirs(x), inputs), "frozen": (lambda x, w, bias: ours(x), turned)}
     expected = sides["torch"][0](*inputs)
     return _medians({name: _wall_sampler(run, own, expected) for name, (run, own) in sides.items()}, 60, 1.5)
 
