@@ -35,7 +35,7 @@ class Tuned:
 
 
 def load(call: Call) -> Tuned | None:
-    return None if stored.is_ignored(call) else stored.load(_path(call), _parse)
+    return None if stored.is_ignored(call) else stored.load(_path(call), parse)
 
 
 def tune(call: Call, inputs: Inputs) -> Tuned:
@@ -58,7 +58,7 @@ def tune(call: Call, inputs: Inputs) -> Tuned:
     return tuned
 
 
-def _parse(content: dict[str, Any]) -> Tuned:
+def parse(content: dict[str, Any]) -> Tuned:
     seconds = {name: float(value) for name, value in content["seconds"].items()}
     if not {"torch"} <= seconds.keys() <= {"torch", "mkldnn", "thnn"}:
         raise ValueError("it names other backends")

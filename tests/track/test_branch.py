@@ -1,12 +1,17 @@
 """The results branch, against a real remote that rejects pushes to main."""
 
+import os
+import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from convkit.track import branch
+from convkit.track import branch, evidence, history
 from convkit.track.repository import Repository, TrackError
+from evaluation.sandbox import CHECKOUT
 
 
 @pytest.fixture
@@ -68,3 +73,23 @@ def test_a_refused_push_says_so(remote, tmp_path):
     hook(remote, "false")
     with pytest.raises(TrackError, match="still in results/"):
         branch.push(clone(remote, tmp_path / "one", a="1"), "origin")
+
+
+def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_path):
+    """Its nightly is cut down to one series."""
+    workflow = (CHECKOUT / ".github/workflows/measure.yml").read_text()
+    script = "\n".join(re.findall(r"^\s+run: (.*)", workflow, re.MULTILINE))
+    script = script.replace("convkit nightly", "convkit nightly --bench tiny-cpu/thnn")
+
+    def night(name):
+        root = remote.clone(tmp_path / name).working_dir
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        settings = {"CAP": "1", "GITHUB_STEP_SUMMARY": f"{root}.md", "CONVKIT_MACHINE": name, "PATH": path}
+        subprocess.run(["bash", "-ec", script], cwd=root, env=os.environ | settings, check=True)
+        return Path(f"{root}.md").read_text()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(night, ["one", "two"])) == ["No open alerts.\n"] * 2
+    fresh = clone(remote, tmp_path / "fresh")
+    branch.fetch(fresh, "origin")
+    assert history.load(fresh).machines.keys() == evidence.last_reports(fresh, []).keys() == {"one", "two"}

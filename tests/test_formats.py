@@ -1,0 +1,64 @@
+"""tests/formats/ has a real sample of every file that users store. Add to it, and never edit what is there."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from convkit.backends import cpu_tuning, stored
+from convkit.measure import workloads
+from convkit.track import damage, evidence, history, triage
+
+SAMPLES = Path(__file__).with_name("formats")
+COMMITS = ("15071cb7", "4f7cc261", "f3930921")
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """Stands in for a repository that has the samples' commits."""
+    root = Path(shutil.copytree(SAMPLES, tmp_path / "samples"))
+    stored_files = [json.loads(path.read_text()) for path in root.glob("results/*/*.json*")]
+    hashes = {content.get(key) for content in stored_files for key in ("commit_hash", "base", "head")}
+    positions = {commit: COMMITS.index(commit[:8]) for commit in hashes if commit and commit[:8] in COMMITS}
+    yield SimpleNamespace(root=root, results=root / "results", positions=positions)
+    assert damage.warnings(SimpleNamespace(root=root, results=root)) == []
+
+
+def test_results(checkout):
+    loaded = history.load(checkout)
+    [point] = next(points for key, points in loaded.tracks.items() if key.series == "overhead/tiny-cpu/auto")
+    assert (len(loaded.tracks), loaded.warnings) == (5, [])
+    assert point.low <= point.value <= point.high and point.software == "onednn 3.12.0"
+
+
+def test_comparisons_upgrades_and_reports(checkout):
+    [check], [upgrade] = evidence.load(checkout, []), evidence.load_upgrades(checkout, [])
+    assert check.verdicts[0].pairs > 0
+    assert (upgrade.base, upgrade.verdicts[0].series) == ("torch 2.13.0+cpu", "cpu/4.branch.3/torch")
+    assert list(evidence.last_reports(checkout, [])) == ["amd-epyc-f25m1-2c"]
+
+
+def test_triage(checkout):
+    [entry] = triage.load(checkout)
+    assert (entry.decision, len(entry.series), entry.date) == (triage.Decision.ACCEPTED, 3, "2026-12-25")
+
+
+def test_workloads():
+    assert [case.problem.y for case in workloads.load(SAMPLES / "workloads.json")] == [(1, 8, 6, 6), (1, 3, 14, 14)]
+
+
+def test_tuning(checkout):
+    assert stored.load(checkout.root / "tuning/cpu.json", cpu_tuning.parse).seconds.keys() == {
+        "torch",
+        "mkldnn",
+        "thnn",
+    }
+
+
+def test_speedups():
+    command = [sys.executable, "-m", "convkit", "speedups", "--row", "resnet", "--save", SAMPLES / "speedups.json"]
+    assert "1.79×" in subprocess.check_output(command, encoding="utf-8")
