@@ -29,6 +29,15 @@ class Place:
         self.backend, self.device = backend, device
         self.dtype = torch.float16 if device == "cuda" else torch.float32
 
+    @property
+    def interpreted(self):
+        return (self.backend, self.device) == ("triton", "cpu")
+
+    def thin_out(self, seed, every):
+        """The interpreter takes seconds for a call, so it gets only some of the seeds."""
+        if self.interpreted and seed % every:
+            pytest.skip("left to a GPU")
+
     def ulps(self, problem):
         """Against `torch.nn.functional`, which may have picked the other CPU backend."""
         other = self.device == "cpu" and self.backend != "triton" and problem.dtype == "float32"

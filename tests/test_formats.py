@@ -59,6 +59,17 @@ def test_tuning(checkout):
     }
 
 
+def test_gpu_tuning(checkout):
+    pytest.importorskip("triton")
+    from convkit.backends.cutlass import select
+    from convkit.backends.triton import tuning_cache
+    from convkit.backends.triton.config import Config
+
+    config = Config("hopper", 64, 64, 64, stages=6, resident=2)
+    assert tuning_cache.load(checkout.root / "tuning/triton.json", [config]).winner == "triton"
+    assert stored.load(checkout.root / "tuning/cutlass.json", select.parse).kernel.summary == "64×64×64"
+
+
 def test_speedups():
     command = [sys.executable, "-m", "convkit", "speedups", "--row", "resnet", "--save", SAMPLES / "speedups.json"]
     assert "1.79×" in subprocess.check_output(command, encoding="utf-8")

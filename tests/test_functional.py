@@ -20,6 +20,7 @@ CL = torch.channels_last
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_problems_against_fp64(place, seed):
+    place.thin_out(seed, 2)
     problem = random_problem(seed, large=place.device == "cuda")
     inputs = make_inputs(problem, place.device, seed)
     try:

@@ -32,6 +32,7 @@ def check(place, problem, inputs=None, dy=None):
 @pytest.mark.parametrize("make", [random_problem, random_transposed_problem])
 @pytest.mark.parametrize("seed", range(100, 124))
 def test_random_problems_against_fp64(place, make, seed):
+    place.thin_out(seed, 4)
     problem = make(seed, large=place.device == "cuda")
     if place.device == "cpu" and place.backend != "triton":
         problem = replace(problem, dtype="float32")

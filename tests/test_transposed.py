@@ -22,6 +22,7 @@ def as_torch(place):
 
 @pytest.mark.parametrize("seed", range(45))
 def test_random_problems_against_fp64(place, seed):
+    place.thin_out(seed, 4)
     problem = random_transposed_problem(seed, large=place.device == "cuda")
     if place.device == "cpu" and place.backend != "triton":
         problem = replace(problem, dtype="float32")

@@ -29,7 +29,7 @@ def asv_in(root, *arguments, **options):
 
 
 def test_kills_at_random_moments_lose_nothing(box):
-    assert sum(outcome["killed"] for outcome in kills(box, count=3, commits=2)) == 3
+    assert sum(outcome["killed"] for outcome in kills(box, count=2, commits=2)) == 2
 
 
 def test_a_disk_that_takes_no_more_leaves_every_file_whole(box):

@@ -51,10 +51,11 @@ def _runners(call: Call) -> dict[Kernel, Runner]:
     return runners | {kernels[-1]: runner(call, load(kernels[-1], capability))}  # what the last refuses, all do
 
 
-def _stored(call: Call) -> Tuned | None:
-    def parse(content: dict[str, Any]) -> Tuned:
-        return Tuned(Kernel(**content["kernel"]), float(content["seconds"]), float(content["torch_seconds"]))
+def parse(content: dict[str, Any]) -> Tuned:
+    return Tuned(Kernel(**content["kernel"]), float(content["seconds"]), float(content["torch_seconds"]))
 
+
+def _stored(call: Call) -> Tuned | None:
     return stored.load(_path(call), parse)
 
 

@@ -45,6 +45,13 @@ TRANSPOSED = {
 }
 
 
+def worth_running(configs):
+    """All on a GPU. The interpreter is slow, and tiles of other sizes show it nothing new."""
+    if DEVICE == "cuda":
+        return dict.fromkeys(configs)
+    return {(c.family, c.pack, c.merge > 1, c.splits > 1, c.stages > 1): c for c in reversed(configs)}.values()
+
+
 def check(layer, layout, configs, dtype="float16"):
     problem = parse_problem(layer | {"dtype": dtype, "bias": True, "layout": layout})
     inputs = make_inputs(problem, DEVICE)
@@ -55,7 +62,7 @@ def check(layer, layout, configs, dtype="float16"):
     poisoned[(-1, -1, *(size // 2 for size in problem.x[2:]))] = torch.inf
     finite = bind(F, problem)(poisoned.double().cpu(), inputs.w.double().cpu(), None).isfinite()
     g = geometry(call)
-    for config in configs(g, gpu):
+    for config in worth_running(configs(g, gpu)):
         run = runner(call, build(g, config, gpu))
         y = run(*inputs)
         verify(problem, inputs, y, torchs)
@@ -88,7 +95,7 @@ def test_every_candidate_for_the_weight_gradient(name, layout):
     torchs, exact = step(*inputs), step(*in_float64(inputs))
     g = geometry(call)
     configs = candidates(g, gpu)
-    for config in dict.fromkeys([*configs, replace(configs[0], splits=3), replace(configs[0], splits=1)]):
+    for config in worth_running([*configs, replace(configs[0], splits=3), replace(configs[0], splits=1)]):
         db = torch.full_like(inputs.bias, torch.nan)
         dw = runner(call, build(g, config, gpu))(inputs.x, in_layout(dy, call.problem.layout), db)
         compare(f"{config} weight", dw, torchs[2], exact[2])
