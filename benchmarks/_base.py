@@ -77,7 +77,8 @@ def measure(s: series.Series) -> Any:
     hopeless = WORKER.folder / "still-disturbed"
     for _ in range(1 if hopeless.exists() else 2):
         # A fresh process for each case on the CPU; one for all on the GPU, where it costs seconds.
-        with WORKER.session(library(), name="gpu" if s.device == "cuda" else None) as session:
+        on_gpu = s.device == "cuda"
+        with WORKER.session(library(), name="gpu" if on_gpu else None, gpu=on_gpu) as session:
             session.open(s)
             measured = session.ask("measure")
         if not measured["disturbed"]:

@@ -90,7 +90,9 @@ class Worker:
         self.folder = self._home / secrets.token_hex(4)
         self._process: subprocess.Popen[bytes] | None = None
 
-    def session(self, library: Path | None, cores: list[int] | None = None, name: str | None = None) -> Remote:
+    def session(
+        self, library: Path | None, cores: list[int] | None = None, name: str | None = None, gpu: bool = True
+    ) -> Remote:
         """A fresh process with the library in `library`/convkit, if any. One with a name is kept and used again."""
         if name:
             with contextlib.suppress(OSError, NotMeasuredError):
@@ -99,7 +101,7 @@ class Worker:
             remote = on_error.enter_context(self._connect())
             self.folder.mkdir(exist_ok=True)
             place = {"folder": str(self.folder), "name": name, "user": self._user}
-            remote.ask("start", library=library and str(library), threads=threads(), cores=cores, **place)
+            remote.ask("start", library=library and str(library), threads=threads(), cores=cores, gpu=gpu, **place)
             on_error.pop_all()
         return remote
 

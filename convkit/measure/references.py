@@ -38,13 +38,17 @@ def function_name(p: Problem) -> str:
 
 def with_backward(convolution: Convolution, gradient: Tensor) -> Convolution:
     """A training step: the result, then the gradients of input, weight and bias."""
+    from torch.autograd.graph import _engine_run_backward  # here: `check --python` meets versions without it
 
     def step(*inputs: Tensor | None) -> tuple[Tensor, ...]:
         x, w, bias = leaves = [None if tensor is None else tensor.detach().requires_grad_() for tensor in inputs]
         assert x is not None and w is not None
         with torch.enable_grad():
             y = convolution(x, w, bias)
-        return y.detach(), *torch.autograd.grad(y, [leaf for leaf in leaves if leaf is not None], gradient.to(y.dtype))
+        # `torch.autograd.grad` without its checks, which import sympy: seconds, in every fresh process.
+        wanted = tuple(leaf for leaf in leaves if leaf is not None)
+        found = _engine_run_backward((y,), (gradient.to(y.dtype),), False, False, wanted, False, accumulate_grad=False)
+        return y.detach(), *found
 
     return step
 

@@ -106,13 +106,22 @@ class _Server:
         return getattr(self._session, action)(**arguments)
 
     def _start(
-        self, library: str | None, threads: int, cores: list[int] | None, folder: str, name: str | None, user: int
+        self,
+        library: str | None,
+        threads: int,
+        cores: list[int] | None,
+        gpu: bool,
+        folder: str,
+        name: str | None,
+        user: int,
     ) -> None:
         """With a name, the session outlives its connection and takes further ones at that socket."""
         import torch
 
         from .session import Session
 
+        if not gpu:  # autograd starts every device that it sees
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         if cores:
             os.sched_setaffinity(0, cores)
         with contextlib.suppress(OSError):  # if memory runs out, the kernel should end this case and not the run

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import tempfile
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from asv.results import Results
 
 from .. import files
 from . import damage, machine
+from .compact import compacted, is_absent
 from .environment import SOFTWARE, in_one_line
 from .history import NOTES_FORMAT, NOTES_KEY, notes_of
 
@@ -44,12 +46,18 @@ def _add_result_with_notes(self: Any, benchmark: Any, result: Any, **options: An
     for line in re.findall(r"^convkit-note (.*)$", result.stderr or "", re.MULTILINE):
         note = json.loads(line)
         notes[note.pop("series")] = note
-    measured = [i for i, value in enumerate(result.result) if not (isinstance(value, float) and math.isnan(value))]
+    listed = set(product(*self._benchmark_params.get(benchmark["name"]) or []))
+    measured = [i for i, value in enumerate(result.result) if not is_absent(value)]
     result = result._replace(
         samples=[samples and [float(f"{value:.5g}") for value in samples] for samples in result.samples],
         stderr=re.sub(r"^convkit-note .*\n?", "", result.stderr or "", flags=re.MULTILINE),
     )
     _add_result(self, benchmark, result, **options | {"record_samples": True, "selected_idx": measured})
+    # asv takes a case that the earlier result does not list for one that failed there.
+    values = self._results[benchmark["name"]]
+    for index, params in enumerate(product(*benchmark["params"])):
+        if params not in listed and is_absent(result.result[index]):
+            values[index] = math.nan
 
 
 def _save_with_notes(self: Any, result_dir: str) -> None:
@@ -59,7 +67,7 @@ def _save_with_notes(self: Any, result_dir: str) -> None:
     with in_one_line(), tempfile.TemporaryDirectory() as folder:
         _save(self, folder)
         data = json.loads(Path(folder, self._filename).read_bytes())
-    _write_whole(str(Path(result_dir, self._filename)), data | {NOTES_KEY: notes}, compact=True)
+    _write_whole(str(Path(result_dir, self._filename)), compacted(data | {NOTES_KEY: notes}), compact=True)
 
 
 def _load_or_set_aside(path: str, machine_name: str | None = None) -> Any:

@@ -52,8 +52,8 @@ class _Trial:
 class _Side:
     """One version's process for one batch of series. It is replaced if it fails."""
 
-    def __init__(self, version: Version, cores: list[int] | None) -> None:
-        self._start = partial(version.worker.session, version.library, cores)
+    def __init__(self, version: Version, device: str, cores: list[int] | None) -> None:
+        self._start = partial(version.worker.session, version.library, cores, gpu=device == "cuda")
         self._remote: Remote | None = None
         self.error: NotMeasuredError | None = None
 
@@ -114,7 +114,7 @@ class Comparison:
 
     def _lane(self, device: str, cores: list[int] | None) -> None:
         while batch := self._claim(device):
-            base, head = (_Side(version, cores) for version in self._versions)
+            base, head = (_Side(version, device, cores) for version in self._versions)
             with contextlib.closing(base), contextlib.closing(head):
                 for trial in batch:
                     if self._has_time(trial):

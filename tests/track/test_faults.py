@@ -109,6 +109,10 @@ def test_a_run_replaces_a_damaged_result_and_tracks_a_new_workload_file(box):
     assert outcomes(box.root).items() >= {"operators/it's a/b/auto": ["ok"], "backward/it's a/b/auto": ["ok"]}.items()
     assert len(list((box.root / "results").rglob("*.damaged"))) == 3
 
+    before = outcomes(box.root)  # the result lists only what was run, and what it leaves out is no failure
+    box.run("asv", "run", "HEAD^!", "--bench", "Operators.track_ratio.*'pointwise-n1.*auto").check_returncode()
+    assert outcomes(box.root) == before | {"operators/pointwise-n1-c256-16x16-k256-s1/auto": ["ok"]}
+
 
 def test_a_shallow_clone_and_a_range_that_is_too_long(box, tmp_path):
     box.commit("Second")
