@@ -34,9 +34,9 @@ _left_to_torch: dict[tuple[Any, ...], Runner] = {}
 
 
 def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
-    if _left_to_torch and backend == "auto":
+    if backend == "auto" and type(x) is Tensor and x.is_cpu:
         try:
-            run = _left_to_torch.get((rank, x.shape, x.stride(), w.shape, options)) if x.is_cpu else None
+            run = _left_to_torch.get((rank, x.shape, x.stride(), w.shape, options))
         except (AttributeError, RuntimeError, TypeError):  # no plain tensor, or an option that cannot be hashed
             run = None
         if run:

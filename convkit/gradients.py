@@ -39,6 +39,10 @@ class Gradients:
             raise choice.refusal(self._backend, 'it has no second derivatives; use backend="auto"')
         if torch.is_grad_enabled() or not p.x[0] or not _is_plain(dy):
             return list(aten.torchs_gradients(p, dy, x, w, wanted))
+        # Hooks on saved tensors, such as `save_on_cpu`, may hand them back in another layout.
+        x, w = (
+            in_layout(t, layout) if layout else t for t, layout in ((x, self._call.x_layout), (w, self._call.w_layout))
+        )
         dy = in_layout(dy, p.layout)
         found: list[Any] = [None, None, None]
         if wanted[0] and (run := self._input_runner):

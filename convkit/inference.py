@@ -37,11 +37,12 @@ def run(layer: Any, x: Tensor, options: dispatch.Options) -> Tensor | None:
     autocast = _C._is_any_autocast_enabled()
     turned = in_its_layout(layer, dispatch.autocast(x) if autocast else x)
     dtype = turned.dtype if autocast else None
-    if not (layer._packed and layer._packed.dtype == dtype and layer._packed.is_current(layer, norm)):
+    packed = layer._packed  # read once: another thread may replace it
+    if not (packed and packed.dtype == dtype and packed.is_current(layer, norm)):
         if x.is_cuda and torch.cuda.is_current_stream_capturing():
             return None  # what is captured has no values until its graph runs
-        layer._packed = Packed(layer, norm, dtype)
-    return layer._packed.first(layer, x, turned, options)
+        packed = layer._packed = Packed(layer, norm, dtype)
+    return packed.first(x, turned, options)
 
 
 class Packed:
@@ -70,7 +71,7 @@ class Packed:
     def is_current(self, layer: Any, norm: Any) -> bool:
         return norm is self._norm and self._stamp_of(layer, norm) == self._stamp
 
-    def first(self, layer: Any, x: Tensor, turned: Tensor, options: dispatch.Options) -> Tensor:
+    def first(self, x: Tensor, turned: Tensor, options: dispatch.Options) -> Tensor:
         """Run `turned`, which is `x` as the layer takes it, and leave `repeat` the way to do so."""
         convolve = self._frozen.runner(turned, options)
         if not self.dtype:

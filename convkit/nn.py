@@ -33,7 +33,7 @@ class _Convolution(_Base):
 
     def _convolve(self, x: Tensor, options: dispatch.Options) -> Tensor:
         if self.frozen and not is_compiling():
-            if self._packed and (y := self._packed.repeat(self, x, options)) is not None:
+            if (packed := self._packed) and (y := packed.repeat(self, x, options)) is not None:
                 return y
             if (y := inference.run(self, x, options)) is not None:
                 return y

@@ -226,6 +226,7 @@ def test_a_converted_model_compiles_and_traces(mode):
     with torch.no_grad():
         ours(x)
         same(torch.compile(ours, backend="aot_eager", fullgraph=True)(x), torchs(x))
+        same(torch.fx.symbolic_trace(ours[0])(x), torchs[0](x))
         same(torch.export.export(ours, (x,)).module()(x), torchs(x))
 
 

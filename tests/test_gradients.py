@@ -75,6 +75,11 @@ def test_autocast_gives_gradients_in_the_arguments_dtype(place):
     torch.testing.assert_close(ours, torchs, rtol=2e-2, atol=0.2)
 
 
+def test_saved_tensors_that_come_back_in_another_layout(place):
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor.contiguous(), lambda tensor: tensor):
+        check(place, parse_problem(SMALL["plain"] | {"layout": "channels_last"}))
+
+
 def test_a_changed_input_is_noticed(place):
     x, w = place.randn(1, 4, 6), place.randn(8, 4, 3).requires_grad_()
     y = place.conv(x, w)
