@@ -4,8 +4,8 @@
 const GROUPS = {
   gpu: "GPU, device time",
   cpu: "CPU, wall time",
-  operators: "Operators, forward",
-  backward: "Operators, forward and backward",
+  operators: "Operators, forward (auto is the CPU)",
+  backward: "Operators, forward and backward (auto is the CPU)",
   models: "Whole models",
   overhead: "Tiny calls, host overhead",
 };
