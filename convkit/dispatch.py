@@ -52,7 +52,7 @@ def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None,
         rank,
         backend,
         training,
-        signature(x),
+        signature(x) if backend == "auto" else (x.shape, x.stride(), x.dtype, x.device, settings()),
         (w.shape, w.stride(), w.dtype, w.device),
         None if bias is None else (bias.shape, bias.dtype, bias.device),
         *[tuple(option) if type(option) is list else option for option in options],
@@ -67,7 +67,7 @@ def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None,
 
 
 def signature(x: Tensor) -> tuple[Any, ...]:
-    """All that a runner depends on, but for the layer."""
+    """All that a runner depends on, but for the layer. Only a choice of backend depends on the CPU's settings."""
     on_cpu = x.is_cpu and (_C.get_num_threads(), _C._get_mkldnn_enabled())
     return x.shape, x.stride(), x.dtype, x.device, on_cpu, settings()
 

@@ -81,7 +81,8 @@ class _Convolution(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, run: Runner, gradients: Gradients) -> Tensor:
         ctx.save_for_backward(x, w)
         ctx.gradients = gradients
-        return run(x, w, bias)
+        y = run(x, w, bias)
+        return y if y._base is None else y.detach()  # autograd forbids changing a custom function's view in place
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:

@@ -21,10 +21,7 @@ def runner(operator: Operator, call: Call) -> Runner:
     layout = (call.w_layout if call.weight_gradient else None) or problem.layout
 
     def finish(y: Tensor) -> Tensor:
-        # Detached, it is no view to autograd, which forbids changing a custom function's view in place.
-        return (
-            y if y.stride() == strides and y._base is None else in_layout(y, layout).as_strided(shape, strides).detach()
-        )
+        return y if y.stride() == strides else in_layout(y, layout).as_strided(shape, strides)
 
     if problem.rank > 1:
         return lambda x, w, bias: finish(operator(problem, x, w, bias))
