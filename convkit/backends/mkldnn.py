@@ -1,6 +1,5 @@
 """oneDNN, forced for the call: torch's own flag is global and only a hint."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -84,4 +83,4 @@ def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Te
     aten.fill_bias_gradient(dy, db)
     dy, x = dy.contiguous().to_mkldnn(), x.contiguous().to_mkldnn()
     w = torch.empty(p.w, dtype=x.dtype, device=x.device)
-    return aten.torchs_gradients(replace(p, bias=False), dy, x, w, (False, True, False))[1]
+    return aten.torchs_gradients(p, dy, x, w, (False, True, False))[1]
