@@ -56,7 +56,7 @@ class Gradients:
                 found[2] = dy.new_empty(p.y[1]) if wanted[2] else None
                 found[1] = run(x, dy, found[2])
         if wanted[2] and found[2] is None:
-            found[2] = dy.sum((0, *range(2, dy.dim())))
+            found[2] = aten.bias_gradient(dy)
         left = tuple(want and gradient is None for want, gradient in zip(wanted, found, strict=True))
         if any(left):
             torchs = aten.torchs_gradients(p, dy, x, w, left)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..problem import Problem
-from .call import Call, Runner, in_layout
+from .call import Call, Runner, UnsupportedError, in_layout
 
 Operator = Callable[[Problem, Tensor, Tensor, Tensor | None], Tensor]
 
@@ -44,6 +44,12 @@ def lifted(p: Problem) -> Problem:
     )
 
 
+def check_output_padding(p: Problem) -> None:
+    """torch allows one that is only below the dilation, and then runs neither cuDNN nor oneDNN."""
+    if any(map(int.__ge__, p.extra, p.stride)):
+        raise UnsupportedError("its output_padding must be below the stride")
+
+
 def torchs_choice(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Any:
     """Which of its kernels torch would run, forward or backward."""
     return _C._select_conv_backend(x, w, bias, p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
@@ -61,6 +67,10 @@ def torchs_weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None)
     return torchs_gradients(p, dy, x, x.new_empty(p.w), (False, True, False))[1]
 
 
+def bias_gradient(dy: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.sum(dy, (0, *range(2, dy.dim())), out=out)
+
+
 def fill_bias_gradient(dy: Tensor, db: Tensor | None) -> None:
     if db is not None:
-        torch.sum(dy, (0, *range(2, dy.dim())), out=db)
+        bias_gradient(dy, db)

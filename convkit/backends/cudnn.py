@@ -23,8 +23,7 @@ def missing(device: torch.device) -> str | None:
 
 def prepare(call: Call) -> Runner:
     flags = (call.benchmark, call.deterministic, call.tf32)
-    if any(map(int.__ge__, call.problem.extra, call.problem.stride)):
-        raise UnsupportedError("its output_padding must be below the stride")
+    aten.check_output_padding(call.problem)
     operator = _weight_gradient if call.weight_gradient else _convolve
 
     def run(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:

@@ -58,8 +58,7 @@ def _check(p: Problem) -> None:
         p.dtype == "float16" and not _ops._is_mkldnn_fp16_supported()
     ):
         raise UnsupportedError(f"this CPU lacks the instructions that it needs for {p.dtype}")
-    if any(map(int.__ge__, p.extra, p.stride)):
-        raise UnsupportedError("its output_padding must be below the stride")
+    aten.check_output_padding(p)
 
 
 def _convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:

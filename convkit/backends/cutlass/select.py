@@ -27,11 +27,14 @@ def select_runner(call: Call) -> Runner:
     if call.deterministic or torch.cuda.is_current_stream_capturing():
         tuned = None if call.deterministic else _stored(call)
         return runners[tuned.kernel] if tuned and tuned.kernel in runners else next(iter(runners.values()))
-    return runners[tuned_for(call).kernel]
+    return runners[_best_of(call, runners).kernel]
 
 
 def tuned_for(call: Call) -> Tuned:
-    runners = _runners(call)
+    return _best_of(call, _runners(call))
+
+
+def _best_of(call: Call, runners: dict[Kernel, Runner]) -> Tuned:
     tuned = _stored(call)
     if tuned is None or tuned.kernel not in runners:
         seconds, torch_seconds = contest.finalists(call, runners.items())
