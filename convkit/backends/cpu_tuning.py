@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import median
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -47,9 +46,7 @@ def tune(call: Call, inputs: Inputs) -> Tuned:
                 sides[name] = backend.prepare(call)
     samplers = {}
     for name, run in sides.items():
-        start = perf_counter()
-        y = run(*inputs)
-        warm = perf_counter() - start
+        y, warm = timers.first_call(run, inputs)
         if accuracy.agree(y, expected):
             samplers[name] = timers.calibrated_wall_sampler(run, inputs, warm)
     samples = timers.in_turns(list(samplers.values()), 30, _SECONDS, least=4)

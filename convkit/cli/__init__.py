@@ -12,9 +12,7 @@ import typer
 
 from ..backends import UnsupportedError
 from ..files import FormatError
-from ..measure.accuracy import WrongResultError
-from ..measure.memory import TooLargeError
-from ..measure.series import SettingError
+from ..measure.errors import SettingError, TooLargeError, WrongResultError
 from ..measure.workloads import WorkloadError, WorkloadWarning
 from ..track.repository import TrackError
 from ..track.wording import plain

@@ -10,7 +10,7 @@ import typer
 from ..backends import UnsupportedError, cpu_tuning, cutlass, triton
 from ..backends.call import Call
 from ..describe import call_of
-from ..measure.memory import TooLargeError
+from ..measure.errors import TooLargeError
 from ..track import bench, wording
 from ..track.repository import TrackError
 from .cases import Cases, Setup, default_suite, with_option_groups

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..problem import Problem
+from .errors import WrongResultError
 from .inputs import Inputs
 from .references import bind, with_backward
 
@@ -14,10 +15,6 @@ ULPS = 4
 OTHER_KERNEL_ULPS = 64  # in fp32, between MKLDNN and THNN: both are torch's own, and add in different orders
 STEP_NAMES = ("result", "input gradient", "weight gradient", "bias gradient")
 _TF32_ULP = 2.0**-10
-
-
-class WrongResultError(Exception):
-    """A result is further from the exact one than rounding explains."""
 
 
 def error(y: Tensor, exact: Tensor) -> float:

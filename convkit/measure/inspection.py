@@ -12,8 +12,9 @@ import torch
 from torch.autograd import DeviceType
 from torch.autograd.profiler import profile  # torch.profiler takes seconds to import what it needs
 
+from .errors import UnavailableError
 from .session import Session
-from .subjects import UnavailableError, backend_of
+from .subjects import backend_of
 
 _COPIES = ("aten::copy_", "aten::cat")
 

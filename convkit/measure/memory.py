@@ -8,10 +8,7 @@ from pathlib import Path
 import torch
 
 from ..problem import ITEM_BYTES, Problem
-
-
-class TooLargeError(Exception):
-    """A case needs more memory than is free."""
+from .errors import TooLargeError
 
 
 def require_room(p: Problem, device: torch.device | str, backward: bool = False, unfolds: bool = False) -> None:

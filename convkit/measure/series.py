@@ -12,6 +12,7 @@ from typing import Any
 
 from ..problem import Problem
 from . import workloads
+from .errors import SettingError
 
 TUNED = "triton-tuned"
 TORCH = "torch"  # not convkit at all, for comparing two versions of torch
@@ -36,10 +37,6 @@ _MODELS = {
     "resnet50-b32-gpu": ("resnet50", "cuda", 32, "float16"),
 }
 _TIMING_CODE = ("inputs.py", "references.py", "timers.py", "session.py", "subjects.py", "models.py")
-
-
-class SettingError(ValueError):
-    """An environment variable has a value that makes no sense."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import os
 from statistics import median
-from time import perf_counter
 from types import ModuleType
 from typing import Any
 
@@ -10,18 +9,14 @@ import torch
 
 from . import memory, subjects, timers
 from .disturbance import Watch
+from .errors import NoDeviceError, UnavailableError
 from .series import TUNED, Series
-from .subjects import UnavailableError
 
 _WANTED_SAMPLES = 10  # with fewer, `asv compare` calls even large changes insignificant
 _LEAST_SAMPLES = 4  # for calls so slow that ten would take over _SAMPLE_SECONDS
 _SAMPLE_SECONDS = 0.4
-_MOST_TURNS = 20
+_MOST_TURNS = 20  # of wall time; device time is so steady that _WANTED_SAMPLES will do
 _TURN_SECONDS = 0.12
-
-
-class NoDeviceError(Exception):
-    """This machine does not have the hardware."""
 
 
 class Session:
@@ -44,19 +39,17 @@ class Session:
         memory.require_room(s.problem, s.device, s.group == "backward", unfolds=s.backend == "thnn")
 
         self.ours, self._torchs, self.inputs, verify = subjects.of_series(self.library, s)
-        start = perf_counter()
-        y = self._first_call()
-        self._warm = perf_counter() - start
+        y, self._warm = self._first_call()
         if check:
             verify(y)
         del y
         self._rotated = timers.rotation(self.inputs) if s.in_device_time else []
         self._sampler = self._sampler_of(self.ours)
 
-    def _first_call(self) -> Any:
+    def _first_call(self) -> tuple[Any, float]:
         backend = subjects.backend_of(self.series)
         try:
-            return self.ours(*self.inputs)
+            return timers.first_call(self.ours, self.inputs)
         except Exception as error:
             if self.library and isinstance(error, self.library.UnsupportedError):
                 raise UnavailableError(str(error)) from None
@@ -79,7 +72,7 @@ class Session:
         assert self._sampler, "no series is open"
         samplers = [self._sampler, self._sampler_of(self._torchs)]
         watch = Watch(self.series.in_device_time)
-        ours, torchs = timers.in_turns(samplers, _MOST_TURNS, _TURN_SECONDS)
+        ours, torchs = timers.in_turns(samplers, _WANTED_SAMPLES if self._rotated else _MOST_TURNS, _TURN_SECONDS)
         ratios = [a / b for a, b in zip(ours, torchs, strict=True)]
         while len(ours) < _WANTED_SAMPLES and (len(ours) < _LEAST_SAMPLES or sum(ours) < _SAMPLE_SECONDS):
             ours.append(self._sampler())

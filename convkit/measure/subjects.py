@@ -9,13 +9,10 @@ import torch
 import torch.nn.functional as F
 
 from . import accuracy, models
+from .errors import UnavailableError
 from .inputs import Inputs, make_gradient, make_inputs
 from .references import Convolution, bind, function_name, reference, with_backward
 from .series import FROZEN, TUNED, Series
-
-
-class UnavailableError(Exception):
-    """The library under test does not have what was asked for."""
 
 
 class Subject(NamedTuple):

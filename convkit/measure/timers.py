@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice
 from time import perf_counter
+from typing import Any
 
 import torch
 
@@ -16,6 +17,12 @@ Sampler = Callable[[], float]
 SAMPLE_SECONDS = 0.001
 GRAPH_CALLS = 20
 ROTATED_BYTES = 100 * 2**20  # twice the L2 cache of an H100
+
+
+def first_call(convolution: Convolution, inputs: Inputs) -> tuple[Any, float]:
+    """The result, and the host's seconds for it, with whatever a first call compiles or tunes."""
+    start = perf_counter()
+    return convolution(*inputs), perf_counter() - start
 
 
 def wall_sampler(convolution: Convolution, inputs: Inputs, calls: int = 1) -> Sampler:
@@ -34,7 +41,7 @@ def wall_sampler(convolution: Convolution, inputs: Inputs, calls: int = 1) -> Sa
 
 
 def calibrated_wall_sampler(convolution: Convolution, inputs: Inputs, warm: float) -> Sampler:
-    """Loops over enough calls that a sample dwarfs the clock. `warm` is how long a first call took."""
+    """Loops over enough calls that a sample dwarfs the clock. `warm` is the seconds of `first_call`."""
     if warm < 10 * SAMPLE_SECONDS or inputs.x.is_cuda:
         warm = min(wall_sampler(convolution, inputs)() for _ in range(2))
     return wall_sampler(convolution, inputs, math.ceil(SAMPLE_SECONDS / warm))

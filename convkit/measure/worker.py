@@ -77,10 +77,7 @@ class _Server:
         return True
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        from .accuracy import WrongResultError
-        from .memory import TooLargeError
-        from .session import NoDeviceError
-        from .subjects import UnavailableError
+        from .errors import NoDeviceError, TooLargeError, UnavailableError, WrongResultError
 
         try:
             return {"status": "ok", "value": self._do(request.pop("do"), request)}
@@ -134,7 +131,7 @@ class _Server:
 
 
 def _import_library(root: Path, bytecode: Path) -> ModuleType:
-    from .subjects import UnavailableError
+    from .errors import UnavailableError
 
     if not (root / "convkit" / "__init__.py").exists():
         raise UnavailableError("this commit has no convkit package")

@@ -6,7 +6,6 @@ import os
 import sys
 from dataclasses import dataclass, field
 from statistics import median, quantiles
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from .. import dispatch
 from ..backends import BACKENDS, UnsupportedError, aten, cpu_tuning
 from ..describe import call_of
 from ..measure import accuracy, memory, timers
+from ..measure.errors import TooLargeError, WrongResultError
 from ..measure.inputs import Inputs, make_gradient, make_inputs
 from ..measure.references import Convolution, bind, bind_function, with_backward
 from ..measure.workloads import Workload
@@ -131,7 +131,7 @@ def measure(
         inputs, gradient = prepare(p, device, backward, tune)
         torchs = Contender("torch", device).bind(p, gradient)
         expected, exact = _each(torchs(*inputs)), _each(torchs(*accuracy.in_float64(inputs)))
-    except (memory.TooLargeError, RuntimeError) as error:
+    except (TooLargeError, RuntimeError) as error:
         return Row(case, refused=str(error).partition("\n")[0])
     row.torch_picks = _picked(p, inputs)
     rotated = timers.rotation(inputs) if device.type == "cuda" else []
@@ -143,15 +143,13 @@ def measure(
         try:
             # A kernel under test may write to its arguments, which the others must not pay for.
             own = Inputs(*(t if t is None else t.clone() for t in inputs)) if ":" in contender.name else inputs  # type: ignore[arg-type]
-            start = perf_counter()
-            found = _each(run(*own))
-            warm = perf_counter() - start
-            _check(cell, found, expected, exact)
+            found, warm = timers.first_call(run, own)
+            _check(cell, _each(found), expected, exact)
             del found
             sampler = timers.GraphSampler(run, rotated) if rotated else timers.calibrated_wall_sampler(run, own, warm)
             samplers[contender.name] = sampler
         except Exception as error:
-            known = {UnsupportedError: "unsupported", accuracy.WrongResultError: "wrong"}.get(type(error))
+            known = {UnsupportedError: "unsupported", WrongResultError: "wrong"}.get(type(error))
             cell.status, cell.detail = known or "failed", str(error) if known else _summary(error)
     for _ in range(_MOST_ROUNDS):
         taken = timers.in_turns(list(samplers.values()), _MOST_TURNS, seconds, least=LEAST_PAIRS + 1)

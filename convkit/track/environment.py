@@ -15,7 +15,7 @@ from asv.plugins.virtualenv import Virtualenv
 
 from ..files import FormatError
 from ..measure.client import Worker
-from ..measure.series import SettingError
+from ..measure.errors import SettingError
 from ..measure.workloads import WorkloadError
 from . import machine, running
 from .repository import Repository, TrackError

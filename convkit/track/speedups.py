@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -58,9 +57,7 @@ def on_gpu(case: Workload, wall: bool = False, backward: bool = False, inductor:
         verify = partial(accuracy.verify_step, p, inputs, gradient)
     with tuning(True):
         expected = sides["torch"](*inputs)
-        start = perf_counter()
-        sides["tuned"](*inputs)
-        first_call = perf_counter() - start
+        _, first_call = timers.first_call(sides["tuned"], inputs)
 
     def sampler(convolution: Convolution, tuned: bool) -> timers.Sampler:
         with tuning(tuned):
@@ -69,9 +66,8 @@ def on_gpu(case: Workload, wall: bool = False, backward: bool = False, inductor:
                 return timers.GraphSampler(convolution, rotated)
         return tuning(tuned)(timers.wall_sampler(convolution, inputs, _LOOP_CALLS))
 
-    return _medians({name: sampler(side, name != "untuned") for name, side in sides.items()}) | {
-        "first_call": first_call
-    }
+    times = _medians({name: sampler(side, name != "untuned") for name, side in sides.items()})
+    return times | {"first_call": first_call}
 
 
 @tuning(False)

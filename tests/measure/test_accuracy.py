@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from convkit.measure.accuracy import WrongResultError, verify
+from convkit.measure.accuracy import verify
+from convkit.measure.errors import WrongResultError
 from convkit.measure.inputs import make_inputs
 from convkit.measure.references import reference
 from convkit.problem import Problem
