@@ -1,5 +1,8 @@
 """PyTorch convolutions that know when they got slower."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import nn
 from .backends import UnsupportedError, available_backends
 from .conversion import convert
@@ -19,3 +22,11 @@ __all__ = [
     "convert",
     "nn",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """`convkit.track` is loaded on first use."""
+        if name == "track":
+            return importlib.import_module(".track", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -42,7 +42,7 @@ class Sandbox:
         self.root = root
         for name in ("convkit", "benchmarks"):
             shutil.copytree(CHECKOUT / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
-        for name in ("asv.conf.json", ".gitignore"):
+        for name in ("asv.conf.json", ".gitignore", "convkit_launcher.py"):
             shutil.copy(CHECKOUT / name, root)
         self.repo = git.Repo.init(root, initial_branch="main")
         with self.repo.config_writer() as config:
@@ -77,7 +77,8 @@ class Sandbox:
 
     def run(self, module: str, *args: str, **environment: str) -> subprocess.CompletedProcess[str]:
         """Run `asv` or `convkit` in the repository."""
-        command = [sys.executable, "-m", module, *args]
+        script = ["-c", "import convkit_launcher; convkit_launcher.main()"] if module == "convkit" else ["-m", module]
+        command = [sys.executable, *script, *args]
         return subprocess.run(command, cwd=self.root, env=os.environ | environment, capture_output=True, text=True)
 
     def json(self, *args: str) -> Any:

@@ -1,49 +1,62 @@
 """The `convkit` command. Exit status: 0 fine, 1 a slowdown or wrong result, 2 could not run."""
 
 import gc
+import importlib
 import io
 import re
 import sys
 import traceback
 import warnings
+from importlib import metadata
+from typing import Annotated
 
 import git
 import typer
 
-from ..backends import UnsupportedError
 from ..files import FormatError
 from ..measure.errors import SettingError, TooLargeError, WrongResultError
 from ..measure.workloads import WorkloadError, WorkloadWarning
 from ..track.repository import TrackError
 from ..track.wording import plain
-from . import backfill, bench, check, history, profile, speedups, tune, workloads
 
-app = typer.Typer(
-    help="PyTorch convolutions that know when they got slower.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (
-    check.check,
-    history.regressions,
-    history.bisect,
-    history.triage,
-    history.nightly,
-    history.results,
-    history.issues,
-    backfill.backfill,
-    bench.bench,
-    profile.profile,
-    tune.tune,
-    workloads.workloads,
-    speedups.speedups,
-):
-    app.command()(command)
+# The module of each command. Only the one that is run is imported: most need seconds for torch.
+_COMMANDS = {
+    "check": "check",
+    "regressions": "history",
+    "bisect": "history",
+    "triage": "history",
+    "nightly": "scheduled",
+    "results": "scheduled",
+    "issues": "scheduled",
+    "backfill": "backfill",
+    "bench": "bench",
+    "profile": "profile",
+    "tune": "tune",
+    "workloads": "workloads",
+    "speedups": "speedups",
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"convkit {metadata.version('convkit')}")
+        raise typer.Exit
+
+
+def _convkit(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """PyTorch convolutions that know when they got slower."""
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(callback=_convkit, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    for name in _COMMANDS.keys() & arguments[:1] or _COMMANDS:
+        app.command()(getattr(importlib.import_module(f".{_COMMANDS[name]}", __name__), name))
+    return app
 
 
 def main() -> None:
-    gc.freeze()  # torch's modules are never garbage, and searching them takes half a second a run
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale: results have × and µ, and users' names
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     usual = warnings.formatwarning
@@ -51,6 +64,10 @@ def main() -> None:
         f"Warning: {plain(message)}\n" if category is WorkloadWarning else usual(message, category, *place)
     )
     try:
+        gc.disable()  # torch's modules are never garbage, and searching them takes half a second a run
+        app = _app(sys.argv[1:])
+        gc.freeze()
+        gc.enable()
         app(prog_name="convkit")
     except re.error as error:
         _stop(f"{error.pattern!r} is not a regular expression: {error}", 2)
@@ -58,7 +75,7 @@ def main() -> None:
         _stop(f"wrong result: {error}", 1)
     except TooLargeError as error:
         _stop(f"the case is too large: {error}", 2)
-    except (TrackError, WorkloadError, FormatError, SettingError, UnsupportedError, git.GitError, OSError) as error:
+    except (TrackError, WorkloadError, FormatError, SettingError, git.GitError, OSError) as error:
         _stop(str(error), 2)
     except Exception:  # Python's own status of 1 would pass for a slowdown
         traceback.print_exc()

@@ -10,8 +10,10 @@ from ..backends import available_backends
 from ..track import bench as measuring
 from ..track import machine
 from . import bench_plot, bench_report
-from .cases import Cases, Setup, default_suite, with_option_groups
+from .cases import Cases
+from .option_groups import with_option_groups
 from .output import TableFormat, TableFormatOption, progress, say
+from .torch_setup import Setup, default_suite
 
 BackendOption = Annotated[
     list[str] | None,

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..track import wording
 from ..track.bench import TIE, Cell, Row
-from .output import TableFormat, table
+from .output import TableFormat, escaping, table
 
 _FIGURES = ("status", "seconds", "spread", "tflops", "gbps", "error")
 
@@ -48,7 +48,7 @@ def render(report: Report, form: TableFormat, duel: bool) -> str:
         return json.dumps(_as_json(report), indent=1, ensure_ascii=False)
     if form is TableFormat.CSV:
         return table(form, *_as_csv(report))
-    text = wording.markdown if form is TableFormat.MARKDOWN else wording.plain
+    text = escaping(form)
     totals = ", ".join(f"{name} {wording.duration(time) if time else 'n/a'}" for name, time in report.totals().items())
     parts = [text(report.title), table(form, *(_duel if duel else _general)(report))]
     parts.append(text(f"Total, weighted by count: {totals}"))

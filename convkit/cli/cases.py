@@ -1,13 +1,9 @@
-"""The options that say which cases a command is about, and how torch is set up for them."""
+"""The options that say which cases a command is about."""
 
-import functools
-import inspect
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-import torch
 import typer
 
 from ..measure import series
@@ -68,48 +64,5 @@ class Cases:
         return [replace(case, problem=replace(case.problem, **changes)) for case in cases] if changes else cases
 
 
-@dataclass
-class Setup:
-    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")] = None
-    threads: Annotated[int | None, typer.Option(min=1, max=4096, help="CPU threads. Default: torch's own.")] = None
-    tf32: Annotated[bool, typer.Option(help="Let float32 use TF32 on a GPU, as torch does.")] = True
-    backward: Annotated[bool, typer.Option("--backward", help="The backward pass too.")] = False
-
-    def apply(self, tune: bool) -> torch.device:
-        name = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
-        if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
-            raise TrackError(f"the device must be cpu, cuda or cuda:N, not {name}")
-        device = torch.device(name)
-        if device.type == "cuda":
-            if (device.index or 0) >= torch.cuda.device_count():
-                raise TrackError(f"torch sees no GPU {name}")
-            torch.cuda.set_device(device := torch.device("cuda", device.index or 0))
-        if self.threads:
-            torch.set_num_threads(self.threads)
-        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = self.tf32, tune
-        return device
-
-
 def matching(cases: list[Workload], pattern: str | None) -> list[Workload]:
     return [case for case in cases if re.search(pattern or "", case.name)]
-
-
-def default_suite(device: torch.device) -> str:
-    return "gpu_models" if device.type == "cuda" else "cpu_mkldnn_vs_thnn"
-
-
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer has no groups of options: spread out each parameter that is `Cases` or `Setup`, and gather it again."""
-    parameters = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in parameters.items() if p.annotation in (Cases, Setup)}
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-    @functools.wraps(command)
-    def gathered(**options: Any) -> None:
-        made = {name: group(**{key: options.pop(key) for key in members[name]}) for name, group in groups.items()}
-        command(**made, **options)
-
-    spread = [member for name, p in parameters.items() for member in members.get(name, {name: p}).values()]
-    gathered.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in spread])  # type: ignore[attr-defined]
-    gathered.__annotations__ = {p.name: p.annotation for p in spread}
-    return gathered

@@ -12,7 +12,7 @@ from ..track import upgrades, wording
 from ..track.check import Report
 from ..track.repository import Repository, TrackError
 from ..track.verdicts import Verdict
-from .output import BenchOption, Format, FormatOption, WorkloadsOption, print_json, progress, table
+from .output import BenchOption, Format, FormatOption, WorkloadsOption, escaping, print_json, progress, table
 
 MOST_MARKDOWN_BYTES = 60_000  # a GitHub comment holds 65,536 characters
 _GPU_CODE = ("convkit/backends/triton/", "convkit/backends/cudnn", "convkit/backends/cutlass/")
@@ -66,7 +66,7 @@ def check(
 def render(report: Report, form: Format) -> str:
     """What was not measured comes first, then the changes."""
     markdown = form is Format.MARKDOWN
-    text = wording.markdown if markdown else wording.plain
+    text = escaping(form)
     measured = [verdict for verdict in report.verdicts if verdict.status != "not measured"]
     counts = ", ".join(f"{n} {status}" for status, n in Counter(v.status for v in measured).items())
     sides = " → ".join(side if " " in side else side[:8] for side in (report.base, report.head or "working tree"))

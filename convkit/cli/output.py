@@ -41,6 +41,11 @@ class TableFormat(StrEnum):
 TableFormatOption = Annotated[TableFormat, typer.Option("--format", help="How to print the result.")]
 
 
+def escaping(form: Format | TableFormat) -> Callable[[object], str]:
+    """Keeps users' text from becoming markup, or a command to the terminal."""
+    return wording.markdown if form == Format.MARKDOWN else wording.plain
+
+
 def table(form: Format | TableFormat, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     if form == Format.MARKDOWN:
         return wording.markdown_table(headers, rows)

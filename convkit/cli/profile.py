@@ -18,8 +18,10 @@ from ..measure.workloads import suites
 from ..track import bench, wording
 from ..track.repository import TrackError
 from .bench import BackendOption, TuneOption, contenders
-from .cases import Cases, Setup, with_option_groups
-from .output import Format, FormatOption, print_json, say, table
+from .cases import Cases
+from .option_groups import with_option_groups
+from .output import Format, FormatOption, escaping, print_json, say, table
+from .torch_setup import Setup
 
 
 @with_option_groups
@@ -43,7 +45,10 @@ def profile(
         names = ", ".join(other.name for other in [chosen, *others][:4])
         raise TrackError(f"name one case, or give --x and --w: {len(others) + 1} match, such as {names}")
     sides = contenders(backend, device)
-    inputs, gradient = bench.prepare(chosen.problem, device, setup.backward, tune)
+    try:
+        inputs, gradient = bench.prepare(chosen.problem, device, setup.backward, tune)
+    except UnsupportedError as error:
+        raise TrackError(f"{chosen.name} is not run: {error}") from None
 
     profiles = {}
     for side in sides:
@@ -59,7 +64,7 @@ def profile(
         kernels = {name: _kernels(recorded, name, on_gpu, repeat) for name, recorded in profiles.items()}
         print_json({"case": chosen.as_json(), "warmup": warmup, "repeat": repeat, "backends": kernels})
     else:
-        text = wording.markdown if form is Format.MARKDOWN else wording.plain
+        text = escaping(form)
         print(text(f"{chosen.name}: {wording.shape(chosen.problem)}"))
         for name, recorded in profiles.items():
             print(f"\n{text(name)}, {repeat} calls\n\n{_table(form, recorded, name, on_gpu, repeat)}")

@@ -9,6 +9,7 @@ import torch
 import typer
 
 from .. import files
+from ..backends import UnsupportedError
 from ..measure.roofline import floor_seconds
 from ..measure.workloads import parse_problem
 from ..track import machine, wording
@@ -16,7 +17,7 @@ from ..track import speedups as measuring
 from ..track.repository import TrackError
 from .cases import matching
 from .output import BenchOption, Format, FormatOption, WorkloadsOption, print_json, progress, table
-from .tune import require_gpu
+from .torch_setup import require_gpu
 
 FORMAT = 1
 
@@ -66,7 +67,10 @@ def speedups(
         with progress("Measured") as update:
             for index, (name, case) in enumerate(missing):
                 update(index, len(missing))
-                times = rows[name].measure(case, **options(name))
+                try:
+                    times = rows[name].measure(case, **options(name))
+                except UnsupportedError as error:
+                    raise TrackError(f"{case.name}: {error}") from None
                 state["rows"].setdefault(name, {})[case.name] = {"problem": asdict(case.problem), **times}
                 if save:
                     files.write(save, FORMAT, state, indent=None)

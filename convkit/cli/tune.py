@@ -7,19 +7,15 @@ from typing import Any
 import torch
 import typer
 
-from ..backends import UnsupportedError, cpu_tuning, cutlass, triton
+from ..backends import UnsupportedError, cpu_tuning, cutlass
 from ..backends.call import Call
 from ..describe import call_of
 from ..measure.errors import TooLargeError
 from ..track import bench, wording
-from ..track.repository import TrackError
-from .cases import Cases, Setup, default_suite, with_option_groups
+from .cases import Cases
+from .option_groups import with_option_groups
 from .output import Format, FormatOption, print_json, progress, say, table
-
-
-def require_gpu(device: torch.device) -> None:
-    if reason := triton.missing(device):
-        raise TrackError(f"this needs the triton backend on a GPU, but {reason}")
+from .torch_setup import Setup, default_suite, require_gpu
 
 
 @with_option_groups

@@ -7,7 +7,8 @@ import typer
 
 from ..measure.workloads import Workload, load, suites, to_json
 from ..track import wording
-from .cases import Cases, with_option_groups
+from .cases import Cases
+from .option_groups import with_option_groups
 from .output import TableFormat, TableFormatOption, table
 
 _HEADERS = ["name", "x", "w", "stride", "padding", "dilation", "groups", "dtype", "bias", "layout", "transposed"]

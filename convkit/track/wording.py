@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ..problem import Problem
-from .findings import Finding
-from .verdicts import Verdict
+
+if TYPE_CHECKING:  # these load torch, which reading a workload file does without
+    from .findings import Finding
+    from .verdicts import Verdict
 
 
 def percent(ratio: float | None) -> str:
@@ -14,7 +17,7 @@ def percent(ratio: float | None) -> str:
     return f"{ratio:.1f}×" if ratio >= 2 else f"{ratio - 1:+.1%}"
 
 
-def interval(verdict: Verdict | Finding) -> str:
+def interval(verdict: "Verdict | Finding") -> str:
     return f"{percent(verdict.low)} to {percent(verdict.high)}" if verdict.low is not None else ""
 
 
@@ -45,7 +48,7 @@ def shape(p: Problem) -> str:
     return ", ".join([*parts, p.dtype, p.layout.replace("_", "-"), "with bias" if p.bias else "no bias"])
 
 
-def reason(verdict: Verdict | Finding) -> str:
+def reason(verdict: "Verdict | Finding") -> str:
     return verdict.detail or changes(verdict.differences)
 
 

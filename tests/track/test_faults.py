@@ -58,6 +58,8 @@ def test_a_bad_case_costs_that_case_and_a_bad_commit_that_commit(box):
     done = box.run("asv", "run", "HEAD~2..HEAD", "--bench", "ratio.*(c512-4x4|tiny-cpu)", CONVKIT_TIMEOUT="8")
     assert done.returncode == 2, done.stdout + done.stderr
     assert outcomes(box.root) == dict.fromkeys(faults, ["failed"] * 2) | {"overhead/tiny-cpu/thnn": ["ok", "failed"]}
+    reported = box.run("convkit", "regressions", "--confirm", "--bench", "tiny-cpu/thnn")
+    assert reported.returncode == 1 and "confirmed: fails" in reported.stdout and "broken" in reported.stdout
 
 
 @pytest.mark.gpu
