@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 MOST_WAITING = 0.2  # of the time, for a core that something else has
+CPU_THROTTLE_COUNT = Path("/sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count")
 # From nvml.h: hardware slowdown, the two thermal slowdowns and the power brake. The power cap is normal under load.
 _GPU_SLOWDOWNS = 0x08 | 0x20 | 0x40 | 0x80
 
@@ -33,7 +34,7 @@ class Watch:
 
 def _cpu_throttles() -> int:
     with contextlib.suppress(OSError, ValueError):
-        return int(Path("/sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count").read_text())
+        return int(CPU_THROTTLE_COUNT.read_text())
     return 0
 
 

@@ -29,6 +29,8 @@ def in_one_line() -> Iterator[None]:
     """asv prints its own kind of error without a traceback."""
     try:
         yield
+    except shutil.Error as error:  # one cause for each file that was not copied
+        raise util.UserError(error.args[0][0][-1] if isinstance(error.args[0], list) else str(error)) from None
     except (TrackError, FormatError, SettingError, WorkloadError, OSError) as error:
         raise util.UserError(str(error)) from None
 

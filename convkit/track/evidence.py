@@ -10,10 +10,10 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from .. import files
-from . import damage
+from . import damage, disk
 from .check import Report
 from .repository import Repository
-from .verdicts import Verdict
+from .verdicts import BROKEN, Verdict
 
 FORMAT = 1
 T = TypeVar("T")
@@ -29,6 +29,8 @@ def store_upgrade(repository: Repository, report: Report) -> None:
 
 
 def _store(repository: Repository, report: Report, start: str) -> None:
+    if any(verdict.status in BROKEN for verdict in report.verdicts):
+        disk.require_room()
     name = f"{start}-{report.machine}-{secrets.token_hex(3)}.jsonl"
     content: dict[str, Any] = asdict(report) | {"files": []}  # git has those
     content["verdicts"] = [verdict for verdict in content["verdicts"] if verdict["status"] != "not measured"]

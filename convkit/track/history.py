@@ -59,7 +59,6 @@ class Run:
     started: float
     versions: dict[str, str]
     groups: frozenset[str]  # those of which something was measured
-    disturbed: bool = False
 
 
 @dataclass
@@ -133,9 +132,7 @@ def _add(history: History, path: Path, data: dict[str, Any], position: int) -> N
     versions = {"python": data["python"], **data["requirements"], **notes.get("software", {})}
     groups = frozenset(key.series.partition("/")[0] for key, _ in found)
     history.machines[machine] = dict(data["params"])
-    history.runs.append(
-        Run(machine, environment, position, started, versions, groups, any(p.disturbed for _, p in found))
-    )
+    history.runs.append(Run(machine, environment, position, started, versions, groups))
     for key, point in found:
         history.tracks[key].append(point)
 

@@ -5,6 +5,8 @@ import os
 import platform
 import re
 import subprocess
+import sysconfig
+from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -49,6 +51,20 @@ def environment() -> dict[str, str]:
     """What goes into the name of an environment, so that an upgrade overwrites nothing."""
     triton = [found.version for found in metadata.distributions(name="triton")]
     return {"torch": str(torch.__version__), "threads": str(threads())} | ({"triton": triton[0]} if triton else {})
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Machines of one kind fill in one history."""
+
+    machine: str
+    versions: tuple[tuple[str, str], ...]
+    has_gpu: bool
+
+
+def kind(thread_count: int) -> Kind:
+    used = environment() | {"threads": str(thread_count), "python": sysconfig.get_python_version()}
+    return Kind(hardware()["machine"], tuple(sorted(used.items())), hardware()["gpu"] != "none")
 
 
 software = cache(versions.software)

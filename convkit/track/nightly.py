@@ -5,23 +5,33 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
+from itertools import groupby, islice
 
+from ..measure.series import threads
 from . import alerts, check, evidence, history, machine, running, upgrades
 from .confirm import Investigator
+from .gaps import Gap, Gaps
 from .repository import Repository, TrackError
 
 
-def unmeasured(repository: Repository, stored: history.History, cap: int) -> list[int]:
-    """The newest commits that touch the library and that this machine has not measured with these versions.
+def unmeasured(repository: Repository, pattern: str | None, cap: int) -> dict[str, Gap]:
+    """The newest commits that touch the library and lack something on this machine.
 
-    A commit that it measured while disturbed counts as unmeasured. Not `asv run NEW`, which
-    skips whatever any machine has measured.
+    Not `asv run NEW`, which skips whatever any machine has measured.
     """
-    name, versions = machine.hardware()["machine"], machine.environment().items()
-    runs = {run.position: run for run in stored.runs if run.machine == name and versions <= run.versions.items()}
-    every = repository.library_range(-1, repository.newest_library_position)[::-1]
-    wanted = [position for position in every if position not in runs or runs[position].disturbed]
-    return wanted[:cap]
+    gaps, kind = Gaps(repository, pattern), machine.kind(threads())
+    every = repository.library_range(-1, repository.newest_library_position)
+    commits = (repository.commits[position] for position in reversed(every))
+    return dict(islice(((commit, gap) for commit in commits if (gap := gaps.at(kind, commit))), cap))
+
+
+def _measure(repository: Repository, missing: dict[str, Gap]) -> None:
+    """Neighbours that lack the same share a run, and so its start."""
+    for arguments, commits in groupby(missing, lambda commit: missing[commit].arguments):
+        command = [sys.executable, "-m", "asv", "run", "HASHFILE:-", *arguments]
+        done = subprocess.run(command, cwd=repository.root, input="\n".join(commits), text=True, stdout=sys.stderr)
+        if done.returncode not in running.MEASURED:
+            raise TrackError(f"asv stopped with status {done.returncode}")
 
 
 def run(
@@ -37,13 +47,8 @@ def run(
     groups = {s.group for s in series}
     last = max((run.position for run in stored.runs if groups & {"cpu", "gpu"} <= run.groups), default=newest)
 
-    if positions := unmeasured(repository, stored, cap):
-        command = [sys.executable, "-m", "asv", "run", "HASHFILE:-"]
-        command += running.selecting(s.name for s in series) if pattern else []
-        commits = "\n".join(repository.commits[position] for position in positions)
-        status = subprocess.run(command, cwd=repository.root, input=commits, text=True, stdout=sys.stderr).returncode
-        if status not in running.MEASURED:
-            raise TrackError(f"asv stopped with status {status}")
+    if missing := unmeasured(repository, pattern, cap):
+        _measure(repository, missing)
     else:
         say("No new commit to measure")
 

@@ -32,7 +32,7 @@ def apply() -> None:
 @in_one_line()
 def _publish_beside(conf: Any, **options: Any) -> None:
     """Build the new site beside the old, which asv would delete first, and keep its CNAME."""
-    site = Path(conf.html_dir).absolute()
+    site = Path(conf.html_dir).resolve()
     damage.mend(Path(conf.results_dir))
     Path(conf.env_dir).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=Path(conf.env_dir).parent) as folder:
@@ -46,10 +46,18 @@ def _publish_beside(conf: Any, **options: Any) -> None:
             gc.enable()
         if (site / "CNAME").exists():
             shutil.copy(site / "CNAME", conf.html_dir)
-        if site.exists():
-            shutil.move(site, Path(folder, "old"))
-        shutil.move(conf.html_dir, site)
+        _replace(site, Path(conf.html_dir))
         conf.html_dir = str(site)
+
+
+def _replace(site: Path, new: Path) -> None:
+    """Any copying to another disk, which can fail, is done before the old site is touched."""
+    site.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=site.parent, prefix=".writing-") as folder:
+        near = Path(shutil.move(new, folder))
+        if site.exists():
+            site.rename(Path(folder, "old"))
+        near.rename(site)
 
 
 def _graph_data(self: Any) -> Any:

@@ -14,7 +14,7 @@ from asv.machine import Machine
 from asv.results import Results
 
 from .. import files
-from . import damage, machine
+from . import damage, disk, machine
 from .compact import compacted, is_absent
 from .environment import SOFTWARE, in_one_line
 from .history import NOTES_FORMAT, NOTES_KEY, notes_of
@@ -64,7 +64,10 @@ def _save_with_notes(self: Any, result_dir: str) -> None:
     """Our notes go under one extra key, which asv ignores."""
     software = {name: v for name, v in SOFTWARE.get(self.env_name, machine.software()).items() if name != "torch"}
     notes = {"format": NOTES_FORMAT, "software": software, "series": vars(self).get("notes", {})}
+    failed = any(None in (values or [None]) for values in self._results.values())
     with in_one_line(), tempfile.TemporaryDirectory() as folder:
+        if failed or any(note.get("status") == "unsupported" for note in vars(self).get("notes", {}).values()):
+            disk.require_room()
         _save(self, folder)
         data = json.loads(Path(folder, self._filename).read_bytes())
     _write_whole(str(Path(result_dir, self._filename)), compacted(data | {NOTES_KEY: notes}), compact=True)

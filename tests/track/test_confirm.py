@@ -1,6 +1,6 @@
 """Confirming, bisecting and the nightly, with real measurements of gross slowdowns."""
 
-from convkit.track import alerts, history, machine, nightly
+from convkit.track import alerts, machine, nightly
 from convkit.track.repository import Repository
 from evaluation.generated import add_results
 
@@ -69,8 +69,7 @@ def test_a_machine_picks_its_own_unmeasured_library_commits(box):
     box.repo.git.commit("--message", "Only words")
     add_results(box, dict(enumerate(commits)), [CASE], machine="another")
     repository = Repository(box.root)
-    picked = nightly.unmeasured(repository, history.load(repository), cap=2)
-    assert [repository.commits[position] for position in picked] == [commits[2], commits[1]]
+    assert list(nightly.unmeasured(repository, None, cap=2)) == [commits[2], commits[1]]
 
 
 def test_bisect_does_not_trust_two_stored_points_that_agree(box):

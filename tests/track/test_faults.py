@@ -43,6 +43,18 @@ def test_a_disk_that_takes_no_more_leaves_every_file_whole(box):
     assert {path: path.read_bytes() for path in (box.root / "results").rglob("*") if path.is_file()} == before
 
 
+def test_a_case_that_fails_for_a_full_disk_is_not_stored(box, tmp_path, request):
+    (small := tmp_path / "small").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8k", "tmpfs", small], capture_output=True).returncode:
+        pytest.skip("may not mount a file system")
+    request.addfinalizer(lambda: subprocess.run(["umount", "--lazy", small], check=True))
+    box.on_series("overhead/tiny-cpu/thnn", f"__import__('pathlib').Path('{small}/cache').write_bytes(bytes(2**20))")
+    box.commit("Writes to its cache")
+    done = box.run("asv", "run", "HEAD^!", *TINY, CONVKIT_CACHE_DIR=str(small))
+    assert done.returncode == 1 and "make room and run again" in done.stdout
+    assert outcomes(box.root) == {}
+
+
 def test_a_bad_case_costs_that_case_and_a_bad_commit_that_commit(box):
     faults = {
         "cpu/n1-c512-4x4-k512-3x3-s1/mkldnn": "time.sleep(600)",
@@ -155,4 +167,4 @@ def test_a_busy_machine_is_marked_and_measured_again(box):
     status = alerts.status(repository)
     [[point]] = status.history.tracks.values()
     assert point.disturbed and "for a core" in point.detail
-    assert nightly.unmeasured(repository, status.history, cap=5) == [point.position]
+    assert list(nightly.unmeasured(repository, "c512-4x4.*thnn", cap=5)) == [repository.commits[point.position]]

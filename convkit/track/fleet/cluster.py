@@ -11,10 +11,12 @@ from typing import Any
 import distributed
 
 from ...measure.series import threads
+from .. import machine
+from ..machine import Kind
 from ..repository import TrackError
 from ..turns import Progress
 from . import devices, job
-from .job import Job, Kind
+from .job import Job
 from .ledger import Ledger
 
 _TRIES = 3  # of one commit, in case it is the commit that kills its workers
@@ -92,10 +94,7 @@ class Foreman:
     def _start(self, worker: str) -> None:
         place = {"workers": [worker], "pure": False}
         if worker not in self._kinds:
-            self._tasks[worker] = (
-                self._client.submit(job.kind_here, self._ledger.settings["CONVKIT_THREADS"], **place),
-                None,
-            )
+            self._tasks[worker] = self._client.submit(machine.kind, threads(), **place), None
         elif (kind := self._kinds[worker]) and self._queues[kind]:
             commit = self._queues[kind].popleft()
             self._tasks[worker] = self._client.submit(_run_on_worker, self._ledger.job(kind, commit), **place), commit

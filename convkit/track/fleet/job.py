@@ -5,12 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import machine, running
+from .. import running
 from ..repository import TrackError
 from . import devices
 
@@ -24,28 +23,14 @@ runpy.run_module("asv", run_name="__main__", alter_sys=True)
 
 
 @dataclass(frozen=True)
-class Kind:
-    """Workers of one kind fill in one history."""
-
-    machine: str
-    versions: tuple[tuple[str, str], ...]
-    has_gpu: bool
-
-
-@dataclass(frozen=True)
 class Job:
     backfill: str  # a name for the folder that the jobs of one backfill share on a worker
     ruler: bytes  # a tar of the checkout's benchmarks, package and asv.conf.json
     settings: dict[str, str]  # environment variables
     commit: str
     objects: bytes  # a git pack of the commit and its library
-    arguments: list[str]  # for `asv run`
+    arguments: tuple[str, ...]  # for `asv run`
     earlier: dict[str, bytes]  # the result to add to, by its path in results/
-
-
-def kind_here(threads: str) -> Kind:
-    versions = machine.environment() | {"threads": threads, "python": sysconfig.get_python_version()}
-    return Kind(machine.hardware()["machine"], tuple(sorted(versions.items())), machine.hardware()["gpu"] != "none")
 
 
 def run(job: Job, scratch: Path) -> dict[str, bytes]:
