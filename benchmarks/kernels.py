@@ -32,6 +32,7 @@ class Kernels:
             "patch-embedding",
             "small-groups",
             "depthwise",
+            "wide-depthwise",
             "long-depthwise",
             "transposed",
             "overlap-add",

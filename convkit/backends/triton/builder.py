@@ -102,6 +102,15 @@ class Builder:
             self.add(Launch(pack, (x_blocks + w_blocks, 1), args | {"w_blocks": w_blocks}, warps=4))
         self.g = replace(g, layer=replace(layer, channels=channels, **changes))
 
+    def put_taps_first(self) -> None:
+        """Copy a depthwise weight to taps × channels. To the pack kernel it is one sample of an input."""
+        layer, source = self.g.layer, self.w
+        packing = Packing(layer.groups, layer.groups, False, False, 1, False, 1024)
+        self.w, blocks = self._copy(packing, layer.taps)
+        args: dict[str, Any] = {"x": source, "packed_x": self.w, "batch": 1, "plane": layer.taps, "X": packing}
+        args |= {"w": source, "packed_w": self.w, "w_blocks": 0, "W": None, "L": layer}
+        self.add(Launch(pack, (blocks, 1), args, warps=4))
+
     def _copy(self, packing: Packing, rows: int) -> tuple[Pointer, int]:
         blocks = ceil_div(rows, packing.rows) * ceil_div(packing.width, packing.columns)
         return self.scratch(rows * packing.width * self.g.item_bytes, self.g.dtype), blocks

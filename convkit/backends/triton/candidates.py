@@ -32,6 +32,9 @@ def _others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
     if tiles.is_depthwise(layer):
         sizes = [(32, 32), (64, 32), (128, 32), (32, 64)] if layer.x_last else [(256, 1), (512, 1), (128, 4)]
         yield from (tiles.depthwise_tile(g, *size) for size in sizes)
+        if tiles.strips_take(g):
+            sizes = [(8, 32), (16, 32), (8, 64)]
+            yield from (tiles.strips_tile(g, *size, length) for size in sizes for length in (4, 7, 8))
         if tiles.toeplitz_takes(g):
             yield from (tiles.toeplitz_tile(g, runs, length) for runs in (64, 128) for length in (16, 32, 64))
         return

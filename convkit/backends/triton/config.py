@@ -34,10 +34,10 @@ class Config:
     The weight's gradient has the same three sides, but sums over the pixels.
     """
 
-    family: str  # "gemm", "hopper", "depthwise", "toeplitz", "overlap" or "gradient"
-    pixels: int  # toeplitz: runs of pixels
+    family: str  # "gemm", "hopper", "depthwise", "strips", "toeplitz", "overlap" or "gradient"
+    pixels: int  # strips and toeplitz: runs of pixels
     filters: int  # toeplitz: pixels in a run
-    depth: int = 0  # how much of the reduction one step takes
+    depth: int = 0  # how much of the reduction one step takes; strips: pixels in a run
     warps: int = 4
     stages: int = 1
     splits: int = 1  # blocks that share one tile's reduction

@@ -11,6 +11,7 @@ from .kernels.collect import collect
 from .kernels.depthwise import depthwise
 from .kernels.gemm import gemm
 from .kernels.reduce import reduce
+from .kernels.strips import strips
 from .kernels.toeplitz import toeplitz
 from .launch import Launch, Plan, Pointer
 from .plan_gradient import add_gradient
@@ -23,7 +24,9 @@ def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
         add_gradient(b, config)
     elif config.family == "overlap":
         _add_overlap(b, replace(config, family="gemm"))
-    elif config.family in ("depthwise", "toeplitz"):
+    elif config.family in ("depthwise", "strips", "toeplitz"):
+        if config.family == "strips":
+            b.put_taps_first()
         b.add(_portable_launch(g, config, {"x": b.x, "w": b.w, "bias": b.bias, "y": b.y}))
     else:
         _add_gemm(b, config)
@@ -74,6 +77,10 @@ def _portable_launch(g: Geometry, config: Config, tensors: dict[str, Any]) -> La
     if config.family == "depthwise":
         grid = (ceil_div(g.pixels, config.pixels) * ceil_div(g.all_filters, config.filters), 1)
         return Launch(collect if layer.transposed else depthwise, grid, args, config.warps)
+    if config.family == "strips":
+        count = g.pixels // g.out[2] * ceil_div(g.out[2], config.depth)
+        grid = (ceil_div(count, config.pixels) * ceil_div(g.all_filters, config.filters), 1)
+        return Launch(strips, grid, args, config.warps)
     if config.family == "toeplitz":
         runs = g.pixels // g.out[2] * ceil_div(g.out[2], config.filters)
         grid = (ceil_div(runs, config.pixels) * g.all_filters, 1)

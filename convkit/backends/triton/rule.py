@@ -32,6 +32,8 @@ def choose(g: Geometry, gpu: Gpu) -> Config:
         return _contiguous_pointwise(g, gpu)
     if layer.pointwise and layer.channels <= 32:  # a single step: all load and store, which many small blocks overlap
         return tiles.gemm_tile(g, gpu, 64, 64)
+    if layer.pointwise and layer.y_last and layer.filters % 8 and _fills_gpu(g, gpu, 128, 128):
+        return tiles.gemm_tile(g, gpu, 128, 128)  # storing rows that are not aligned is most of the work
     if tiles.hopper_takes(g, gpu):
         return _fastest(g, gpu, [tiles.hopper_tile(g, gpu, *size) for size in _hopper_menu(layer.filters)])
     return _fastest(g, gpu, [tiles.gemm_tile(g, gpu, 64, 64), tiles.gemm_tile(g, gpu, 128, 128)])
@@ -51,18 +53,16 @@ def beats_torch(g: Geometry, gpu: Gpu) -> bool:
         return gradient_rule.beats_torch(g, gpu)
     if tiles.is_depthwise(layer):
         vectors = layer.rank == 1 or g.size[2] % 8 == 0
-        return layer.taps <= (27 if layer.x_last else 9) or (tiles.toeplitz_takes(g) and vectors)
+        return layer.taps <= (27 if layer.x_last else 9) or (tiles.toeplitz_takes(g) and vectors) or _strips_pay(g)
     if not tiles.on_tensor_cores(g):
         return False
-    if (
-        layer.w_swapped
-        and layer.x_last
-        and layer.groups == 1
-        and min(layer.channels, layer.filters) > 16
-        and not g.bias
-    ):
-        return False  # cuDNN then has nothing to turn, and we have the weight
-    results = g.pixels * g.all_filters
+    results, bare = g.pixels * g.all_filters, layer.x_last and not g.bias  # torch then runs cuDNN and nothing else
+    if bare and layer.w_swapped and layer.groups == 1 and min(layer.channels, layer.filters) > 16:
+        return False  # we would have to turn the weight
+    if bare and not layer.w_swapped and layer.groups > 1 and layer.channels <= 16 and g.item_bytes == 2:
+        return results < 1e6
+    if layer.pointwise and layer.filters % 8:
+        return True  # cuDNN is slow to store rows that are not aligned
     multiplies = results * layer.reduction // layer.phases * g.item_bytes // 2
     if (layer.rank == 1 and not layer.pointwise) or not layer.x_last or layer.channels < 256 or multiplies < 3e9:
         return True
@@ -99,12 +99,24 @@ def _hopper_menu(filters: int) -> list[tuple[int, int]]:
     return [(64, 64), (64, 128), (128, 128), *wide, (64, 32)][:5]
 
 
+def _strips_pay(g: Geometry) -> bool:
+    """A small call of few taps is over sooner than the launch that turns its weight."""
+    return tiles.strips_take(g) and (g.layer.taps > 9 or g.pixels * g.all_filters >= 1e6)
+
+
 def _depthwise(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
     if tiles.toeplitz_takes(g) and layer.kernel[2] >= 5:
         if layer.kernel[2] >= 64:  # a run loads a filter's length more than it stores, so it should be as long
             return tiles.toeplitz_tile(g, 128, 64)
         return tiles.toeplitz_tile(g, 64, 32 if layer.rank == 1 else 16)
+    if _strips_pay(g):
+        length = min((8, 7), key=lambda length: round_up(g.out[2], length))
+        if layer.groups <= 16:
+            return tiles.strips_tile(g, 32, 16, length)
+        # Two channels a thread where memory is the limit or registers are short, and otherwise four.
+        narrow = layer.taps <= 9 or layer.kernel[2] > 7 or g.item_bytes == 4
+        return tiles.strips_tile(g, 8 if narrow else 16, 32, length)
     if layer.x_last:
         return tiles.depthwise_tile(g, 64, 32)
     # With few taps the index arithmetic is most of the work, and a thread with four filters does it once.

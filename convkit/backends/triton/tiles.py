@@ -74,6 +74,22 @@ def depthwise_tile(g: Geometry, pixels: int, filters: int) -> Config:
     return Config("depthwise", pixels, power_of_two(g.all_filters, most=filters), unrolled, pack=False)
 
 
+def strips_take(g: Geometry) -> bool:
+    """A strip's inputs must overlap, load as vectors and fit in registers."""
+    layer = g.layer
+    overlapping = layer.dilation[2] == 1 and layer.stride[2] <= 2 and 3 <= layer.kernel[2] <= 13
+    vectors = layer.x_last and layer.y_last and layer.filters == 1 and layer.groups % 4 == 0
+    return is_depthwise(layer) and not layer.transposed and overlapping and vectors
+
+
+def strips_tile(g: Geometry, strips: int, filters: int, length: int) -> Config:
+    """Where registers allow, the filter's rows are unrolled, so that their loads are in flight together."""
+    _, height, width = g.layer.kernel
+    fits = height * width * g.layer.stride[2] <= 50 and strips * filters <= 512
+    unrolled = height if fits and g.layer.rank < 3 else 1
+    return Config("strips", strips, filters, length, stages=unrolled)
+
+
 def toeplitz_takes(g: Geometry) -> bool:
     """Not in fp32, which torch's depthwise kernels never round to TF32."""
     layer = g.layer

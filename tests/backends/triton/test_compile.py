@@ -15,7 +15,7 @@ from convkit.backends.triton import config, resources
 gpu = getattr(config, sys.argv[1])
 print(json.dumps({family: resources.of_family(family, gpu) for family in resources.FAMILIES}))
 """
-PORTABLE = {"gemm", "pack", "reduce", "depthwise", "toeplitz", "collect", "gradient"}
+PORTABLE = {"gemm", "pack", "reduce", "depthwise", "strips", "toeplitz", "collect", "gradient"}
 
 
 @pytest.mark.parametrize(("gpu", "kernels"), [("H100", PORTABLE | {"hopper"}), ("A100", PORTABLE)])

@@ -30,6 +30,7 @@ LAYERS = {
     "patches": {"x": [2, 3, 20, 30], "w": [24, 3, 10, 10], "stride": 10},
     "small groups": {"x": [1, 32, 30], "w": [16, 4, 3], "groups": 8, "padding": 2, "dilation": 2},
     "depthwise": {"x": [2, 2, 4, 16], "w": [4, 1, 2, 5], "groups": 2, "padding": 2},
+    "wide depthwise": {"x": [2, 12, 3, 17], "w": [12, 1, 3, 4], "groups": 12, "padding": 1, "stride": [1, 2]},
     "long depthwise": {"x": [2, 2, 150], "w": [2, 1, 29], "groups": 2, "padding": 9, "stride": 2, "dilation": 3},
 }
 TRANSPOSED = {

@@ -1,5 +1,6 @@
 """What only a GPU can show about the Triton backend."""
 
+import random
 import threading
 from dataclasses import replace
 
@@ -158,6 +159,20 @@ def test_small_problems_whose_input_and_weight_differ_in_layout(make, seed):
         with_backward(side, dy)(*inputs) for side in (bind(convkit, problem, backend="triton"), bind(F, problem))
     )
     verify_step(problem, inputs, dy, ours, torchs)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_channels_last_depthwise_layers(seed):
+    r = random.Random(seed)
+    channels, axes = 4 * r.choice([1, 3, 8, 27]), range(r.choice([2, 2, 3]))
+    kernel = (*(r.randint(1, 5) for _ in axes[1:]), r.choice([3, 4, 5, 7, 13]))
+    dilation = (*(r.randint(1, 2) for _ in axes[1:]), 1)
+    size = (d * (k - 1) + r.randint(1, 30) for k, d in zip(kernel, dilation, strict=True))
+    stride, padding = (tuple(r.randint(low, high) for _ in axes) for low, high in ((1, 2), (0, 3)))
+    shapes, dtype = ((r.randint(1, 5), channels, *size), (channels, 1, *kernel)), ("float16", "bfloat16", "float32")
+    problem = Problem(*shapes, stride, padding, dilation, channels, dtype[seed % 3], seed % 2 == 0, "channels_last")
+    inputs = make_inputs(problem, "cuda")
+    assert_right(problem, inputs, bind(convkit, problem, backend="triton")(*inputs))
 
 
 def test_mixed_devices_raise_as_torch_does():
