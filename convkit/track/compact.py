@@ -27,16 +27,17 @@ def compacted(data: dict[str, Any]) -> dict[str, Any]:
             if values and name not in _OF_THE_WHOLE_ROW:
                 columns[name] = list(compress(values, kept))
         columns["params"] = [[case for case in columns["params"][0] if case in run], *columns["params"][1:]]
-        columns |= {name: _rounded(columns[name]) for name in columns if name.startswith(("samples", "stats_"))}
+        columns |= {name: _rounded(columns[name], 4) for name in columns if name.startswith(("samples", "stats_"))}
+        columns["result"] = _rounded(columns["result"], 12)  # asv would print a median as 1.0131999999999999
         if run:
             rows[benchmark] = list(columns.values())
     return data | {"results": rows}
 
 
-def _rounded(value: Any) -> Any:
+def _rounded(value: Any, digits: int) -> Any:
     if isinstance(value, list):
-        return list(map(_rounded, value))
-    return float(f"{value:.4g}") if isinstance(value, float) else value
+        return [_rounded(item, digits) for item in value]
+    return float(f"{value:.{digits}g}") if isinstance(value, float) else value
 
 
 def is_absent(value: object) -> bool:

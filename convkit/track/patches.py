@@ -1,5 +1,6 @@
 """The changes to asv's measuring and comparing that its plugin interface has no place for."""
 
+import shlex
 import sys
 from itertools import product
 from pathlib import Path
@@ -67,4 +68,7 @@ def _compare_on_some_machine(conf: Any, hash_1: str, hash_2: str, **options: Any
             raise util.UserError(f"No machine has results for both {hash_1} and {hash_2}: measure them with `asv run`")
         here = machine.hardware()["machine"]
         options["machine"] = here if here in names else names[0] if len(names) == 1 else None
-    return _compare(conf, hash_1, hash_2, **options)
+    status = _compare(conf, hash_1, hash_2, **options)
+    check = shlex.join(["convkit", "check", hash_1, hash_2])
+    print(f"\nTimes move with the machine's load, so go by track_ratio. For a verdict, run: {check}", file=sys.stderr)
+    return status

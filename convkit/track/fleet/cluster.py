@@ -69,15 +69,18 @@ class Foreman:
 
     def run(self, patience: float) -> None:
         """Until nothing is missing on any kind of worker seen, or none has been there for `patience` seconds."""
-        busy = time.monotonic()
+        busy, present = time.monotonic(), None
         while True:
-            present = set(self._client.nthreads())
+            before, present = present, set(self._client.nthreads())
+            if not present and before != present:
+                self._say(f"Waiting up to {patience:.0f} s for a worker")
             for worker, (future, _) in list(self._tasks.items()):
                 if future.done() or worker not in present:
                     self._finish(worker)
             for worker in present - self._tasks.keys():
                 self._start(worker)
-            self._progress(self.measured.total(), self.measured.total() + self.left)
+            if self._queues:
+                self._progress(self.measured.total(), self.measured.total() + self.left)
             if self._tasks:
                 busy = time.monotonic()
                 with contextlib.suppress(TimeoutError):
