@@ -44,7 +44,15 @@ def test_coarse_commits_come_first(count, order):
 def test_two_claims_never_share_a_device(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with devices.claim(1) as first, devices.claim(1) as second:
-        assert len(first.cores) == 1 and first.cores != second.cores
+        assert first.cores and set(first.cores).isdisjoint(second.cores)
+
+
+def test_each_gpu_comes_with_its_share_of_the_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(devices, "cores", lambda: {core: core for core in range(7)})
+    monkeypatch.setattr(devices, "gpus", lambda: ["GPU-a", "GPU-b"])
+    with devices.claim(1) as first, devices.claim(1) as second:
+        assert [first[:2], second[:2]] == [([0, 1, 2], "GPU-a"), ([3, 4, 5], "GPU-b")]
 
 
 def test_the_local_cluster_listens_on_loopback_alone():

@@ -15,11 +15,9 @@ def missing(device: torch.device) -> str | None:
         return reason
     if not torch.cuda.is_available() or torch.version.hip:
         return "torch sees no NVIDIA GPU"
-    return (
-        "it needs a GPU of compute capability 8.0 or more"
-        if torch.cuda.get_device_capability(device) < (8, 0)
-        else None
-    )
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return "it needs a GPU of compute capability 8.0 or more"
+    return None
 
 
 def prepare(call: Call) -> Runner:

@@ -21,8 +21,9 @@ def headers() -> Path | None:
 
 
 def missing() -> str | None:
-    wanted = (
-        [] if headers() else ["CUTLASS's headers (pip install 'convkit[cutlass]', or set CUTLASS_PATH to a checkout)"]
-    )
-    wanted += [] if nvcc() else ["nvcc (install the CUDA toolkit, and put it on the PATH or set CUDA_HOME)"]
+    wanted = []
+    if not headers():
+        wanted.append("CUTLASS's headers (pip install 'convkit[cutlass]', or set CUTLASS_PATH to a checkout)")
+    if not nvcc():
+        wanted.append("nvcc (install the CUDA toolkit, and put it on the PATH or set CUDA_HOME)")
     return f"it needs {' and '.join(wanted)}" if wanted else None

@@ -42,9 +42,12 @@ def count_slots(threads: int) -> int:
 
 @contextmanager
 def claim(threads: int) -> Iterator[Claim]:
-    """Waits for `threads` free cores, and for a free GPU if the host has any."""
+    """Waits for `threads` free cores, and for a free GPU if the host has any.
+
+    A GPU comes with its share of all cores: on one alone, compiling its kernels would pass for a hang.
+    """
     physical, cards = cores(), gpus()
-    width = min(threads, len(physical))
+    width = min(max(threads, len(physical) // len(cards) if cards else 0), len(physical))
     while True:
         with ExitStack() as held:
             mine = _take([f"core-{core}" for core in physical], width, held)
