@@ -118,7 +118,11 @@ def status(repository: Repository, hints: bool = False) -> Status:
     found: list[Finding] = []
     for key, points in stored.tracks.items():
         for finding in findings.of_track(key, points, hints):
-            (timed[finding.series] if finding.timed else found).append(finding)
+            if finding.timed:
+                times = stored.tracks.get(key._replace(metric="time"), [])
+                timed[finding.series].append(findings.against_device_time(finding, times))
+            else:
+                found.append(finding)
     for series, seen in timed.items():
         found += weighing.weigh(seen, trials.get(series, []))
     found = [f for f in found if repository.library_range(f.earliest, f.latest)]  # else it can only be the machine

@@ -8,6 +8,7 @@ from statistics import median
 
 import numpy as np
 
+from ..measure.series import tracked
 from .changes import Change, find_changes, noise
 from .check import THRESHOLD
 from .history import Key, Point
@@ -19,6 +20,7 @@ _HINT_STRICTNESS = 0.25
 _RECENT = 20  # points
 _NEWEST_SUSPECT, _NEWEST_HINT = 7.0, 1.5  # deviations by which the newest point alone must stand out
 _EXACT_THRESHOLDS = {"peak memory": THRESHOLD, "registers": 0.1, "shared memory": 0.1, "spills": 0.0}
+_DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
 _LIMIT = math.log1p(THRESHOLD)
 
 
@@ -84,6 +86,19 @@ def of_track(key: Key, points: list[Point], hints: bool) -> Iterator[Finding]:
                 yield from _unseen(key, group)
         if hints:
             yield from _steps_between_setups(key, valued)
+
+
+def against_device_time(finding: Finding, times: list[Point]) -> Finding:
+    """cuDNN may pick another kernel in another process. A large step that our own time does not share is torch's."""
+    series = tracked().get(finding.series)
+    step = math.log(finding.ratio or 1)
+    if not (series and series.in_device_time) or abs(step) < _DEVICE_TIME_NOISE:
+        return finding
+    before = [point.value for point in times if point.value and point.position <= finding.base][-3:]
+    after = [point.value for point in times if point.value and point.position >= finding.head][:1]
+    if before and after and math.log(after[0] / median(before)) / step < 0.25:
+        return replace(finding, state=HINT, fixed_at=None)
+    return finding
 
 
 def _setup(point: Point) -> tuple[str, str]:

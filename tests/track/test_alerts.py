@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from convkit.track import alerts, evidence, github
+from convkit.track import alerts, evidence, findings, github, history
 from convkit.track.check import Report
 from convkit.track.findings import of_track
 from convkit.track.history import Key, Point
@@ -183,3 +183,19 @@ def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
     assert "@someone" not in issue["body"]
     story.compare(9, 29, "same")
     assert [issue["state"] for issue in sync()] == ["closed"]
+
+
+@pytest.mark.parametrize(
+    ("series", "our_time", "state"),
+    [
+        ("operators/conv2d-n1-c256-16x16-k256-s1/triton", 1.0, "hint"),
+        ("operators/conv2d-n1-c256-16x16-k256-s1/triton", 1.2, "suspected"),
+        ("operators/conv2d-n1-c256-16x16-k256-s1/auto", 1.0, "suspected"),  # wall time is too noisy to ask
+    ],
+)
+def test_a_gpu_ratio_that_moves_without_our_time_is_only_a_hint(series, our_time, state):
+    def points(last):
+        return [history.Point(n, value, None, None, "stamp", "") for n, value in enumerate([1.0] * 9 + [last])]
+
+    [finding] = findings.of_track(history.Key("machine", "environment", series, "ratio"), points(1.25), hints=False)
+    assert findings.against_device_time(finding, points(our_time)).state == state
