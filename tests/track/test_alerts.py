@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from convkit.track import alerts, evidence, findings, github, history
+from convkit.track import alerts, evidence, github
 from convkit.track.check import Report
-from convkit.track.findings import of_track
+from convkit.track.findings import against_device_time, of_track
 from convkit.track.history import Key, Point
 from convkit.track.repository import Repository
 from convkit.track.verdicts import Verdict
@@ -195,7 +195,7 @@ def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
 )
 def test_a_gpu_ratio_that_moves_without_our_time_is_only_a_hint(series, our_time, state):
     def points(last):
-        return [history.Point(n, value, None, None, "stamp", "") for n, value in enumerate([1.0] * 9 + [last])]
+        return [Point(n, value, None, None, "stamp", "") for n, value in enumerate([1.0] * 9 + [last])]
 
-    [finding] = findings.of_track(history.Key("machine", "environment", series, "ratio"), points(1.25), hints=False)
-    assert findings.against_device_time(finding, points(our_time)).state == state
+    [finding] = of_track(Key("machine", "environment", series, "ratio"), points(1.25), hints=False)
+    assert against_device_time(finding, points(our_time)).state == state
