@@ -83,11 +83,11 @@ def strips_take(g: Geometry) -> bool:
 
 
 def strips_tile(g: Geometry, strips: int, filters: int, length: int) -> Config:
-    """Where registers allow, the filter's rows are unrolled, so that their loads are in flight together."""
-    _, height, width = g.layer.kernel
-    fits = height * width * g.layer.stride[2] <= 50 and strips * filters <= 512
-    unrolled = height if fits and g.layer.rank < 3 else 1
-    return Config("strips", strips, filters, length, stages=unrolled)
+    """A small filter's rows are unrolled, so that their loads are in flight together.
+
+    A 7×7 filter would gain 5% from that, and take 9 s to compile.
+    """
+    return Config("strips", strips, filters, length, stages=g.layer.kernel[1] if g.layer.taps <= 9 else 1)
 
 
 def toeplitz_takes(g: Geometry) -> bool:
