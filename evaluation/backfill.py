@@ -1,4 +1,4 @@
-"""`convkit backfill` on unchanged code, with one worker and with two."""
+"""`convkit backfill` on unchanged code, with one worker, with two, and beside `asv run`."""
 
 import json
 import shutil
@@ -6,11 +6,19 @@ from time import monotonic
 
 import typer
 
-from .sandbox import sandbox
+from convkit.track.check import select
+from convkit.track.running import selecting
+
+from .sandbox import Sandbox, sandbox
+
+
+def _alerts(box: Sandbox) -> list[tuple[str, str, float]]:
+    worst = (alert["findings"][0] for alert in box.json("regressions")["alerts"])
+    return [(finding["series"], finding["state"], finding["ratio"]) for finding in worst]
 
 
 def main(commits: int = 12, bench: str = "^cpu/") -> None:
-    """Prints a line of JSON for each number of workers."""
+    """Prints a line of JSON for each of the three."""
     with sandbox() as box:
         for number in range(commits):
             box.commit(f"Commit {number}")
@@ -19,8 +27,9 @@ def main(commits: int = 12, bench: str = "^cpu/") -> None:
             start = monotonic()
             box.json("backfill", f"HEAD~{commits}..HEAD", "--bench", bench, "--workers", workers)
             seconds = round(monotonic() - start, 1)
-            alerts = [(alert["state"], alert["findings"][0]["ratio"]) for alert in box.json("regressions")["alerts"]]
-            print(json.dumps({"workers": int(workers), "seconds": seconds, "alerts": alerts}), flush=True)
+            print(json.dumps({"workers": int(workers), "seconds": seconds, "alerts": _alerts(box)}), flush=True)
+        box.run("asv", "run", f"HEAD~{commits // 2}..HEAD", *selecting(s.name for s in select(bench)))
+        print(json.dumps({"newer half again by asv run": {"alerts": _alerts(box)}}))
 
 
 if __name__ == "__main__":

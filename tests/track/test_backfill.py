@@ -62,13 +62,16 @@ def test_the_local_cluster_listens_on_loopback_alone():
     assert listening == {"127.0.0.1"}
 
 
-def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_missing(box, tmp_path):
+def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_missing(box, tmp_path, monkeypatch):
+    box.on_series("overhead/tiny-cpu/thnn", "assert 'MALLOC_TRIM_THRESHOLD_' not in __import__('os').environ")
     commits = [box.commit(f"Commit {number}") for number in range(3)]
     address_file = tmp_path / "scheduler.json"
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # a local cluster leaves it in this process
     with ExitStack() as stack:
 
-        def start(*arguments, cwd=tmp_path):
-            process = subprocess.Popen([sys.executable, "-m", *arguments], cwd=cwd, stdout=subprocess.PIPE, text=True)
+        def start(*arguments, cwd=tmp_path, **settings):
+            command = [sys.executable, "-m", *arguments]
+            process = subprocess.Popen(command, cwd=cwd, env=os.environ | settings, stdout=subprocess.PIPE, text=True)
             stack.enter_context(process)
             stack.callback(process.kill)
             return process
@@ -77,7 +80,8 @@ def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_mis
         start("dask", "scheduler", *local, "--port", "0", "--scheduler-file", address_file)
         address = json.loads(wait_for(lambda: address_file.exists() and address_file.read_text()))["address"]
         options = (*local, "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path)
-        doomed, _ = (start("dask", "worker", address, *options) for _ in range(2))
+        as_a_nanny_does = {"MALLOC_TRIM_THRESHOLD_": "65536"}
+        doomed, _ = (start("dask", "worker", address, *options, **as_a_nanny_does) for _ in range(2))
 
         command = ("backfill", "HEAD~3..HEAD", "--scheduler", address, "--bench")
         backfill = start("convkit", *command, "tiny-cpu/thnn", "--format", "json", cwd=box.root)

@@ -13,6 +13,11 @@ from .. import running
 from ..repository import TrackError
 from . import devices
 
+# These come from where the backfill was started, never from the worker. Dask sets the last five for itself, and its
+# malloc setting alone moves some ratios by a quarter.
+SETTINGS: tuple[str, ...] = ("CONVKIT_INCLUDE", "CONVKIT_TIMEOUT", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
+SETTINGS += ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED")
+
 # Pins itself, asks Linux to end it with its worker, and becomes asv.
 _LAUNCHER = """
 import ctypes, os, runpy, signal, sys
@@ -38,7 +43,8 @@ def run(job: Job, scratch: Path) -> dict[str, bytes]:
     root = scratch / f"convkit-{job.backfill}"
     _unpack(job, root)
     with devices.claim(int(job.settings["CONVKIT_THREADS"])) as claim:
-        environment = os.environ | job.settings | ({"CUDA_VISIBLE_DEVICES": claim.gpu} if claim.gpu else {})
+        environment = {name: value for name, value in os.environ.items() if name not in SETTINGS} | job.settings
+        environment |= {"CUDA_VISIBLE_DEVICES": claim.gpu} if claim.gpu else {}
         command = [sys.executable, "-c", _LAUNCHER, ",".join(map(str, claim.cores)), "run", "HEAD^!", *job.arguments]
         done = subprocess.run(
             command,

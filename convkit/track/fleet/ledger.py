@@ -14,10 +14,9 @@ from .. import damage, running
 from ..gaps import Gap, Gaps
 from ..machine import Kind
 from ..repository import LIBRARY, Repository, TrackError
-from .job import Job
+from .job import SETTINGS, Job
 
 _RULER = (LIBRARY, "benchmarks", "asv.conf.json")
-_SETTINGS = ("CONVKIT_INCLUDE", "CONVKIT_TIMEOUT")
 
 
 def coarse_first(commits: list[str]) -> list[str]:
@@ -36,7 +35,7 @@ class Ledger:
         running.lock(repository.root / ".asv")
         self._repository, self._commits, self._gaps = repository, coarse_first(commits), Gaps(repository, pattern)
         self._name, self._ruler = secrets.token_hex(4), _archive(repository.root)
-        self._settings = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+        self._settings = {name: os.environ[name] for name in SETTINGS if name in os.environ}
         self._settings["CONVKIT_THREADS"] = str(threads())
 
     def missing(self, kind: Kind) -> list[str]:
