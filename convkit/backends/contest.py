@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from ..measure import accuracy, timers
 from ..measure.inputs import Inputs, make_gradient, make_inputs
 from ..measure.references import bind
-from ..problem import CHANNELS_LAST, dense_strides
+from ..problem import CHANNELS_LAST, dense_strides, seen_layout
 from . import aten
 from .call import Call, Runner, UnsupportedError
 
@@ -51,11 +51,17 @@ def finalists(call: Call, candidates: Iterable[tuple[Name, Runner]]) -> tuple[di
 
 def _inputs(call: Call) -> Inputs:
     x, w, bias = make_inputs(call.problem, call.device)
-    # The values are random, so reading the same memory with other strides is as good as a copy.
-    x = x.as_strided(x.shape, dense_strides(x.shape, call.x_layout or CHANNELS_LAST))
+    x = _laid_out(x, call.x_layout or CHANNELS_LAST, call.problem.layout)
     if call.weight_gradient:
         return Inputs(x, make_gradient(call.problem, call.device), bias)
-    return Inputs(x, w.as_strided(w.shape, dense_strides(w.shape, call.w_layout or CHANNELS_LAST)), bias)
+    return Inputs(x, _laid_out(w, call.w_layout or CHANNELS_LAST, call.problem.layout), bias)
+
+
+def _laid_out(tensor: torch.Tensor, wanted: str, present: str) -> torch.Tensor:
+    """One that is dense in both layouts keeps its strides: torch would take the others for a wish to change layout."""
+    if seen_layout(tensor.shape, present) == wanted:
+        return tensor
+    return tensor.as_strided(tensor.shape, dense_strides(tensor.shape, wanted))  # random, so as good as a copy
 
 
 def _torchs_weight_gradient(call: Call) -> Runner:

@@ -16,6 +16,7 @@ from convkit.backends.call import Call
 from convkit.backends.triton import tuning, tuning_cache
 from convkit.backends.triton.config import Config
 from convkit.backends.triton.tuning_cache import Tuned
+from convkit.describe import call_of
 from convkit.measure.accuracy import verify
 from convkit.measure.inputs import make_inputs
 from convkit.measure.references import bind
@@ -55,6 +56,14 @@ def test_a_damaged_file_is_set_aside(path, damage):
     with pytest.warns(UserWarning, match="unusable"):
         assert tuning_cache.load(path, [TUNED.config]) is None
     assert [kept.read_text() for kept in path.parent.glob("*.damaged")] == [damaged]
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("layer", [{}, {"w": [32, 32, 1, 1]}, {"w": [32, 1, 3, 3], "groups": 32}])
+def test_torch_is_timed_in_the_layout_of_the_users_call(layer, layout):
+    problem = parse_problem(LAYER | layer | {"layout": layout, "dtype": "float32"})
+    call = call_of(problem, *make_inputs(problem, "cpu"))
+    assert call_of(problem, *contest._inputs(call)) == call
 
 
 def test_a_newer_file_is_refused_by_name_and_kept(path):
