@@ -24,6 +24,7 @@ class Session:
 
     def __init__(self, library: ModuleType | None) -> None:
         self.library = library
+        timers.keep_freed_memory()
 
     def open(self, series: dict[str, Any], check: bool = True) -> None:
         """Prepare a series and warm it up. With `check`, a wrong answer raises."""

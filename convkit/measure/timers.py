@@ -1,5 +1,6 @@
 """Timers. Each makes a sampler: a function that takes one sample and returns seconds a call."""
 
+import ctypes
 import gc
 import math
 from collections.abc import Callable, Sequence
@@ -17,6 +18,18 @@ Sampler = Callable[[], float]
 SAMPLE_SECONDS = 0.001
 GRAPH_CALLS = 20
 ROTATED_BYTES = 100 * 2**20  # twice the L2 cache of an H100
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def keep_freed_memory() -> None:
+    """For a process that only measures. Call it once, before the tensors are made.
+
+    glibc gives freed memory back to the system or not by the chance of the heap's layout. One side of a ratio may then
+    pay for fresh pages on every call, and the other not.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that it takes
 
 
 def first_call(convolution: Convolution, inputs: Inputs) -> tuple[Any, float]:

@@ -1,3 +1,10 @@
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
 from convkit.measure.timers import in_turns
 
 
@@ -13,3 +20,25 @@ def test_the_order_reverses_each_turn():
 
 def test_the_least_number_of_turns_is_taken_when_time_is_up():
     assert in_turns([lambda: 1.0], 100, seconds=-1, least=4) == [[1.0] * 4]
+
+
+FAULTS = """
+import resource, torch
+from convkit.measure.session import Session
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    [torch.ones(2**20) for _ in range(8)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+usual = sum(faults() for _ in range(5))
+Session(None)
+print(usual, min(faults() for _ in range(5)))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_session_pays_for_no_fresh_pages_even_where_its_host_set_malloc_otherwise():
+    environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    usual, in_session = map(int, subprocess.check_output([sys.executable, "-c", FAULTS], env=environment).split())
+    assert in_session * 100 < usual

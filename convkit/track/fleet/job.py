@@ -13,9 +13,8 @@ from .. import running
 from ..repository import TrackError
 from . import devices
 
-# These come from where the backfill was started, never from the worker. Dask sets the last five for itself, and its
-# malloc setting alone moves some ratios by a quarter.
-SETTINGS: tuple[str, ...] = ("CONVKIT_INCLUDE", "CONVKIT_TIMEOUT", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
+# These come from where the backfill was started, never from the worker. Dask sets the last five for itself.
+SETTINGS: tuple[str, ...] = ("CONVKIT_INCLUDE", "CONVKIT_TIMEOUT", "MALLOC_TRIM_THRESHOLD_")
 SETTINGS += ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED")
 
 # Pins itself, asks Linux to end it with its worker, and becomes asv.
