@@ -5,9 +5,14 @@ from typing import Annotated
 
 import typer
 
+from ..track import alerts, check, machine
+from ..track.confirm import Investigator
+from ..track.findings import SUSPECTED, Finding
 from ..track.fleet.ledger import Ledger
 from ..track.repository import Repository, TrackError
 from .output import BenchOption, Format, FormatOption, print_json, progress, say, table
+
+_CONFIRM_SECONDS = 20.0  # for one comparison
 
 
 def backfill(
@@ -18,6 +23,7 @@ def backfill(
         int | None, typer.Option(min=1, help="Of the local cluster. Default: one for each GPU, or each set of cores.")
     ] = None,
     wait: Annotated[float, typer.Option(min=0, help="Give up after this many seconds without a worker.")] = 3600,
+    confirm: Annotated[bool, typer.Option(help="Then measure the new suspects in turns, on this machine.")] = True,
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Measure the commits and cases that results/ lacks, on many workers."""
@@ -35,6 +41,8 @@ def backfill(
     with cluster.connect(scheduler, workers) as client, progress("Measured") as update:
         foreman = cluster.Foreman(client, ledger, say, update)
         foreman.run(wait)
+    if confirm and foreman.measured:
+        _settle_suspects(repository, chosen, bench)
     if form is Format.JSON:
         print_json({"measured": foreman.measured, "given_up": foreman.given_up})
     elif foreman.measured:
@@ -43,3 +51,20 @@ def backfill(
         print("Nothing is missing.")
     if foreman.given_up:
         raise TrackError(f"these commits could not be measured: {', '.join(c[:8] for c in foreman.given_up)}")
+
+
+def _settle_suspects(repository: Repository, commits: list[str], pattern: str | None) -> None:
+    """Among dozens of series, noise alone makes a suspect now and then. Only its own hardware can refute it."""
+    positions = [repository.positions[commit] for commit in commits if commit in repository.positions]
+    span, here = (min(positions, default=0) - 1, max(positions, default=-1)), machine.hardware()["machine"]
+
+    def is_new(finding: Finding) -> bool:
+        return finding.state == SUSPECTED and finding.overlaps(*span) and check.matches(pattern, finding.series)
+
+    machines = {f.machine for alert in alerts.status(repository).open_alerts for f in alert.findings if is_new(f)}
+    if here in machines:
+        with check.checker(repository) as checker:
+            investigator = Investigator(checker, say, _CONFIRM_SECONDS)
+            investigator.confirm(lambda finding: finding.machine == here and is_new(finding), with_hints=False)
+    for other in sorted(machines - {here}):
+        say(f"To settle the suspects of {other}, run `convkit regressions --confirm` on such a machine")

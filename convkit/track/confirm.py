@@ -30,7 +30,7 @@ class Investigator:
         evidence.store(self._repository, report)
         return report.verdicts
 
-    def confirm(self, wanted: Callable[[Finding], bool] = lambda finding: True) -> None:
+    def confirm(self, wanted: Callable[[Finding], bool] = lambda finding: True, with_hints: bool = True) -> None:
         """Test each suspect and hint, then see whether HEAD has fixed what this machine can reproduce."""
         status = alerts.status(self._repository, hints=True)
         suspects = [f for alert in status.open_alerts for f in alert.findings if f.open and wanted(f)]
@@ -38,7 +38,7 @@ class Investigator:
 
         # Noise may have misplaced a step, so what is not where it seemed is looked for wherever it could be.
         # Last come the hints that have no step to point to.
-        hints = list(filter(wanted, status.hints))
+        hints = list(filter(wanted, status.hints)) if with_hints else []
         for doubts in (suspects + [f for f in hints if f.ratio], [f for f in hints if not f.ratio]):
             status = alerts.status(self._repository)
             self._test(status, ((f, f.earliest, f.latest) for f in doubts if not self._seen_here(status, f)))

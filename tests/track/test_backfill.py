@@ -10,10 +10,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from convkit.track import history, machine
+from convkit.track import alerts, history, machine
 from convkit.track.fleet import devices
 from convkit.track.fleet.ledger import coarse_first
 from convkit.track.repository import Repository
+from evaluation.generated import add_results
 
 pytest.importorskip("distributed")
 
@@ -100,3 +101,14 @@ def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_mis
     ratios = [content["results"]["conv.Overhead.track_ratio"][0] for content in (before, json.loads(path.read_text()))]
     assert ratios[0][2] == ratios[1][2] > 0
     assert box.run("asv", "compare", "HEAD~1", "HEAD").returncode == 0
+
+
+def test_a_backfill_settles_its_own_suspects(box):
+    case = "n1-c512-28x28-k512-3x3-s2-g32"
+    commits = [box.commit(f"Commit {number}") for number in range(6)]
+    here = machine.hardware()["machine"]
+    add_results(box, dict(enumerate(commits)), [case], lambda _, n: 5 if n == 5 else 1, machine=here, noise=0)
+    done = box.run("convkit", "backfill", "HEAD^!", "--bench", f"{case}/mkldnn", "--workers", "1")
+    assert done.returncode == 0, done.stderr
+    [alert] = alerts.status(Repository(box.root)).alerts
+    assert (alert.head, alert.state) == (commits[5], "refuted")
