@@ -12,7 +12,7 @@ from ..track.fleet.ledger import Ledger
 from ..track.repository import Repository, TrackError
 from .output import BenchOption, Format, FormatOption, print_json, progress, say, table
 
-_CONFIRM_SECONDS = 20.0  # for one comparison
+_CONFIRM_SECONDS = 10.0  # for one comparison
 
 
 def backfill(
