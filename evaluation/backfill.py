@@ -17,7 +17,7 @@ def _alerts(box: Sandbox) -> list[tuple[str, str, float]]:
     return [(finding["series"], finding["state"], finding["ratio"]) for finding in worst]
 
 
-def main(commits: int = 12, bench: str = "^cpu/") -> None:
+def main(commits: int = 12, bench: str = "^cpu/", confirm: bool = True) -> None:
     """Prints a line of JSON for each of the three."""
     with sandbox() as box:
         for number in range(commits):
@@ -25,7 +25,8 @@ def main(commits: int = 12, bench: str = "^cpu/") -> None:
         for workers in ("1", "2"):
             shutil.rmtree(box.root / "results", ignore_errors=True)
             start = monotonic()
-            box.json("backfill", f"HEAD~{commits}..HEAD", "--bench", bench, "--workers", workers)
+            options = ("--bench", bench, "--workers", workers, "--confirm" if confirm else "--no-confirm")
+            box.json("backfill", f"HEAD~{commits}..HEAD", *options)
             seconds = round(monotonic() - start, 1)
             print(json.dumps({"workers": int(workers), "seconds": seconds, "alerts": _alerts(box)}), flush=True)
         box.run("asv", "run", f"HEAD~{commits // 2}..HEAD", *selecting(s.name for s in select(bench)))
