@@ -1,11 +1,8 @@
 """What the benchmark classes share."""
 
-import ctypes
 import hashlib
 import json
 import os
-import signal
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,15 +12,10 @@ if TYPE_CHECKING:
 else:
     from ruler.measure import client, series
 
-_PR_SET_PDEATHSIG = 1
-
 # asv's fork server imports this once for each commit, so a commit's benchmarks share this handle.
 WORKER = client.Worker(os.environ.get("ASV_CONVKIT_WORKER"))
 TRACKED = series.tracked()
 series.ruler_digest()
-if "ASV_CONVKIT_WORKER" in os.environ and sys.platform == "linux":
-    # End with asv. If that is killed, its fork server would wait for ever.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def library() -> Path:

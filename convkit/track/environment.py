@@ -78,6 +78,12 @@ class HostEnvironment(Virtualenv):
             except util.ProcessError:
                 raise TrackError(f"pip could not install {', '.join(wanted)}") from None
 
+    def run(self, args: list[str], **options: Any) -> Any:
+        """If asv is killed, its fork server would wait for ever."""
+        if "run_server" in args and sys.platform == "linux":
+            args = ["-c", running.ENDING_WITH_ITS_PARENT, *args]
+        return super().run(args, **options)
+
     def check_presence(self) -> bool:
         """asv's own test needs pip in the environment."""
         return Path(self._path, "asv-env-info.json").exists() and Path(self._python_path).exists()

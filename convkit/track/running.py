@@ -11,6 +11,13 @@ from .repository import TrackError
 
 MEASURED = (0, 2)  # asv's statuses after a run; 2 is a failed case, which is a result like any other
 
+# For `python -c`. It asks Linux to end this process with its parent, and then runs Python with the other arguments.
+ENDING_WITH_ITS_PARENT = """
+import ctypes, os, signal, sys
+ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+"""
+
 
 @cache
 def lock(asv_folder: Path) -> object:

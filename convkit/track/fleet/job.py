@@ -17,13 +17,7 @@ from . import devices
 SETTINGS: tuple[str, ...] = ("CONVKIT_INCLUDE", "CONVKIT_TIMEOUT", "MALLOC_TRIM_THRESHOLD_")
 SETTINGS += ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED")
 
-# Pins itself, asks Linux to end it with its worker, and becomes asv.
-_LAUNCHER = """
-import ctypes, os, runpy, signal, sys
-os.sched_setaffinity(0, map(int, sys.argv.pop(1).split(",")))
-ctypes.CDLL(None).prctl(1, signal.SIGKILL)
-runpy.run_module("asv", run_name="__main__", alter_sys=True)
-"""
+_PINNED = "import os, sys; os.sched_setaffinity(0, map(int, sys.argv.pop(1).split(',')))"
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,8 @@ def run(job: Job, scratch: Path) -> dict[str, bytes]:
     with devices.claim(int(job.settings["CONVKIT_THREADS"])) as claim:
         environment = {name: value for name, value in os.environ.items() if name not in SETTINGS} | job.settings
         environment |= {"CUDA_VISIBLE_DEVICES": claim.gpu} if claim.gpu else {}
-        command = [sys.executable, "-c", _LAUNCHER, ",".join(map(str, claim.cores)), "run", "HEAD^!", *job.arguments]
+        launcher = ["-c", _PINNED + running.ENDING_WITH_ITS_PARENT, ",".join(map(str, claim.cores))]
+        command = [sys.executable, *launcher, "-m", "asv", "run", "HEAD^!", *job.arguments]
         done = subprocess.run(
             command,
             cwd=root,
