@@ -79,6 +79,7 @@ def measure(s: series.Series) -> Any:
         # A fresh process for each case on the CPU; one for all on the GPU, where it costs seconds.
         on_gpu = s.device == "cuda"
         with WORKER.session(library(), name="gpu" if on_gpu else None, gpu=on_gpu) as session:
+            session.ask("keep_freed_memory")
             session.open(s)
             measured = session.ask("measure")
         if not measured["disturbed"]:

@@ -24,6 +24,9 @@ class Session:
 
     def __init__(self, library: ModuleType | None) -> None:
         self.library = library
+
+    def keep_freed_memory(self) -> None:
+        """For `measure`, whose two sides share this heap. Between two processes it adds noise instead."""
         timers.keep_freed_memory()
 
     def open(self, series: dict[str, Any], check: bool = True) -> None:

@@ -32,7 +32,7 @@ def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 usual = sum(faults() for _ in range(5))
-Session(None)
+Session(None).keep_freed_memory()
 print(usual, min(faults() for _ in range(5)))
 """
 
