@@ -32,7 +32,7 @@ class Investigator:
 
     def confirm(self, wanted: Callable[[Finding], bool] = lambda finding: True, with_hints: bool = True) -> None:
         """Test each suspect and hint, then see whether HEAD has fixed what this machine can reproduce."""
-        status = alerts.status(self._repository, hints=True)
+        status = alerts.status(self._repository, hints=with_hints)
         suspects = [f for alert in status.open_alerts for f in alert.findings if f.open and wanted(f)]
         self._test(status, ((f, f.base, f.head) for f in suspects))
 
