@@ -20,7 +20,7 @@ from ...problem import ITEM_BYTES
 from ..call import UnsupportedError
 from .config import Gpu
 from .launch import Launch, Pointer, TensorMap
-from .ptx_repair import repaired
+from .ptx_repair import repaired_cubin
 
 _TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 HIDDEN_PARAMETERS = 2  # Triton appends pointers to scratch memory that these kernels do not use
@@ -124,7 +124,7 @@ def compile_variant(v: Variant) -> Binary:
     if metadata.global_scratch_size or metadata.profile_scratch_size:
         raise UnsupportedError("Triton's instrumentation is switched on")
     count = len(re.findall(rf"\.param .*\b{metadata.name}_param_\d+", kernel.asm["ptx"]))
-    cubin = repaired(kernel.asm["ptx"], kernel.asm["cubin"])
+    cubin = repaired_cubin(kernel, dict(v.options))
     return Binary(metadata.name, cubin, 32 * metadata.num_warps, metadata.shared, count)
 
 

@@ -5,11 +5,9 @@ LLVM packs arithmetic on small indices into `add.s16x2`, and ptxas 12.8 and 12.9
 """
 
 import re
-import subprocess
-import tempfile
-from pathlib import Path
+from typing import Any
 
-import triton
+from triton.compiler import make_backend
 
 _PACKED_ADD = re.compile(r"^\s*add\.[su]16x2\s+(%\w+),\s*([^,]+),\s*([^;]+);", re.MULTILINE)
 _IN_32_BITS = r"""
@@ -20,16 +18,12 @@ _IN_32_BITS = r"""
     prmt.b32 \1, %low, %high, 0x7610; }"""
 
 
-def repaired(ptx: str, cubin: bytes) -> bytes:
-    """`cubin`, or if its `ptx` has such an addition, the machine code of the same kernel without."""
-    ptx, count = _PACKED_ADD.subn(_IN_32_BITS, ptx)
+def repaired_cubin(kernel: Any, options: dict[str, Any]) -> bytes:
+    """The machine code of Triton's compiled kernel, assembled again without such additions if it has any."""
+    ptx, count = _PACKED_ADD.subn(_IN_32_BITS, kernel.asm["ptx"])
     if not count:
-        return cubin
-    [target] = re.findall(r"^\.target\s+(\w+)", ptx, re.MULTILINE)
-    knobs = triton.knobs.nvidia
-    ptxas = knobs.ptxas_blackwell if int(re.sub(r"\D", "", target)) >= 100 else knobs.ptxas
-    with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-        source.write_text(ptx)
-        subprocess.run([ptxas.path, f"--gpu-name={target}", source, "-o", result], check=True, capture_output=True)
-        return result.read_bytes()
+        return kernel.asm["cubin"]
+    # Triton ships two assemblers, and which one takes a GPU's code, with which flags, changes between releases.
+    target = kernel.metadata.target
+    backend = make_backend(target)
+    return backend.make_cubin(ptx, {}, backend.parse_options(options), target.arch)
