@@ -12,6 +12,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
+          fetch-depth: 0 # some tests measure old commits
           persist-credentials: false
       - uses: ./.github/actions/setup
       - run: .ci/run
