@@ -15,7 +15,6 @@ else:
 # asv's fork server imports this once for each commit, so a commit's benchmarks share this handle.
 WORKER = client.Worker(os.environ.get("ASV_CONVKIT_WORKER"))
 TRACKED = series.tracked()
-series.ruler_digest()
 
 
 def library() -> Path:

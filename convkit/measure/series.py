@@ -1,13 +1,11 @@
 """What is measured: one list of series for asv, `check` and `bisect`. Imports no torch."""
 
-import ast
 import hashlib
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from ..problem import Problem
@@ -36,7 +34,8 @@ _MODELS = {
     "resnet50-b1-gpu": ("resnet50", "cuda", 1, "float16"),
     "resnet50-b32-gpu": ("resnet50", "cuda", 32, "float16"),
 }
-_TIMING_CODE = ("inputs.py", "references.py", "timers.py", "session.py", "subjects.py", "models.py")
+# Raise this when the way of timing changes: points with different versions are never compared.
+TIMING_VERSION = "0bcc94"
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ class Series:
 
     @property
     def stamp(self) -> str:
-        """Digests of the ruler and of the case. Two points with different stamps were not measured alike."""
-        return f"{ruler_digest()}-{_digest(repr(sorted(self.problem.given().items())))}"
+        """The timing version and a digest of the case. Two points with different stamps were not measured alike."""
+        return f"{TIMING_VERSION}-{_digest(repr(sorted(self.problem.given().items())))}"
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Series":
@@ -143,16 +142,6 @@ def _of_tiny_calls() -> Iterable[Series]:
         for backend in BACKENDS["overhead"]:
             if backend == "auto" or (backend in _ON_GPU) == (device == "cuda"):
                 yield Series("overhead", case, backend, device, workloads.parse_problem(problem))
-
-
-@cache
-def ruler_digest() -> str:
-    """Of the timing code, without its comments and docstrings."""
-    trees = [ast.parse((Path(__file__).parent / name).read_bytes()) for name in _TIMING_CODE]
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
-            del node.body[0]
-    return _digest("".join(map(ast.dump, trees)))
 
 
 def _digest(text: str) -> str:

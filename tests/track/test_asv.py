@@ -144,6 +144,7 @@ def test_editing_the_timer_a_shape_or_a_comment_raises_nothing_and_loses_nothing
     edit("convkit/measure/timers.py", '"""Timers.', '"""Clocks.')
     measure("Comments")
     edit("convkit/measure/session.py", "[a / b for", "[3 * a / b for")
+    edit("convkit/measure/series.py", 'TIMING_VERSION = "', 'TIMING_VERSION = "new')
     measure("The timer")
     edit("convkit/measure/suites/cpu_mkldnn_vs_thnn.json", f'"{CASE}", "x": [1,', f'"{CASE}", "x": [2,')
     edit(
