@@ -1,11 +1,12 @@
 """`convkit.capture`."""
 
+import json
 import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,40 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import files
 from .describe import per_axis
-from .measure.workloads import Workload, WorkloadWarning, to_json
 from .problem import CHANNELS_LAST, CONTIGUOUS, Problem
 
 _aten = torch.ops.aten
+
+
+class WorkloadWarning(UserWarning):
+    """A convolution of the model was left out."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One distinct convolution, and how often the model runs it."""
+
+    name: str
+    problem: Problem
+    tags: tuple[str, ...] = ()
+    count: int = 1
+    origin: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        """A case of a workload file. Fields that most cases do not need are there only where they say something."""
+        usual = asdict(self.problem)
+        rare = {name: usual.pop(name) for name in ("transposed", "output_padding")}
+        rare |= {"count": self.count > 1 and self.count, "tags": self.tags, "origin": self.origin}
+        return {"name": self.name, **usual, **{name: value for name, value in rare.items() if value}}
 
 
 class Capture(list[Workload]):
     """A model's distinct convolutions in the order in which they first ran, each with its `count`."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a workload file, in JSON."""
-        files.write_text(Path(path), to_json(self))
+        """Write a workload file, in JSON with one case on each line."""
+        cases = ",\n".join(json.dumps(case.as_json(), ensure_ascii=False) for case in self)
+        files.write_text(Path(path), f"[\n{cases}\n]\n")
 
 
 def capture(model: Callable[..., Any], /, *inputs: Any, **kwargs: Any) -> Capture:

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from convkit.backends import cpu_tuning, stored
 from convkit.measure import workloads
 from convkit.track import damage, evidence, history, triage
+from convkit.tuning import cache, cpu
 
 SAMPLES = Path(__file__).with_name("formats")
 COMMITS = ("15071cb7", "4f7cc261", "f3930921")
@@ -52,7 +52,7 @@ def test_workloads():
 
 
 def test_tuning(checkout):
-    assert stored.load(checkout.root / "tuning/cpu.json", cpu_tuning.parse).seconds.keys() == {
+    assert cache.load(checkout.root / "tuning/cpu.json", cpu.parse).seconds.keys() == {
         "torch",
         "mkldnn",
         "thnn",
@@ -67,7 +67,7 @@ def test_gpu_tuning(checkout):
 
     config = Config("hopper", 64, 64, 64, stages=6, resident=2)
     assert tuning_cache.load(checkout.root / "tuning/triton.json", [config]).winner == "triton"
-    assert stored.load(checkout.root / "tuning/cutlass.json", select.parse).kernel.summary == "64×64×64"
+    assert cache.load(checkout.root / "tuning/cutlass.json", select.parse).kernel.summary == "64×64×64"
 
 
 def test_speedups():

@@ -5,7 +5,8 @@ from math import prod
 import torch
 
 from ..problem import CHANNELS_LAST, CONTIGUOUS
-from . import cpu_tuning, mkldnn
+from ..tuning import cpu as cpu_tuning
+from . import mkldnn
 from .call import Call
 
 _LEAST_FLOPS = 1e7  # a smaller call is mostly overhead, of which torch's own path has least

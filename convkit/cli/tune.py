@@ -7,11 +7,12 @@ from typing import Any
 import torch
 import typer
 
-from ..backends import UnsupportedError, cpu_tuning, cutlass
+from ..backends import UnsupportedError, cutlass
 from ..backends.call import Call
 from ..describe import call_of
 from ..measure.errors import TooLargeError
 from ..track import bench, wording
+from ..tuning import cpu as cpu_tuning
 from .cases import Cases
 from .option_groups import with_option_groups
 from .output import Format, FormatOption, print_json, progress, say, table

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 import convkit
 
 from .. import dispatch
-from ..backends import BACKENDS, UnsupportedError, aten, cpu_tuning
+from ..backends import BACKENDS, UnsupportedError, aten
 from ..describe import call_of
 from ..measure import accuracy, memory, timers
 from ..measure.errors import TooLargeError, WrongResultError
@@ -22,6 +22,7 @@ from ..measure.inputs import Inputs, make_gradient, make_inputs
 from ..measure.references import Convolution, bind, bind_function, with_backward
 from ..measure.workloads import Workload
 from ..problem import Problem
+from ..tuning import cpu as cpu_tuning
 from .check import THRESHOLD
 from .repository import TrackError
 from .verdicts import LEAST_PAIRS, judge

@@ -11,7 +11,7 @@ import jinja2
 from filelock import FileLock
 
 from ... import files
-from .. import stored
+from ...tuning import cache as stored
 from ..call import UnsupportedError
 from . import toolchain
 from .kernels import Kernel

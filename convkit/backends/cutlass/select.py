@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from .. import contest, stored
+from ...tuning import cache as stored
+from ...tuning.gpu import finalists
 from ..call import Call, Runner, UnsupportedError
 from . import compiler
 from .kernels import Kernel, candidates
@@ -37,7 +38,7 @@ def tuned_for(call: Call) -> Tuned:
 def _best_of(call: Call, runners: dict[Kernel, Runner]) -> Tuned:
     tuned = _stored(call)
     if tuned is None or tuned.kernel not in runners:
-        seconds, torch_seconds = contest.finalists(call, runners.items())
+        seconds, torch_seconds = finalists(call, runners.items())
         best = min(seconds, key=seconds.__getitem__)
         stored.store(_path(call), call, tuned := Tuned(best, seconds[best], torch_seconds))
     return tuned

@@ -1,6 +1,6 @@
 """What a call would launch, and the registers, spills and shared memory of those kernels. Needs no GPU.
 
-The ruler calls `FAMILIES`, `of_family` and `of_call` in whichever commit it measures, so they keep their form.
+The benchmarks call `FAMILIES`, `of_family` and `of_call` in whichever commit it measures, so they keep their form.
 """
 
 import re
@@ -12,7 +12,6 @@ from typing import Any
 import torch
 import triton
 
-from ...measure.workloads import parse_problem
 from ...problem import CHANNELS_LAST, Problem, seen_layout
 from ..call import Call
 from .compiler import compile_launch
@@ -41,16 +40,24 @@ FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
 
 def of_family(family: str, gpu: Gpu = H100) -> dict[str, Any]:
     layer, index = FAMILIES[family]
-    call = _call(parse_problem(layer | {"dtype": "float16", "bias": True}))
+    call = _call(_problem(layer | {"dtype": "float16", "bias": True}))
     call = call.for_weight_gradient(bias=True) if family == "weight-gradient" else call
     return _of_launch(untuned_plan(call, gpu).launches[index], gpu)
 
 
 def of_call(problem: dict[str, Any], gpu: Gpu = H100, backward: bool = False) -> list[dict[str, Any]]:
     """The untuned launches of a problem, given in its JSON form, or those of its backward pass."""
-    call = _call(parse_problem(problem))
+    call = _call(_problem(problem))
     calls = [call.for_input_gradient(), call.for_weight_gradient(call.problem.bias)] if backward else [call]
     return [_of_launch(launch, gpu) for call in calls for launch in untuned_plan(call, gpu).launches]
+
+
+def _problem(fields: dict[str, Any]) -> Problem:
+    """From its JSON form, in which one number may stand for every axis."""
+    given: dict[str, Any] = {"stride": 1, "padding": 0, "dilation": 1} | fields
+    for name in given.keys() & {"x", "w", "stride", "padding", "dilation", "output_padding"}:
+        given[name] = (given[name],) * (len(fields["x"]) - 2) if isinstance(given[name], int) else tuple(given[name])
+    return Problem(**given)
 
 
 def _call(p: Problem) -> Call:

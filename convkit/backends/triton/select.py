@@ -6,7 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from .. import stored
+from ...tuning import cache as stored
 from ..call import Call, Runner, UnsupportedError
 from . import rule, tuning, tuning_cache
 from .candidates import candidates

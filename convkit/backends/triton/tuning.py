@@ -3,7 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from .. import contest
+from ...tuning.gpu import finalists
 from ..call import Call, UnsupportedError
 from .candidates import candidates
 from .compiler import compile_variant, variant
@@ -20,9 +20,7 @@ _LAUNCH_PENALTY = 0.3e-6  # a launch costs the host microseconds, so it must gai
 
 def tune(call: Call) -> Tuned:
     plans = _compiled_plans(geometry(call), gpu_of(call.device))
-    seconds, torch_seconds = contest.finalists(
-        call, ((config, gpu_runner(call, plan)) for config, plan in plans.items())
-    )
+    seconds, torch_seconds = finalists(call, ((config, gpu_runner(call, plan)) for config, plan in plans.items()))
     best = min(seconds, key=lambda config: seconds[config] + _LAUNCH_PENALTY * len(plans[config].launches))
     return Tuned(best, seconds[best], torch_seconds)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import triton
 
-from .. import stored
+from ...tuning import cache as stored
 from ..call import Call
 from .config import Config
 

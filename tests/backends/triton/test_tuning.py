@@ -11,7 +11,6 @@ pytest.importorskip("triton")
 
 import convkit
 from convkit import dispatch
-from convkit.backends import contest, stored
 from convkit.backends.call import Call
 from convkit.backends.triton import tuning, tuning_cache
 from convkit.backends.triton.config import Config
@@ -21,6 +20,7 @@ from convkit.measure.accuracy import verify
 from convkit.measure.inputs import make_inputs
 from convkit.measure.references import bind
 from convkit.measure.workloads import parse_problem
+from convkit.tuning import cache, gpu
 
 LAYER = {"x": [2, 32, 12, 12], "w": [32, 32, 3, 3], "dtype": "float16"}
 PROBLEM = parse_problem(LAYER)
@@ -38,7 +38,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def path():
     path = tuning_cache.path_of(CALL, "Some GPU")
-    stored.store(path, CALL, TUNED)
+    cache.store(path, CALL, TUNED)
     return path
 
 
@@ -63,7 +63,7 @@ def test_a_damaged_file_is_set_aside(path, damage):
 def test_torch_is_timed_in_the_layout_of_the_users_call(layer, layout):
     problem = parse_problem(LAYER | layer | {"layout": layout, "dtype": "float32"})
     call = call_of(problem, *make_inputs(problem, "cpu"))
-    assert call_of(problem, *contest._inputs(call)) == call
+    assert call_of(problem, *gpu._inputs(call)) == call
 
 
 def test_a_newer_file_is_refused_by_name_and_kept(path):
@@ -95,9 +95,9 @@ def test_a_candidate_whose_result_moves_is_refused():
     inputs = make_inputs(PROBLEM, "cuda")
     expected = bind(F, PROBLEM)(*inputs)
     drift = iter([0, 0, 1e-3, 0])
-    assert contest.is_right(lambda *_: expected.clone(), inputs, expected)
-    assert not contest.is_right(lambda *_: expected + next(drift), inputs, expected)
-    assert not contest.is_right(lambda *_: expected * 1.1, inputs, expected)
+    assert gpu.is_right(lambda *_: expected.clone(), inputs, expected)
+    assert not gpu.is_right(lambda *_: expected + next(drift), inputs, expected)
+    assert not gpu.is_right(lambda *_: expected * 1.1, inputs, expected)
 
 
 @pytest.mark.gpu

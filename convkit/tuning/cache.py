@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .. import files
-from .call import Call
+from ..backends.call import Call
 
 FORMAT = 1
 T = TypeVar("T")

@@ -1,22 +1,19 @@
 """Time a call on MKLDNN, on THNN and as torch would run it, and keep the outcome."""
 
 import contextlib
+import functools
 import platform
 import re
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
-from ..measure import accuracy, timers
-from ..measure.inputs import Inputs
-from ..measure.references import bind
-from . import mkldnn, stored, thnn
-from .call import Call, UnsupportedError
+from ..backends import mkldnn, thnn
+from ..backends.call import Call, UnsupportedError
+from . import cache, timing
+from .timing import Inputs
 
 _SECONDS = 0.5
 _MARGIN = 0.97  # a smaller gain over torch may be noise
@@ -34,24 +31,20 @@ class Tuned:
 
 
 def load(call: Call) -> Tuned | None:
-    return None if stored.is_ignored(call) else stored.load(_path(call), parse)
+    return None if cache.is_ignored(call) else cache.load(_path(call), parse)
 
 
 def tune(call: Call, inputs: Inputs) -> Tuned:
-    sides = {"torch": bind(F, call.problem)}
+    sides = {"torch": timing.torch_runner(call)}
     expected = sides["torch"](*inputs)
     for name, backend in (("mkldnn", mkldnn), ("thnn", thnn)):
         with contextlib.suppress(UnsupportedError):
             if not backend.missing(call.device):
                 sides[name] = backend.prepare(call)
-    samplers = {}
-    for name, run in sides.items():
-        y, warm = timers.first_call(run, inputs)
-        if accuracy.agree(y, expected):
-            samplers[name] = timers.calibrated_wall_sampler(run, inputs, warm)
-    samples = timers.in_turns(list(samplers.values()), 30, _SECONDS, least=4)
-    tuned = Tuned(dict(zip(samplers, map(median, samples), strict=True)))
-    stored.store(_path(call), call, tuned)
+    right = [name for name, run in sides.items() if timing.agrees(run(*inputs), expected)]
+    samplers = [timing.wall_sampler(sides[name], inputs) for name in right]
+    tuned = Tuned(dict(zip(right, timing.interleaved_medians(samplers, 30, _SECONDS, least=4), strict=True)))
+    cache.store(_path(call), call, tuned)
     return tuned
 
 
@@ -63,10 +56,10 @@ def parse(content: dict[str, Any]) -> Tuned:
 
 
 def _path(call: Call) -> Path:
-    return stored.path_of(call, f"{processor()}-{torch.get_num_threads()}threads-torch{torch.__version__}")
+    return cache.path_of(call, f"{processor()}-{torch.get_num_threads()}threads-torch{torch.__version__}")
 
 
-@cache
+@functools.cache
 def processor() -> str:
     """With its family and model: hypervisors give one name to several generations."""
     with contextlib.suppress(OSError):

@@ -1,0 +1,83 @@
+"""Check and time the candidates for a GPU call, against torch."""
+
+from collections.abc import Iterable
+from math import prod
+from time import monotonic
+from typing import TypeVar
+
+import torch
+
+from ..backends import aten
+from ..backends.call import Call, Runner, UnsupportedError
+from ..problem import CHANNELS_LAST, Shape, dense_strides, seen_layout
+from . import timing
+from .timing import Inputs
+
+Name = TypeVar("Name")
+
+_TIMING_SECONDS = 2.0
+_CHECKS = 3
+_FINALISTS = 3
+
+
+def finalists(call: Call, candidates: Iterable[tuple[Name, Runner]]) -> tuple[dict[Name, float], float]:
+    """The device time of the fastest right candidates, and torch's, taken in turns.
+
+    On random tensors of its own: the caller's may be all zeros, or hold a NaN.
+    """
+    with torch.cuda.device(call.device), torch.no_grad(), torch.autocast("cuda", enabled=False):
+        inputs = _inputs(call)
+        rotated = timing.rotation(inputs)
+        torchs = _torchs_weight_gradient(call) if call.weight_gradient else timing.torch_runner(call)
+        expected = torchs(*inputs)
+
+        deadline = monotonic() + _TIMING_SECONDS
+        best: list[tuple[float, Name, timing.Sampler]] = []
+        for name, run in candidates:
+            if is_right(run, inputs, expected, call.tf32):
+                sampler = timing.graph_sampler(run, rotated)
+                best = sorted([*best, (sampler(), name, sampler)], key=lambda entry: entry[0])[:_FINALISTS]
+            if best and monotonic() > deadline:
+                break
+        if not best:
+            raise UnsupportedError("none of its kernels gave the right answer while tuning")
+
+        samplers = [timing.graph_sampler(torchs, rotated), *(entry[2] for entry in best)]
+        torch_seconds, *seconds = timing.interleaved_medians(samplers, 8, seconds=0.5, least=2)
+    return {name: time for (_, name, _), time in zip(best, seconds, strict=True)}, torch_seconds
+
+
+def _inputs(call: Call) -> Inputs:
+    """Seeded random arguments in the call's layouts, scaled so that the result stays within half precision."""
+    p, generator = call.problem, torch.Generator(call.device).manual_seed(0)
+
+    def random(shape: Shape, deviation: float, layout: str | None) -> torch.Tensor:
+        # A tensor that is dense in both layouts has the result's strides: torch takes others for a change of layout.
+        layout = layout or CHANNELS_LAST
+        strides = dense_strides(shape, p.layout if seen_layout(shape, p.layout) == layout else layout)
+        values = torch.empty(prod(shape), dtype=getattr(torch, p.dtype), device=call.device)
+        return values.normal_(0, deviation, generator=generator).as_strided(shape, strides)
+
+    x = random(p.x, 1, call.x_layout)
+    bias = x.new_empty(p.y[1]).normal_(generator=generator) if p.bias else None
+    if call.weight_gradient:
+        return x, random(p.y, (prod(p.y) // p.y[1]) ** -0.25, p.layout), bias
+    return x, random(p.w, (p.flops / 2 / prod(p.y)) ** -0.5, call.w_layout), bias
+
+
+def _torchs_weight_gradient(call: Call) -> Runner:
+    p = call.problem
+    w = torch.empty_strided(*call.result, dtype=getattr(torch, p.dtype), device=call.device)
+    return lambda x, dy, db: aten.torchs_gradients(p, dy, x, w, (False, True, p.bias))[1]
+
+
+def is_right(run: Runner, inputs: Inputs, expected: torch.Tensor, tf32: bool = False) -> bool:
+    """Close to torch's result, and the same every time: a race shows as a result that moves."""
+    first = run(*inputs)
+    right = timing.agrees(first, expected, tf32)
+    for _ in range(_CHECKS):
+        again = run(*inputs)
+        right = right and torch.equal(first, again)
+        again.fill_(torch.nan)  # the next result gets this memory, and must write all of it
+    first.fill_(torch.nan)
+    return right
