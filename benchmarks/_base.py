@@ -5,12 +5,10 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from convkit.measure import client, series
-else:
-    from ruler.measure import client, series
+from convtrack.conv import series
+from convtrack.measure import client
 
 # asv's fork server imports this once for each commit, so a commit's benchmarks share this handle.
 WORKER = client.Worker(os.environ.get("ASV_CONVKIT_WORKER"))

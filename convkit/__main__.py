@@ -1,4 +1,4 @@
-from .cli import main
+from convtrack.cli import main
 
 if __name__ == "__main__":  # Dask's local workers import this file again
     main()

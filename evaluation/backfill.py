@@ -6,8 +6,8 @@ from time import monotonic
 
 import typer
 
-from convkit.track.check import select
-from convkit.track.running import selecting
+from convtrack.jobs.running import selecting
+from convtrack.measure.check import select
 
 from .sandbox import Sandbox, sandbox
 

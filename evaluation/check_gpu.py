@@ -9,10 +9,10 @@ import torch
 import typer
 
 import convkit
-from convkit.measure import timers
-from convkit.measure.inputs import make_inputs
-from convkit.measure.references import bind
-from convkit.measure.series import tracked
+from convtrack.conv import timers
+from convtrack.conv.inputs import make_inputs
+from convtrack.conv.references import bind
+from convtrack.conv.series import tracked
 
 from .sandbox import sandbox
 

@@ -11,8 +11,8 @@ from time import monotonic
 
 import typer
 
-from convkit.track import history
-from convkit.track.repository import Repository
+from convtrack.repository import Repository
+from convtrack.store import history
 
 from .sandbox import Sandbox, sandbox
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import git
 
-from convkit.measure.series import tracked
+from convtrack.conv.series import tracked
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -40,9 +40,9 @@ _SPIN = "end = start + (time.perf_counter() - start) * {factor}\n            whi
 class Sandbox:
     def __init__(self, root: Path) -> None:
         self.root = root
-        for name in ("convkit", "benchmarks"):
+        for name in ("convkit", "convtrack", "benchmarks"):
             shutil.copytree(CHECKOUT / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
-        for name in ("asv.conf.json", ".gitignore", "convkit_launcher.py"):
+        for name in ("asv.conf.json", ".gitignore"):
             shutil.copy(CHECKOUT / name, root)
         self.repo = git.Repo.init(root, initial_branch="main")
         with self.repo.config_writer() as config:
@@ -77,7 +77,7 @@ class Sandbox:
 
     def run(self, module: str, *args: str, **environment: str) -> subprocess.CompletedProcess[str]:
         """Run `asv` or `convkit` in the repository."""
-        script = ["-c", "import convkit_launcher; convkit_launcher.main()"] if module == "convkit" else ["-m", module]
+        script = ["-c", "from convtrack.cli import main; main()"] if module == "convkit" else ["-m", module]
         command = [sys.executable, *script, *args]
         return subprocess.run(command, cwd=self.root, env=os.environ | environment, capture_output=True, text=True)
 

@@ -2,15 +2,15 @@
 
 import random
 import warnings
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import convkit
-from convkit.measure import accuracy
 from convkit.problem import Problem
+from convtrack.conv import accuracy, workloads
 
 PLACES = [
     pytest.param((backend, device), id=f"{backend}-{device}", marks=[pytest.mark.gpu] * (device == "cuda"))
@@ -57,6 +57,11 @@ class Place:
         scale = expected.abs().max().item() if expected.numel() else 0
         torch.testing.assert_close(y, expected, rtol=0, atol=16 * torch.finfo(y.dtype).eps * scale)
         assert_same_layout(y, expected)
+
+
+def parse_problem(fields):
+    """The library's own description of a case, given as in a workload file."""
+    return Problem(**asdict(workloads.parse_problem(fields)))
 
 
 def assert_same_layout(y, expected):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
 import convkit
-from convkit.measure import models
+from convtrack.conv import models
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 MODES = [{}, {"frozen": True}, {"channels_last": True}, {"frozen": True, "channels_last": True}]

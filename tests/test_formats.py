@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from convkit.measure import workloads
-from convkit.track import damage, evidence, history, triage
 from convkit.tuning import cache, cpu
+from convtrack.conv import workloads
+from convtrack.store import comparisons, history, quarantine, triage
 
 SAMPLES = Path(__file__).with_name("formats")
 COMMITS = ("15071cb7", "4f7cc261", "f3930921")
@@ -25,7 +25,7 @@ def checkout(tmp_path):
     hashes = {content.get(key) for content in stored_files for key in ("commit_hash", "base", "head")}
     positions = {commit: COMMITS.index(commit[:8]) for commit in hashes if commit and commit[:8] in COMMITS}
     yield SimpleNamespace(root=root, results=root / "results", positions=positions)
-    assert damage.warnings(SimpleNamespace(root=root, results=root)) == []
+    assert quarantine.warnings(SimpleNamespace(root=root, results=root)) == []
 
 
 def test_results(checkout):
@@ -36,10 +36,10 @@ def test_results(checkout):
 
 
 def test_comparisons_upgrades_and_reports(checkout):
-    [check], [upgrade] = evidence.load(checkout, []), evidence.load_upgrades(checkout, [])
+    [check], [upgrade] = comparisons.load(checkout, []), comparisons.load_upgrades(checkout, [])
     assert check.verdicts[0].pairs > 0
     assert (upgrade.base, upgrade.verdicts[0].series) == ("torch 2.13.0+cpu", "cpu/4.branch.3/torch")
-    assert list(evidence.last_reports(checkout, [])) == ["amd-epyc-f25m1-2c"]
+    assert list(comparisons.last_reports(checkout, [])) == ["amd-epyc-f25m1-2c"]
 
 
 def test_triage(checkout):

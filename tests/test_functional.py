@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch.autograd import forward_ad
 
 import convkit
-from convkit.measure.accuracy import ULPS, verify
-from convkit.measure.inputs import make_inputs
-from convkit.measure.references import bind, reference
+from convtrack.conv.accuracy import ULPS, verify
+from convtrack.conv.inputs import make_inputs
+from convtrack.conv.references import bind, reference
 from tests.places import assert_same_layout, random_problem
 
 CL = torch.channels_last
@@ -186,4 +186,4 @@ def test_importing_loads_no_tools_and_touches_no_gpu():
     )
     initialized, *loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert initialized == "False"
-    assert not [name for name in loaded if name.startswith(("triton", "asv", "convkit.track", "convkit.cli"))]
+    assert not [name for name in loaded if name.startswith(("triton", "asv", "convkit.track", "convtrack"))]

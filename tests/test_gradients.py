@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 
 import convkit
-from convkit.measure.accuracy import verify_step
-from convkit.measure.inputs import make_gradient, make_inputs
-from convkit.measure.references import bind, with_backward
-from convkit.measure.workloads import parse_problem
-from tests.places import random_problem, random_transposed_problem
+from convtrack.conv.accuracy import verify_step
+from convtrack.conv.inputs import make_gradient, make_inputs
+from convtrack.conv.references import bind, with_backward
+from tests.places import parse_problem, random_problem, random_transposed_problem
 from tests.test_functional import VIEWS
 
 UNREAD = {"x": [1, 9, 32, 32], "w": [3, 9, 5, 5], "stride": 3, "padding": 1, "bias": True}

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import convkit
-from convkit.measure import models, workloads
+from convtrack.conv import models, workloads
 
 
 class Mixed(nn.Module):

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 import convkit
-from convkit.measure.accuracy import verify
-from convkit.measure.inputs import make_inputs
-from convkit.measure.references import bind
+from convtrack.conv.accuracy import verify
+from convtrack.conv.inputs import make_inputs
+from convtrack.conv.references import bind
 from tests.places import assert_same_layout, random_transposed_problem
 from tests.test_functional import VIEWS
 

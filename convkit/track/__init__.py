@@ -1,5 +1,5 @@
-"""Benchmark history: the asv plugin, stored results, change detection, confirmation and the site."""
+"""Change detection, handed on from `convtrack`."""
 
-from .changes import Change, find_changes
+from convtrack.analysis.changes import Change, find_changes
 
 __all__ = ["Change", "find_changes"]

@@ -6,10 +6,10 @@ import convkit
 from convkit.backends import cutlass
 from convkit.backends.cutlass import compiler, kernels, runner, toolchain
 from convkit.describe import call_of
-from convkit.measure.accuracy import verify
-from convkit.measure.inputs import make_inputs
-from convkit.measure.references import bind
-from convkit.measure.workloads import parse_problem
+from convtrack.conv.accuracy import verify
+from convtrack.conv.inputs import make_inputs
+from convtrack.conv.references import bind
+from tests.places import parse_problem
 
 needs_nvcc = pytest.mark.skipif(bool(toolchain.missing()), reason=toolchain.missing() or "")
 LAYERS = [

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from convkit.cli import main
+from convtrack.cli import main
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from convkit.measure.accuracy import verify
-from convkit.measure.errors import WrongResultError
-from convkit.measure.inputs import make_inputs
-from convkit.measure.references import reference
 from convkit.problem import Problem
+from convtrack.conv.accuracy import verify
+from convtrack.conv.errors import WrongResultError
+from convtrack.conv.inputs import make_inputs
+from convtrack.conv.references import reference
 
 PROBLEM = Problem((2, 8, 9, 9), (6, 4, 3, 3), (1, 2), (1, 0), (1, 1), groups=2, bias=True)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from convkit.measure import disturbance
+from convtrack.measure import disturbance
 
 
 def test_a_cpu_that_throttles_while_it_is_timed(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from convkit.measure.timers import in_turns
+from convtrack.conv.timers import in_turns
 
 
 def test_the_order_reverses_each_turn():
@@ -24,7 +24,7 @@ def test_the_least_number_of_turns_is_taken_when_time_is_up():
 
 FAULTS = """
 import resource, torch
-from convkit.measure.session import Session
+from convtrack.measure.session import Session
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from convkit.measure import series, workloads
-from convkit.measure.workloads import Workload, WorkloadError, WorkloadWarning
-from convkit.problem import Problem
+from convtrack.conv import series, workloads
+from convtrack.conv.problem import Problem
+from convtrack.conv.workloads import Workload, WorkloadError, WorkloadWarning
 
 CASE = {"name": "a", "x": [1, 4, 8, 8], "w": [6, 4, 3, 3]}
 EXPECTED = [

@@ -5,12 +5,14 @@ import time
 
 import pytest
 
-from convkit.track import alerts, evidence, github
-from convkit.track.check import Report
-from convkit.track.findings import against_device_time, of_track
-from convkit.track.history import Key, Point
-from convkit.track.repository import Repository
-from convkit.track.verdicts import Verdict
+from convtrack.analysis import alerts
+from convtrack.analysis.findings import against_device_time, of_track
+from convtrack.analysis.verdicts import Verdict
+from convtrack.measure.check import Report
+from convtrack.report import github
+from convtrack.repository import Repository
+from convtrack.store import comparisons
+from convtrack.store.history import Key, Point
 from evaluation.generated import add_commits, add_results
 
 A, B = "cpu/a/mkldnn", "cpu/b/mkldnn"
@@ -26,7 +28,7 @@ class Story:
 
     def compare(self, base, head, status, ratio=1.0, machine="generated", series=A):
         verdicts = [Verdict(series, status, ratio, ratio - 0.01, ratio + 0.01, 8)]
-        evidence.store(
+        comparisons.store(
             Repository(self.box.root), Report(self.commits[base], self.commits[head], machine, 0.02, [], verdicts)
         )
 

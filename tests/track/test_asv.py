@@ -10,8 +10,10 @@ import pytest
 import torch
 from filelock import FileLock
 
-from convkit.track import alerts, history, machine
-from convkit.track.repository import Repository
+from convtrack import machine
+from convtrack.analysis import alerts
+from convtrack.repository import Repository
+from convtrack.store import history
 from evaluation.sandbox import Sandbox
 
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"
@@ -141,14 +143,14 @@ def test_editing_the_timer_a_shape_or_a_comment_raises_nothing_and_loses_nothing
 
     measure("First")
     edit("benchmarks/_base.py", "    def time_conv", "    # a comment\n    def time_conv")
-    edit("convkit/measure/timers.py", '"""Timers.', '"""Clocks.')
+    edit("convtrack/conv/timers.py", '"""Timers.', '"""Clocks.')
     measure("Comments")
-    edit("convkit/measure/session.py", "[a / b for", "[3 * a / b for")
-    edit("convkit/measure/series.py", 'TIMING_VERSION = "', 'TIMING_VERSION = "new')
+    edit("convtrack/measure/session.py", "[a / b for", "[3 * a / b for")
+    edit("convtrack/conv/series.py", 'TIMING_VERSION = "', 'TIMING_VERSION = "new')
     measure("The timer")
-    edit("convkit/measure/suites/cpu_mkldnn_vs_thnn.json", f'"{CASE}", "x": [1,', f'"{CASE}", "x": [2,')
+    edit("convtrack/conv/suites/cpu_mkldnn_vs_thnn.json", f'"{CASE}", "x": [1,', f'"{CASE}", "x": [2,')
     edit(
-        "convkit/measure/suites/cpu_mkldnn_vs_thnn.json", "[\n", '[\n{"name": "new", "x": [1, 1, 4], "w": [1, 1, 2]},\n'
+        "convtrack/conv/suites/cpu_mkldnn_vs_thnn.json", "[\n", '[\n{"name": "new", "x": [1, 1, 4], "w": [1, 1, 2]},\n'
     )
     measure("The shapes")
 

@@ -10,17 +10,19 @@ from contextlib import ExitStack
 
 import pytest
 
-from convkit.track import alerts, history, machine
-from convkit.track.fleet import devices
-from convkit.track.fleet.ledger import coarse_first
-from convkit.track.repository import Repository
+from convtrack import machine
+from convtrack.analysis import alerts
+from convtrack.jobs.backfill import devices
+from convtrack.jobs.backfill.source import coarse_first
+from convtrack.repository import Repository
+from convtrack.store import history
 from evaluation.generated import add_results
 
 pytest.importorskip("distributed")
 
 import psutil
 
-from convkit.track.fleet import cluster
+from convtrack.jobs.backfill import cluster
 
 
 def counts(box):

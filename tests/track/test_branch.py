@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from convkit.track import branch, evidence, history
-from convkit.track.repository import Repository, TrackError
+from convtrack.repository import Repository, TrackError
+from convtrack.store import branch, comparisons, history
 from evaluation.sandbox import CHECKOUT
 
 
@@ -92,4 +92,4 @@ def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_pat
         assert list(pool.map(night, ["one", "two"])) == ["No open alerts.\n"] * 2
     fresh = clone(remote, tmp_path / "fresh")
     branch.fetch(fresh, "origin")
-    assert history.load(fresh).machines.keys() == evidence.last_reports(fresh, []).keys() == {"one", "two"}
+    assert history.load(fresh).machines.keys() == comparisons.last_reports(fresh, []).keys() == {"one", "two"}

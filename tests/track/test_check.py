@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from convkit.measure import client
-from convkit.track import check
-from convkit.track.repository import Repository
+from convtrack.measure import check, client
+from convtrack.repository import Repository
 
 CASE = "cpu/n1-c512-28x28-k512-3x3-s2-g32"
 OTHER = "cpu/n1-c256-28x28-k256-3x3-s1-g32"

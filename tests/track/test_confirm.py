@@ -1,7 +1,9 @@
 """Confirming, bisecting and the nightly, with real measurements of gross slowdowns."""
 
-from convkit.track import alerts, machine, nightly
-from convkit.track.repository import Repository
+from convtrack import machine
+from convtrack.analysis import alerts
+from convtrack.jobs import nightly
+from convtrack.repository import Repository
 from evaluation.generated import add_results
 
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"

@@ -9,8 +9,10 @@ import sys
 import git
 import pytest
 
-from convkit.track import alerts, history, nightly
-from convkit.track.repository import Repository
+from convtrack.analysis import alerts
+from convtrack.jobs import nightly
+from convtrack.repository import Repository
+from convtrack.store import history
 from evaluation.generated import add_results
 from evaluation.kills import kills
 
@@ -114,7 +116,7 @@ def test_damaged_files_are_named_and_set_aside_and_the_rest_is_published(box):
 
 
 def test_a_run_replaces_a_damaged_result_and_tracks_a_new_workload_file(box):
-    (box.root / "convkit/measure/suites/mine.csv").write_text("name;x;w\nit's a/b;1x2x9;2x2x3\n")
+    (box.root / "convtrack/conv/suites/mine.csv").write_text("name;x;w\nit's a/b;1x2x9;2x2x3\n")
     bench = ("--bench", "ratio.*a/b")
     box.run("asv", "run", "HEAD^!", *bench).check_returncode()
     for path in (box.root / "results").rglob("*.json"):

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from convkit.track import machine, upgrades
+from convtrack import machine
+from convtrack.conv import upgrades
 from evaluation.generated import add_results
 
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"

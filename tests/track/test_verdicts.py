@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from convkit.cli.check import MOST_MARKDOWN_BYTES, render
-from convkit.cli.output import Format
-from convkit.track.check import Report
-from convkit.track.verdicts import Verdict, judge
+from convtrack.analysis.verdicts import Verdict, judge
+from convtrack.cli.check import MOST_MARKDOWN_BYTES, render
+from convtrack.cli.output import Format
+from convtrack.measure.check import Report
 
 
 def pairs(percent, deviation, count, seed=0):

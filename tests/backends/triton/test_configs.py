@@ -16,10 +16,10 @@ from convkit.backends.triton.plan import build
 from convkit.backends.triton.runner import gpu_of, gpu_runner, interpreted_runner
 from convkit.backends.triton.tiles import hopper_tile
 from convkit.describe import call_of
-from convkit.measure.accuracy import compare, in_float64, verify
-from convkit.measure.inputs import make_gradient, make_inputs
-from convkit.measure.references import bind, with_backward
-from convkit.measure.workloads import parse_problem
+from convtrack.conv.accuracy import compare, in_float64, verify
+from convtrack.conv.inputs import make_gradient, make_inputs
+from convtrack.conv.references import bind, with_backward
+from tests.places import parse_problem
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LAYOUTS = pytest.mark.parametrize("layout", ["contiguous", "channels_last"])

@@ -10,12 +10,12 @@ import torch.nn.functional as F
 
 import convkit
 from convkit.backends.call import in_layout
-from convkit.measure import workloads
-from convkit.measure.accuracy import error, verify, verify_step
-from convkit.measure.inputs import make_gradient, make_inputs
-from convkit.measure.references import bind, with_backward
-from convkit.measure.timers import peak_gpu_bytes
 from convkit.problem import Problem
+from convtrack.conv import workloads
+from convtrack.conv.accuracy import error, verify, verify_step
+from convtrack.conv.inputs import make_gradient, make_inputs
+from convtrack.conv.references import bind, with_backward
+from convtrack.conv.timers import peak_gpu_bytes
 from tests.places import random_problem, random_transposed_problem
 
 pytestmark = pytest.mark.gpu

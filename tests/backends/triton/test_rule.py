@@ -11,7 +11,7 @@ from convkit.backends.call import Call
 from convkit.backends.triton.compiler import variant
 from convkit.backends.triton.config import A100, H100
 from convkit.backends.triton.select import untuned_plan
-from convkit.measure.workloads import parse_problem
+from tests.places import parse_problem
 
 GPUS = pytest.mark.parametrize("gpu", [H100, A100], ids=["h100", "a100"])
 

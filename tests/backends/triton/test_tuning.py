@@ -16,11 +16,11 @@ from convkit.backends.triton import tuning, tuning_cache
 from convkit.backends.triton.config import Config
 from convkit.backends.triton.tuning_cache import Tuned
 from convkit.describe import call_of
-from convkit.measure.accuracy import verify
-from convkit.measure.inputs import make_inputs
-from convkit.measure.references import bind
-from convkit.measure.workloads import parse_problem
 from convkit.tuning import cache, gpu
+from convtrack.conv.accuracy import verify
+from convtrack.conv.inputs import make_inputs
+from convtrack.conv.references import bind
+from tests.places import parse_problem
 
 LAYER = {"x": [2, 32, 12, 12], "w": [32, 32, 3, 3], "dtype": "float16"}
 PROBLEM = parse_problem(LAYER)

@@ -1,0 +1,1 @@
+"""From change points to findings, and from findings to alerts."""

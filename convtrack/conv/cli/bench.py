@@ -1,0 +1,71 @@
+"""`convkit bench`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+
+from convkit.backends import available_backends
+
+from ... import machine
+from ...cli.output import TableFormat, TableFormatOption, progress, say
+from .. import bench as measuring
+from . import bench_plot, bench_report
+from .cases import Cases
+from .option_groups import with_option_groups
+from .torch_setup import Setup, default_suite
+
+BackendOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--backend",
+        "--backends",
+        metavar="NAME",
+        help="A backend, auto, torch or module:function. Repeat it, or use commas. Default: all that are available.",
+    ),
+]
+TuneOption = Annotated[bool, typer.Option("--tune", help="Let torch and convkit search for their best kernels first.")]
+
+
+def contenders(names: list[str] | None, device: torch.device) -> list[measuring.Contender]:
+    given = [name.strip() for text in names or [] for name in text.split(",") if name.strip()]
+    usual = [name for name in available_backends(device) if device.type == "cuda" or name != "triton"]
+    return [measuring.Contender(name, device) for name in dict.fromkeys(given or usual)]
+
+
+@with_option_groups
+def bench(
+    *,
+    cases: Cases,
+    backend: BackendOption = None,
+    setup: Setup,
+    tune: TuneOption = False,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to time each case.")] = measuring.SECONDS,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the times too: .svg, .png or .pdf.")] = None,
+    form: TableFormatOption = TableFormat.TEXT,
+) -> None:
+    """Which backend is fastest for these shapes?"""
+    device = setup.apply(tune)
+    chosen, sides = cases.load(default_suite(device)), contenders(backend, device)
+    if plot:
+        bench_plot.check(plot)
+    rows: list[measuring.Row] = []
+    with progress("Measured") as update:
+        for case in chosen:
+            update(len(rows), len(chosen))
+            rows.append(row := measuring.measure(case, sides, device, setup.backward, tune, seconds))
+            if row.refused:
+                say(f"{case.name} is not run: {row.refused}")
+
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else machine.hardware()["cpu"]
+    about: dict[str, Any] = {"device": str(device), "hardware": hardware, "torch": str(torch.__version__)}
+    about |= {"threads": torch.get_num_threads(), "tf32": setup.tf32, "tuned": tune, "backward": setup.backward}
+    report = bench_report.Report(about, [side.name for side in sides], rows)
+    duel = not (cases.workloads or cases.shape or backend) and report.backends == ["mkldnn", "thnn"]
+    print(bench_report.render(report, form, duel))
+    if plot:
+        bench_plot.draw(report, plot)
+    statuses = {cell.status for row in rows for cell in row.cells.values()}
+    incomplete = "ok" not in statuses or any(row.refused for row in rows)
+    raise typer.Exit(1 if statuses & {"wrong", "failed"} else 2 if incomplete else 0)

@@ -1,0 +1,91 @@
+"""What the library under test does for a call, apart from how long it takes."""
+
+import importlib
+import os
+import re
+import tempfile
+from collections import Counter
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.autograd import DeviceType
+from torch.autograd.profiler import profile  # torch.profiler takes seconds to import what it needs
+
+from ..measure.session import Session
+from .errors import UnavailableError
+from .subjects import backend_of
+
+_COPIES = ("aten::copy_", "aten::cat")
+
+
+def explain(session: Session) -> dict[str, Any]:
+    """Facts about one call of the open series. The profiler slows its process down, so time nothing after this."""
+    on_gpu = session.series.device == "cuda"
+    with profile(use_device="cuda" if on_gpu else None, use_kineto=True) as profiler:
+        session.ours(*session.inputs)
+        if on_gpu:
+            torch.cuda.synchronize()
+    events = profiler.function_events
+    if on_gpu:
+        kernels = [event.name[:80] for event in events if event.device_type == DeviceType.CUDA]
+    else:
+        kernels = [event.name for event in events if "conv" in event.name and not _calls_convolution(event)]
+    facts: dict[str, Any] = {
+        "kernels": ", ".join(f"{name} ×{n}" if n > 1 else name for name, n in Counter(kernels).items()),
+        "launches": len(kernels),
+        "copies": sum(event.name in _COPIES for event in events),
+    }
+    if not on_gpu:
+        facts["oneDNN kernels"] = _onednn_kernels(session)
+    series = session.series
+    if backend_of(series) == "triton" and (resources := _resources(session.library)):
+        launches = resources.of_call(series.problem.given())
+        launches += resources.of_call(series.problem.given(), backward=True) if series.group == "backward" else []
+        seen: Counter[str] = Counter()
+        for launch in launches:
+            seen[kernel := launch.pop("kernel")] += 1
+            kernel += f" {seen[kernel]}" * (seen[kernel] > 1)
+            facts |= {f"{kernel} {key.replace('_', ' ')}": value for key, value in launch.items() if value != ""}
+    return facts
+
+
+def kernel_resources(library: ModuleType | None, family: str) -> dict[str, Any]:
+    """Registers, spills and shared memory of a kernel family, compiled for sm_90."""
+    resources = _resources(library)
+    if resources is None or family not in resources.FAMILIES:
+        raise UnavailableError(f"no {family} kernel")
+    return dict(resources.of_family(family))
+
+
+def _onednn_kernels(session: Session) -> str:
+    """oneDNN tells which implementation it picked only by printing that."""
+    if not torch.backends.mkldnn.is_available():
+        return ""
+    with tempfile.TemporaryFile("w+") as file:
+        stdout = os.dup(1)
+        os.dup2(file.fileno(), 1)
+        try:
+            with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+                session.ours(*session.inputs)
+        finally:
+            os.dup2(stdout, 1)
+            os.close(stdout)
+        file.seek(0)
+        return ", ".join(dict.fromkeys(re.findall(r",exec,cpu,(?:de)?convolution,([^,]+)", file.read())))
+
+
+def _calls_convolution(event: Any) -> bool:
+    return any("conv" in child.name or _calls_convolution(child) for child in event.cpu_children)
+
+
+def _resources(library: ModuleType | None) -> ModuleType | None:
+    if library is None:
+        return None
+    name = f"{library.__name__}.backends.triton.resources"
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name == "triton" or name.startswith(str(error.name)):
+            return None
+        raise

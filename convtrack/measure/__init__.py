@@ -1,0 +1,1 @@
+"""Runs one benchmark of one commit, and compares two commits interleaved."""

@@ -1,0 +1,1 @@
+"""Alerts for people: the terminal, Markdown, GitHub and the site."""

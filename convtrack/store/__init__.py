@@ -1,0 +1,1 @@
+"""What is kept: results, comparisons, triage and the results branch."""
