@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,25 +10,31 @@ from torch import Tensor
 from .backends.aten import torchs_choice
 from .backends.call import Call
 from .problem import CHANNELS_LAST, CONTIGUOUS, Problem, Shape
+from .torch_internals import (
+    conv_memory_format,
+    cudnn_benchmark,
+    cudnn_deterministic,
+    deterministic_algorithms,
+    dispatch_mode_count,
+    fp32_precision,
+    is_jit_tracing,
+)
 
 Sizes = int | Sequence[int]
-
-# torch's getters are called directly: the `torch.backends` properties cost microseconds a call.
-_C: Any = torch._C
 
 
 def settings() -> tuple[bool, bool, bool, bool]:
     """The state of torch that a call depends on: the fields of `Call` from `tf32` to `traced`."""
     return (
-        _C._get_fp32_precision_getter("cuda", "conv") == "tf32",
-        _C._get_cudnn_benchmark(),
-        _C._get_cudnn_deterministic() or _C._get_deterministic_algorithms(),
+        fp32_precision("cuda", "conv") == "tf32",
+        cudnn_benchmark(),
+        cudnn_deterministic() or deterministic_algorithms(),
         is_traced(),
     )
 
 
 def is_traced() -> bool:
-    return bool(_C._is_tracing() or _C._len_torch_dispatch_stack())
+    return bool(is_jit_tracing() or dispatch_mode_count())
 
 
 def describe(
@@ -121,5 +126,5 @@ def _result_layout(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> str
         # torch makes a 1D input contiguous first. An expanded tensor stands in for that copy.
         x = x if x.is_contiguous() else x.new_empty(1).expand(x.shape)
         x, w = x.unsqueeze(2), w.unsqueeze(2)
-    memory_format = _C._conv_determine_backend_memory_format(x, w, chosen)
+    memory_format = conv_memory_format(x, w, chosen)
     return CONTIGUOUS if memory_format == torch.contiguous_format else CHANNELS_LAST

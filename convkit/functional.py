@@ -3,8 +3,9 @@
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from . import dispatch, operators
+from . import dispatch
 from .describe import Sizes
+from .dispatch import operators
 
 
 def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: dispatch.Options) -> Tensor:

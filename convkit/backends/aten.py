@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ..problem import Problem
+from ..torch_internals import select_conv_backend
 from .call import Call, Runner, UnsupportedError, in_layout
 
 Operator = Callable[[Problem, Tensor, Tensor, Tensor | None], Tensor]
-
-_C: Any = torch._C
 
 
 def runner(operator: Operator, call: Call) -> Runner:
@@ -52,7 +51,7 @@ def check_output_padding(p: Problem) -> None:
 
 def torchs_choice(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Any:
     """Which of its kernels torch would run, forward or backward."""
-    return _C._select_conv_backend(x, w, bias, p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
+    return select_conv_backend(x, w, bias, p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
 
 
 def torchs_gradients(p: Problem, dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...]) -> Any:

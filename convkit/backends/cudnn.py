@@ -1,15 +1,13 @@
 """cuDNN, forced for the call: torch itself sends depthwise calls to kernels of its own."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from ..problem import Problem
+from ..torch_internals import ConvBackend
 from . import aten
 from .call import Call, Runner, UnsupportedError, in_layout
 
-_C: Any = torch._C
 _REFUSALS = ("unable to find an engine", "CUDNN_STATUS_NOT_SUPPORTED", "canUse32BitIndexMath")
 
 
@@ -46,7 +44,7 @@ def _convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None, flags: tupl
 
 
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None, flags: tuple[bool, bool, bool]) -> Tensor:
-    if aten.torchs_choice(p, x, x.new_empty(p.w)) == _C._ConvBackend.Cudnn:
+    if aten.torchs_choice(p, x, x.new_empty(p.w)) == ConvBackend.Cudnn:
         return aten.torchs_weight_gradient(p, x, dy, db)
     # torch has no raw operator for it. But it is a convolution too: samples are its channels, and dy its filters.
     aten.fill_bias_gradient(dy, db)

@@ -1,16 +1,14 @@
 """oneDNN, forced for the call: torch's own flag is global and only a hint."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from ..problem import CHANNELS_LAST, Problem
+from ..torch_internals import ConvBackend
+from ..torch_internals import mkldnn_ops as _ops
 from . import aten
 from .call import Call, Runner, UnsupportedError, in_layout
 
-_C: Any = torch._C
-_ops: Any = torch.ops.mkldnn
 _NO_ACTIVATION = ("none", (), "")
 
 
@@ -76,7 +74,7 @@ def _transposed(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor
 
 
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
-    if aten.torchs_choice(p, x, x.new_empty(p.w)) == _C._ConvBackend.Mkldnn:
+    if aten.torchs_choice(p, x, x.new_empty(p.w)) == ConvBackend.Mkldnn:
         return aten.torchs_weight_gradient(p, x, dy, db)
     # torch has no raw operator for it, but sends oneDNN's own tensors nowhere else.
     aten.fill_bias_gradient(dy, db)

@@ -1,15 +1,12 @@
 """torch's native im2col and GEMM kernels, forced for the call."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from ..problem import Problem
+from ..torch_internals import thnn_ops
 from . import aten
 from .call import Call, Runner
-
-_nn: Any = torch._C._nn
 
 
 def missing(device: torch.device) -> str | None:
@@ -30,12 +27,12 @@ def _convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
 
 def _one_group(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     if p.transposed:
-        transposed = _nn.slow_conv_transpose2d if p.rank == 2 else _nn.slow_conv_transpose3d
+        transposed = thnn_ops.slow_conv_transpose2d if p.rank == 2 else thnn_ops.slow_conv_transpose3d
         return transposed(x, w, p.w[2:], bias, p.stride, p.padding, p.extra, p.dilation)
     if max(p.dilation) > 1:
-        dilated = _nn.slow_conv_dilated2d if p.rank == 2 else _nn.slow_conv_dilated3d
+        dilated = thnn_ops.slow_conv_dilated2d if p.rank == 2 else thnn_ops.slow_conv_dilated3d
         return dilated(x, w, p.w[2:], bias, p.stride, p.padding, p.dilation)
-    plain = _nn.thnn_conv2d if p.rank == 2 else _nn.slow_conv3d
+    plain = thnn_ops.thnn_conv2d if p.rank == 2 else thnn_ops.slow_conv3d
     return plain(x, w, p.w[2:], bias, p.stride, p.padding)
 
 

@@ -11,11 +11,10 @@ from torch import Tensor
 
 from ... import files
 from ...problem import CHANNELS_LAST, ITEM_BYTES, Problem, Shape, dense_strides
+from ...torch_internals import current_raw_stream
 from ..call import Call, Runner, UnsupportedError, in_layout
 from .compiler import compile_one
 from .kernels import Kernel
-
-_C: Any = torch._C
 
 
 @cache
@@ -61,7 +60,7 @@ def runner(call: Call, library: Any) -> Runner:
         y = x.new_empty_strided(y_shape, y_strides)
         pointers = (x.data_ptr(), w.data_ptr(), None if bias is None else bias.data_ptr(), y.data_ptr())
         with torch.cuda.device(index):
-            if error := library.convkit_run(sizes, *pointers, _C._cuda_getCurrentRawStream(index)):
+            if error := library.convkit_run(sizes, *pointers, current_raw_stream(index)):
                 raise RuntimeError(f"CUTLASS failed: {error.decode()}")
         return y if (y_shape, y_strides) == result else x.new_empty_strided(*result).copy_(y[:, : p.y[1]])
 

@@ -10,18 +10,16 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import forward_ad
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from . import choice
-from .backends.call import Runner
-from .describe import describe, settings
+from .. import choice
+from ..backends.call import Runner
+from ..describe import describe, settings
+from ..problem import Shape
+from ..torch_internals import any_autocast_enabled, dispatch_mode_count, dispatch_modes, is_transformed, mkldnn_enabled
 from .gradients import differentiable
-from .problem import Shape
 
 Options = tuple[Any, ...]
 
-_C: Any = torch._C
 _PLAIN_TORCH: dict[int, Any] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
 _TRANSPOSED_TORCH: dict[int, Any] = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -43,9 +41,9 @@ def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None,
             return run(x, w, bias)
     if reason := only_torch(x, w, bias):
         return _torch_instead(rank, backend, reason, options)(x, w, bias)
-    if _C._is_any_autocast_enabled():
+    if any_autocast_enabled():
         x, w, bias = autocast(x), autocast(w), None if bias is None else autocast(bias)
-    training = _C.is_grad_enabled() and (
+    training = torch.is_grad_enabled() and (
         x.requires_grad or w.requires_grad or (bias is not None and bias.requires_grad)
     )
     key = (
@@ -68,7 +66,7 @@ def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None,
 
 def signature(x: Tensor) -> tuple[Any, ...]:
     """All that a runner depends on, but for the layer. Only a choice of backend depends on the CPU's settings."""
-    on_cpu = x.is_cpu and (_C.get_num_threads(), _C._get_mkldnn_enabled())
+    on_cpu = x.is_cpu and (torch.get_num_threads(), mkldnn_enabled())
     return x.shape, x.stride(), x.dtype, x.device, on_cpu, settings()
 
 
@@ -76,7 +74,7 @@ def remember(cache: dict[Any, Any], key: Any, x: Tensor, prepared: Any) -> Any:
     if len(cache) >= _MAX_RUNNERS:
         cache.clear()
     # A graph capture puts tuning off, and the next dispatch mode may want something else.
-    if not (x.is_cuda and torch.cuda.is_current_stream_capturing()) and not _C._len_torch_dispatch_stack():
+    if not (x.is_cuda and torch.cuda.is_current_stream_capturing()) and not dispatch_mode_count():
         cache[key] = prepared
     return prepared
 
@@ -92,7 +90,7 @@ def only_torch(x: Tensor, w: Tensor, bias: Tensor | None) -> str | None:
     for tensor in (x, w) if bias is None else (x, w, bias):
         if type(tensor) not in _PLAIN or tensor.layout is not torch.strided or tensor.is_nested:
             return "it takes only plain, strided tensors"
-    if forward_ad._current_level >= 0 or _C._are_functorch_transforms_active():
+    if is_transformed():
         return "it does not run under forward-mode AD or torch.func transforms"
     return None
 
@@ -139,7 +137,7 @@ def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Ru
 
 def _is_captured() -> bool:
     """`convkit.capture` sees only torch's own convolution, whichever backend a model names."""
-    return any(getattr(mode, "records_convolutions", False) for mode in _get_current_dispatch_mode_stack())
+    return any(getattr(mode, "records_convolutions", False) for mode in dispatch_modes())
 
 
 def _prepare(

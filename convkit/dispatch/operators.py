@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
-from . import choice, dispatch
-from .describe import describe, explicit_padding, per_axis
+from .. import choice, dispatch
+from ..describe import describe, explicit_padding, per_axis
+from ..torch_internals import suggest_memory_format
 from .gradients import Gradients
 
 _gradients: dict[tuple[Any, ...], Gradients] = {}

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import choice
-from .backends import BACKENDS, aten
-from .backends.call import Call, Runner, in_layout
+from .. import choice
+from ..backends import BACKENDS, aten
+from ..backends.call import Call, Runner, in_layout
+from ..torch_internals import any_autocast_enabled, disable_autocast, has_storage
 
 Wanted = tuple[bool, ...]  # input, weight, bias
 
@@ -73,7 +74,7 @@ class Gradients:
 
 def _is_plain(dy: Tensor) -> bool:
     """A gradient that is batched, as in a vectorised Jacobian, has no memory of its own to give to a kernel."""
-    return type(dy) is Tensor and torch._C._has_storage(dy)
+    return type(dy) is Tensor and has_storage(dy)
 
 
 class _Convolution(torch.autograd.Function):
@@ -88,8 +89,8 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, w = ctx.saved_tensors
         wanted = ctx.needs_input_grad[:3]
-        if torch._C._is_any_autocast_enabled():
-            with torch._C._DisableAutocast():
+        if any_autocast_enabled():
+            with disable_autocast():
                 return *ctx.gradients(dy, x, w, wanted), None, None
         return *ctx.gradients(dy, x, w, wanted), None, None
 
