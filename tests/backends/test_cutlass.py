@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 import convkit
 from convkit.backends import cutlass
-from convkit.backends.cutlass import compiler, kernels, runner, toolchain
+from convkit.backends.cutlass import compiler, kernels, runner, select, toolchain
 from convkit.describe import call_of
+from convkit.tuning import cache
 from convtrack.conv.accuracy import verify
 from convtrack.conv.inputs import make_inputs
 from convtrack.conv.references import bind
@@ -23,6 +26,22 @@ def test_without_the_headers_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setenv("CUTLASS_PATH", str(tmp_path))
     assert "pip install 'convkit[cutlass]'" in cutlass.missing(torch.device("cuda"))
     assert "cutlass" not in convkit.available_backends("cuda")
+
+
+def test_stored_tuning_is_ignored_when_tuning_is_off_unless_benchmark_is_on(monkeypatch, tmp_path):
+    monkeypatch.setenv("CONVKIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Some GPU")
+    slow, fast, *_ = kernels.candidates("float16")
+    monkeypatch.setattr(select, "_runners", lambda call: {slow: None, fast: None})
+    monkeypatch.setattr(select, "finalists", lambda call, runners: ({slow: 2.0, fast: 1.0}, 3.0))
+    problem = parse_problem(LAYERS[2] | {"dtype": "float16"})
+    call = call_of(problem, *make_inputs(problem, "cpu"))
+    cache.store(select._path(call), call, select.Tuned(slow, 1.0, 3.0))
+
+    assert select.tuned_for(call).kernel == slow
+    monkeypatch.setenv("CONVKIT_TUNING", "off")
+    assert select.tuned_for(call).kernel == fast
+    assert select.tuned_for(replace(call, benchmark=True)).kernel == slow
 
 
 @needs_nvcc

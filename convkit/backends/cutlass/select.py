@@ -26,7 +26,7 @@ def select_runner(call: Call) -> Runner:
     runners = _runners(call)
     # A timing cannot be taken during a graph capture, and must not decide in deterministic mode.
     if call.deterministic or torch.cuda.is_current_stream_capturing():
-        tuned = None if call.deterministic else _stored(call)
+        tuned = _stored(call)
         return runners[tuned.kernel] if tuned and tuned.kernel in runners else next(iter(runners.values()))
     return runners[_best_of(call, runners).kernel]
 
@@ -40,7 +40,9 @@ def _best_of(call: Call, runners: dict[Kernel, Runner]) -> Tuned:
     if tuned is None or tuned.kernel not in runners:
         seconds, torch_seconds = finalists(call, runners.items())
         best = min(seconds, key=seconds.__getitem__)
-        stored.store(_path(call), call, tuned := Tuned(best, seconds[best], torch_seconds))
+        tuned = Tuned(best, seconds[best], torch_seconds)
+        if _uses_stored(call):
+            stored.store(_path(call), call, tuned)
     return tuned
 
 
@@ -59,8 +61,12 @@ def parse(content: dict[str, Any]) -> Tuned:
     return Tuned(Kernel(**content["kernel"]), float(content["seconds"]), float(content["torch_seconds"]))
 
 
+def _uses_stored(call: Call) -> bool:
+    return not call.deterministic and (call.benchmark or not stored.is_ignored(call))
+
+
 def _stored(call: Call) -> Tuned | None:
-    return stored.load(_path(call), parse)
+    return stored.load(_path(call), parse) if _uses_stored(call) else None
 
 
 def _path(call: Call) -> Path:
