@@ -1,6 +1,7 @@
 """Turn the arguments of a public function into a `Call`."""
 
 import operator
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from .torch_internals import (
     conv_memory_format,
     cudnn_benchmark,
     cudnn_deterministic,
+    cudnn_enabled,
     deterministic_algorithms,
     dispatch_mode_count,
     fp32_precision,
@@ -23,10 +25,12 @@ from .torch_internals import (
 Sizes = int | Sequence[int]
 
 
-def settings() -> tuple[bool, bool, bool, bool]:
-    """The state of torch that a call depends on: the fields of `Call` from `tf32` to `traced`."""
+def settings() -> tuple[bool, bool, bool, bool, bool]:
+    """The state of torch that a call depends on: whether cuDNN is on, then `Call`'s fields from `tf32` to `traced`."""
+    cudnn = cudnn_enabled()
     return (
-        fp32_precision("cuda", "conv") == "tf32",
+        cudnn,
+        fp32_precision("cuda", "conv" if cudnn else "matmul") == "tf32",  # without cuDNN, torch convolves by cuBLAS
         cudnn_benchmark(),
         cudnn_deterministic() or deterministic_algorithms(),
         is_traced(),
@@ -76,8 +80,8 @@ def describe(
     if bias is not None and _shape(bias) != problem.y[1:2]:
         raise ValueError("the bias must have one value for each filter")
     problem = replace(problem, layout=_result_layout(problem, x, w, bias))
-    tf32, *others = settings()
-    tf32 = tf32 and x.is_cuda and dtype == "float32"
+    _, tf32, *others = settings()
+    tf32 = tf32 and x.is_cuda and dtype == "float32" and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
     return Call(problem, x.device, layout_of(x), layout_of(w), tf32, *others), appended
 
 

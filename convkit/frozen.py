@@ -25,7 +25,7 @@ class Frozen:
 
     def runner(self, x: Tensor, options: dispatch.Options) -> Callable[[Tensor], Tensor]:
         """For inputs like `x`."""
-        key = (dispatch.signature(x), options)
+        key = (dispatch.signature(x), dispatch.options_key(options))
         run = self._runners.get(key) or dispatch.remember(self._runners, key, x, self._prepare(x, options))
         w, bias = self._w, self._bias
         return lambda x: run(x, w, bias)

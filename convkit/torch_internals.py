@@ -31,6 +31,7 @@ select_conv_backend = _C._select_conv_backend
 conv_memory_format = _C._conv_determine_backend_memory_format
 thnn_ops = _C._nn
 mkldnn_ops: Any = torch.ops.mkldnn  # empty in a torch without MKLDNN
+has_amx = torch.cpu._is_amx_tile_supported
 
 # Tensors
 has_storage = _C._has_storage

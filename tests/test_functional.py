@@ -7,9 +7,11 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 
 import convkit
+from convkit.describe import describe
 from convtrack.conv.accuracy import ULPS, verify
 from convtrack.conv.inputs import make_inputs
 from convtrack.conv.references import bind, reference
@@ -140,6 +142,42 @@ def test_bad_arguments_raise_as_torch_does(place, bad):
         place.conv(*args, **options)
     assert ours.type is torchs.type
     assert ours.type is TypeError or str(ours.value) == str(torchs.value)  # a TypeError lists the arguments
+
+
+@pytest.mark.parametrize(("bad", "good"), [(1.0, 1), ((1, 1.0), (1, 1)), ([2.0, 1], [2, 1])])
+def test_a_float_is_told_from_the_integer_that_it_equals(place, bad, good):
+    x, w = place.randn(1, 4, 6, 6), place.randn(8, 4, 3, 3)
+    for _ in range(2):
+        with pytest.raises(TypeError, match="padding"):
+            place.conv(x, w, padding=bad)
+        place.assert_as_torch(x, w, padding=good)
+
+
+def test_tf32_is_off_wherever_torch_turns_it_off(monkeypatch):
+    def rounds():
+        with FakeTensorMode():
+            x, w = torch.empty(1, 8, 4, 4, device="cuda"), torch.empty(8, 8, 1, 1, device="cuda")
+            return describe(2, x, w, None, 1, 0, 1, 1)[0].tf32
+
+    assert rounds()
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    assert not rounds()
+    matmul = torch.backends.cuda.matmul
+    usual, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        assert rounds()
+        monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+        assert not rounds()
+    finally:
+        matmul.fp32_precision = usual
+
+
+@pytest.mark.gpu
+def test_without_cudnn_auto_is_as_exact_as_torch(monkeypatch):
+    x, w = torch.randn(2, 64, 16, 16, device="cuda"), torch.randn(64, 64, 3, 3, device="cuda")
+    convkit.conv2d(x, w)
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    torch.testing.assert_close(convkit.conv2d(x, w).double(), F.conv2d(x.double(), w.double()), rtol=0, atol=1e-3)
 
 
 def test_no_result_is_cut_off_from_forward_ad(place):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..problem import CHANNELS_LAST, Problem
-from ..torch_internals import ConvBackend
+from ..torch_internals import ConvBackend, has_amx
 from ..torch_internals import mkldnn_ops as _ops
 from . import aten
 from .call import Call, Runner, UnsupportedError, in_layout
@@ -49,6 +49,12 @@ def prepare_packed(call: Call, packed: Tensor) -> Runner:
     return aten.runner(convolve, call)
 
 
+def miscomputes(p: Problem) -> bool:
+    """Whether oneDNN's AMX kernels can get the result or a gradient wrong, as in pytorch/pytorch#169688."""
+    strided_side = p.x if p.transposed else p.y
+    return p.dtype == "bfloat16" and strided_side[-1] == 1 and p.stride[-1] > 1 and has_amx()
+
+
 def _check(p: Problem) -> None:
     if p.dtype == "float64":
         raise UnsupportedError("it has no float64 convolution")
@@ -56,6 +62,8 @@ def _check(p: Problem) -> None:
         p.dtype == "float16" and not _ops._is_mkldnn_fp16_supported()
     ):
         raise UnsupportedError(f"this CPU lacks the instructions that it needs for {p.dtype}")
+    if miscomputes(p):
+        raise UnsupportedError("this CPU lacks a correct kernel for a strided bfloat16 result one column wide")
     aten.check_output_padding(p)
 
 

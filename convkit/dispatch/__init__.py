@@ -5,68 +5,123 @@ transposed call.
 """
 
 import contextlib
+import marshal
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, get_num_threads
 
 from .. import choice
-from ..backends.call import Runner
+from ..backends import cpu_choice, mkldnn
+from ..backends.call import Call, Runner
 from ..describe import describe, settings
 from ..problem import Shape
-from ..torch_internals import any_autocast_enabled, dispatch_mode_count, dispatch_modes, is_transformed, mkldnn_enabled
+from ..torch_internals import (
+    any_autocast_enabled,
+    deterministic_algorithms,
+    dispatch_mode_count,
+    dispatch_modes,
+    is_transformed,
+    mkldnn_enabled,
+)
 from .gradients import differentiable
 
 Options = tuple[Any, ...]
+Tensors = tuple[Tensor, Tensor, Tensor | None]
+Prepared = tuple[str, Runner]  # with the name of its backend, or "torch"
 
 _PLAIN_TORCH: dict[int, Any] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
 _TRANSPOSED_TORCH: dict[int, Any] = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
 _PLAIN = (Tensor, torch.nn.Parameter)
 _MAX_RUNNERS = 4096
 
-_runners: dict[tuple[Any, ...], Runner] = {}
-# The CPU calls that "auto" leaves to torch. torch is never wrong, so a short key will do, and that matters: after
-# a convolution has emptied the processor's caches, the long key takes 25 µs.
-_left_to_torch: dict[tuple[Any, ...], Runner] = {}
+_runners: dict[tuple[Any, ...], Prepared] = {}
+# The variants of each shape that "auto" leaves to torch on the CPU. torch checks their arguments itself, so a short
+# key will do, and that matters: after a convolution has emptied the processor's caches, the long key takes 25 µs.
+_left_to_torch: dict[tuple[Any, ...], frozenset[Any]] = {}
+_EVERY_VARIANT = frozenset([None])
 
 
-def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+class _UndescribedError(Exception):
+    """The arguments describe no convolution that a backend knows. Nothing is cached for them."""
+
+
+class Record:
+    """Receives the name of the backend that ran a call, or "torch"."""
+
+    backend: str | None = None
+
+
+def convolve(
+    rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, record: Record | None = None
+) -> Tensor:
     if backend == "auto" and type(x) is Tensor and x.is_cpu:
         try:
-            run = _left_to_torch.get((rank, x.shape, x.stride(), w.shape, options))
+            variants = _left_to_torch.get((x.shape, w.shape, options))
+            known = variants is _EVERY_VARIANT or (variants and _variant(x, w, bias) in variants)
         except (AttributeError, RuntimeError, TypeError):  # no plain tensor, or an option that cannot be hashed
-            run = None
-        if run:
-            return run(x, w, bias)
+            known = False
+        if known:
+            if record:
+                record.backend = "torch"
+            return by_torch(rank, x, w, bias, options)
     if reason := only_torch(x, w, bias):
-        return _torch_instead(rank, backend, reason, options)(x, w, bias)
-    if any_autocast_enabled():
-        x, w, bias = autocast(x), autocast(w), None if bias is None else autocast(bias)
-    training = torch.is_grad_enabled() and (
-        x.requires_grad or w.requires_grad or (bias is not None and bias.requires_grad)
-    )
-    key = (
-        rank,
-        backend,
-        training,
-        signature(x) if backend == "auto" else (x.shape, x.stride(), x.dtype, x.device, settings()),
-        (w.shape, w.stride(), w.dtype, w.device),
-        None if bias is None else (bias.shape, bias.dtype, bias.device),
-        *[tuple(option) if type(option) is list else option for option in options],
-    )
-    try:
-        run = _runners.get(key)
-    except TypeError:  # an option that cannot be hashed
-        return _prepare(rank, backend, x, w, bias, options, training)(x, w, bias)
-    if run is None:
-        run = remember(_runners, key, x, _prepare(rank, backend, x, w, bias, options, training))
+        name, run = _torch_instead(rank, backend, reason, options)
+    else:
+        given = x, w, bias
+        if any_autocast_enabled():
+            x, w, bias = autocast(x), autocast(w), None if bias is None else autocast(bias)
+        training = torch.is_grad_enabled() and (
+            x.requires_grad or w.requires_grad or (bias is not None and bias.requires_grad)
+        )
+        key = (
+            rank,
+            backend,
+            training,
+            signature(x) if backend == "auto" else (x.shape, x.stride(), x.dtype, x.device, settings()),
+            (w.shape, w.stride(), w.dtype, w.device),
+            None if bias is None else (bias.shape, bias.dtype, bias.device),
+            options_key(options),
+        )
+        try:
+            name, run = _runners.get(key) or remember(
+                _runners, key, x, _prepare(rank, backend, x, w, bias, options, training, given)
+            )
+        except _UndescribedError as error:
+            name, run = _torch_instead(rank, backend, str(error), options)
+    if record:
+        record.backend = name
     return run(x, w, bias)
+
+
+def _variant(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
+    """What the CPU's choice of backend depends on, besides shapes and options."""
+    state = get_num_threads(), mkldnn_enabled(), deterministic_algorithms(), any_autocast_enabled()
+    return x.stride(), x.dtype, w.stride(), bias is None, state
+
+
+def _leave_to_torch(call: Call, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> None:
+    """Make later calls like this one skip the long key. The tensors are the user's, before autocast."""
+    with contextlib.suppress(TypeError):  # an option that cannot be hashed
+        key = (x.shape, w.shape, options)
+        if cpu_choice.may_take_shape(call):
+            remember(_left_to_torch, key, x, _left_to_torch.get(key, frozenset()) | {_variant(x, w, bias)})
+        else:
+            remember(_left_to_torch, key, x, _EVERY_VARIANT)
+
+
+def options_key(options: Options) -> bytes | str:
+    """A hashable form of `options` that tells 1 from 1.0 and True, as torch does."""
+    try:
+        return marshal.dumps(options, 2)
+    except ValueError:  # such as a `torch.Size`
+        return repr(options)
 
 
 def signature(x: Tensor) -> tuple[Any, ...]:
     """All that a runner depends on, but for the layer. Only a choice of backend depends on the CPU's settings."""
-    on_cpu = x.is_cpu and (torch.get_num_threads(), mkldnn_enabled())
+    on_cpu = x.is_cpu and (get_num_threads(), mkldnn_enabled())
     return x.shape, x.stride(), x.dtype, x.device, on_cpu, settings()
 
 
@@ -103,13 +158,28 @@ def autocast(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def by_torch(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    if len(options) == 4:
+        return _PLAIN_TORCH[rank](x, w, bias, *options)
+    stride, padding, dilation, groups, output_padding = options
+    return _TRANSPOSED_TORCH[rank](x, w, bias, stride, padding, output_padding, groups, dilation)
+
+
 def torch_runner(rank: int, options: Options) -> Runner:
-    convolution = _PLAIN_TORCH[rank]
-    options = tuple(tuple(option) if type(option) is list else option for option in options)
+    options = tuple(tuple(option) if type(option) is list else option for option in options)  # a list may change
     if len(options) > 4:
-        stride, padding, dilation, groups, output_padding = options
-        convolution, options = _TRANSPOSED_TORCH[rank], (stride, padding, output_padding, groups, dilation)
+        return lambda x, w, bias: by_torch(rank, x, w, bias, options)
+    convolution = _PLAIN_TORCH[rank]
     return lambda x, w, bias: convolution(x, w, bias, *options)
+
+
+def chosen(backend: str, call: Call) -> Prepared | None:
+    """`choice.runner` with the name of the backend that it picks."""
+    if (run := choice.runner(backend, call)) is None:
+        return None
+    if backend == "auto":
+        backend = cpu_choice.instead_of_torch(call) or "triton"
+    return backend, run
 
 
 def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
@@ -123,7 +193,7 @@ def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
     return reshaped if appended or unbatched else run
 
 
-def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Runner:
+def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Prepared:
     """torch runs the call under "auto". Under a name it only gets to object to the arguments."""
     choice.check_name(backend)
     run = torch_runner(rank, options)
@@ -132,7 +202,7 @@ def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Ru
         run(x, w, bias)
         raise choice.refusal(backend, reason)
 
-    return run if backend == "auto" else refuse
+    return "torch", run if backend == "auto" else refuse
 
 
 def _is_captured() -> bool:
@@ -141,23 +211,25 @@ def _is_captured() -> bool:
 
 
 def _prepare(
-    rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, training: bool
-) -> Runner:
+    rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, training: bool, given: Tensors
+) -> Prepared:
     choice.check_name(backend)
+    torchs = "torch", torch_runner(rank, options)
     # A meta tensor has nothing to compute. On the CPU, torch's backward pass is the same kernels with less Python.
-    if x.is_meta or _is_captured() or (backend == "auto" and not x.is_cuda and (training or not x.is_cpu)):
-        return torch_runner(rank, options)
+    for_torch = backend == "auto" and not x.is_cuda and (training or not x.is_cpu)
+    if x.is_meta or _is_captured() or (for_torch and not (x.is_cpu and x.dtype == torch.bfloat16)):
+        return torchs
     try:
         if options[4:] == (None,):
             raise TypeError("output_padding must be numbers")
         call, appended = describe(rank, x, w, bias, *options)
     except (TypeError, ValueError) as error:
-        return _torch_instead(rank, backend, str(error), options)
-    run = choice.runner(backend, call)
-    if run is None:
-        run = torch_runner(rank, options)
-        if x.is_cpu:
-            with contextlib.suppress(TypeError):
-                remember(_left_to_torch, (rank, x.shape, x.stride(), w.shape, options), x, run)
-        return run
-    return reshaping(differentiable(backend, call, run) if training else run, x.dim() == rank + 1, appended)
+        raise _UndescribedError(error) from None
+    if for_torch and not mkldnn.miscomputes(call.problem):
+        return torchs
+    if prepared := chosen(backend, call):
+        name, run = prepared
+        return name, reshaping(differentiable(backend, call, run) if training else run, x.dim() == rank + 1, appended)
+    if x.is_cpu and not call.traced:
+        _leave_to_torch(call, *given, options)
+    return torchs

@@ -21,7 +21,7 @@ def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None,
     """`dispatch.convolve` for a compiler. Under "auto" the compiler gets torch's operator, which it can fuse."""
     choice.check_name(backend)
     if backend == "auto":
-        return dispatch.torch_runner(rank, options)(x, w, bias)
+        return dispatch.by_torch(rank, x, w, bias, options)
     if x.dim() == rank + 1:
         return convolve(rank, backend, x.unsqueeze(0), w, bias, options).squeeze(0)
     stride, dilation, transposed = per_axis(options[0], rank), per_axis(options[2], rank), len(options) > 4

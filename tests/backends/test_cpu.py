@@ -1,10 +1,16 @@
-"""A named CPU backend runs its own kernel, also where torch would pick another."""
+"""Which CPU kernel runs: a named backend's own, also where torch would pick another, and the choice of `auto`."""
+
+import contextlib
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 
 import convkit
+from convkit import dispatch
+from convkit.describe import describe
+from convkit.tuning import cache, cpu
 
 needs_mkldnn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs MKLDNN")
 
@@ -48,3 +54,83 @@ def test_a_torch_without_mkldnn_keeps_the_rest(monkeypatch):
     with pytest.raises(convkit.UnsupportedError, match="built without MKLDNN"):
         convkit.conv1d(x, w, backend="mkldnn")
     torch.testing.assert_close(convkit.conv1d(x, w, backend="thnn"), torch.conv1d(x, w))
+
+
+@contextlib.contextmanager
+def setting(change, value, usual):
+    change(value)
+    try:
+        yield
+    finally:
+        change(usual)
+
+
+def under(context):
+    def call(x, w):
+        with context():
+            convkit.conv2d(x, w)
+
+    return call
+
+
+OTHER_CALLS = {
+    "fp64": lambda x, w: convkit.conv2d(x.double(), w.double()),
+    "channels-last weight": lambda x, w: convkit.conv2d(x, w.to(memory_format=torch.channels_last)),
+    "bias": lambda x, w: convkit.conv2d(x, w, w.new_ones(len(w))),
+    "no mkldnn": under(lambda: torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)),
+    "deterministic": under(lambda: setting(torch.use_deterministic_algorithms, True, False)),
+    "more threads": under(lambda: setting(torch.set_num_threads, torch.get_num_threads() + 1, torch.get_num_threads())),
+}
+
+
+@needs_mkldnn
+@pytest.mark.parametrize("other", OTHER_CALLS)
+def test_a_call_that_was_left_to_torch_decides_no_other_of_its_shape(other, monkeypatch, tmp_path):
+    monkeypatch.setenv("CONVKIT_CACHE_DIR", str(tmp_path))
+    x, w = torch.randn(2, 6, 9, 7), torch.randn(4, 6, 3, 3)
+    call = describe(2, x, w, None, 1, 0, 1, 1)[0]
+    cache.store(cpu._path(call), call, cpu.Tuned({"torch": 1.0, "thnn": 0.1}))
+    dispatch.forget()
+    OTHER_CALLS[other](x, w)
+    ran = operators("auto", x.shape, w.shape, {})
+    dispatch.forget()
+    assert "slow_conv2d" in ran and "aten::conv2d" not in ran
+
+
+ONE_COLUMN = [
+    pytest.param("conv3d", (3, 313, 12, 14, 4), (96, 313, 3, 3, 3), 3, 0, id="3d"),
+    pytest.param("conv2d", (2, 3, 11, 3), (96, 3, 2, 2), 2, 0, id="2d"),
+    pytest.param("conv1d", (2, 3, 1), (32, 3, 2), 4, 1, id="1d-weight-gradient"),
+    pytest.param("conv_transpose2d", (2, 96, 5, 1), (96, 3, 2, 2), 2, 0, id="transposed-input-gradient"),
+]
+
+
+def assert_right_in_bf16(found, expected):
+    torch.testing.assert_close(found.float(), expected, rtol=0, atol=0.03 * expected.abs().max().item())
+
+
+@pytest.mark.parametrize(("name", "x", "w", "stride", "padding"), ONE_COLUMN)
+def test_a_strided_bf16_result_one_column_wide(name, x, w, stride, padding):
+    """oneDNN's AMX kernels get these wrong, and so does torch on such a CPU."""
+    torch.manual_seed(0)
+    x, w = torch.randn(x).movedim(1, -1).contiguous().movedim(-1, 1), torch.randn(w)
+    ours, results = getattr(convkit, name), []
+    for convolve, dtype in ((ours, torch.bfloat16), (getattr(F, name), torch.float32)):
+        leaves = [tensor.detach().to(dtype).requires_grad_() for tensor in (x, w)]
+        y = convolve(*leaves, None, stride, padding)
+        results.append((y, *torch.autograd.grad(y.square().sum(), leaves)))
+    for found, expected in zip(*results, strict=True):
+        assert_right_in_bf16(found, expected)
+
+    expected = results[1][0]
+    ours(x, w, None, stride, padding)  # that torch may have fp32 says nothing of the same call under autocast
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_right_in_bf16(ours(x, w, None, stride, padding), expected)
+    with contextlib.suppress(convkit.UnsupportedError):
+        assert_right_in_bf16(ours(x.bfloat16(), w.bfloat16(), None, stride, padding, backend="mkldnn"), expected)
+
+    module = getattr(torch.nn, name.title().replace("_", "").replace("D", "d"))
+    layer = module(x.shape[1], expected.shape[1], w.shape[2:], stride, padding, bias=False)
+    layer.load_state_dict({"weight": w})
+    with torch.no_grad():
+        assert_right_in_bf16(convkit.convert(layer.bfloat16(), frozen=True, channels_last=True)(x.bfloat16()), expected)
