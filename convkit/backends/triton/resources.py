@@ -14,9 +14,9 @@ import triton
 
 from ...problem import CHANNELS_LAST, Problem, seen_layout
 from ..call import Call
-from .compiler import compile_launch
 from .config import H100, Gpu
-from .launch import Launch
+from .planning.launch import Launch
+from .runtime.compiler import compile_launch
 from .select import untuned_plan
 
 # name: a typical layer, and which of its launches is meant

@@ -6,15 +6,16 @@ from math import prod
 import torch
 from torch import Tensor
 
-from ...tuning import cache as stored
+from ...tuning import cache
 from ..call import Call, Runner, UnsupportedError
-from . import rule, tuning, tuning_cache
-from .candidates import candidates
+from . import tuning, tuning_cache
 from .config import Gpu
-from .geometry import MAX_INDEX, geometry
-from .launch import Plan
-from .plan import build
-from .runner import gpu_of, gpu_runner, interpreted_runner
+from .heuristics import rule
+from .heuristics.candidates import candidates
+from .planning.geometry import MAX_INDEX, geometry
+from .planning.launch import Plan
+from .planning.plan import build
+from .runtime.runner import gpu_of, gpu_runner, interpreted_runner
 from .tuning_cache import Tuned
 
 INTERPRETER = Gpu(80, 8, 166_912)  # few multiprocessors, so that small tests reach the large tiles
@@ -44,7 +45,7 @@ def untuned_plan(call: Call, gpu: Gpu) -> Plan:
 
 def tuned_for(call: Call) -> Tuned | None:
     """The call's stored tuning, or new tuning if torch's `benchmark` flag asks for it."""
-    if call.deterministic or (stored.is_ignored(call) and not call.benchmark):
+    if call.deterministic or (cache.is_ignored(call) and not call.benchmark):
         return None
     path = tuning_cache.path_of(call, torch.cuda.get_device_name(call.device))
     tuned = tuning_cache.load(path, candidates(geometry(call), gpu_of(call.device))) if path.exists() else None
@@ -55,7 +56,7 @@ def tuned_for(call: Call) -> Tuned | None:
             return None
         finally:
             torch.cuda.empty_cache()  # the graphs that timed the candidates each had a pool of their own
-        stored.store(path, call, tuned)
+        cache.store(path, call, tuned)
     return tuned
 
 

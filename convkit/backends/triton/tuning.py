@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from ...tuning.gpu import finalists
 from ..call import Call, UnsupportedError
-from .candidates import candidates
-from .compiler import compile_variant, variant
 from .config import Config, Gpu
-from .geometry import Geometry, geometry
-from .launch import Plan
-from .plan import build
-from .runner import gpu_of, gpu_runner
+from .heuristics.candidates import candidates
+from .planning.geometry import Geometry, geometry
+from .planning.launch import Plan
+from .planning.plan import build
+from .runtime.compiler import compile_variant, variant
+from .runtime.runner import gpu_of, gpu_runner
 from .tuning_cache import Tuned
 
 _COMPILE_SECONDS = 6.0  # on 16 cores; fewer cores get longer

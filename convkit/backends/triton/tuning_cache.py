@@ -1,14 +1,14 @@
 """Where the tuning of a GPU call is kept, and what it holds."""
 
+import functools
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 import triton
 
-from ...tuning import cache as stored
+from ...tuning import cache
 from ..call import Call
 from .config import Config
 
@@ -26,17 +26,17 @@ class Tuned:
         return "triton" if self.seconds < self.torch_seconds else "torch"
 
 
-@cache
+@functools.cache
 def _source() -> str:
     """The kernels, and the plans that say how they are launched."""
     here = Path(__file__).parent
-    paths = [*sorted(here.glob("kernels/*.py")), *sorted(here.glob("plan*.py")), here / "builder.py", here / "boxes.py"]
-    return stored.digest("".join(path.read_text(encoding="utf-8") for path in paths))
+    paths = sorted([*here.glob("kernels/*.py"), *here.glob("planning/*.py")])
+    return cache.digest("".join(path.read_text(encoding="utf-8") for path in paths))
 
 
 def path_of(call: Call, gpu_name: str) -> Path:
     versions = f"torch{torch.__version__}-triton{triton.__version__}-cudnn{torch.backends.cudnn.version()}"
-    return stored.path_of(call, f"{gpu_name}-{versions}-{_source()}")
+    return cache.path_of(call, f"{gpu_name}-{versions}-{_source()}")
 
 
 def load(path: Path, allowed: list[Config]) -> Tuned | None:
@@ -46,4 +46,4 @@ def load(path: Path, allowed: list[Config]) -> Tuned | None:
         config = allowed[allowed.index(Config(**content["config"]))]
         return Tuned(config, float(content["seconds"]), float(content["torch_seconds"]))
 
-    return stored.load(path, parse)
+    return cache.load(path, parse)

@@ -11,7 +11,8 @@ pytest.importorskip("triton")
 
 SCRIPT = """
 import json, sys
-from convkit.backends.triton import config, resources
+from convkit.backends.triton import config
+from convkit.backends.triton import resources
 gpu = getattr(config, sys.argv[1])
 print(json.dumps({family: resources.of_family(family, gpu) for family in resources.FAMILIES}))
 """
@@ -29,7 +30,9 @@ def test_every_family_compiles_without_spills(gpu, kernels):
 
 PACKED = """
 import subprocess, sys, torch, triton
-from convkit.backends.triton import compiler, config, select
+from convkit.backends.triton.runtime import compiler
+from convkit.backends.triton import config
+from convkit.backends.triton import select
 from convkit.describe import describe
 x = torch.ones(2, 4, 6, 6).half().contiguous(memory_format=torch.channels_last)
 call, _ = describe(2, x, torch.ones(16, 4, 3, 3).half(), None, 1, 1, 1, 1)

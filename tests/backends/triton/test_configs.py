@@ -9,12 +9,12 @@ import torch.nn.functional as F
 pytest.importorskip("triton")
 
 from convkit.backends.call import in_layout
-from convkit.backends.triton.candidates import HOPPER_TILES, candidates
 from convkit.backends.triton.config import A100
-from convkit.backends.triton.geometry import geometry
-from convkit.backends.triton.plan import build
-from convkit.backends.triton.runner import gpu_of, gpu_runner, interpreted_runner
-from convkit.backends.triton.tiles import hopper_tile
+from convkit.backends.triton.heuristics.candidates import HOPPER_TILES, candidates
+from convkit.backends.triton.heuristics.tiles import hopper_tile
+from convkit.backends.triton.planning.geometry import geometry
+from convkit.backends.triton.planning.plan import build
+from convkit.backends.triton.runtime.runner import gpu_of, gpu_runner, interpreted_runner
 from convkit.describe import call_of
 from convtrack.conv.accuracy import compare, in_float64, verify
 from convtrack.conv.inputs import make_gradient, make_inputs

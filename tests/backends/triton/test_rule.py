@@ -8,8 +8,8 @@ import torch
 pytest.importorskip("triton")
 
 from convkit.backends.call import Call
-from convkit.backends.triton.compiler import variant
 from convkit.backends.triton.config import A100, H100
+from convkit.backends.triton.runtime.compiler import variant
 from convkit.backends.triton.select import untuned_plan
 from tests.places import parse_problem
 

@@ -4,17 +4,17 @@ from dataclasses import replace
 from math import gcd, prod
 from typing import Any
 
+from ..config import Config, Gpu
+from ..kernels.collect import collect
+from ..kernels.depthwise import depthwise
+from ..kernels.gemm import gemm
+from ..kernels.reduce import reduce
+from ..kernels.strips import strips
+from ..kernels.toeplitz import toeplitz
 from .builder import Builder
-from .config import Config, Gpu
 from .geometry import Geometry, ceil_div, power_of_two, products
-from .kernels.collect import collect
-from .kernels.depthwise import depthwise
-from .kernels.gemm import gemm
-from .kernels.reduce import reduce
-from .kernels.strips import strips
-from .kernels.toeplitz import toeplitz
+from .gradient import add_gradient
 from .launch import Launch, Plan, Pointer
-from .plan_gradient import add_gradient
 
 
 def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
@@ -38,7 +38,7 @@ def _add_gemm(b: Builder, config: Config) -> None:
     b.pack(config)
     partial = b.partial_sums(config.splits * g.pixels * g.all_filters if split else 0)
     if config.family == "hopper":
-        from .plan_hopper import hopper_launch  # Gluon is loaded only where it runs
+        from .hopper import hopper_launch  # Gluon is loaded only where it runs
 
         launch = hopper_launch(b.g, config, gpu, b.x, b.w, {"bias": b.bias, "y": b.y, "partial": partial})
         if b.launches and launch.grid[0] <= gpu.multiprocessors:

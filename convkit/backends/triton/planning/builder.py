@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
-from ..call import UnsupportedError
-from .config import Config, Gpu
+from ...call import UnsupportedError
+from ..config import Config, Gpu
+from ..kernels.pack import pack
 from .geometry import Geometry, ceil_div, power_of_two, round_up
-from .kernels.pack import pack
 from .launch import Buffer, Launch, Plan, Pointer
 
 SPARE_SCRATCH_BYTES = 64 * 10**6  # allowed beyond the size of input, weight and result
@@ -92,7 +92,7 @@ class Builder:
         # TMA rounds to TF32 as it loads. The gemm kernel can round only its input for free.
         rounds = layer.tf32 and config.family == "gemm"
         misfits = config.pack and (padded or rounds or merge > 1 or not layer.w_last)
-        if not g.gradient and (misfits or _must_turn(g, config)):
+        if not g.gradient and (misfits or _must_transpose(g, config)):
             last = layer.w_last and not layer.w_swapped
             args["W"] = Packing(layer.channels, channels, last, rounds, merge, layer.w_swapped, 2048)
             self.w, w_blocks = self._copy(args["W"], g.all_filters * layer.taps)
@@ -119,7 +119,7 @@ class Builder:
         return Plan(tuple(self.launches), self._scratch_bytes)
 
 
-def _must_turn(g: Geometry, config: Config) -> bool:
-    """Only the gemm kernel reads a swapped weight, if that is a plain matrix of halves: wgmma cannot turn fp32."""
+def _must_transpose(g: Geometry, config: Config) -> bool:
+    """Only the gemm kernel reads a swapped weight, if that is a plain matrix of halves: wgmma cannot transpose fp32."""
     layer = g.layer
     return layer.w_swapped and not (config.family == "gemm" and layer.pointwise and g.item_bytes == 2)

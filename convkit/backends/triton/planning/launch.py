@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from ...problem import Shape
+from ....problem import Shape
 
 
 class Buffer(IntEnum):

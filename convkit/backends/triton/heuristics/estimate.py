@@ -6,10 +6,10 @@ The constants are a least-squares fit to H100 timings of the Hopper kernel on ab
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .boxes import choose_box, count_boxes, live_taps
-from .builder import packed_channels
-from .config import Config, Gpu
-from .geometry import Geometry, ceil_div
+from ..config import Config, Gpu
+from ..planning.boxes import choose_box, count_boxes, live_taps
+from ..planning.builder import packed_channels
+from ..planning.geometry import Geometry, ceil_div
 
 # Rates are for each microsecond and multiprocessor, and times are in microseconds.
 _MMA_RATE = 7.6e6  # pixels × filters × bytes of depth

@@ -16,10 +16,10 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
-from ...problem import ITEM_BYTES
-from ..call import UnsupportedError
-from .config import Gpu
-from .launch import Launch, Pointer, TensorMap
+from ....problem import ITEM_BYTES
+from ...call import UnsupportedError
+from ..config import Gpu
+from ..planning.launch import Launch, Pointer, TensorMap
 from .ptx_repair import repaired_cubin
 
 _TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}

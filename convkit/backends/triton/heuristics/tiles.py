@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from .boxes import MAX_STRIDE
-from .builder import packed_channels
-from .config import Config, Gpu, Layer
-from .geometry import Geometry, power_of_two, products, round_up
+from ..config import Config, Gpu, Layer
+from ..planning.boxes import MAX_STRIDE
+from ..planning.builder import packed_channels
+from ..planning.geometry import Geometry, power_of_two, products, round_up
 
-MOST_UNROLLED = 192  # the longest reduction that the gemm kernel unrolls
+MAX_UNROLLED = 192  # the longest reduction that the gemm kernel unrolls
 
 
 def is_depthwise(layer: Layer) -> bool:
@@ -52,7 +52,7 @@ def gemm_tile(
     depth = power_of_two(reduction, 16, max(16, step_bytes // g.item_bytes))
     area = pixels * config.filters
     stages = max(2, min(3 if area > 64 * 128 else 4, gpu.shared_bytes // ((pixels + config.filters) * step_bytes)))
-    if not pack and not g.layer.pointwise and reduction <= MOST_UNROLLED and on_tensor_cores(g):
+    if not pack and not g.layer.pointwise and reduction <= MAX_UNROLLED and on_tensor_cores(g):
         stages = 1
     # Plain multiply-adds and narrow loads both need more registers for a tile of the same size.
     lean = on_tensor_cores(g) and (g.layer.pointwise or packed_channels(g, config) % g.vector == 0)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from ..config import Config, Gpu
+from ..planning.geometry import Geometry
 from . import gradient_rule, rule, tiles
-from .config import Config, Gpu
 from .estimate import microseconds, with_splits
-from .geometry import Geometry
 
 # pixels, filters, swap
 HOPPER_TILES = [
@@ -18,8 +18,8 @@ HOPPER_TILES = [
     (128, 64, True),
     (256, 128, True),
 ]
-_MOST_TILES = 9
-_MOST_SPLITS = 3
+_MAX_TILES = 9
+_MAX_SPLITS = 3
 
 
 def candidates(g: Geometry, gpu: Gpu) -> list[Config]:
@@ -56,7 +56,7 @@ def _others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
 
     if tiles.hopper_takes(g, gpu) and layer.channels >= 8:
         menu = [tiles.hopper_tile(g, gpu, *size) for size in HOPPER_TILES if size[1] < 2 * max(layer.filters, 16)]
-        yield from _most_promising(g, gpu, menu, 3 if narrow else _MOST_TILES)
+        yield from _most_promising(g, gpu, menu, 3 if narrow else _MAX_TILES)
         if layer.filters <= 16:
             yield tiles.gemm_tile(g, gpu, 64, 16)
     elif not narrow:
@@ -71,4 +71,4 @@ def _most_promising(g: Geometry, gpu: Gpu, menu: list[Config], count: int) -> It
 
     ranked = [sorted(with_splits(g, c, gpu), key=estimate) for c in menu]
     for splits in islice(sorted(ranked, key=lambda splits: estimate(splits[0])), count):
-        yield from splits[:_MOST_SPLITS]
+        yield from splits[:_MAX_SPLITS]

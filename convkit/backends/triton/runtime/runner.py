@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...problem import CHANNELS_LAST
-from ..call import Call, Runner, in_layout
-from .config import Gpu
+from ....problem import CHANNELS_LAST
+from ...call import Call, Runner, in_layout
+from ..config import Gpu
+from ..planning.launch import Plan, Pointer
 from .driver import Program
-from .launch import Plan, Pointer
 
 _C: Any = torch._C
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import Any
 
+from ..config import Config, Gpu
+from ..kernels.hopper import hopper
 from .boxes import choose_box
-from .config import Config, Gpu
 from .geometry import Geometry, ceil_div
-from .kernels.hopper import hopper
 from .launch import Launch, Pointer, TensorMap
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from math import prod
 
-from ...problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape
-from ..call import Call
-from .config import Layer
+from ....problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape
+from ...call import Call
+from ..config import Layer
 
 MAX_INDEX = 2**31 - 2**16  # leaves room for the overhang of the last tile
 _WIDE = MAX_INDEX // 4  # leaves room for offsets into the padding

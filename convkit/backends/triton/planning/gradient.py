@@ -4,10 +4,10 @@ from dataclasses import replace
 from math import gcd, prod
 from typing import Any
 
+from ..config import Config
+from ..kernels.gradient import gradient, sum_gradients
 from .builder import Builder
-from .config import Config
 from .geometry import Geometry, ceil_div, round_up
-from .kernels.gradient import gradient, sum_gradients
 from .launch import Launch
 
 

@@ -12,10 +12,10 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from ...problem import CONTIGUOUS, ITEM_BYTES, dense_strides
+from ....problem import CONTIGUOUS, ITEM_BYTES, dense_strides
+from ..config import Gpu
+from ..planning.launch import Buffer, Launch, Plan, Pointer, TensorMap
 from .compiler import Binary, compile_launch, parameters
-from .config import Gpu
-from .launch import Buffer, Launch, Plan, Pointer, TensorMap
 
 # Values from cuda.h.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8

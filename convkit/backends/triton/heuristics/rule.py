@@ -4,12 +4,12 @@ The layer decides on a short menu of tiles, and the sizes only choose from it. T
 kernels that one layer compiles, however many lengths and batch sizes go through it.
 """
 
+from ..config import Config, Gpu
+from ..planning.builder import scratch_limit
+from ..planning.geometry import Geometry, ceil_div, products, round_up
+from ..planning.plan import pixel_alignment
 from . import gradient_rule, tiles
-from .builder import scratch_limit
-from .config import Config, Gpu
 from .estimate import microseconds, with_splits
-from .geometry import Geometry, ceil_div, products, round_up
-from .plan import pixel_alignment
 
 # On an H100, for each microsecond: half-precision multiply-adds, and bytes of result that get their bias.
 _CUDNN_RATE = 3.2e8
@@ -58,7 +58,7 @@ def beats_torch(g: Geometry, gpu: Gpu) -> bool:
         return False
     results, bare = g.pixels * g.all_filters, layer.x_last and not g.bias  # torch then runs cuDNN and nothing else
     if bare and layer.w_swapped and layer.groups == 1 and min(layer.channels, layer.filters) > 16:
-        return False  # we would have to turn the weight
+        return False  # we would have to transpose the weight
     if bare and not layer.w_swapped and layer.groups > 1 and layer.channels <= 16 and g.item_bytes == 2:
         return results < 1e6
     if layer.pointwise and layer.filters % 8:
@@ -100,7 +100,7 @@ def _hopper_menu(filters: int) -> list[tuple[int, int]]:
 
 
 def _strips_pay(g: Geometry) -> bool:
-    """A small call of few taps is over sooner than the launch that turns its weight."""
+    """A small call of few taps is over sooner than the launch that transposes its weight."""
     return tiles.strips_take(g) and (g.layer.taps > 9 or g.pixels * g.all_filters >= 1e6)
 
 
@@ -126,7 +126,7 @@ def _depthwise(g: Geometry, gpu: Gpu) -> Config:
 
 def _small_groups(g: Geometry, gpu: Gpu) -> Config:
     layer = g.layer
-    if not layer.x_last and layer.phase_reduction <= tiles.MOST_UNROLLED:
+    if not layer.x_last and layer.phase_reduction <= tiles.MAX_UNROLLED:
         return tiles.gemm_tile(g, gpu, 128, 64, 64, pack=False)
     merge = tiles.mergeable_groups(layer, 32 if layer.filters <= layer.channels <= 8 else 16)
     return tiles.gemm_tile(g, gpu, 128 if _fills_gpu(g, gpu, 128, 32) else 64, 64, merge=merge)
@@ -135,7 +135,7 @@ def _small_groups(g: Geometry, gpu: Gpu) -> Config:
 def _few_channels(g: Geometry, gpu: Gpu) -> Config:
     """A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing."""
     layer = g.layer
-    if layer.phase_reduction <= tiles.MOST_UNROLLED:
+    if layer.phase_reduction <= tiles.MAX_UNROLLED:
         gathers = not layer.x_last or layer.channels % 4
         step_bytes = (
             128 if g.item_bytes == 4 or (gathers and layer.phase_reduction > 96 and layer.filters <= 32) else 64

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .config import Config, Gpu
-from .geometry import Geometry, ceil_div, power_of_two
-from .plan_gradient import count_tiles, plane_alignment
+from ..config import Config, Gpu
+from ..planning.geometry import Geometry, ceil_div, power_of_two
+from ..planning.gradient import count_tiles, plane_alignment
 from .tiles import mergeable_groups, on_tensor_cores
 
 # filters, taps × channels, pixels in a step
@@ -20,7 +20,7 @@ _SUM_LAUNCH, _SUM_TIME, _SUM_SCATTER_TIME = 1.4, 1.6e-6, 1.1e-5  # the last two 
 _COPY_RATE = 1.1e6
 _CUDNN_START, _CUDNN_RATE = 10.0, 3.4e8  # multiply-adds
 
-_MOST_PARTIAL_SUMS = 14e6
+_MAX_PARTIAL_SUMS = 14e6
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
@@ -38,7 +38,7 @@ def others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
 
 
 def beats_torch(g: Geometry, gpu: Gpu) -> bool:
-    """cuDNN's own kernel is faster on dense layers. But torch turns contiguous tensors, and sums the bias apart."""
+    """cuDNN is faster on dense layers. But torch transposes contiguous tensors, and sums the bias apart."""
     layer, weights = g.layer, g.all_filters * g.layer.reduction
     if g.item_bytes > 2:
         return False
@@ -70,7 +70,7 @@ def _configs(g: Geometry, gpu: Gpu, menu: list[tuple[int, int, int]]) -> Iterato
     weights = g.all_filters * (g.layer.reduction + 1)
     for sides in menu:
         c = _tile(g, gpu, *sides)
-        most = min(ceil_div(g.pixels, c.pixels), int(_MOST_PARTIAL_SUMS // weights))
+        most = min(ceil_div(g.pixels, c.pixels), int(_MAX_PARTIAL_SUMS // weights))
         filling = (int(gpu.multiprocessors * share) // count_tiles(g, c) for share in (0, 0.25, 0.5, 1, 2, 3, 4))
         yield from (replace(c, splits=splits) for splits in dict.fromkeys(max(1, min(most, n)) for n in filling))
 

@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from itertools import product
 from math import prod
 
-from ...problem import Shape
+from ....problem import Shape
 from .geometry import Geometry, ceil_div
 
 MAX_SIDE = 256  # of a box, in input elements

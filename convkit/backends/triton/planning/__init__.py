@@ -1,0 +1,1 @@
+"""From a problem and a config to launches, as data. Nothing here touches a GPU."""
