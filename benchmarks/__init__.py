@@ -1,5 +1,8 @@
-"""convkit's asv benchmarks."""
+"""convkit's asv benchmarks. `convkit` is the commit under test here, and all else comes from the checkout."""
 
-from convtrack import setup  # a config may name this package as its plugin
+import convtrack
 
-__all__ = ["setup"]
+
+def setup() -> None:
+    """Loads the plugin, for a config that names this package as one."""
+    convtrack.setup()

@@ -1,49 +1,133 @@
-"""The time of a convolution."""
+"""The time of a convolution, and its ratio to the time of torch's own.
 
-from ._base import _Timed, params_of, unit
+Each class gets its `params` from its `group`: the cases of that group's workload files, and its backends.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import convkit
+from convtrack.conv import accuracy, models, references
+from convtrack.conv.benchmark import ConvBenchmark, function_of, once_per_case, unit
+from convtrack.conv.catalog import FROZEN, FUSED, TUNED
+from convtrack.conv.harness import Subject
+from convtrack.conv.memory import peak_gpu_bytes
 
 
-class Cpu(_Timed):
+class _AgainstTorch(ConvBenchmark):
+    root, library = Path(__file__).parents[1], convkit
+
+    @unit("× torch")
+    def track_ratio(self, case: str, backend: str) -> dict[str, Any]:
+        return self.ratios()
+
+
+class _Forward(_AgainstTorch):
+    wall = False  # whether a GPU too is timed in wall time
+
+    @once_per_case
+    def setup(self, case: str, backend: str) -> None:
+        spec = self.start(case, backend)
+        subject = Subject(spec.problem, spec.device, wall=self.wall, unfolds=backend == "thnn")  # makes the tensors
+        subject.reference = references.reference(spec.problem, backend)
+        self.conv = function_of(convkit, spec)  # convkit.conv2d, or its sibling
+        self.options = references.options_of(spec.problem)
+        self.backend = "triton" if backend == TUNED else backend
+        call = references.bind_function(self.conv, spec.problem, backend=self.backend)
+        self.timer = self.verified(subject, call).clock  # raises if the answer is wrong
+
+    def time_conv(self, case: str, backend: str) -> None:
+        for x, weight, bias in self.timer.batch:
+            self.conv(x, weight, bias, *self.options, backend=self.backend)
+
+
+class Cpu(_Forward):
     """MKLDNN against THNN, in wall time."""
 
     group = "cpu"
-    params = params_of(group)
 
 
-class Gpu(_Timed):
-    """Triton, cuDNN and CUTLASS, in device time."""
+class AllCores(_Forward):
+    """The same on all the machine's cores. It runs on request."""
+
+    group = "all-cores"
+
+
+class Gpu(_Forward):
+    """Triton, cuDNN and CUTLASS in device time, beside cuDNN with its bias fused."""
 
     group = "gpu"
-    params = params_of(group)
+
+    def setup(self, case: str, backend: str) -> None:
+        (self._set_up_peer if backend == FUSED else super().setup)(case, backend)
+
+    @once_per_case
+    def _set_up_peer(self, case: str, backend: str) -> None:
+        spec = self.start(case, backend)
+        subject = Subject(spec.problem, spec.device)
+        self.conv = lambda *arguments, backend: references.fused_cudnn(*arguments)
+        self.options, self.backend = references.options_of(spec.problem), backend
+        call = references.bind_function(references.fused_cudnn, spec.problem)
+        check = partial(accuracy.require_close, expected=subject.reference(*subject.inputs).relu())
+        self.timer = self.verified(subject, call, check).clock
 
     @unit("bytes")
     def track_peak_memory(self, case: str, backend: str) -> int:
-        return int(self.measured["peak_bytes"])
+        return peak_gpu_bytes(self.ours.call, self.subject.inputs)
 
 
-class Operators(_Timed):
+class Operators(_Forward):
     """Plain, transposed and pointwise layers of every rank: `auto` on the CPU, Triton and cuDNN on the GPU."""
 
     group = "operators"
-    params = params_of(group)
 
 
-class Backward(_Timed):
-    """The same layers, forward and then backward."""
-
-    group = "backward"
-    params = params_of(group)
-
-
-class Models(_Timed):
-    """Inference of a whole model after `convert`, against the model as it was."""
-
-    group = "models"
-    params = params_of(group)
-
-
-class Overhead(_Timed):
+class Overhead(_Forward):
     """A call so small that its wall time is the host's."""
 
     group = "overhead"
-    params = params_of(group)
+    wall = True
+
+
+class Backward(_AgainstTorch):
+    """The layers of `Operators`, forward and then backward."""
+
+    group = "backward"
+
+    @once_per_case
+    def setup(self, case: str, backend: str) -> None:
+        spec = self.start(case, backend)
+        subject = Subject(spec.problem, spec.device, backward=True)
+        self.step = subject.step(references.bind_function(function_of(convkit, spec), spec.problem, backend=backend))
+        self.timer = self.verified(subject, self.step).clock
+
+    def time_conv(self, case: str, backend: str) -> None:
+        for x, weight, bias in self.timer.batch:
+            self.step(x, weight, bias)
+
+
+class Models(_AgainstTorch):
+    """Inference of a whole model after `convkit.convert`, against the model as it was."""
+
+    group = "models"
+
+    @once_per_case
+    def setup(self, case: str, backend: str) -> None:
+        spec = self.start(case, backend)
+        convert, subject = function_of(convkit, spec), Subject(spec.problem, spec.device)
+        model = models.build(spec.model).to(spec.device, subject.inputs.x.dtype)
+        self.model = convert(models.twin(model), frozen=backend == FROZEN, channels_last=backend == FROZEN)
+        subject.reference = references.inferring(model)
+
+        def check(y: torch.Tensor) -> None:
+            accuracy.require_close(y, subject.reference(*subject.inputs))
+
+        self.timer = self.verified(subject, references.inferring(self.model), check, warm_ups=2).clock
+
+    @torch.no_grad()
+    def time_conv(self, case: str, backend: str) -> None:
+        for x, _, _ in self.timer.batch:
+            self.model(x)

@@ -1,4 +1,4 @@
-from convtrack.cli import main
+from convtrack.cli import convkit
 
 if __name__ == "__main__":  # Dask's local workers import this file again
-    main()
+    convkit()

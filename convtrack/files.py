@@ -1,30 +1,24 @@
-"""Our own JSON files: written whole or not at all, and marked with a format version."""
+"""Stored JSON files: written whole or not at all, and validated when they are read."""
 
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import platformdirs
+import msgspec
 
+from .errors import DamagedError, FormatError
 
-class FormatError(ValueError):
-    """A stored file cannot be read. The message names it."""
-
-
-class NewerFormatError(FormatError):
-    """A stored file comes from a later release."""
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("CONVKIT_CACHE_DIR") or platformdirs.user_cache_dir("convkit"))
+T = TypeVar("T")
+DRAFTS = ".writing-"
 
 
 def write_text(path: Path, text: str) -> None:
-    """A reader, or a crash, sees the old file or the new one and nothing between."""
+    """Replaces a file atomically: a reader, or a crash, sees the old one or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFTS) as folder:
         draft = Path(folder, "draft")
         with draft.open("w", encoding="utf-8", newline="") as file:
             file.write(text)
@@ -34,23 +28,40 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write(path: Path, version: int, content: dict[str, Any], indent: int | None = 1) -> None:
+    """Writes one of our own files, marked with its format."""
     write_text(path, json.dumps({"format": version, **content}, indent=indent, ensure_ascii=False) + "\n")
 
 
-def read(path: Path, version: int) -> dict[str, Any]:
-    """The content of a file of format `version` or older."""
+def load(path: Path) -> dict[str, Any]:
+    """The JSON object in a file. msgspec's own decoder would refuse asv's NaN."""
+    raw = path.read_bytes()
     try:
-        content = json.loads(path.read_bytes())
-        found = int(content.pop("format"))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise FormatError(f"{path} is damaged: {error!r}") from None
-    if found > version:
-        raise NewerFormatError(f"{path} has format {found}, and this convkit reads up to {version}: upgrade convkit")
-    return dict(content)
+        content = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise DamagedError(f"{path} is damaged: {error}") from None
+    if not isinstance(content, dict):
+        raise DamagedError(f"{path} is damaged: it holds no JSON object")
+    return content
 
 
-def set_aside(path: Path) -> Path:
-    """Move a damaged file out of the way, without overwriting an earlier one."""
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".damaged")
-    os.close(handle)
-    return path.replace(name)
+def validated(path: Path, content: object, kind: type[T], hook: Callable[[type, Any], Any] | None = None) -> T:
+    """`content` as a `kind`. Only a mismatch of the two makes `path` count as damaged."""
+    try:
+        return msgspec.convert(content, kind, dec_hook=hook)
+    except msgspec.ValidationError as error:
+        raise DamagedError(f"{path} is damaged: {error}") from None
+
+
+def require_format(path: Path, found: object, known: int) -> None:
+    """Refuses a file from a later release."""
+    if type(found) is not int:
+        raise DamagedError(f"{path} is damaged: it has no format version")
+    if found > known:
+        raise FormatError(f"{path} has format {found}, and this release reads up to {known}: upgrade convkit")
+
+
+def read(path: Path, version: int, kind: type[T], hook: Callable[[type, Any], Any] | None = None) -> T:
+    """One of our own files, of format `version` or older."""
+    content = load(path)
+    require_format(path, content.pop("format", None), version)
+    return validated(path, content, kind, hook)

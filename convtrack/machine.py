@@ -1,39 +1,45 @@
-"""This machine's hardware and software, as results record them."""
+"""This machine, as results record it."""
 
-import json
 import os
 import platform
 import re
-import subprocess
-import sysconfig
-from dataclasses import dataclass
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
-import torch
 from asv import util
+from asv.machine import MachineCollection
 
-from .conv import versions
-from .conv.series import Series, threads
-from .measure.client import environment_for
-from .repository import TrackError
+from .extension import Extension
 
 
 @cache
-def hardware() -> dict[str, str]:
+def describe(extension: Extension) -> dict[str, str]:
     """asv's machine fields. Each one splits a series when it changes, so the kernel release and RAM are left out."""
-    cpu = _cpu()
-    cores = str(os.cpu_count())
-    gpu = torch.cuda.get_device_name(0) if torch.cuda.is_available() else ""
-    words = re.sub(r"\((r|tm)\)|\b(cpu|processor)\b|@.*|\d+-core", " ", cpu.lower())
+    chosen = re.sub(r"[^\w-]+", "-", os.environ.get("CONVKIT_MACHINE", ""))  # for hardware that only reads the same
+    if extension.uses_machine_file and (known := from_file(chosen or platform.node())):
+        return known
+    gpus, cores = extension.gpus(), str(os.cpu_count())
+    gpu = gpus[0].name if gpus else ""
+    words = re.sub(r"\((r|tm)\)|\b(cpu|processor)\b|@.*|\d+-core", " ", cpu().lower())
     name = re.sub(r"[^a-z0-9]+", "-", f"{words} {cores}c {gpu.lower()}").strip("-")
-    fields = {"arch": platform.machine(), "os": platform.system(), "cpu": cpu, "num_cpu": cores, "gpu": gpu or "none"}
-    chosen = os.environ.get("CONVKIT_MACHINE", "")  # for machines whose hardware reads the same but is not
-    return {"machine": re.sub(r"[^\w-]+", "-", chosen) or name, **fields}
+    fields = {"arch": platform.machine(), "os": platform.system(), "cpu": cpu(), "num_cpu": cores}
+    return {"machine": chosen or name, **fields} | ({} if gpus is None else {"gpu": gpu or "none"})
 
 
-def _cpu() -> str:
+def from_file(name: str) -> dict[str, str] | None:
+    """A machine as `asv machine` has described it."""
+    try:
+        return dict(MachineCollection.load(name))
+    except util.UserError:
+        return None
+
+
+def name(extension: Extension) -> str:
+    return describe(extension)["machine"]
+
+
+@cache
+def cpu() -> str:
     model = " ".join(str(util.get_cpu_info() or platform.machine()).split())
     cpuinfo = Path("/proc/cpuinfo")
     if not re.search(r"\d{3}", model) and cpuinfo.exists():
@@ -43,41 +49,6 @@ def _cpu() -> str:
     return model
 
 
-def can_run(series: Series) -> bool:
-    return series.requested and (series.device == "cpu" or torch.cuda.is_available())
-
-
-def environment() -> dict[str, str]:
-    """What goes into the name of an environment, so that an upgrade overwrites nothing."""
-    triton = [found.version for found in metadata.distributions(name="triton")]
-    return {"torch": str(torch.__version__), "threads": str(threads())} | ({"triton": triton[0]} if triton else {})
-
-
-@dataclass(frozen=True)
-class Kind:
-    """Machines of one kind fill in one history."""
-
-    machine: str
-    versions: tuple[tuple[str, str], ...]
-    has_gpu: bool
-
-
-def kind(thread_count: int) -> Kind:
-    used = environment() | {"threads": str(thread_count), "python": sysconfig.get_python_version()}
-    return Kind(hardware()["machine"], tuple(sorted(used.items())), hardware()["gpu"] != "none")
-
-
-software = cache(versions.software)
-
-
-def versions_in(python: str) -> dict[str, str]:
-    """torch's version and `software` in another interpreter."""
-    try:
-        done = subprocess.run([python, versions.__file__], capture_output=True, text=True, env=environment_for(python))
-    except OSError as error:
-        raise TrackError(f"{python} cannot be run: {error.strerror}") from None
-    try:
-        return dict(json.loads(done.stdout.splitlines()[-1]))
-    except (IndexError, TypeError, ValueError):
-        cause = done.stderr.strip().rpartition("\n")[2] or "it printed no versions"
-        raise TrackError(f"{python} is not a Python with torch: {cause}") from None
+def cores() -> list[int]:
+    """Those that this process may use."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))

@@ -1,30 +1,25 @@
-"""The git repository of a convkit checkout. Nothing here changes the user's files or index."""
+"""The measured project's git repository. Nothing here changes the user's files or index."""
 
 import io
 import re
 import shlex
-import shutil
 import tarfile
 import tempfile
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import git
 
-LIBRARY = "convkit"
-# What can change a measurement. The tools live in the same package, but the ruler comes from the checkout.
-_TOOLS = (f"{LIBRARY}/track/", f"{LIBRARY}/cli/")
-LIBRARY_PATHS = [LIBRARY, *(f":(exclude){tool}" for tool in _TOOLS)]
+from .errors import TrackError
 
-
-def is_library(path: str) -> bool:
-    return path.startswith(f"{LIBRARY}/") and not path.startswith(_TOOLS)
-
-
-class TrackError(Exception):
-    """A command cannot run. The message says why, and what to do."""
+IDENTITY = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in (("NAME", "convtrack"), ("EMAIL", "convtrack@users.noreply.github.com"))
+}
 
 
 class Commit(NamedTuple):
@@ -33,20 +28,24 @@ class Commit(NamedTuple):
 
 
 class Repository:
-    def __init__(self, folder: Path | str = ".") -> None:
+    """`library` has the git pathspecs of the files that can change a measurement."""
+
+    def __init__(self, folder: Path | str, library: Sequence[str] = (".",)) -> None:
         try:
             self.repo = git.Repo(folder, search_parent_directories=True)
         except (git.InvalidGitRepositoryError, git.NoSuchPathError):
-            raise TrackError(f"{Path(folder).resolve()} is not in a git checkout of convkit") from None
-        self.git = self.repo.git
-        self.root = Path(self.repo.working_dir)
-        self.results = self.root / "results"
+            raise TrackError(f"{Path(folder).resolve()} is not in a git repository") from None
+        self.git, self.root, self.library = self.repo.git, Path(self.repo.working_dir), library
+
+    def find(self, name: str) -> str | None:
+        """The hash of a commit, if there is one of that name."""
+        found = self.git.rev_parse("--verify", "-q", "--end-of-options", f"{name}^{{commit}}", with_exceptions=False)
+        return str(found) or None
 
     def resolve(self, name: str) -> str:
-        try:
-            return str(self.git.rev_parse("--verify", "--end-of-options", f"{name}^{{commit}}"))
-        except git.GitCommandError:
-            raise TrackError(f"there is no commit {name}{self.shallow_advice}") from None
+        if commit := self.find(name):
+            return commit
+        raise TrackError(f"there is no commit {name}{self.shallow_advice}")
 
     @property
     def shallow_advice(self) -> str:
@@ -62,78 +61,51 @@ class Repository:
             advice = self.shallow_advice or f": HEAD has {count} commits, and ALL names them all"
             raise TrackError(f"the range {spec} is not in this history{advice}") from None
 
-    def default_base(self) -> str:
-        """Where the current branch left main. On main that is HEAD."""
-        for main in ("main", "origin/main"):
-            try:
-                return str(self.git.merge_base("HEAD", main))
-            except git.GitCommandError:
-                continue
-        raise TrackError("HEAD shares no history with main or origin/main: name the commit to compare with")
-
-    @cached_property
-    def log(self) -> dict[str, Commit]:
-        """The first-parent history of HEAD, oldest first."""
-        raw = self.git.log("--first-parent", "--reverse", "-z", "--format=%H %ct %s", stdout_as_string=False)
-        entries = (entry.split(" ", 2) for entry in raw.decode(errors="replace").split("\0") if entry)
-        return {commit: Commit(subject, float(time)) for commit, time, subject in entries}
-
-    @cached_property
-    def commits(self) -> list[str]:
-        return list(self.log)
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        return {commit: position for position, commit in enumerate(self.commits)}
-
-    def position(self, name: str) -> int:
-        if (commit := self.resolve(name)) not in self.positions:
-            raise TrackError(f"{name} is not in the first-parent history of HEAD")
-        return self.positions[commit]
-
-    @cached_property
-    def _library_positions(self) -> list[int]:
-        touching = self.git.rev_list("--first-parent", "HEAD", "--", *LIBRARY_PATHS).split()
-        return sorted(self.positions[commit] for commit in touching)
-
-    def library_range(self, base: int, head: int) -> list[int]:
-        """The positions after `base`, up to and with `head`, of the commits that touch the library."""
-        every = self._library_positions
-        return every[bisect_right(every, base) : bisect_right(every, head)]
-
-    @property
-    def newest_library_position(self) -> int:
-        if not self._library_positions:
-            raise TrackError(f"{self.root} is not a checkout of convkit")
-        return self._library_positions[-1]
+    def fork_point(self, branches: Sequence[str]) -> str:
+        """Where HEAD left the first of `branches` that exists. On that branch it is HEAD."""
+        for name in (spelling for branch in branches for spelling in (branch, f"origin/{branch}")):
+            if self.find(name) and (found := self.git.merge_base("HEAD", name, with_exceptions=False)):
+                return str(found)
+        raise TrackError(f"HEAD shares no history with {' or '.join(branches)}: name the commit to compare with")
 
     def changed_files(self, base: str, head: str | None) -> list[str]:
-        """A `head` of None is the working tree."""
+        """The files that differ, those of the library first. A `head` of None is the working tree."""
         if head:
-            return list(filter(None, self.git.diff_tree("-r", "-z", "--name-only", base, head).split("\0")))
+            listing = ("-r", "-z", "--name-only", base, head, "--")
+            names = f"{self.git.diff_tree(*listing, *self.library)}\0{self.git.diff_tree(*listing)}"
+            return list(filter(None, dict.fromkeys(names.split("\0"))))
+        return sorted({*self.changed_files(base, "HEAD"), *self._uncommitted()})
+
+    def _uncommitted(self, *paths: str) -> list[str]:
         with self.git.custom_environment(GIT_OPTIONAL_LOCKS="0"):  # git would otherwise refresh the index
-            status = self.git.status("--porcelain", "-z", "--no-renames", "--untracked-files=all")
-        return sorted({*self.changed_files(base, "HEAD"), *(entry[3:] for entry in status.split("\0") if entry)})
+            status = self.git.status("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", *paths)
+        return [entry[3:] for entry in status.split("\0") if entry]
 
-    def export(self, commit: str | None, parent: Path) -> Path:
-        """A folder under `parent` that holds the library of `commit`, or of the working tree for None."""
-        folder = parent / (commit or "working-tree").ljust(40, "-")
-        if folder.exists():
-            return folder
-        if commit is None:
-            shutil.copytree(self.root / LIBRARY, folder / LIBRARY, ignore=shutil.ignore_patterns("__pycache__"))
-        else:
-            self.extract(commit, folder)
-        return folder
+    def snapshot(self, folder: Path) -> tuple["Repository", str]:
+        """The library in the working tree as a commit, in a new repository that borrows this one's objects."""
+        if self.repo.bare:
+            raise TrackError("the project's repository has no working tree: name both commits")
+        self.git.clone("--quiet", "--bare", "--shared", self.root, folder)
+        copy, head = Repository(folder, self.library), self.resolve("HEAD")
+        date = self.git.show("--no-patch", "--format=%cI", head)  # so that equal edits find their build in asv's cache
+        edited = "".join(f"{name}\0" for name in self._uncommitted(*self.library))
+        dated = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
+        with self.git.custom_environment(GIT_DIR=str(folder), GIT_WORK_TREE=str(self.root), **IDENTITY, **dated):
+            self.git.read_tree(head)
+            self.git_with_input(edited, "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+            commit = str(self.git.commit_tree(self.git.write_tree(), "-p", head, "-m", "The working tree"))
+            self.git.update_ref("refs/heads/working-tree", commit)
+        return copy, commit
 
-    def extract(self, commit: str, folder: Path) -> None:
-        """Reads no object outside the commit's library, so those are all that a repository needs to have."""
-        folder.mkdir(parents=True)
-        if self.git.ls_tree(commit, LIBRARY):
-            archive = io.BytesIO()
-            self.repo.archive(archive, f"{commit}:{LIBRARY}", prefix=f"{LIBRARY}/")
-            with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as tar:
-                tar.extractall(folder, filter="data")
+    def extract(self, commit: str, path: str, folder: Path) -> bool:
+        """Copies the folder `path` of a commit into `folder`, if it has one. Reads no object outside of it."""
+        if not self.git.ls_tree("-d", commit, "--", path):
+            return False
+        archive = io.BytesIO()
+        self.repo.archive(archive, f"{commit}:{path}", prefix=f"{Path(path).name}/")
+        with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as tar:
+            tar.extractall(folder, filter="data")
+        return True
 
     def git_with_input(self, text: str, *arguments: str) -> bytes:
         with tempfile.TemporaryFile() as file:
@@ -149,3 +121,41 @@ class Repository:
         pattern = r"(?:(?:https?|ssh|git)://(?:[^/]*@)?([\w.-]+)(?::\d+)?/|[\w.-]+@([\w.-]+):)([\w./-]+?)(?:\.git)?/?"
         found = re.fullmatch(pattern, remotes[0].url) if remotes else None
         return f"https://{found[1] or found[2]}/{found[3]}" if found else None
+
+
+class Branch:
+    """The first-parent history of `tip`. A commit's position is its index in `commits`, oldest first."""
+
+    def __init__(self, repository: Repository, name: str, tip: str | None = None) -> None:
+        self.repository, self.name, self.tip = repository, name, tip or name
+
+    @cached_property
+    def log(self) -> dict[str, Commit]:
+        options = ("--first-parent", "--reverse", "-z", "--format=%H %ct %s", "--end-of-options", self.tip, "--")
+        raw = self.repository.git.log(*options, stdout_as_string=False)
+        entries = (entry.split(" ", 2) for entry in raw.decode(errors="replace").split("\0") if entry)
+        return {commit: Commit(subject, float(time)) for commit, time, subject in entries}
+
+    @cached_property
+    def commits(self) -> list[str]:
+        return list(self.log)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {commit: position for position, commit in enumerate(self.commits)}
+
+    @cached_property
+    def _library_positions(self) -> list[int]:
+        touching = self.repository.git.rev_list("--first-parent", self.commits[-1], "--", *self.repository.library)
+        return sorted(self.positions[commit] for commit in touching.split())
+
+    def library_range(self, base: int, head: int) -> list[int]:
+        """The positions after `base`, up to and with `head`, of the commits that touch the library."""
+        every = self._library_positions
+        return every[bisect_right(every, base) : bisect_right(every, head)]
+
+    @property
+    def newest_library_position(self) -> int:
+        if not self._library_positions:
+            raise TrackError(f"no commit of {self.name} has anything to measure")
+        return self._library_positions[-1]

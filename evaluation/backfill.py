@@ -6,9 +6,6 @@ from time import monotonic
 
 import typer
 
-from convtrack.jobs.running import selecting
-from convtrack.measure.check import select
-
 from .sandbox import Sandbox, sandbox
 
 
@@ -29,7 +26,7 @@ def main(commits: int = 12, bench: str = "^cpu/", confirm: bool = True) -> None:
             box.json("backfill", f"HEAD~{commits}..HEAD", *options)
             seconds = round(monotonic() - start, 1)
             print(json.dumps({"workers": int(workers), "seconds": seconds, "alerts": _alerts(box)}), flush=True)
-        box.run("asv", "run", f"HEAD~{commits // 2}..HEAD", *selecting(s.name for s in select(bench)))
+        box.run("asv", "run", f"HEAD~{commits // 2}..HEAD", "--bench", bench)
         print(json.dumps({"newer half again by asv run": {"alerts": _alerts(box)}}))
 
 

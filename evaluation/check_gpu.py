@@ -9,19 +9,18 @@ import torch
 import typer
 
 import convkit
-from convtrack.conv import timers
-from convtrack.conv.inputs import make_inputs
+from convtrack.conv.catalog import tracked
+from convtrack.conv.harness import Subject, race
 from convtrack.conv.references import bind
-from convtrack.conv.series import tracked
 
-from .sandbox import sandbox
+from .sandbox import CHECKOUT, sandbox
 
 
 def _calibrate(name: str, percent: float) -> tuple[int, float]:
     """The cycles of a spinning kernel that slow the series by about `percent`, and by how much they do."""
-    series = tracked()[name]
+    series = tracked(CHECKOUT)[name]
     ours = bind(convkit, series.problem, backend=series.backend)
-    rotated = timers.rotation(make_inputs(series.problem, "cuda"))
+    subject = Subject(series.problem, "cuda")
 
     def slowdown(cycles: int) -> float:
         def slowed(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -29,7 +28,7 @@ def _calibrate(name: str, percent: float) -> tuple[int, float]:
             torch.cuda._sleep(cycles)
             return y
 
-        old, new = timers.in_turns([timers.GraphSampler(side, rotated) for side in (ours, slowed)], 10)
+        old, new = race({"old": subject.prepare(ours, None), "new": subject.prepare(slowed, None)}, 10).values()
         return 100 * (median(new) / median(old) - 1)
 
     low, high = 0, 2**17

@@ -11,7 +11,7 @@ from time import monotonic
 
 import typer
 
-from convtrack.repository import Repository
+from convtrack.project import Project
 from convtrack.store import history
 
 from .sandbox import Sandbox, sandbox
@@ -65,10 +65,10 @@ def _stored(box: Sandbox) -> dict[str, str]:
 
 
 def _check_and_clear(box: Sandbox, slow: set[str]) -> None:
-    repository = Repository(box.root)
-    [points] = history.load(repository).tracks.values()
-    assert len(points) == len(repository.commits), "a commit was passed over"
-    found = {repository.commits[point.position] for point in points if (point.value or 0) > _FACTOR / 8}
+    [branch] = (project := Project.find(box.root)).branches
+    [points] = history.load(project).tracks.values()
+    assert len(points) == len(branch.commits), "a commit was passed over"
+    found = {branch.commits[point.position] for point in points if (point.value or 0) > _FACTOR / 8}
     assert found == slow, "a time is under the wrong commit"
     for path in (box.root / "results").glob("*/*-*.json"):
         path.unlink()

@@ -13,9 +13,11 @@ from typing import Any
 
 import git
 
-from convtrack.conv.series import tracked
+from convtrack import extension, machine
+from convtrack.conv.catalog import tracked
 
 CHECKOUT = Path(__file__).parents[1]
+HERE = machine.name(extension.for_convolutions())
 
 _SLOWDOWN = """
 
@@ -67,7 +69,7 @@ class Sandbox:
 
     def on_series(self, name: str, action: str) -> None:
         """Run `action`, which may change the result `y`, after each call of one tracked series."""
-        s = tracked()[name]
+        s = tracked(CHECKOUT)[name]
         key = (s.problem.x, s.problem.w, s.problem.stride, s.backend)
         self.append(_SLOWDOWN.format(key=key, action=action, rank=s.problem.rank))
 
@@ -77,7 +79,7 @@ class Sandbox:
 
     def run(self, module: str, *args: str, **environment: str) -> subprocess.CompletedProcess[str]:
         """Run `asv` or `convkit` in the repository."""
-        script = ["-c", "from convtrack.cli import main; main()"] if module == "convkit" else ["-m", module]
+        script = ["-c", "from convtrack.cli import convkit; convkit()"] if module == "convkit" else ["-m", module]
         command = [sys.executable, *script, *args]
         return subprocess.run(command, cwd=self.root, env=os.environ | environment, capture_output=True, text=True)
 
@@ -95,4 +97,4 @@ def sandbox() -> Iterator[Sandbox]:
 
 
 def short_cpu_series() -> list[str]:
-    return [name for name, s in tracked().items() if s.group == "cpu" and "long" not in s.tags]
+    return [name for name, s in tracked(CHECKOUT).items() if s.group == "cpu" and "long" not in s.tags]

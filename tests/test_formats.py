@@ -11,35 +11,36 @@ import pytest
 
 from convkit.tuning import cache, cpu
 from convtrack.conv import workloads
-from convtrack.store import comparisons, history, quarantine, triage
+from convtrack.extension import for_convolutions
+from convtrack.store import comparisons, history, triage
 
 SAMPLES = Path(__file__).with_name("formats")
-COMMITS = ("15071cb7", "4f7cc261", "f3930921")
 
 
 @pytest.fixture
 def checkout(tmp_path):
-    """Stands in for a repository that has the samples' commits."""
+    """Stands in for a project whose repository has the samples' commits."""
     root = Path(shutil.copytree(SAMPLES, tmp_path / "samples"))
-    stored_files = [json.loads(path.read_text()) for path in root.glob("results/*/*.json*")]
-    hashes = {content.get(key) for content in stored_files for key in ("commit_hash", "base", "head")}
-    positions = {commit: COMMITS.index(commit[:8]) for commit in hashes if commit and commit[:8] in COMMITS}
-    yield SimpleNamespace(root=root, results=root / "results", positions=positions)
-    assert quarantine.warnings(SimpleNamespace(root=root, results=root)) == []
+    commits = [json.loads(path.read_text())["commit_hash"] for path in root.glob("results/*/*-*.json")]
+    branch = SimpleNamespace(positions={commit: position for position, commit in enumerate(commits)})
+    folders = {"root": root, "results": root / "results", "triage": root / "triage.json"}
+    return SimpleNamespace(**folders, branches=[branch], extension=for_convolutions(), relative=str)
 
 
 def test_results(checkout):
     loaded = history.load(checkout)
-    [point] = next(points for key, points in loaded.tracks.items() if key.series == "overhead/tiny-cpu/auto")
+    [point] = next(points for key, points in loaded.tracks.items() if key.series.name == "overhead/tiny-cpu/auto")
     assert (len(loaded.tracks), loaded.warnings) == (5, [])
     assert point.low <= point.value <= point.high and point.software == "onednn 3.12.0"
 
 
 def test_comparisons_upgrades_and_reports(checkout):
-    [check], [upgrade] = comparisons.load(checkout, []), comparisons.load_upgrades(checkout, [])
-    assert check.verdicts[0].pairs > 0
-    assert (upgrade.base, upgrade.verdicts[0].series) == ("torch 2.13.0+cpu", "cpu/4.branch.3/torch")
-    assert list(comparisons.last_reports(checkout, [])) == ["amd-epyc-f25m1-2c"]
+    warnings = []
+    [first, second], [upgrade] = comparisons.load(checkout, warnings), comparisons.load_upgrades(checkout, warnings)
+    assert first.verdicts[0].pairs > 0 and first.verdicts[0].metric == "time"
+    assert {verdict.metric for verdict in second.verdicts} == {"time", "memory", "peak memory", "value"}
+    assert (upgrade.base, upgrade.verdicts[0].series.name) == ("torch 2.13.0+cpu", "cpu/4.branch.3/torch")
+    assert (list(comparisons.last_reports(checkout, warnings)), warnings) == (["amd-epyc-f25m1-2c"], [])
 
 
 def test_triage(checkout):

@@ -1,27 +1,40 @@
 """What one track's history shows by itself, before anything is measured again."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from itertools import groupby, pairwise
 from statistics import median
 
 import numpy as np
 
-from ..conv.series import tracked
-from ..measure.check import THRESHOLD
-from ..store.history import Key, Point
-from .changes import Change, find_changes, noise
-
-HINT = "hint"  # too weak to show, but worth measuring in turns
-SUSPECTED, CONFIRMED, REFUTED, FIXED = "suspected", "confirmed", "refuted", "fixed"
+from ..series import Metric, Outcome, Series, Signal
+from ..store.comparisons import Status
+from ..store.history import Key, Point, Tracks
+from .changes import Change, Values, find_changes, noise
+from .verdicts import THRESHOLD, log_ratio
 
 _HINT_STRICTNESS = 0.25
 _RECENT = 20  # points
 _NEWEST_SUSPECT, _NEWEST_HINT = 7.0, 1.5  # deviations by which the newest point alone must stand out
-_EXACT_THRESHOLDS = {"peak memory": THRESHOLD, "registers": 0.1, "shared memory": 0.1, "spills": 0.0}
 _DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
+# The least deviation of a point without a ratio: in a series too short to show its noise, and in any other.
+_RAW_NOISE_UNSEEN, _RAW_NOISE, _ENOUGH_POINTS = 0.1, 0.02, 8
+_RAW_DEVIATIONS = 3.5
+_LEAST_AMOUNT_NOISE = 1e-3
 _LIMIT = math.log1p(THRESHOLD)
+BROKEN_AS = {Outcome.WRONG: Status.WRONG, Outcome.FAILED: Status.FAILED, Outcome.UNSUPPORTED: Status.UNSUPPORTED}
+
+
+class State(StrEnum):
+    """How sure a finding is, surest first."""
+
+    CONFIRMED = "confirmed"
+    SUSPECTED = "suspected"
+    FIXED = "fixed"
+    REFUTED = "refuted"
+    HINT = "hint"  # too weak to show, but worth a comparison
 
 
 @dataclass(frozen=True)
@@ -31,11 +44,11 @@ class Finding:
     Noise blurs the place of a step, so `earliest` and `latest` widen that range to where it may lie.
     """
 
-    series: str
-    metric: str
+    series: Series
+    metric: Metric
     machine: str
-    kind: str  # "slower", "faster", "wrong", "failed" or "no longer supported"; more memory is "slower"
-    state: str
+    kind: Status  # slower, faster or broken
+    state: State
     base: int
     head: int
     earliest: int
@@ -49,18 +62,13 @@ class Finding:
 
     @property
     def open(self) -> bool:
-        return self.state in (SUSPECTED, CONFIRMED)
-
-    @property
-    def timed(self) -> bool:
-        """Whether running the two commits in turns can test it."""
-        return self.metric == "ratio"
+        return self.state in (State.SUSPECTED, State.CONFIRMED)
 
     def overlaps(self, earliest: int, latest: int) -> bool:
         return self.earliest < latest and earliest < self.latest
 
     def fixed(self, position: int) -> "Finding":
-        return replace(self, state=FIXED, fixed_at=position)
+        return replace(self, state=State.FIXED, fixed_at=position)
 
 
 def undoes(slowdown: float, later: float) -> bool:
@@ -68,45 +76,48 @@ def undoes(slowdown: float, later: float) -> bool:
     return math.log(slowdown * later) < max(min(_LIMIT, math.log(slowdown) / 2), min(0.1, math.log(slowdown) / 4))
 
 
-def of_track(key: Key, points: list[Point], hints: bool) -> Iterator[Finding]:
-    """Times raise nothing: their ratios to torch show the same without the machine's noise."""
+def of_tracks(tracks: Tracks, hints: bool, threshold: Callable[[Series], float | None]) -> Iterator[Finding]:
+    """The findings of every judged metric. `threshold` may replace a metric's own."""
+    for key, points in tracks.items():
+        if key.metric.judged:
+            asked = threshold(key.series)
+            device_time = next((m for m in key.series.metrics if m.signal is Signal.DEVICE_TIME), None)
+            times = tracks.get(key._replace(metric=device_time), []) if device_time and key.metric.timed else []
+            for finding in _of_track(key, points, hints, key.metric.threshold if asked is None else asked):
+                yield _against_device_time(finding, times)
+
+
+def _of_track(key: Key, points: list[Point], hints: bool, threshold: float) -> Iterator[Finding]:
     valued = [point for point in points if point.value is not None]
-    if key.metric in ("ratio", "registers"):
+    if key.metric == key.series.judged():
         yield from _breakages(key, points)
-    if key.metric in _EXACT_THRESHOLDS:
-        yield from _exact_changes(key, valued)
-    elif key.metric == "ratio":
-        alike: dict[tuple[str, str], list[Point]] = {}
+    if _is_steady(key.metric, valued):
+        state = State.CONFIRMED if key.metric.signal is Signal.EXACT else State.SUSPECTED
+        yield from _jumps(key, valued, state, threshold)
+    else:
+        alike: dict[object, list[Point]] = {}
         for point in valued:
-            alike.setdefault(_setup(point), []).append(point)
+            alike.setdefault(point.setup, []).append(point)
         for group in alike.values():
-            yield from _steps(key, group, SUSPECTED)
+            yield from _steps(key, group, State.SUSPECTED, threshold)
             if hints:
-                yield from _steps(key, group, HINT)
+                yield from _steps(key, group, State.HINT, min(threshold, THRESHOLD))
                 yield from _unseen(key, group)
-        if hints:
-            yield from _steps_between_setups(key, valued)
+    if hints and key.metric.signal is not Signal.EXACT:
+        yield from _steps_between_setups(key, valued)
 
 
-def against_device_time(finding: Finding, times: list[Point]) -> Finding:
-    """cuDNN may pick another kernel in another process. A large step that our own time does not share is torch's."""
-    series = tracked().get(finding.series)
+def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
+    """A reference may pick another kernel in another process. A large step that our own time does not share is its."""
     step = math.log(finding.ratio or 1)
-    if not (series and series.in_device_time) or abs(step) < _DEVICE_TIME_NOISE:
-        return finding
     before = [point.value for point in times if point.value and point.position <= finding.base][-3:]
     after = [point.value for point in times if point.value and point.position >= finding.head][:1]
-    if before and after and math.log(after[0] / median(before)) / step < 0.25:
-        return replace(finding, state=HINT, fixed_at=None)
+    if before and after and abs(step) >= _DEVICE_TIME_NOISE and math.log(after[0] / median(before)) / step < 0.25:
+        return replace(finding, state=State.HINT, fixed_at=None)
     return finding
 
 
-def _setup(point: Point) -> tuple[str, str]:
-    """Points are comparable only under one ruler, shape, driver and set of libraries."""
-    return point.stamp, point.software
-
-
-def _finding(key: Key, kind: str, state: str, before: Point, after: Point) -> Finding:
+def _finding(key: Key, kind: Status, state: State, before: Point, after: Point) -> Finding:
     span = (before.position, after.position)
     return Finding(key.series, key.metric, key.machine, kind, state, *span, *span)
 
@@ -114,47 +125,76 @@ def _finding(key: Key, kind: str, state: str, before: Point, after: Point) -> Fi
 def _breakages(key: Key, points: list[Point]) -> Iterator[Finding]:
     for index, (before, after) in enumerate(pairwise(points), 2):
         if before.value is not None and after.value is None:
-            kind = "no longer supported" if after.status == "unsupported" else after.status
-            state = CONFIRMED if key.metric != "ratio" else SUSPECTED if before.stamp == after.stamp else HINT
-            finding = replace(
-                _finding(key, kind, state if after.stamp else SUSPECTED, before, after), detail=after.detail
-            )
-            mended = next((point for point in points[index:] if point.value is not None), None)
-            if not mended:
+            edited = before.version != after.version or (after.stamp and before.stamp != after.stamp)
+            sure = after.stamp and key.metric.signal is Signal.EXACT
+            state = State.CONFIRMED if sure else State.HINT if edited else State.SUSPECTED
+            finding = replace(_finding(key, BROKEN_AS[after.outcome], state, before, after), detail=after.detail)
+            repaired = next((point for point in points[index:] if point.value is not None), None)
+            if not repaired:
                 yield finding
-            elif finding.state != HINT:
-                yield finding.fixed(mended.position)
+            elif state is not State.HINT:
+                yield finding.fixed(repaired.position)
 
 
-def _exact_changes(key: Key, points: list[Point]) -> Iterator[Finding]:
-    """Memory and what the compiler reports are the same on every run, so one point is proof."""
-    allowed = 1 + _EXACT_THRESHOLDS[key.metric]
+def deviation(metric: Metric, points: list[Point]) -> float:
+    """How far a track's points scatter without a cause, as the standard deviation of their logarithms."""
+    valued = [point for point in points if point.value is not None]
+    if not valued or _is_steady(metric, valued):
+        return _LEAST_AMOUNT_NOISE if metric.signal is Signal.AMOUNT else 0
+    least = _RAW_NOISE if len(valued) >= _ENOUGH_POINTS else _RAW_NOISE_UNSEEN
+    return max(noise(_logs(valued)), 0 if metric.signal is Signal.RATIO else least)
+
+
+def _is_steady(metric: Metric, points: list[Point]) -> bool:
+    """Whether a track holds a count that repeats itself, and not a noisy reading."""
+    if metric.signal is not Signal.AMOUNT:
+        return metric.signal is Signal.EXACT
+    values = [point.value or 0 for point in points]
+    moves = sorted(abs(log_ratio(old, new)) for old, new in pairwise(values))
+    if len(moves) < 4 and all(value == round(value) for value in values):
+        return True
+    return not moves or moves[(len(moves) - 1) // 2] < _LIMIT / 4
+
+
+def _jumps(key: Key, points: list[Point], state: State, threshold: float) -> Iterator[Finding]:
+    """The changes of a value without noise, of which one point is enough."""
+    limit = math.log1p(threshold)
     for index, (before, after) in enumerate(pairwise(points), 2):
         old, new = before.value or 0, after.value or 0
-        if _setup(before) == _setup(after) and (new > old * allowed or old > new * allowed):
+        if before.setup == after.setup and abs(log_ratio(old, new)) > limit:
             finding = replace(
-                _finding(key, "slower" if new > old else "faster", CONFIRMED, before, after),
-                ratio=new / old if old and new else None,
-                differences={key.metric: [round(old), round(new)]},
+                _finding(key, Status.SLOWER if new > old else Status.FASTER, state, before, after),
+                ratio=new / old if old > 0 and new > 0 else None,
+                differences={key.metric.name: [old, new]},
             )
-            mended = next((p for p in points[index:] if new > old and (p.value or 0) <= old * allowed), None)
-            yield finding.fixed(mended.position) if mended else finding
+            undone = next((p for p in points[index:] if new > old and log_ratio(old, p.value or 0) <= limit), None)
+            yield finding.fixed(undone.position) if undone else finding
 
 
-def _steps(key: Key, points: list[Point], state: str) -> Iterator[Finding]:
-    values = [point.value or math.nan for point in points]
-    logs = np.log(values)
-    changes = find_changes(values, THRESHOLD, _HINT_STRICTNESS if state == HINT else 1)
+def _logs(points: list[Point]) -> Values:
+    """Values that are not all positive have no logarithms, so their share of the usual size stands in."""
+    values = np.array([point.value for point in points], dtype=float)
+    return np.log(values) if values.min() > 0 else np.clip(values / (np.abs(values).mean() or 1), -50, 50)
+
+
+def _steps(key: Key, points: list[Point], state: State, threshold: float) -> Iterator[Finding]:
+    logs, hinting = _logs(points), state is State.HINT
+    changes = find_changes(np.exp(logs), threshold, _HINT_STRICTNESS if hinting else 1)
     bounds = [0, *(change.index for change in changes), len(points)]
-    if newest := _newest(logs, bounds[-2], _NEWEST_HINT if state == HINT else _NEWEST_SUSPECT):
+    if newest := _newest(logs, bounds[-2], _NEWEST_HINT if hinting else _NEWEST_SUSPECT, threshold):
         changes.append(newest)
         bounds.insert(-1, newest.index)
+    scatter = deviation(key.metric, points) if changes else 0
     for number, change in enumerate(changes):
         before, after = (bounds[number + side + 1] - bounds[number + side] for side in (0, 1))
-        margin = math.exp(2 * noise(logs) * math.sqrt(1 / max(1, before) + 1 / max(1, after)))
+        spread = math.sqrt(1 / max(1, before) + 1 / max(1, after))
+        raw = key.metric.signal is not Signal.RATIO
+        if raw and not hinting and abs(math.log(change.ratio)) < _RAW_DEVIATIONS * scatter * spread:
+            continue
+        margin = math.exp(2 * scatter * spread)
         first, last = (change.first, change.last) if change.drift else (change.index, change.index)
         finding = replace(
-            _finding(key, "slower" if change.ratio > 1 else "faster", state, points[first - 1], points[last]),
+            _finding(key, Status.SLOWER if change.ratio > 1 else Status.FASTER, state, points[first - 1], points[last]),
             earliest=points[change.first - 1].position,
             latest=points[change.last].position,
             ratio=change.ratio,
@@ -163,7 +203,7 @@ def _steps(key: Key, points: list[Point], state: str) -> Iterator[Finding]:
             detail="a slow drift over these commits" if change.drift else _doubt(points[last]),
         )
         since = 1.0
-        for later in changes[number + 1 :] if change.ratio > 1 and state != HINT else []:
+        for later in changes[number + 1 :] if change.ratio > 1 and not hinting else []:
             since *= later.ratio
             if undoes(change.ratio, since):
                 finding = finding.fixed(points[later.index].position)
@@ -175,13 +215,13 @@ def _doubt(point: Point) -> str:
     return f"measured on a disturbed machine: {point.detail}" if point.disturbed else ""
 
 
-def _newest(logs: np.ndarray, level_start: int, deviations: float) -> Change | None:
+def _newest(logs: Values, level_start: int, deviations: float, threshold: float) -> Change | None:
     """The last point, if it stands far from the level before it. Waiting for a second would cost a night."""
     level = logs[level_start:-1]
     if not len(level):
         return None
     step = float(logs[-1] - np.median(level))
-    if abs(step) > max(_LIMIT, deviations * noise(logs[:-1]) * math.sqrt(1 + 2 / len(level))):
+    if abs(step) > max(math.log1p(threshold), deviations * noise(logs[:-1]) * math.sqrt(1 + 2 / len(level))):
         return Change(len(logs) - 1, math.exp(step), len(logs) - 1, len(logs) - 1)
     return None
 
@@ -189,13 +229,13 @@ def _newest(logs: np.ndarray, level_start: int, deviations: float) -> Change | N
 def _unseen(key: Key, points: list[Point]) -> Iterator[Finding]:
     """Noise can hide a small slowdown wherever it lies, and so can a series too short to show its noise."""
     recent = points[-_RECENT:]
-    if len(recent) > 1 and noise(np.log([point.value or math.nan for point in recent])) > _LIMIT / 4:
-        yield _finding(key, "slower", HINT, recent[0], recent[-1])
+    if len(recent) > 1 and noise(_logs(recent)) > _LIMIT / 4:
+        yield _finding(key, Status.SLOWER, State.HINT, recent[0], recent[-1])
 
 
 def _steps_between_setups(key: Key, points: list[Point]) -> Iterator[Finding]:
-    """A new ruler or driver may explain a step, but may also hide a real one."""
-    for before, after in pairwise(list(run) for _, run in groupby(points, _setup)):
-        old, new = (median(point.value or math.nan for point in side) for side in (before[-3:], after[:3]))
-        if new > old * (1 + THRESHOLD):
-            yield replace(_finding(key, "slower", HINT, before[-1], after[0]), ratio=new / old)
+    """A new harness or driver may explain a step, but may also hide a real one."""
+    for before, after in pairwise(list(run) for _, run in groupby(points, lambda point: point.setup)):
+        old, new = (median(point.value or 0 for point in side) for side in (before[-3:], after[:3]))
+        if (step := log_ratio(old, new)) > _LIMIT:
+            yield replace(_finding(key, Status.SLOWER, State.HINT, before[-1], after[0]), ratio=math.exp(step))

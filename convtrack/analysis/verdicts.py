@@ -1,43 +1,27 @@
 """From the log-ratios of pairs of processes to a verdict. A pair is one sample: its turns are not independent."""
 
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..series import Series
+from ..store.comparisons import Status, Verdict
+
+THRESHOLD = 0.02
 LEAST_PAIRS = 4
 FALSE_ALARMS = 0.01  # the chance at one look that any unchanged series is flagged; a run looks several times
 _TRIMMED = 0.15  # from each end: a disturbed pair must not decide
 
-BROKEN = ("wrong", "failed", "no longer supported")
-ORDER = (*BROKEN, "slower", "faster", "new", "undecided", "same", "not measured")
+
+def log_ratio(old: float, new: float) -> float:
+    """How much a value grew. Where one is not positive, the difference as a share of the larger stands in."""
+    if old > 0 and new > 0:
+        return math.log(new / old)
+    return (new - old) / max(abs(old), abs(new)) if new != old else 0.0
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """`ratio` is the new time over the old, and `low` to `high` its 95% interval."""
-
-    series: str
-    status: str
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-    pairs: int = 0
-    detail: str = ""
-    differences: dict[str, list[object]] = field(default_factory=dict)  # fact: [before, after]
-
-    @property
-    def bad(self) -> bool:
-        return self.status == "slower" or self.status in BROKEN
-
-    @property
-    def rank(self) -> tuple[int, float]:
-        """Sorts changes first, and the largest of them first."""
-        return ORDER.index(self.status), -abs(math.log(self.ratio or 1))
-
-
-def judge(series: str, log_ratios: list[float], threshold: float, family: int) -> Verdict:
-    """`family` is how many series are tested at once.
+def judge(series: Series, log_ratios: list[float], threshold: float, family: int) -> Verdict:
+    """Decides a series by its pairs so far. `family` is how many series are tested at once.
 
     A change must be estimated above the threshold, and be surely above half of it after Bonferroni's
     correction. "same" needs the whole interval within the threshold.
@@ -46,17 +30,17 @@ def judge(series: str, log_ratios: list[float], threshold: float, family: int) -
 
     count = len(log_ratios)
     if count < 2:
-        return Verdict(series, "undecided", math.exp(log_ratios[0]) if count else None, pairs=count)
+        return Verdict(series, Status.UNDECIDED, math.exp(log_ratios[0]) if count else None, pairs=count)
     mean, error, freedom = _trimmed(log_ratios)
     limit = math.log1p(threshold)
     margin = error * special.stdtrit(freedom, 0.975)
     strict_margin = error * special.stdtrit(freedom, 1 - FALSE_ALARMS / 2 / family)
-    status = "undecided"
+    status = Status.UNDECIDED
     if count >= LEAST_PAIRS:
         if abs(mean) > limit and abs(mean) - strict_margin > limit / 2:
-            status = "slower" if mean > 0 else "faster"
+            status = Status.SLOWER if mean > 0 else Status.FASTER
         elif abs(mean) + margin < limit:
-            status = "same"
+            status = Status.SAME
     ratio, low, high = (round(math.exp(min(value, 50)), 4) for value in (mean, mean - margin, mean + margin))
     return Verdict(series, status, ratio, low, high, count)
 

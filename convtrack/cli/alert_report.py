@@ -5,53 +5,57 @@ from typing import Any
 
 import typer
 
-from ..analysis.alerts import Alert, Status
-from ..measure import check
+from ..analysis.alerts import Alert, Overview
+from ..analysis.findings import Finding
+from ..project import Project
 from ..report import alert_view, wording
-from ..repository import Repository
 from .output import Format, escaping, print_json, say, table
 
 
 def matching(found: list[Alert], pattern: str | None) -> list[Alert]:
-    return [alert for alert in found if any(check.matches(pattern, series) for series in alert.series)]
+    return [alert for alert in found if any(series.matches(pattern) for series in alert.series)]
 
 
-def report(repository: Repository, status: Status, pattern: str | None, form: Format, every: bool = False) -> None:
-    for warning in status.history.warnings:
+def report(overview: Overview, pattern: str | None, form: Format, every: bool = False) -> None:
+    """Prints the alerts, and exits with 1 if one is open."""
+    for warning in overview.warnings:
         say(f"Warning: {warning}")
-    shown = matching(status.alerts if every else status.open_alerts, pattern)
-    setups = [alert_view.of_setup_change(repository, change) for change in status.setup_changes]
+    shown = matching(overview.alerts if every else overview.open_alerts, pattern)
+    setups = list(map(alert_view.of_setup_change, overview.setup_changes))
     if form is Format.JSON:
-        listed = [_as_json(repository, alert) for alert in shown]
-        print_json({"alerts": listed, "setup_changes": setups, "upgrades": list(map(asdict, status.upgrades))})
+        listed = [_as_json(overview.project, alert) for alert in shown]
+        print_json({"alerts": listed, "setup_changes": setups, "upgrades": [r.as_json() for r in overview.upgrades]})
     else:
         text = escaping(form)
         tell = alert_view.as_markdown if form is Format.MARKDOWN else _as_text
-        parts = [tell(alert_view.of_alert(repository, alert)) for alert in shown]
+        parts = [tell(alert_view.of_alert(overview.project, alert)) for alert in shown]
         parts += [] if any(alert.open for alert in shown) else ["No open alerts."]
-        for upgrade in map(alert_view.of_upgrade, status.upgrades):
+        for upgrade in map(alert_view.of_upgrade, overview.upgrades):
             parts.append(text(upgrade.title))
             parts += [table(form, alert_view.UPGRADE_HEADERS, upgrade.rows)] * bool(upgrade.rows)
         print("\n\n".join(parts + [text(f"New versions on {setup}") for setup in setups]))
     raise typer.Exit(int(any(alert.open for alert in shown)))
 
 
-def _as_json(repository: Repository, alert: Alert) -> dict[str, Any]:
-    def with_hashes(finding: dict[str, Any]) -> dict[str, Any]:
+def _as_json(project: Project, alert: Alert) -> dict[str, Any]:
+    def finding_as_json(finding: Finding) -> dict[str, Any]:
+        fields: dict[str, Any] = vars(finding) | {"series": finding.series.name, "metric": finding.metric.name}
         places = ("base", "head", "earliest", "latest", "fixed_at")
-        return finding | {key: repository.commits[finding[key]] for key in places if finding[key] is not None}
+        return fields | {key: alert.branch.commits[fields[key]] for key in places if fields[key] is not None}
 
-    return asdict(alert) | {
+    return vars(alert) | {
+        "branch": alert.branch.name,
+        "findings": list(map(finding_as_json, alert.findings)),
+        "triage": alert.triage and asdict(alert.triage),
         "id": alert.id,
         "state": alert.state,
         "open": alert.open,
-        "command": alert.command,
-        "files": repository.changed_files(alert.base, alert.head),
-        "findings": [with_hashes(asdict(finding)) for finding in alert.findings],
+        "command": alert_view.command_for(project, alert),
+        "files": sorted(project.repository.changed_files(alert.base, alert.head)),
     }
 
 
-def _as_text(told: alert_view.Account) -> str:
+def _as_text(told: alert_view.AlertView) -> str:
     rows = [(r.series, r.change, r.interval, r.state, r.machine, r.why) for r in told.rows]
     before = [f"Alert {told.id}, {told.state}: {told.title}", f"In {told.where}: {told.subject}"]
     after = [f"Files changed: {', '.join(told.files)}", f"To reproduce: {told.command}"]

@@ -1,4 +1,4 @@
-"""`convkit backfill`."""
+"""The `backfill` command."""
 
 import importlib.util
 from typing import Annotated
@@ -6,13 +6,16 @@ from typing import Annotated
 import typer
 
 from .. import machine
-from ..analysis import alerts
-from ..analysis.findings import SUSPECTED, Finding
-from ..jobs.backfill.source import Ledger
-from ..jobs.confirm import Investigator
+from ..analysis.alerts import Analysis
+from ..analysis.findings import Finding, State
+from ..errors import TrackError
+from ..jobs.backfill.source import JobSource
+from ..jobs.confirm import Bisector
 from ..measure import check
-from ..repository import Repository, TrackError
+from ..project import Project
+from ..repository import Branch
 from .output import BenchOption, Format, FormatOption, print_json, progress, say, table
+from .project_options import ConfigOption, EnvironmentOption
 
 _CONFIRM_SECONDS = 10.0  # for one comparison
 
@@ -25,48 +28,53 @@ def backfill(
         int | None, typer.Option(min=1, help="Of the local cluster. Default: one for each GPU, or each set of cores.")
     ] = None,
     wait: Annotated[float, typer.Option(min=0, help="Give up after this many seconds without a worker.")] = 3600,
-    confirm: Annotated[bool, typer.Option(help="Then measure the new suspects in turns, on this machine.")] = True,
+    confirm: Annotated[bool, typer.Option(help="Then test the new suspects, interleaved, on this machine.")] = True,
     form: FormatOption = Format.TEXT,
+    environment: EnvironmentOption = None,
+    config: ConfigOption = None,
 ) -> None:
-    """Measure the commits and cases that results/ lacks, on many workers."""
+    """Measure the commits and cases that the results lack, on many workers."""
     if importlib.util.find_spec("distributed") is None:
-        raise TrackError("backfill needs Dask: pip install 'convkit[dask]'")
+        raise TrackError("backfill needs Dask: pip install distributed")
     if scheduler and workers:
         raise TrackError("--workers sizes a local cluster, and does not go with --scheduler")
     from ..jobs.backfill import cluster
 
-    repository = Repository()
-    chosen = repository.in_range("HEAD" if commits == "ALL" else commits)
+    project = Project.find(config)
+    project.asv_repository.pull()
+    specs = [branch.tip for branch in project.branches] if commits == "ALL" else [commits]
+    chosen = list(dict.fromkeys(commit for spec in specs for commit in project.repository.in_range(spec)))
     if not chosen:
         raise TrackError(f"the range {commits} holds no commit")
-    ledger = Ledger(repository, chosen, bench)
-    with cluster.connect(scheduler, workers) as client, progress("Measured") as update:
-        foreman = cluster.Foreman(client, ledger, say, update)
-        foreman.run(wait)
-    if confirm and foreman.measured:
-        _settle_suspects(repository, chosen, bench)
+    with check.checker(project, bench, environment, say) as checker:
+        source = JobSource(checker, chosen, bench)
+        with cluster.connect(scheduler, workers, project.extension) as client, progress("Measured") as update:
+            dispatcher = cluster.Dispatcher(client, source, say, update)
+            dispatcher.run(wait)
+        for branch in project.branches if confirm and dispatcher.measured else ():
+            _settle_suspects(checker, branch, chosen, bench)
     if form is Format.JSON:
-        print_json({"measured": foreman.measured, "given_up": foreman.given_up})
-    elif foreman.measured:
-        print(table(form, ("machine", "commits measured"), list(foreman.measured.items())))
-    elif not foreman.given_up:
+        print_json({"measured": dispatcher.measured, "given_up": dispatcher.given_up})
+    elif dispatcher.measured:
+        print(table(form, ("machine", "commits measured"), list(dispatcher.measured.items())))
+    elif not dispatcher.given_up:
         print("Nothing is missing.")
-    if foreman.given_up:
-        raise TrackError(f"these commits could not be measured: {', '.join(c[:8] for c in foreman.given_up)}")
+    if dispatcher.given_up:
+        raise TrackError(f"these commits could not be measured: {', '.join(c[:8] for c in dispatcher.given_up)}")
 
 
-def _settle_suspects(repository: Repository, commits: list[str], pattern: str | None) -> None:
+def _settle_suspects(checker: check.Checker, branch: Branch, commits: list[str], pattern: str | None) -> None:
     """Among dozens of series, noise alone makes a suspect now and then. Only its own hardware can refute it."""
-    positions = [repository.positions[commit] for commit in commits if commit in repository.positions]
-    span, here = (min(positions, default=0) - 1, max(positions, default=-1)), machine.hardware()["machine"]
+    project, positions = checker.project, [branch.positions[commit] for commit in commits if commit in branch.positions]
+    span, here = (min(positions, default=0) - 1, max(positions, default=-1)), machine.name(project.extension)
 
     def is_new(finding: Finding) -> bool:
-        return finding.state == SUSPECTED and finding.overlaps(*span) and check.matches(pattern, finding.series)
+        return finding.state is State.SUSPECTED and finding.overlaps(*span) and finding.series.matches(pattern)
 
-    machines = {f.machine for alert in alerts.status(repository).open_alerts for f in alert.findings if is_new(f)}
+    machines = {f.machine for alert in Analysis(project, branch).open_alerts for f in alert.findings if is_new(f)}
     if here in machines:
-        with check.checker(repository) as checker:
-            investigator = Investigator(checker, say, _CONFIRM_SECONDS)
-            investigator.confirm(lambda finding: finding.machine == here and is_new(finding), with_hints=False)
+        bisector = Bisector(checker, branch, say, _CONFIRM_SECONDS)
+        bisector.confirm(lambda finding: finding.machine == here and is_new(finding), with_hints=False)
+    command = f"{project.extension.command} regressions --confirm"
     for other in sorted(machines - {here}):
-        say(f"To settle the suspects of {other}, run `convkit regressions --confirm` on such a machine")
+        say(f"To settle the suspects of {other}, run `{command}` on such a machine")

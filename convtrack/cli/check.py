@@ -1,22 +1,22 @@
-"""`convkit check`, and its report."""
+"""The `check` command, and its report."""
 
 import math
 from collections import Counter
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from ..analysis.verdicts import Verdict
-from ..conv import upgrades
+from .. import extension
+from ..errors import TrackError
 from ..measure import check as checking
-from ..measure.check import Report
+from ..project import Project
 from ..report import wording
-from ..repository import Repository, TrackError
-from .output import BenchOption, Format, FormatOption, WorkloadsOption, escaping, print_json, progress, table
+from ..series import TIME
+from ..store.comparisons import Report, Status, Verdict
+from .output import BenchOption, Format, FormatOption, WorkloadsOption, escaping, print_json, progress, say, table
+from .project_options import ConfigOption, EnvironmentOption
 
-MOST_MARKDOWN_BYTES = 60_000  # a GitHub comment holds 65,536 characters
-_GPU_CODE = ("convkit/backends/triton/", "convkit/backends/cudnn", "convkit/backends/cutlass/")
+MAX_MARKDOWN_BYTES = 60_000  # a GitHub comment holds 65,536 characters
 _HEADERS = ("verdict", "series", "change", "95% interval", "pairs", "why")
 
 
@@ -41,46 +41,51 @@ def check(
     ] = "2%",  # type: ignore[assignment]
     seconds: Annotated[float, typer.Option(min=0, help="The time limit for each device.")] = checking.SECONDS,
     form: FormatOption = Format.TEXT,
+    environment: EnvironmentOption = None,
+    config: ConfigOption = None,
 ) -> None:
-    """Is this change slower? Measures two versions in turns."""
+    """Is this change slower? Measures two versions interleaved."""
     if python and base:
         raise TrackError("--python compares two versions of torch, and takes no commits")
+    project = None if python else Project.find(config)
+    known = project.extension if project else extension.for_convolutions()
+    is_chosen = known.choose_workloads(workloads)
     with progress("Decided") as update:
-        if python:
-            report = upgrades.compare(python, workloads, bench, threshold, seconds, update)
+        if project:
+            old = project.repository.resolve(base) if base else project.default_base()
+            new = project.repository.resolve(head) if head else None
+            with checking.checker(project, bench, environment, say) as checker:
+                checker.listed_with = [new, old]
+                cases = checker.select(bench, among=is_chosen)
+                report = checker.check(old, new, cases, threshold, seconds, update)
         else:
-            repository = Repository()
-            old = repository.resolve(base) if base else repository.default_base()
-            new = repository.resolve(head) if head else None
-            series = checking.select(bench, workloads)
-            with checking.checker(repository) as checker:
-                report = checker.check(old, new, series, threshold, seconds, update)
+            report = known.compare_pythons(python or (), bench, threshold, seconds, update)
     if form is Format.JSON:
-        print_json(asdict(report))
+        print_json(report.as_json())
     else:
-        print(render(report, form))
-    if all(verdict.status == "not measured" for verdict in report.verdicts):
+        print(render(report, form, known.gpu_paths))
+    if all(verdict.status is Status.NOT_MEASURED for verdict in report.verdicts):
         raise TrackError(f"nothing could be measured: {report.verdicts[0].detail}")
     raise typer.Exit(int(any(verdict.bad for verdict in report.verdicts)))
 
 
-def render(report: Report, form: Format) -> str:
-    """What was not measured comes first, then the changes."""
+def render(report: Report, form: Format, gpu_paths: tuple[str, ...] = ()) -> str:
+    """What was not measured comes first, then the changes. `gpu_paths` has the code that only a GPU runs."""
     markdown = form is Format.MARKDOWN
     text = escaping(form)
-    measured = [verdict for verdict in report.verdicts if verdict.status != "not measured"]
-    counts = ", ".join(f"{n} {status}" for status, n in Counter(v.status for v in measured).items())
+    measured = [verdict for verdict in report.verdicts if verdict.status is not Status.NOT_MEASURED]
+    counts = ", ".join(f"{n} {status}" for status, n in Counter(_word(v) for v in measured).items())
     sides = " → ".join(side if " " in side else side[:8] for side in (report.base, report.head or "working tree"))
     summary = text(f"{counts or 'Nothing measured'}: {sides} on {report.machine}, threshold {report.threshold:.1%}.")
-    parts = [f"**{text(gap)}**" if markdown else text(gap) for gap in _gaps(report)] + [summary]
+    parts = [f"**{text(gap)}**" if markdown else text(gap) for gap in _gaps(report, gpu_paths)] + [summary]
 
-    changes = [verdict for verdict in measured if verdict.status not in ("same", "undecided")]
+    changes = [verdict for verdict in measured if verdict.status not in (Status.SAME, Status.UNDECIDED)]
     parts += [_table(form, changes)] if changes else []
     for status, note in (
-        ("undecided", "the time ran out, so a change is not ruled out"),
-        ("same", "within the threshold"),
+        (Status.UNDECIDED, "the time ran out, so a change is not ruled out"),
+        (Status.SAME, "within the threshold"),
     ):
-        if rest := [verdict for verdict in measured if verdict.status == status]:
+        if rest := [verdict for verdict in measured if verdict.status is status]:
             title, rows = f"{len(rest)} {status}: {note}", _table(form, rest)
             parts.append(
                 f"<details><summary>{title}</summary>\n\n{rows}\n\n</details>" if markdown else f"{title}\n{rows}"
@@ -88,17 +93,23 @@ def render(report: Report, form: Format) -> str:
     return _shortened("\n\n".join(parts)) if markdown else "\n\n".join(parts)
 
 
-def _gaps(report: Report) -> list[str]:
-    missed = [verdict for verdict in report.verdicts if verdict.status == "not measured"]
+def _gaps(report: Report, gpu_paths: tuple[str, ...]) -> list[str]:
+    missed = [verdict for verdict in report.verdicts if verdict.status is Status.NOT_MEASURED]
     gaps = [f"Not measured: {n} series, as {why}." for why, n in Counter(v.detail for v in missed).most_common(5)]
-    if not report.on_gpu and any(path.startswith(_GPU_CODE) for path in report.files):
+    if not report.on_gpu and any(path.startswith(gpu_paths) for path in report.files):
         gaps.insert(0, "Not measured: this change touches GPU code, and none of it was run.")
     return gaps
 
 
+def _word(verdict: Verdict) -> str:
+    """Of memory or a tracked value there is more or less."""
+    words = {} if verdict.metric == TIME.name else {Status.SLOWER: "more", Status.FASTER: "less"}
+    return words.get(verdict.status, verdict.status.value)
+
+
 def _table(form: Format, verdicts: list[Verdict]) -> str:
     rows = [
-        (v.status, v.series, wording.percent(v.ratio), wording.interval(v), v.pairs or "", wording.reason(v)[:400])
+        (_word(v), v.series, wording.percent(v.ratio), wording.interval(v), v.pairs or "", wording.reason(v)[:400])
         for v in verdicts
     ]
     width = len(_HEADERS) - (not any(row[-1] for row in rows))
@@ -106,8 +117,8 @@ def _table(form: Format, verdicts: list[Verdict]) -> str:
 
 
 def _shortened(text: str) -> str:
-    if len(text.encode()) <= MOST_MARKDOWN_BYTES:
+    if len(text.encode()) <= MAX_MARKDOWN_BYTES:
         return text
-    kept = text.encode()[:MOST_MARKDOWN_BYTES].decode(errors="ignore").rpartition("\n")[0]
+    kept = text.encode()[:MAX_MARKDOWN_BYTES].decode(errors="ignore").rpartition("\n")[0]
     closing = "\n\n</details>" * (kept.count("<details>") - kept.count("</details>"))
-    return f"{kept}{closing}\n\nThe report is cut here; `convkit check --format json` has every series."
+    return f"{kept}{closing}\n\nThe report is cut here; `check --format json` has every series."

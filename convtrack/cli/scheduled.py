@@ -6,29 +6,38 @@ from typing import Annotated
 import typer
 
 from .. import machine
-from ..analysis import alerts
+from ..analysis.alerts import Overview
 from ..jobs import nightly as nights
+from ..measure import check
+from ..project import Project
 from ..report import github
-from ..repository import Repository
-from ..store import branch
+from ..store import comparisons, results_branch
 from .alert_report import report
 from .output import BenchOption, Format, FormatOption, say
+from .project_options import ConfigOption, EnvironmentOption
 
 
 def nightly(
-    cap: Annotated[int, typer.Option(min=0, help="The most commits to measure.")] = 10,
+    cap: Annotated[int, typer.Option(min=0, help="The most commits to measure on each branch.")] = 10,
     old_python: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="After an upgrade, a Python with the old torch. Default: install one."),
+        typer.Option(metavar="PATH", help="For convkit: after an upgrade, a Python with the old torch."),
     ] = None,
     bench: BenchOption = None,
     form: FormatOption = Format.TEXT,
+    environment: EnvironmentOption = None,
+    config: ConfigOption = None,
 ) -> None:
-    """Measure this machine's new commits, compare the last measured one with HEAD, confirm and bisect."""
-    repository = Repository()
-    say(f"This is {machine.hardware()['machine']}")
-    nights.run(repository, cap, bench, say, old_python)
-    report(repository, alerts.status(repository), bench, form)
+    """Measure this machine's new commits, compare the last measured one with the newest, confirm and bisect."""
+    project = Project.find(config)
+    say(f"This is {machine.name(project.extension)}")
+    project.asv_repository.pull()
+    with check.checker(project, bench, environment, say) as checker:
+        for branch in project.branches:
+            nights.run(checker, branch, cap, bench, say)
+    project.extension.after_nightly(project, say, bench, old_python)
+    comparisons.report_in(project, machine.name(project.extension))
+    report(Overview(project), bench, form)
 
 
 class Direction(StrEnum):
@@ -36,20 +45,19 @@ class Direction(StrEnum):
     PUSH = "push"
 
 
-def results(direction: Direction, remote: str = "origin") -> None:
-    """Copy results/ from or to the remote's `results` branch."""
-    repository = Repository()
+def results(direction: Direction, remote: str = "origin", config: ConfigOption = None) -> None:
+    """Copy the results from or to the remote's `results` branch."""
+    project = Project.find(config)
     if direction is Direction.PUSH:
-        print(f"Pushed {branch.push(repository, remote)} files")
+        print(f"Pushed {results_branch.push(project, remote)} files")
         return
-    written, kept = branch.fetch(repository, remote)
+    written, kept = results_branch.fetch(project, remote)
     for name in kept:
-        say(f"Kept results/{name}, which was changed here")
+        say(f"Kept {project.relative(project.results / name)}, which was changed here")
     print(f"Fetched {written} files")
 
 
-def issues() -> None:
+def issues(config: ConfigOption = None) -> None:
     """Keep one GitHub issue for each confirmed alert. For the Pages workflow."""
-    repository = Repository()
-    for line in github.sync_issues(repository, alerts.status(repository)):
+    for line in github.sync_issues(Overview(Project.find(config))):
         print(line)

@@ -1,6 +1,5 @@
-"""The ruler: shapes, inputs, references and timers.
+"""All that knows about convolutions: workloads, inputs, references, the harness, and convkit's own commands.
 
-This package always comes from the checkout, while the library may come from any commit. So it
-imports only the standard library, torch and (relatively) `problem`, and takes the library as an
-argument. This file stays empty of imports, so that reading workloads loads no torch.
+The benchmarks take this package from the checkout, whichever commit of the library they measure. So the modules that
+they use import only the standard library and torch, run on Python 3.10, and take the library as an argument.
 """

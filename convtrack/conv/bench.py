@@ -1,10 +1,11 @@
-"""Several backends on one case: their times taken in turns, their errors, and who wins."""
+"""Several backends on one case: their times interleaved, their errors, and who wins."""
 
 import importlib
 import math
 import os
 import sys
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from statistics import median, quantiles
 from typing import Any
 
@@ -18,20 +19,23 @@ from convkit.backends import BACKENDS, UnsupportedError, aten
 from convkit.describe import call_of
 from convkit.tuning import cpu as cpu_tuning
 
-from ..analysis.verdicts import LEAST_PAIRS, judge
-from ..measure.check import THRESHOLD
-from ..repository import TrackError
-from . import accuracy, memory, timers
+from ..analysis.verdicts import LEAST_PAIRS, THRESHOLD, judge
+from ..errors import TrackError
+from ..series import plain_series
+from ..store.comparisons import Status
+from . import accuracy
+from .catalog import FUSED
 from .errors import TooLargeError, WrongResultError
-from .inputs import Inputs, make_gradient, make_inputs
+from .harness import Subject, Timed, race
+from .inputs import Inputs
 from .problem import Problem
-from .references import Convolution, bind, bind_function, with_backward
+from .references import Convolution, bind, bind_function, fused_cudnn
 from .workloads import Workload
 
 SECONDS = 0.3
 TIE = "tie"
-_MOST_TURNS = 30
-_MOST_ROUNDS, _WORTH_MORE_TIME = 3, 1.1  # for a tie between times this far apart
+_ROUNDS = 30
+_MAX_RACES, _WORTH_MORE_TIME = 3, 1.1  # for a tie between times this far apart
 
 
 @dataclass
@@ -74,28 +78,33 @@ class Row:
         first, second = (self.cells[name].samples for name in timed[:2])
         ratios = [math.log(b / a) for a, b in zip(first, second, strict=True)]
         apart = max(first) * (1 + THRESHOLD) < min(second)  # however wide the spread
-        return timed[0] if apart or judge("", ratios, THRESHOLD, 1).status == "slower" else TIE
+        return (
+            timed[0]
+            if apart or judge(plain_series(self.case.name), ratios, THRESHOLD, 1).status is Status.SLOWER
+            else TIE
+        )
 
 
 class Contender:
-    """One of our backends, "auto", "torch", or `module:function` with the signature of torch's function."""
+    """One of our backends, "auto", "torch", fused cuDNN, or `module:function` with the signature of torch's."""
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name = name
         self._function = _imported(name) if ":" in name else None
-        if not self._function and name not in ("auto", "torch", *BACKENDS):
-            raise TrackError(f"unknown backend {name}: choose auto, torch, {', '.join(BACKENDS)} or module:function")
-        if name in BACKENDS and (reason := BACKENDS[name].missing(device)):
+        if not self._function and name not in (known := ("auto", "torch", *BACKENDS, FUSED)):
+            raise TrackError(f"unknown backend {name}: choose {', '.join(known)} or module:function")
+        if (backend := BACKENDS.get("cudnn" if name == FUSED else name)) and (reason := backend.missing(device)):
             raise TrackError(f"the {name} backend is not available: {reason}")
         if name == "triton" and device.type == "cpu":
             raise TrackError("Triton's interpreter is for tests, and is never timed")
 
-    def bind(self, p: Problem, gradient: torch.Tensor | None) -> Convolution:
-        if self._function:
-            run = bind_function(self._function, p)
-        else:
-            run = bind(F, p) if self.name == "torch" else bind(convkit, p, backend=self.name)
-        return run if gradient is None else with_backward(run, gradient)
+    def bind(self, subject: Subject) -> Convolution:
+        p = subject.problem
+        if self.name == FUSED and (p.transposed or subject.gradient is not None):
+            raise UnsupportedError(f"{FUSED} runs only a plain convolution, forward")
+        if function := fused_cudnn if self.name == FUSED else self._function:
+            return subject.step(bind_function(function, p))
+        return subject.step(bind(F, p) if self.name == "torch" else bind(convkit, p, backend=self.name))
 
 
 def _imported(name: str) -> Any:
@@ -118,49 +127,41 @@ def library_problem(p: Problem) -> convkit.problem.Problem:
     return convkit.problem.Problem(**asdict(p))
 
 
-def prepare(p: Problem, device: torch.device, backward: bool, tune: bool) -> tuple[Inputs, torch.Tensor | None]:
-    """The inputs of a case, and its result's gradient. Raises TooLargeError before it allocates anything."""
+def subject_of(p: Problem, device: torch.device, backward: bool, tune: bool) -> Subject:
+    """With `tune`, the CPU's backends are timed first. A GPU tunes in the first call."""
     if not p.x[0]:
         raise UnsupportedError("its batch is empty, so there is nothing to time")
-    memory.require_room(p, device, backward, unfolds=device.type == "cpu")
-    inputs = make_inputs(p, device)
+    subject = Subject(p, device, backward, unfolds=device.type == "cpu")
     if tune and device.type == "cpu":
-        cpu_tuning.tune(call_of(library_problem(p), *inputs), inputs)
+        cpu_tuning.tune(call_of(library_problem(p), *subject.inputs), subject.inputs)
         dispatch.forget()
-    return inputs, make_gradient(p, device) if backward else None
+    return subject
 
 
 def measure(
     case: Workload, contenders: list[Contender], device: torch.device, backward: bool, tune: bool, seconds: float
 ) -> Row:
-    p, row = case.problem, Row(case)
+    row = Row(case)
     try:
-        inputs, gradient = prepare(p, device, backward, tune)
-        torchs = Contender("torch", device).bind(p, gradient)
-        expected, exact = _each(torchs(*inputs)), _each(torchs(*accuracy.in_float64(inputs)))
+        subject = subject_of(case.problem, device, backward, tune)
+        answers = [_each(subject.reference(*given)) for given in (subject.inputs, accuracy.in_float64(subject.inputs))]
     except (TooLargeError, RuntimeError) as error:
         return Row(case, refused=str(error).partition("\n")[0])
-    row.torch_picks = _picked(p, inputs)
-    rotated = timers.rotation(inputs) if device.type == "cuda" else []
+    row.torch_picks = _picked(case.problem, subject.inputs)
 
-    samplers: dict[str, timers.Sampler] = {}
+    sides: dict[str, Timed] = {}
     for contender in contenders:
-        run = contender.bind(p, gradient)
         row.cells[contender.name] = cell = Cell("ok")
         try:
             # A kernel under test may write to its arguments, which the others must not pay for.
-            own = Inputs(*(t if t is None else t.clone() for t in inputs)) if ":" in contender.name else inputs  # type: ignore[arg-type]
-            found, warm = timers.first_call(run, own)
-            _check(cell, _each(found), expected, exact)
-            del found
-            sampler = timers.GraphSampler(run, rotated) if rotated else timers.calibrated_wall_sampler(run, own, warm)
-            samplers[contender.name] = sampler
+            own = subject.inputs.clone() if ":" in contender.name else None
+            right = [(y.relu(),) for y, *_ in answers] if contender.name == FUSED else answers
+            sides[contender.name] = subject.prepare(contender.bind(subject), partial(_check, cell, *right), own)
         except Exception as error:
             known = {UnsupportedError: "unsupported", WrongResultError: "wrong"}.get(type(error))
             cell.status, cell.detail = known or "failed", str(error) if known else _summary(error)
-    for _ in range(_MOST_ROUNDS):
-        taken = timers.in_turns(list(samplers.values()), _MOST_TURNS, seconds, least=LEAST_PAIRS + 1)
-        for name, samples in zip(samplers, taken, strict=True):
+    for _ in range(_MAX_RACES):
+        for name, samples in race(sides, _ROUNDS, seconds, least=LEAST_PAIRS + 1).items():
             row.cells[name].samples += samples
         times = sorted(cell.seconds for cell in row.cells.values() if cell.seconds)
         if row.winner != TIE or times[1] < times[0] * _WORTH_MORE_TIME:
@@ -172,7 +173,8 @@ def _each(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def _check(cell: Cell, found: tuple[Any, ...], expected: tuple[Any, ...], exact: tuple[Any, ...]) -> None:
+def _check(cell: Cell, expected: tuple[Any, ...], exact: tuple[Any, ...], result: Any) -> None:
+    found = _each(result)
     for name, y, torchs in zip(accuracy.STEP_NAMES, found, expected, strict=False):
         accuracy.require_alike(name, y, torchs)
     errors = list(map(accuracy.error, found, exact))

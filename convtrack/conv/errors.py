@@ -1,21 +1,25 @@
-"""Why a measurement has no value. Imports no torch."""
+"""Why a measurement has no value. asv takes a NotImplementedError for n/a, and convtrack reads `outcome` too."""
 
 
-class SettingError(ValueError):
-    """An environment variable has a value that makes no sense."""
-
-
-class NoDeviceError(Exception):
+class NoDeviceError(NotImplementedError):
     """This machine does not have the hardware."""
 
+    outcome = "absent"
 
-class TooLargeError(Exception):
+
+class TooLargeError(NotImplementedError):
     """A case needs more memory than is free."""
 
+    outcome = "absent"
 
-class UnavailableError(Exception):
+
+class UnavailableError(NotImplementedError):
     """The library under test does not have what was asked for."""
+
+    outcome = "unsupported"
 
 
 class WrongResultError(Exception):
     """A result is further from the exact one than rounding explains."""
+
+    outcome = "wrong"

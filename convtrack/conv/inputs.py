@@ -14,6 +14,9 @@ class Inputs(NamedTuple):
     w: Tensor
     bias: Tensor | None
 
+    def clone(self) -> "Inputs":
+        return Inputs(self.x.clone(), self.w.clone(), None if self.bias is None else self.bias.clone())
+
 
 def make_inputs(problem: Problem, device: torch.device | str, seed: int = 0) -> Inputs:
     """Input and weight in the problem's layout, scaled so that the result has a variance near 1."""

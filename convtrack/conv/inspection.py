@@ -1,10 +1,10 @@
 """What the library under test does for a call, apart from how long it takes."""
 
-import importlib
 import os
 import re
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -12,18 +12,17 @@ import torch
 from torch.autograd import DeviceType
 from torch.autograd.profiler import profile  # torch.profiler takes seconds to import what it needs
 
-from ..measure.session import Session
-from .errors import UnavailableError
-from .subjects import backend_of
+from .catalog import TUNED, Spec
+from .kernels import resources_module
 
 _COPIES = ("aten::copy_", "aten::cat")
 
 
-def explain(session: Session) -> dict[str, Any]:
-    """Facts about one call of the open series. The profiler slows its process down, so time nothing after this."""
-    on_gpu = session.series.device == "cuda"
+def explain(library: ModuleType | None, spec: Spec, call: Callable[[], object]) -> dict[str, Any]:
+    """Facts about one call. The profiler slows its process down, so time nothing after this."""
+    on_gpu = spec.device == "cuda"
     with profile(use_device="cuda" if on_gpu else None, use_kineto=True) as profiler:
-        session.ours(*session.inputs)
+        call()
         if on_gpu:
             torch.cuda.synchronize()
     events = profiler.function_events
@@ -37,11 +36,10 @@ def explain(session: Session) -> dict[str, Any]:
         "copies": sum(event.name in _COPIES for event in events),
     }
     if not on_gpu:
-        facts["oneDNN kernels"] = _onednn_kernels(session)
-    series = session.series
-    if backend_of(series) == "triton" and (resources := _resources(session.library)):
-        launches = resources.of_call(series.problem.given())
-        launches += resources.of_call(series.problem.given(), backward=True) if series.group == "backward" else []
+        facts["oneDNN kernels"] = _onednn_kernels(call)
+    if spec.backend in ("triton", TUNED) and (resources := resources_module(library)):
+        launches = resources.of_call(spec.problem.given())
+        launches += resources.of_call(spec.problem.given(), backward=True) if spec.group == "backward" else []
         seen: Counter[str] = Counter()
         for launch in launches:
             seen[kernel := launch.pop("kernel")] += 1
@@ -50,15 +48,7 @@ def explain(session: Session) -> dict[str, Any]:
     return facts
 
 
-def kernel_resources(library: ModuleType | None, family: str) -> dict[str, Any]:
-    """Registers, spills and shared memory of a kernel family, compiled for sm_90."""
-    resources = _resources(library)
-    if resources is None or family not in resources.FAMILIES:
-        raise UnavailableError(f"no {family} kernel")
-    return dict(resources.of_family(family))
-
-
-def _onednn_kernels(session: Session) -> str:
+def _onednn_kernels(call: Callable[[], object]) -> str:
     """oneDNN tells which implementation it picked only by printing that."""
     if not torch.backends.mkldnn.is_available():
         return ""
@@ -67,7 +57,7 @@ def _onednn_kernels(session: Session) -> str:
         os.dup2(file.fileno(), 1)
         try:
             with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
-                session.ours(*session.inputs)
+                call()
         finally:
             os.dup2(stdout, 1)
             os.close(stdout)
@@ -77,15 +67,3 @@ def _onednn_kernels(session: Session) -> str:
 
 def _calls_convolution(event: Any) -> bool:
     return any("conv" in child.name or _calls_convolution(child) for child in event.cpu_children)
-
-
-def _resources(library: ModuleType | None) -> ModuleType | None:
-    if library is None:
-        return None
-    name = f"{library.__name__}.backends.triton.resources"
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if error.name == "triton" or name.startswith(str(error.name)):
-            return None
-        raise

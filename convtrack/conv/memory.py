@@ -1,8 +1,10 @@
-"""Does a case fit? Decided from its shapes, before anything is allocated."""
+"""Memory: whether a case fits, how much a call takes, and what the allocator keeps."""
 
 import contextlib
+import ctypes
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -10,9 +12,11 @@ import torch
 from .errors import TooLargeError
 from .problem import ITEM_BYTES, Problem
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
 
 def require_room(p: Problem, device: torch.device | str, backward: bool = False, unfolds: bool = False) -> None:
-    """`unfolds` is for THNN, which holds every window of the input at once. So does fp64 on the CPU."""
+    """Decides from the shapes. `unfolds` is for THNN and fp64 on the CPU, which hold every window at once."""
     item = ITEM_BYTES[p.dtype]
     # The tensors, a second result and packed copies, and all of them in fp64 for the check.
     needed = p.bytes // item * (3 * item + 8) * (2 if backward else 1)
@@ -33,3 +37,21 @@ def free_bytes(device: torch.device) -> int:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limits)
+
+
+def keep_freed_memory() -> None:
+    """Tells glibc not to give freed memory back. For a process that only measures, before its tensors are made.
+
+    Otherwise one side of a ratio may pay for fresh pages on every call, by the chance of the heap's layout.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that it takes
+
+
+def peak_gpu_bytes(convolution: Callable[..., object], inputs: tuple[object, ...]) -> int:
+    """The most memory that one call holds at once: its result and its scratch space."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    convolution(*inputs)
+    return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)

@@ -1,5 +1,6 @@
 """Whole models to measure, with seeded random weights. Speed does not depend on what a model has learnt."""
 
+import copy
 from typing import Any
 
 import torch
@@ -33,6 +34,11 @@ class _Bottleneck(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.branch(x).add_(self.shortcut(x)).relu_()
+
+
+def twin(model: nn.Module) -> nn.Module:
+    """A copy that shares the model's tensors, so that neither side of a ratio has the better place in memory."""
+    return copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
 
 
 def build(name: str) -> nn.Module:

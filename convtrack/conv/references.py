@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .problem import Problem
+from .problem import Problem, Shape
 
 # Returns the result, or after `with_backward` the result and the gradients.
 Convolution = Callable[[Tensor, Tensor, Tensor | None], Any]
@@ -27,9 +27,18 @@ def bind(library: ModuleType, p: Problem, **keywords: str) -> Convolution:
 
 def bind_function(convolution: Any, p: Problem, **keywords: str) -> Convolution:
     if p.transposed:
-        options = (p.stride, p.padding, p.extra, p.groups, p.dilation)
+        options = options_of(p)
         return lambda x, w, bias: convolution(x, w, bias, *options, **keywords)
     return lambda x, w, bias: convolution(x, w, bias, p.stride, p.padding, p.dilation, p.groups, **keywords)
+
+
+def options_of(p: Problem) -> tuple[Any, ...]:
+    """The arguments after the bias, in the order of `torch.nn.functional`."""
+    return (
+        (p.stride, p.padding, p.extra, p.groups, p.dilation)
+        if p.transposed
+        else (p.stride, p.padding, p.dilation, p.groups)
+    )
 
 
 def function_name(p: Problem) -> str:
@@ -60,6 +69,21 @@ def reference(p: Problem, backend: str) -> Convolution:
     if backend == "mkldnn":
         return lambda x, w, b: torch.mkldnn_convolution(x, w, b, p.padding, p.stride, p.dilation, p.groups)
     return _thnn(p) if backend == "thnn" else bind(F, p)
+
+
+def fused_cudnn(
+    x: Tensor, w: Tensor, bias: Tensor | None, stride: Shape, padding: Shape, dilation: Shape, groups: int
+) -> Tensor:
+    """cuDNN with the bias fused, the fair peer of a layer that has one. torch offers that only with a ReLU after it."""
+    if x.dim() == 3:
+        lifted = (1, *stride), (0, *padding), (1, *dilation)
+        return fused_cudnn(x.unsqueeze(2), w.unsqueeze(2), bias, *lifted, groups).squeeze(2)
+    return torch.cudnn_convolution_relu(x, w, bias, stride, padding, dilation, groups)
+
+
+def inferring(model: Any) -> Convolution:
+    """A model in the form of a convolution, whose weight and bias it ignores."""
+    return torch.no_grad()(lambda x, w, bias: model(x))
 
 
 def _thnn(p: Problem) -> Convolution:

@@ -1,9 +1,9 @@
-"""convkit against torch on this machine: both sides get the same tensors, and take turns."""
+"""convkit against torch on this machine: both sides get the same tensors, and are interleaved."""
 
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,18 +16,19 @@ import torch.nn.functional as F
 import convkit
 from convkit.backends.call import in_layout
 
-from . import accuracy, models, timers, workloads
-from .inputs import make_gradient, make_inputs
+from . import accuracy, models, workloads
+from .catalog import first_layer
+from .harness import Subject, Timed, race
+from .inputs import Inputs
 from .problem import CHANNELS_LAST, Problem
-from .references import Convolution, bind, with_backward
-from .series import first_layer
-from .subjects import inferring
+from .references import Convolution, bind, bind_function, fused_cudnn, inferring
 from .workloads import Workload
 
-Times = dict[str, float]  # seconds a call: "torch", then the side that a row's targets are about, then any others
+Times = dict[str, float]  # seconds a call: "torch", then the side that the row is about, then any others
 
 _LOOP_CALLS = 100
-_TURNS = 10
+_ROUNDS = 10
+_WARM_UPS = 2  # TorchScript and a frozen model both learn from their first calls
 
 
 @contextmanager
@@ -41,47 +42,76 @@ def tuning(on: bool) -> Iterator[None]:
         torch.backends.cudnn.benchmark, os.environ["CONVKIT_TUNING"] = before
 
 
+class _WithTuning(Timed):
+    """A call that is prepared and sampled with tuning on or off."""
+
+    def __init__(self, on: bool, prepare: Callable[[], Timed]) -> None:
+        with tuning(on):
+            timed = prepare()
+        super().__init__(timed.call, timed.clock, timed.first_call)
+        self._on = on
+
+    def sample(self) -> float:
+        with tuning(self._on):
+            return super().sample()
+
+
 def on_gpu(case: Workload, wall: bool = False, backward: bool = False, inductor: bool = False) -> Times:
     """The Triton kernels. "first_call" is the seconds that our first, tuning call took."""
-    p, inputs = case.problem, make_inputs(case.problem, "cuda")
-    rotated = timers.rotation(inputs)
+    p, subject = case.problem, Subject(case.problem, "cuda", backward, wall)
     ours = bind(convkit, p, backend="triton")
-    sides = {"torch": bind(F, p), "tuned": ours, "untuned": ours, "auto": bind(convkit, p)}
+    calls = {"torch": bind(F, p), "tuned": ours, "untuned": ours, "auto": bind(convkit, p)}
     if inductor:
         torch.compiler.reset()
-        sides["inductor"] = torch.compile(sides["torch"], mode="max-autotune-no-cudagraphs", dynamic=False)
-    verify: Callable[..., None] = partial(accuracy.verify, p, inputs)
-    if backward:
-        gradient = make_gradient(p, "cuda")
-        sides = {name: with_backward(side, gradient) for name, side in sides.items()}
-        verify = partial(accuracy.verify_step, p, inputs, gradient)
+        calls["inductor"] = torch.compile(calls["torch"], mode="max-autotune-no-cudagraphs", dynamic=False)
+    prepare = partial(subject.prepare, check=subject.verify, calls=_LOOP_CALLS)
+    sides = {name: _WithTuning(name != "untuned", partial(prepare, subject.step(call))) for name, call in calls.items()}
+    return _medians(sides) | {"first_call": sides["tuned"].first_call}
+
+
+def against_fused(case: Workload) -> Times:
+    """The untuned Triton kernels. torch is the faster of its convolution and fused cuDNN, and may tune."""
+    p, subject = case.problem, Subject(case.problem, "cuda")
     with tuning(True):
-        expected = sides["torch"](*inputs)
-        _, first_call = timers.first_call(sides["tuned"], inputs)
+        rectified = partial(accuracy.require_close, expected=subject.reference(*subject.inputs).relu())
+        sides = {"plain": subject.prepare(subject.reference, None)}
+        sides["fused"] = subject.prepare(bind_function(fused_cudnn, p), rectified)
+    with tuning(False):
+        for name, backend in (("untuned", "triton"), ("auto", "auto")):
+            sides[name] = subject.prepare(bind(convkit, p, backend=backend), subject.verify)
+    times = _medians(sides)
+    return {"torch": min(times.pop("plain"), times.pop("fused")), **times}
 
-    def sampler(convolution: Convolution, tuned: bool) -> timers.Sampler:
-        with tuning(tuned):
-            verify(convolution(*inputs), expected)
-            if not wall:
-                return timers.GraphSampler(convolution, rotated)
-        return tuning(tuned)(timers.wall_sampler(convolution, inputs, _LOOP_CALLS))
 
-    times = _medians({name: sampler(side, name != "untuned") for name, side in sides.items()})
-    return times | {"first_call": first_call}
+def weight_gradient(case: Workload) -> Times:
+    """The weight's gradient alone, on the untuned Triton kernels. torch may tune."""
+    p, subject = case.problem, Subject(case.problem, "cuda", backward=True)
+    dy, options = subject.gradient, (p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
+
+    def torchs(x: torch.Tensor, w: torch.Tensor, bias: object) -> torch.Tensor:
+        return torch.ops.aten.convolution_backward(dy, x, w, None, *options, (False, True, False))[1]
+
+    def ours(x: torch.Tensor, w: torch.Tensor, bias: object) -> torch.Tensor:
+        return torch.ops.convkit.convolution_backward(dy, x, w, *options, "triton", (False, True, False))[0]
+
+    with tuning(True):
+        sides = {"torch": subject.prepare(torchs, None)}
+        check = partial(accuracy.require_close, expected=torchs(*subject.inputs))
+    with tuning(False):
+        return _medians(sides | {"untuned": subject.prepare(ours, check)})
 
 
 @tuning(False)
 @torch.no_grad()
 def on_cpu(case: Workload, frozen: bool = False) -> Times:
     """`auto`, or a frozen module whose input is channels-last already, against torch's function or module as given."""
-    p, inputs = case.problem, make_inputs(case.problem, "cpu")
-    sides = {"torch": (bind(F, p), inputs), "auto": (bind(convkit, p), inputs)}
-    if frozen:
-        theirs, turned = _module(p, *inputs[1:]), inputs._replace(x=in_layout(inputs.x, CHANNELS_LAST))
-        ours = _frozen(theirs)
-        sides = {"torch": (lambda x, w, bias: theirs(x), inputs), "frozen": (lambda x, w, bias: ours(x), turned)}
-    expected = sides["torch"][0](*inputs)
-    return _medians({name: _wall_sampler(run, own, expected) for name, (run, own) in sides.items()}, 60, 1.5)
+    p, subject = case.problem, Subject(case.problem, "cpu")
+    if not frozen:
+        return _medians(_prepared(subject, {"torch": subject.reference, "auto": bind(convkit, p)}), 60, 1.5)
+    theirs = _module(p, *subject.inputs[1:])
+    ours = _frozen(theirs)
+    calls = {"torch": lambda x, w, bias: theirs(x), "frozen": lambda x, w, bias: ours(x)}
+    return _medians(_prepared(subject, calls, channels_last=["frozen"]), 60, 1.5)
 
 
 def _module(p: Problem, w: torch.Tensor, bias: torch.Tensor | None) -> torch.nn.Module:
@@ -94,29 +124,26 @@ def _module(p: Problem, w: torch.Tensor, bias: torch.Tensor | None) -> torch.nn.
 
 @tuning(False)
 def model_on_cpu(case: Workload) -> Times:
-    model, inputs = models.build(case.origin), make_inputs(case.problem, "cpu")
+    model, subject = models.build(case.origin), Subject(case.problem, "cpu")
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # TorchScript is deprecated
-        optimized = torch.jit.optimize_for_inference(torch.jit.trace(model, inputs.x))
+        optimized = torch.jit.optimize_for_inference(torch.jit.trace(model, subject.inputs.x))
     sides = {"torch": model, "frozen": _frozen(model), "optimize_for_inference": optimized}
-    expected = inferring(model)(*inputs)
-    return _medians({name: _wall_sampler(inferring(side), inputs, expected) for name, side in sides.items()}, 30)
+    return _medians(_prepared(subject, {name: inferring(side) for name, side in sides.items()}), 30)
 
 
 def model_on_gpu(case: Workload) -> Times:
     """torch is the faster of its two layouts, and may tune. Our sides do not. "converted" is not frozen."""
-    inputs = make_inputs(case.problem, "cuda")
-    model = models.build(case.origin).to("cuda", inputs.x.dtype)
+    subject = Subject(case.problem, "cuda")
+    model = models.build(case.origin).to("cuda", subject.inputs.x.dtype)
     last = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    turned = inputs._replace(x=in_layout(inputs.x, CHANNELS_LAST))
-    sides = {"contiguous": (model, inputs), "last": (last, turned), "frozen": (_frozen(model), turned)}
-    sides["converted"] = (convkit.convert(copy.deepcopy(last)), turned)
-    samplers: dict[str, timers.Sampler] = {}
-    for name, (side, own) in sides.items():
-        with tuning(name in ("contiguous", "last")):
-            accuracy.require_close(inferring(side)(*own), inferring(model)(*inputs))
-            samplers[name] = timers.GraphSampler(inferring(side), [own])
-    times = _medians(samplers)
+    theirs = {"contiguous": inferring(model), "last": inferring(last)}
+    ours = {"frozen": inferring(_frozen(model)), "converted": inferring(convkit.convert(copy.deepcopy(last)))}
+    with tuning(True):
+        sides = _prepared(subject, theirs, channels_last=["last"])
+    with tuning(False):
+        sides |= _prepared(subject, ours, channels_last=ours, reference=theirs["contiguous"])
+    times = _medians(sides)
     return {"torch": min(times.pop("contiguous"), times.pop("last")), **times}
 
 
@@ -124,30 +151,36 @@ def _frozen(model: torch.nn.Module) -> torch.nn.Module:
     return convkit.convert(copy.deepcopy(model), frozen=True, channels_last=True)
 
 
-def _wall_sampler(run: Convolution, inputs: Any, expected: torch.Tensor) -> timers.Sampler:
-    for _ in range(3):  # TorchScript optimises during its first calls
-        accuracy.require_close(run(*inputs), expected)
-    return timers.calibrated_wall_sampler(run, inputs, 0)
+def _prepared(
+    subject: Subject,
+    calls: Mapping[str, Convolution],
+    channels_last: Container[str] = (),
+    reference: Convolution | None = None,
+) -> dict[str, Timed]:
+    """Each call, checked against `reference` or the first of them. Some get their input in channels-last."""
+    check = partial(accuracy.require_close, expected=(reference or next(iter(calls.values())))(*subject.inputs))
+    last = Inputs(in_layout(subject.inputs.x, CHANNELS_LAST), *subject.inputs[1:])
+    return {
+        name: subject.prepare(call, check, last if name in channels_last else None, warm_ups=_WARM_UPS)
+        for name, call in calls.items()
+    }
 
 
-def _medians(samplers: dict[str, timers.Sampler], turns: int = _TURNS, seconds: float = 60) -> Times:
-    samples = timers.in_turns(list(samplers.values()), turns, seconds, least=6)
-    return dict(zip(samplers, map(median, samples), strict=True))
+def _medians(sides: Mapping[str, Timed], rounds: int = _ROUNDS, seconds: float = 60) -> Times:
+    return {name: median(samples) for name, samples in race(sides, rounds, seconds, least=6).items()}
 
 
 @dataclass(frozen=True)
 class Row:
-    """Cases and a way to measure them, with the geometric mean and the worst case that they should reach."""
+    """Cases and a way to measure them."""
 
     cases: Callable[[], list[Workload]]
-    target: float | None = None
-    worst_target: float | None = None
     measure: Callable[..., Times] = on_gpu
     options: dict[str, bool] = field(default_factory=dict)
 
     @property
     def device(self) -> str:
-        return "cuda" if self.measure in (on_gpu, model_on_gpu) else "cpu"
+        return "cpu" if self.measure in (on_cpu, model_on_cpu) else "cuda"
 
 
 def suite(name: str, **changes: Any) -> Callable[[], list[Workload]]:
@@ -164,17 +197,23 @@ def _models(names: tuple[str, ...], batches: tuple[int, ...], dtype: str) -> Cal
 
 
 ROWS = {
-    "models": Row(suite("gpu_models"), 2.0, 0.9),
-    "models-channels-last": Row(suite("gpu_models", layout=CHANNELS_LAST), 2.6, 1.0),
-    "models-channels-last-no-bias": Row(suite("gpu_models", layout=CHANNELS_LAST, bias=False), 1.8, 0.9),
-    "large-bias": Row(suite("gpu_large", bias=True), 1.4, 1.0),
-    "large": Row(suite("gpu_large"), 1.0, 0.85),
-    "models-wall": Row(suite("gpu_models"), 1.3, options={"wall": True}),
-    "training": Row(suite("gpu_models"), 1.4, options={"backward": True}),
+    "models": Row(suite("gpu_models")),
+    "models-channels-last": Row(suite("gpu_models", layout=CHANNELS_LAST)),
+    "models-channels-last-no-bias": Row(suite("gpu_models", layout=CHANNELS_LAST, bias=False)),
+    "large-bias": Row(suite("gpu_large", bias=True)),
+    "large": Row(suite("gpu_large")),
+    "wide-images": Row(suite("gpu_wide_images"), against_fused),
+    "large-fused": Row(suite("gpu_large"), against_fused),
+    "models-fused": Row(suite("gpu_models"), against_fused),
+    "models-channels-last-fused": Row(suite("gpu_models", layout=CHANNELS_LAST), against_fused),
+    "wide-images-weight-gradient": Row(suite("gpu_wide_images"), weight_gradient),
+    "large-weight-gradient": Row(suite("gpu_large"), weight_gradient),
+    "models-wall": Row(suite("gpu_models"), options={"wall": True}),
+    "training": Row(suite("gpu_models"), options={"backward": True}),
     "training-wall": Row(suite("gpu_models"), options={"backward": True, "wall": True}),
-    "transposed": Row(_transposed, 1.5),
-    "resnet": Row(_models(("resnet50",), (1, 32), "float16"), 1.2, measure=model_on_gpu),
-    "cpu": Row(suite("cpu_mkldnn_vs_thnn"), 1.0, 0.93, on_cpu),
-    "cpu-frozen": Row(suite("cpu_mkldnn_vs_thnn"), 1.4, measure=on_cpu, options={"frozen": True}),
-    "cpu-resnet": Row(_models(models.NAMES, (1,), "float32"), 1.5, measure=model_on_cpu),
+    "transposed": Row(_transposed),
+    "resnet": Row(_models(("resnet50",), (1, 32), "float16"), measure=model_on_gpu),
+    "cpu": Row(suite("cpu_mkldnn_vs_thnn"), on_cpu),
+    "cpu-frozen": Row(suite("cpu_mkldnn_vs_thnn"), measure=on_cpu, options={"frozen": True}),
+    "cpu-resnet": Row(_models(models.NAMES, (1,), "float32"), measure=model_on_cpu),
 }

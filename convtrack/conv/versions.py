@@ -1,6 +1,5 @@
-"""The versions of torch and of what it runs on. As a script, it prints them for any Python that has torch."""
+"""The versions of torch and of what it runs on."""
 
-import json
 import re
 import subprocess
 
@@ -22,7 +21,3 @@ def _driver() -> str | None:
         return subprocess.check_output(query, text=True, timeout=30).split()[0]
     except (OSError, subprocess.SubprocessError, IndexError):
         return None
-
-
-if __name__ == "__main__":
-    print(json.dumps({"torch": str(torch.__version__), **software()}))

@@ -1,54 +1,78 @@
-"""What results/ lacks. It is the only state, so a nightly or a backfill that is started again carries on."""
+"""What the results lack. They are the only state, so a nightly or a backfill that is started again carries on."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import files
-from ..machine import Kind
-from ..measure import check
-from ..repository import Repository
-from ..store import quarantine
-from ..store.history import notes_of
+from .. import machine
+from ..errors import DamagedError
+from ..measure import builds
+from ..measure.suite import Case
+from ..project import Project
+from ..series import Outcome
+from ..store import history
+from ..store.results import Result
 from . import running
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Machines of one kind fill in one history."""
+
+    machine: str
+    environments: tuple[str, ...]
+    has_gpu: bool
+
+
+def kind_here(project: Project, environment: str | None) -> Kind:
+    names = tuple(env.name for env in builds.environments(project, environment))
+    return Kind(machine.name(project.extension), names, project.extension.gpus() != [])
 
 
 class Gap(NamedTuple):
     arguments: tuple[str, ...]  # make `asv run` measure just what is missing
-    earlier: Path | None  # the result that has the rest
+    earlier: list[Path]  # the results that have the rest
+    only_retries: bool  # all that is missing has been tried, and found the machine busy or short of memory
 
 
 class Gaps:
-    """Of the series that match `pattern`, as results/ was when this was made."""
+    """Among the series that match `pattern`, as the results were when this was made."""
 
-    def __init__(self, repository: Repository, pattern: str | None) -> None:
-        self._pattern, self._series = pattern, check.select(pattern)
+    def __init__(self, project: Project, cases: list[Case], pattern: str | None) -> None:
+        self._extension, self._everything = project.extension, not pattern
+        self._cases = [case for case in cases if case.series.matches(pattern)]
         self._stored: dict[tuple[str, str], list[Path]] = defaultdict(list)
-        for path in repository.results.glob("*/*-*.json"):
+        for path in project.results.glob("*/*-*.json"):
             self._stored[path.parent.name, path.name.partition("-")[0]].append(path)
 
     def at(self, kind: Kind, commit: str) -> Gap | None:
-        """The series without an outcome on this kind of machine, and those whose measurement was disturbed."""
-        lacking = [s.name for s in self._series if s.device == "cpu" or kind.has_gpu]
-        earlier, notes = self._earlier(kind, commit)
-        lacking = [name for name in lacking if name not in notes or "disturbed" in notes[name]]
-        if not self._pattern and not any(name.startswith("kernels/") for name in notes):
-            lacking.append("kernels/")
+        """The cases without an outcome on this kind of machine, and those whose measurement was disturbed."""
+        wanted = [case for case in self._cases if not case.skip_reason(kind.has_gpu)]
+        earlier = self._earlier(kind, commit)
+        lacking: dict[Case, bool] = {}  # and whether it was tried
+        for result in (earlier.get(environment, (None, None))[1] for environment in kind.environments):
+            points = dict(history.points_of(self._extension, result)) if result else {}
+            for case in wanted:
+                point = points.get((case.series, case.metric))
+                stale = point and point.version not in ("", case.benchmark["version"])
+                if not point or point.disturbed or stale:
+                    note = result and result.notes.series.get(case.series.name)
+                    tried = bool(note and (note.disturbed or note.status is Outcome.ABSENT))
+                    lacking[case] = lacking.get(case, True) and tried
         if not lacking:
             return None
-        return Gap(tuple(running.selecting(lacking)) if earlier or self._pattern else (), earlier)
+        whole = self._everything and len(lacking) == len(wanted)
+        arguments = () if whole else running.selecting(lacking)
+        return Gap(arguments, [path for path, _ in earlier.values()], all(lacking.values()))
 
-    def _earlier(self, kind: Kind, commit: str) -> tuple[Path | None, dict[str, dict[str, str]]]:
+    def _earlier(self, kind: Kind, commit: str) -> dict[str, tuple[Path, Result]]:
+        found = {}
         for path in self._stored.get((kind.machine, commit[:8]), []):
             try:
-                data = quarantine.read_asv_file(path)
-                versions = {**data["requirements"], "python": data["python"]}
-                if data["commit_hash"] == commit and versions == dict(kind.versions):
-                    return path, {name: dict(note) for name, note in notes_of(path, data).get("series", {}).items()}
-            except files.NewerFormatError:
-                raise
-            except FileNotFoundError:
+                result = Result(path)
+            except (DamagedError, FileNotFoundError):
                 continue
-            except (AttributeError, KeyError, TypeError, ValueError):
-                quarantine.set_aside(path)
-        return None, {}
+            if result.commit == commit and result.environment in kind.environments:
+                found[result.environment] = path, result
+        return found

@@ -1,71 +1,160 @@
-"""Start a worker, and ask its sessions for measurements over Unix sockets. Imports no torch."""
+"""Starts measuring processes, and asks them for measurements. They all end when this process does."""
 
 import contextlib
 import json
 import os
-import secrets
-import shutil
 import signal
+import socket
 import subprocess
-import sys
 import tempfile
-import time
-from dataclasses import asdict
-from multiprocessing.connection import Client
+import threading
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import sendfds
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
-from ..conv.series import Series, threads
+import asv_runner
 
-ANSWER_SECONDS = float(os.environ.get("CONVKIT_TIMEOUT", 120))
-_START_SECONDS = 60.0
+from ..series import Outcome
+
+_START_SECONDS = 600.0  # for a server's imports
+# Imports each package from its own folder, and nothing else of the folders that hold them.
+_BOOTSTRAP = """
+import importlib, json, sys
+folders, arguments = json.loads(sys.argv.pop())
+sys.path[:] = filter(None, sys.path)
+for name, folder in folders.items():
+    sys.path.insert(0, folder)
+    importlib.import_module(name)
+    del sys.path[0]
+importlib.import_module("convtrack.measure.server").serve(*arguments)
+"""
 
 
 class NotMeasuredError(Exception):
-    """A series has no value. `status` is "absent" (no hardware for it), "unsupported", "wrong" or "failed"."""
+    """A case has no value."""
 
-    def __init__(self, status: str, detail: str, traceback: str = "") -> None:
-        super().__init__(f"{status}: {detail}")
-        self.status, self.detail, self.traceback = status, detail, traceback
-
-
-def environment_for(python: str) -> dict[str, str]:
-    """The variables under which `python` runs one of the ruler's scripts. Another Python must find its own torch."""
-    dropped = ("TRITON_INTERPRET", *(() if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")))
-    return {name: value for name, value in os.environ.items() if name not in dropped} | {"PYTHONSAFEPATH": "1"}
+    def __init__(self, outcome: Outcome, detail: str) -> None:
+        super().__init__(f"{outcome}: {detail}")
+        self.outcome, self.detail = outcome, detail
 
 
-class Remote:
-    """The connection to one session."""
+@dataclass(frozen=True)
+class Build:
+    """One commit, ready to be imported by `python`."""
 
-    def __init__(self, address: Path) -> None:
-        self._connection = Client(str(address))
-        self._pid = 0
-        self._pid = int(self._receive())
+    python: str
+    environ: dict[str, str]
+    suite: Path
+    path: Path | None = None  # a folder with the commit's package, if that is not installed
+    preload: str = ""  # a module for the server to import
+    imports_suite: bool = False  # whether the server imports the benchmarks too, as asv's "forkserver" does
+    keeps_server: bool = False  # whether that server does for every commit
+    lends_runner: bool = False  # whether `python` needs our asv_runner
 
-    def ask(self, action: str, **arguments: Any) -> Any:
-        with contextlib.suppress(ConnectionError):  # a dead session shows when the answer is read
-            self._connection.send_bytes(json.dumps({"do": action, **arguments}).encode())
-        reply = json.loads(self._receive())
-        if reply["status"] != "ok":
-            raise NotMeasuredError(**reply)
-        return reply["value"]
 
-    def open(self, series: Series, check: bool = True) -> None:
-        self.ask("open", series=asdict(series), check=check)
+def _log_file() -> IO[bytes]:
+    return tempfile.TemporaryFile("a+b", buffering=0)
 
-    def _receive(self) -> bytes:
-        try:
-            if self._connection.poll(ANSWER_SECONDS):
-                return self._connection.recv_bytes()
-        except (EOFError, ConnectionError):
-            raise NotMeasuredError("failed", "the measuring process crashed") from None
-        if self._pid:
-            os.kill(self._pid, signal.SIGKILL)
-        raise NotMeasuredError("failed", f"no answer in {ANSWER_SECONDS:.0f} s")
+
+class _Server:
+    def __init__(self, build: Build, environ: dict[str, str]) -> None:
+        self._lock, self.log = threading.Lock(), _log_file()
+        self._control, control = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        folders = {"convtrack": str(Path(__file__).parents[2])}
+        folders |= {"asv_runner": str(Path(asv_runner.__file__).parents[1])} if build.lends_runner else {}
+        arguments = [control.fileno(), lifeline, build.preload, str(build.suite) if build.imports_suite else ""]
+        with control, open(lifeline, "rb"):
+            self._process = subprocess.Popen(
+                [build.python, "-c", _BOOTSTRAP, json.dumps([folders, arguments])],
+                stdin=subprocess.DEVNULL,
+                stdout=self.log,
+                stderr=self.log,
+                cwd=build.suite.parent,
+                env=environ,
+                pass_fds=(control.fileno(), lifeline),
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def fork(self, descriptors: list[int]) -> None:
+        with self._lock, contextlib.suppress(OSError):  # a dead server shows when the session does not answer
+            sendfds(self._control, descriptors)
 
     def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._control.close()
+        os.close(self._lifeline)
+        self.log.close()
+
+
+class Session:
+    """The connection to one measuring process. That is ended after a failure, which may have left it in any state."""
+
+    def __init__(self, server: _Server, build: Build, environ: dict[str, str], cores: list[int] | None) -> None:
+        ours, theirs = socket.socketpair()
+        lifeline, writer = os.pipe()
+        self._connection, self._lifeline = Connection(ours.detach()), open(writer, "wb")  # noqa: SIM115
+        self._log, self._read, self._pid = _log_file(), 0, 0
+        with theirs, open(lifeline, "rb"):
+            server.fork([theirs.fileno(), lifeline, self._log.fileno()])
+        try:
+            self._pid = self._receive(_START_SECONDS)
+        except NotMeasuredError:
+            output = os.pread(server.log.fileno(), 2**20, 0).decode(errors="replace").strip().rpartition("\n")[2]
+            self.close()
+            raise NotMeasuredError(Outcome.FAILED, f"the measuring process did not start: {output}") from None
+        path = build.path and str(build.path)
+        if path:  # for the Pythons that a benchmark starts
+            environ = environ | {"PYTHONPATH": os.pathsep.join(filter(None, [path, environ.get("PYTHONPATH")]))}
+        self.ask("start", _START_SECONDS, environ=environ, path=path, suite=str(build.suite), cores=cores)
+
+    @property
+    def alive(self) -> bool:
+        return not self._lifeline.closed
+
+    def ask(self, action: str, timeout: float, **arguments: Any) -> Any:
+        """Calls a method of `session.Session` there. Raises NotMeasuredError."""
+        with contextlib.suppress(OSError):  # a dead session shows when the answer is read
+            self._connection.send_bytes(json.dumps({"do": action, **arguments}).encode())
+        return self._receive(timeout)
+
+    def _receive(self, timeout: float) -> Any:
+        try:
+            answered = self._connection.poll(timeout)
+            reply = json.loads(self._connection.recv_bytes()) if answered else None
+        except (EOFError, OSError):
+            reply = {"outcome": Outcome.FAILED, "detail": "the measuring process crashed"}
+        reply = reply or {"outcome": Outcome.FAILED, "detail": f"no answer in {timeout:g} s"}
+        if "value" in reply:
+            return reply["value"]
+        if reply["outcome"] == Outcome.FAILED:
+            self.kill()
+        raise NotMeasuredError(Outcome(reply["outcome"]), reply["detail"])
+
+    def output(self) -> str:
+        """What the process has printed since this was last asked."""
+        text = os.pread(self._log.fileno(), max(0, os.fstat(self._log.fileno()).st_size - self._read), self._read)
+        self._read += len(text)
+        return text.decode(errors="replace").strip()
+
+    def kill(self) -> None:
+        """Ends the process and its children. Another thread may call this."""
+        if self.alive and self._pid:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, signal.SIGKILL)
+        self._lifeline.close()
+
+    def close(self) -> None:
+        self.kill()
         self._connection.close()
+        self._log.close()
 
     def __enter__(self) -> Self:
         return self
@@ -74,70 +163,35 @@ class Remote:
         self.close()
 
 
-class Worker:
-    """A handle that forked processes can share. The worker starts on first use and again after a crash.
+class Launcher:
+    """Forks the sessions of one build from a server, which starts on first use and again after a crash."""
 
-    It ends with the process that made the first handle. Another process can use the same worker through
-    that handle's `address`; its named sessions and its `folder` are its own, and those sessions end with it.
-    """
+    _kept: dict[tuple[str, ...], _Server] = {}  # noqa: RUF012
+    _lock = threading.Lock()
 
-    def __init__(self, address: str | None = None, python: str = sys.executable) -> None:
-        self._python = python
-        self.address = address or f"{os.getpid()}:{Path(tempfile.gettempdir(), f'convkit-{secrets.token_hex(8)}')}"
-        self._owner, _, home = self.address.partition(":")
-        self._home = Path(home)
-        self._user = os.getpid()
-        self.folder = self._home / secrets.token_hex(4)
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(self, build: Build) -> None:
+        self.build, self._environ = build, build.environ
+        self._servers = self._kept if build.keeps_server else {}
+        self._key = (build.python, build.preload, build.environ.get("ASV_ENV_NAME", ""))
 
-    def session(
-        self, library: Path | None, cores: list[int] | None = None, name: str | None = None, gpu: bool = True
-    ) -> Remote:
-        """A fresh process with the library in `library`/convkit, if any. One with a name is kept and used again."""
-        if name:
-            with contextlib.suppress(OSError, NotMeasuredError):
-                return Remote(self.folder / name)
-        with contextlib.ExitStack() as on_error:
-            remote = on_error.enter_context(self._connect())
-            self.folder.mkdir(exist_ok=True)
-            place = {"folder": str(self.folder), "name": name, "user": self._user}
-            remote.ask("start", library=library and str(library), threads=threads(), cores=cores, gpu=gpu, **place)
-            on_error.pop_all()
-        return remote
+    def session(self, cores: list[int] | None = None) -> Session:
+        with self._lock:
+            if (server := self._servers.get(self._key)) is None or not server.alive:
+                server = self._servers[self._key] = _Server(self.build, self._environ)
+        return Session(server, self.build, self._environ, cores)
 
-    def start(self) -> None:
-        """Threads that share the handle should find the worker running."""
-        self._connect().close()
+    def renew(self, hash_seed: int | None = None) -> None:
+        """Has later sessions come from a new interpreter, with other addresses and hashes. A kept server stays."""
+        self.close()
+        if hash_seed is not None and not self.build.keeps_server:
+            self._environ = {"PYTHONHASHSEED": str(hash_seed)} | self.build.environ
 
-    def _connect(self) -> Remote:
-        address = self._home / "worker"
-        with contextlib.suppress(OSError, NotMeasuredError):
-            return Remote(address)
-        self._home.mkdir(mode=0o700, exist_ok=True)
-        address.unlink(missing_ok=True)
-        log = self._home / "log"
-        with log.open("ab") as output:
-            self._process = subprocess.Popen(
-                [self._python, Path(__file__).with_name("server.py"), self._home, self._owner],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=environment_for(self._python),
-                start_new_session=True,
-            )
-        deadline = time.monotonic() + _START_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(OSError, NotMeasuredError):
-                return Remote(address)
-            time.sleep(0.02)
-        raise RuntimeError(f"the measuring process did not start:\n{log.read_text(errors='replace')[-2000:]}")
+    def close(self) -> None:
+        if not self.build.keeps_server and (server := self._servers.pop(self._key, None)):
+            server.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._process:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-        shutil.rmtree(self._home, ignore_errors=True)
+        self.close()

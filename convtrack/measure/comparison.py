@@ -1,132 +1,118 @@
-"""Compare two versions of the library, or of torch, in turns, over several fresh pairs of processes."""
+"""Compares two builds interleaved, over several fresh pairs of processes."""
 
 import contextlib
 import math
-import os
+import random
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..analysis.verdicts import Verdict, judge
-from ..conv.series import Series, threads
-from ..conv.timers import in_turns
-from .client import NotMeasuredError, Remote, Worker
+from .. import machine
+from ..analysis.findings import BROKEN_AS
+from ..analysis.verdicts import judge, log_ratio
+from ..series import Outcome
+from ..store.comparisons import Status, Verdict
+from .client import Build, NotMeasuredError
+from .interleave import interleave
+from .side import Side, Version
+from .suite import Case, Uses
 
 Progress = Callable[[int, int], None]  # decided, of
 
-_MOST_LANES = 4
-_MOST_EXPLAINED = 40
+_MAX_LANES = 4
+_MAX_EXPLAINED = 40
 # Times the time of another series: for one estimated above the threshold, and if its interval also excludes no change.
 _SUSPECT_SHARE, _LIKELY_SHARE = 12, 50
-_TURN_SECONDS = {"cpu": 0.12, "cuda": 0.03}
-
-
-class Version(NamedTuple):
-    """One side of a comparison. Without a library, it is the worker's torch."""
-
-    worker: Worker
-    library: Path | None
+_PAIR_SECONDS = {Uses.CORE: 0.12, Uses.MACHINE: 0.12, Uses.GPU: 0.03}
+_MAX_ROUNDS = 40
 
 
 @dataclass
 class _Trial:
-    """The evidence on one series so far."""
+    """The evidence on one case so far."""
 
-    series: Series
+    case: Case
     verdict: Verdict
+    uses: Uses
     log_ratios: list[float] = field(default_factory=list)
     spent: float = 0
     busy: bool = False
 
     @property
     def open(self) -> bool:
-        return self.verdict.status == "undecided"
-
-
-class _Side:
-    """One version's process for one batch of series. It is replaced if it fails."""
-
-    def __init__(self, version: Version, device: str, cores: list[int] | None) -> None:
-        self._start = partial(version.worker.session, version.library, cores, gpu=device == "cuda")
-        self._remote: Remote | None = None
-        self.error: NotMeasuredError | None = None
-
-    @contextlib.contextmanager
-    def _asking(self) -> Iterator[Remote]:
-        try:
-            assert self._remote
-            yield self._remote
-        except NotMeasuredError as error:
-            self.error = error
-            if error.status == "failed":
-                self.close()
-            raise
-
-    def open(self, series: Series, check: bool) -> None:
-        self.error = None
-        try:
-            self._remote = self._remote or self._start()
-            with self._asking() as remote:
-                remote.open(series, check)
-        except NotMeasuredError as error:
-            self.error = error
-
-    def sample(self) -> float:
-        with self._asking() as remote:
-            return float(remote.ask("sample"))
-
-    def close(self) -> None:
-        if self._remote:
-            self._remote.close()
-        self._remote = None
+        return self.verdict.status is Status.UNDECIDED
 
 
 class Comparison:
-    """Samples each series until it is decided or the time is up. The CPU and the GPU each get `seconds`.
+    """Samples each case until it is decided or the time is up. The CPU and the GPU each get `seconds`.
 
-    `family` is how many series are tested in all, where this comparison is one of several.
+    A build may be the error that there is none. `family` is how many cases are tested in all, where this comparison
+    is one of several, and `width` the cores of a pair.
     """
 
-    def __init__(self, base: Version, head: Version, threshold: float, seconds: float, family: int = 0) -> None:
-        self._versions = (base, head)
-        self._threshold, self._seconds, self._family = threshold, seconds, family
-        self._lock = threading.Lock()
+    def __init__(
+        self,
+        builds: list[Build | NotMeasuredError],
+        scratch: Path,
+        threshold: float,
+        seconds: float,
+        family: int = 0,
+        width: int = 1,
+    ) -> None:
+        self._versions = [Version(build, scratch) for build in builds]
+        self._threshold, self._seconds, self._family, self._width = threshold, seconds, family, width
+        self._lock, self._stopped = threading.Lock(), False
 
-    def run(self, series: list[Series], progress: Progress = lambda decided, total: None) -> list[Verdict]:
-        self._trials = [_Trial(s, Verdict(s.name, "undecided")) for s in series]
+    def run(self, cases: list[Case], progress: Progress, explain: bool = True) -> list[Verdict]:
+        """A verdict on each case, changes first. With `explain`, the largest say what differs between the builds."""
+        undecided = partial(Verdict, status=Status.UNDECIDED)
+        self._trials = [_Trial(c, undecided(c.series, metric=c.metric.name), c.traits.uses or Uses.CORE) for c in cases]
         self._progress = progress
-        for version in self._versions:
-            version.worker.start()
-        for device, lanes in (("cpu", _cpu_lanes()), ("cuda", [None])):
-            self._deadline = monotonic() + self._seconds
+        for uses, lanes in ((Uses.CORE, _cpu_lanes(self._width)), (Uses.MACHINE, [None]), (Uses.GPU, [None])):
+            self._start = monotonic()
             with ThreadPoolExecutor(len(lanes)) as pool:
                 try:
-                    list(pool.map(partial(self._lane, device), lanes))
-                finally:
-                    self._deadline = -math.inf  # after Ctrl-C the lanes stop at their next series
-        return sorted((trial.verdict for trial in self._trials), key=lambda verdict: verdict.rank)
+                    list(pool.map(partial(self._lane, uses), lanes))
+                except BaseException:
+                    self._stopped = True  # the other lanes stop at their next case
+                    raise
+        trials = sorted(self._trials, key=lambda trial: trial.verdict.rank)
+        if explain:
+            self._explain([t for t in trials if t.verdict.status in (Status.SLOWER, Status.FASTER)][:_MAX_EXPLAINED])
+        return [trial.verdict for trial in trials]
 
-    def _lane(self, device: str, cores: list[int] | None) -> None:
-        while batch := self._claim(device):
-            base, head = (_Side(version, device, cores) for version in self._versions)
-            with contextlib.closing(base), contextlib.closing(head):
+    def _lane(self, uses: Uses, cores: list[int] | None) -> None:
+        base, head = (Side(version) for version in self._versions)
+        served: set[Case] = set()
+        with contextlib.closing(base), contextlib.closing(head):
+            while batch := self._claim(uses):
+                # Forks of one interpreter share its addresses and hashes, which would bias a case's pairs alike.
+                if not served or not served.isdisjoint(trial.case for trial in batch):
+                    seed, served = random.randrange(1, 2**32), set()
+                    for side in (base, head):
+                        side.renew(seed)
                 for trial in batch:
+                    served.add(trial.case)
                     if self._has_time(trial):
-                        self._pair(trial, base, head)
+                        self._pair(trial, base, head, cores)
                     trial.busy = False
+                for side in (base, head):
+                    side.end_process()
 
     def _has_time(self, trial: _Trial) -> bool:
-        """However short the time, every series is run once, so that none is broken unseen."""
-        return monotonic() < self._deadline or (not trial.log_ratios and self._deadline > -math.inf)
+        """However short the time, every case is run once, so that none is broken unseen."""
+        rivals = [t for t in self._trials if (t.uses is Uses.GPU) == (trial.uses is Uses.GPU)]
+        share = sum(t.uses is trial.uses for t in rivals) / len(rivals)
+        return not self._stopped and (monotonic() < self._start + share * self._seconds or not trial.log_ratios)
 
-    def _claim(self, device: str) -> list[_Trial]:
-        """The series for the next fresh pair of processes: one on the CPU, many on the GPU, where a start is slow."""
+    def _claim(self, uses: Uses) -> list[_Trial]:
+        """The cases for the next fresh pair of processes: the most urgent, and those that share a process with it."""
 
         def share(verdict: Verdict) -> int:
             if abs(math.log(verdict.ratio or 1)) <= math.log1p(self._threshold):
@@ -137,72 +123,82 @@ class Comparison:
             return min(len(trial.log_ratios), 3), trial.spent / share(trial.verdict)
 
         with self._lock:
-            waiting = [t for t in self._trials if t.series.device == device and t.open and not t.busy]
-            batch = sorted(filter(self._has_time, waiting), key=urgency)[: 1 if device == "cpu" else None]
+            waiting = sorted((t for t in self._trials if t.uses is uses and t.open and not t.busy), key=urgency)
+            if not waiting or not self._has_time(first := waiting[0]):
+                return []
+            batch = [t for t in waiting if t is first or (first.case.process and t.case.process == first.case.process)]
             for trial in batch:
                 trial.busy = True
             return batch
 
-    def _pair(self, trial: _Trial, base: _Side, head: _Side) -> None:
-        start = monotonic()
-        order = -1 if len(trial.log_ratios) % 2 else 1
+    def _pair(self, trial: _Trial, base: Side, head: Side, cores: list[int] | None) -> None:
+        start, case, number = monotonic(), trial.case, len(trial.log_ratios)
+        order = -1 if number % 2 else 1
         sides = [base, head][::order]
+        # A case that does not say what it uses first runs on any core, so that one with threads can show them.
+        probe = bool(cores and not number and not case.traits.uses and case.metric.timed)
         # Two GPU sessions start side by side; on one core that would gain nothing.
-        with ThreadPoolExecutor(2 if trial.series.device == "cuda" else 1) as pool:
-            list(pool.map(lambda side: side.open(trial.series, check=not trial.log_ratios), sides))
-        if not base.error and not head.error:
+        with ThreadPoolExecutor(2 if trial.uses is Uses.GPU else 1) as pool:
+            seen = list(pool.map(lambda side: side.open(case, number, cores, probe), sides))
+        values = None
+        with contextlib.suppress(NotMeasuredError):
+            if probe and any(first.get("parallel") for first in seen):
+                trial.uses = Uses.MACHINE
+            elif not base.error and not head.error:
+                rounds = _MAX_ROUNDS if case.metric.timed else 1
+                least = 1 if max(first.get("seconds", 0) for first in seen) > 1 else 2
+                values = interleave([side.sample for side in sides], rounds, _PAIR_SECONDS[trial.uses], least)[::order]
+        for side in sides:
             with contextlib.suppress(NotMeasuredError):
-                samplers = [side.sample for side in sides]
-                old, new = in_turns(samplers, 40, _TURN_SECONDS[trial.series.device], least=2)[::order]
-                trial.log_ratios.append(median(math.log(b / a) for a, b in zip(old, new, strict=True)))
-        name = trial.series.name
+                if (base.error or head.error) and not side.error:  # it may be no better
+                    side.sample()
+            side.tear_down()
         if base.error or head.error:
-            trial.verdict = _without_times(name, base.error, head.error)
-        else:
-            trial.verdict = judge(name, trial.log_ratios, self._threshold, max(self._family, len(self._trials)))
+            trial.verdict = _without_values(trial.verdict, base.error, head.error)
+        elif values:
+            trial.log_ratios.append(median(map(log_ratio, *values)))
+            trial.verdict = self._judge(trial, median(values[0]), median(values[1]))
         trial.spent += monotonic() - start
         self._progress(sum(not t.open for t in self._trials), len(self._trials))
 
-    def explain(self, verdicts: list[Verdict], series: dict[str, Series]) -> list[Verdict]:
-        """`verdicts`, the largest changes with what the two versions do differently."""
-        names = [verdict.series for verdict in verdicts if verdict.status in ("slower", "faster")][:_MOST_EXPLAINED]
-        if not names:
-            return verdicts
+    def _judge(self, trial: _Trial, old: float, new: float) -> Verdict:
+        case, family = trial.case, max(self._family, len(self._trials))
+        verdict = replace(judge(case.series, trial.log_ratios, self._threshold, family), metric=case.metric.name)
+        if case.metric.timed or old == new:
+            return verdict
+        verdict = replace(verdict, differences={case.metric.name: [old, new]})
+        return verdict if min(old, new) > 0 else replace(verdict, ratio=None, low=None, high=None)
 
-        def facts(version: Version) -> dict[str, Any]:
-            found = {}
-            with contextlib.suppress(NotMeasuredError), version.worker.session(version.library) as session:
-                for name in names:
-                    session.open(series[name], check=False)
-                    found[name] = session.ask("explain")
-            return found
+    def _explain(self, trials: list[_Trial]) -> None:
+        trials = [trial for trial in trials if trial.case.traits.explains and trial.case.metric.timed]
+
+        def facts(version: Version) -> list[dict[str, Any] | None]:
+            with contextlib.closing(Side(version)) as side:
+                return [side.explain(trial.case) for trial in trials]
 
         with ThreadPoolExecutor(2) as pool:
-            before, after = pool.map(facts, self._versions)
-        differences = {name: _differences(before[name], after[name]) for name in before.keys() & after.keys()}
-        return [replace(verdict, differences=differences.get(verdict.series, {})) for verdict in verdicts]
+            for trial, old, new in zip(trials, *pool.map(facts, self._versions), strict=True):
+                if old is not None and new is not None:
+                    differing = {f: [old.get(f), new.get(f)] for f in old | new if old.get(f) != new.get(f)}
+                    trial.verdict = replace(trial.verdict, differences=differing)
 
 
-def _differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, list[object]]:
-    return {fact: [before.get(fact), after.get(fact)] for fact in before | after if before.get(fact) != after.get(fact)}
-
-
-def _without_times(name: str, base: NotMeasuredError | None, head: NotMeasuredError | None) -> Verdict:
-    if head is None and base and base.status == "absent":
-        return Verdict(name, "not measured", detail=base.detail)
+def _without_values(so_far: Verdict, base: NotMeasuredError | None, head: NotMeasuredError | None) -> Verdict:
+    verdict = partial(Verdict, so_far.series, metric=so_far.metric)
+    absent = next((error for error in (head, base) if error and error.outcome is Outcome.ABSENT), None)
+    if absent and not (head and head.outcome.broken):
+        return verdict(Status.NOT_MEASURED, detail=absent.detail)
     if head is None:
-        return Verdict(name, "new", detail=f"before: {base}")
-    if head.status in ("wrong", "failed"):
-        return Verdict(name, head.status, detail=head.detail)
-    return Verdict(
-        name, "not measured" if base or head.status == "absent" else "no longer supported", detail=head.detail
+        return verdict(Status.NEW, detail=f"before: {base}")
+    if base and not head.outcome.broken:
+        return verdict(Status.NOT_MEASURED, detail=head.detail)
+    return verdict(
+        Status.ALREADY_BROKEN if base and base.outcome.broken else BROKEN_AS[head.outcome], detail=head.detail
     )
 
 
-def _cpu_lanes() -> list[Any]:
+def _cpu_lanes(width: int) -> list[Any]:
     """Sets of cores. Both sides of a pair share one, so that whatever slows a core slows them alike."""
-    if not hasattr(os, "sched_getaffinity"):
-        return [None]
-    cores, width = sorted(os.sched_getaffinity(0)), threads()
+    cores = machine.cores()
     lanes = [cores[first : first + width] for first in range(0, len(cores) - width + 1, width)]
-    return lanes[:: max(1, len(lanes) // _MOST_LANES)][:_MOST_LANES] or [None]
+    return lanes[:: max(1, len(lanes) // _MAX_LANES)][:_MAX_LANES] or [None]

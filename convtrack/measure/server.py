@@ -1,152 +1,88 @@
-"""The worker: a process that imports torch once, and forks a fresh session for each connection.
+"""The fork server: imports what all measurements share, once, and then forks a session for each request."""
 
-Run as a script, `python worker.py FOLDER OWNER_PID`, so that it needs no installed convkit. It
-does no tensor work itself, which makes forking safe. A session imports the library that its client
-names, so both sides of a comparison start from the same process image.
-"""
+from __future__ import annotations
 
 import contextlib
+import faulthandler
+import fcntl
+import gc
 import importlib
 import json
 import os
-import shutil
 import signal
 import socket
 import sys
-import time
 import traceback
-from multiprocessing.connection import Connection, Listener, wait
-from pathlib import Path
-from types import ModuleType
-from typing import Any, NoReturn
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recvfds
+
+from asv_runner._aux import update_sys_path
+from asv_runner.discovery import disc_benchmarks
+
+from .session import Session
 
 
-def serve(folder: Path, owner: int) -> NoReturn:
+def serve(control: int, lifeline: int, preload: str, suite: str) -> None:
+    """Takes the descriptors of new sessions from the socket `control`, until its other end closes."""
+    _end_with(lifeline)
+    if preload:
+        importlib.import_module(preload)
+    if suite:
+        update_sys_path(suite)
+        with contextlib.suppress(Exception):  # each session meets the error again, and reports it
+            list(disc_benchmarks(suite, ignore_import_errors=True))
+    if hasattr(gc, "freeze"):
+        gc.freeze()  # a collection in a session would copy every page that holds an object
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for sessions
-    if not os.fork():
-        _watch(folder, owner)
-    listener = Listener(str(folder / "worker"), backlog=16)
-    importlib.import_module("convtrack.conv.inspection")
-    while True:
-        with listener.accept() as connection:
+    with socket.socket(fileno=control) as requests, contextlib.suppress(EOFError):
+        while True:
+            descriptors = recvfds(requests, 3)
+            sys.stdout.flush()
             if not os.fork():
                 try:
-                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    _Server().run(connection)
+                    requests.close()
+                    _run_session(*descriptors)
                 finally:
                     os._exit(0)
+            for descriptor in descriptors:
+                os.close(descriptor)
 
 
-def _watch(folder: Path, owner: int) -> NoReturn:
-    """End the worker and all its sessions when their owner has gone, however it went."""
-    worker = os.getppid()
-    with contextlib.suppress(OSError):
-        while os.getppid() == worker:
-            os.kill(owner, 0)
-            time.sleep(0.1)
-        os.killpg(0, signal.SIGKILL)  # the owner lives, and may start a new worker in the folder
-    shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
-    raise SystemExit
+def _end_with(lifeline: int) -> None:
+    """Has the kernel end this process and its children once the pipe's writer is gone, however it went."""
+    os.set_inheritable(lifeline, False)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-class _Server:
-    """Answers the requests of one session."""
-
-    def __init__(self) -> None:
-        self._listener: socket.socket | None = None
-
-    def run(self, connection: Any) -> None:
-        while self._converse(connection) and self._listener:
-            while not wait([self._listener], 0.05):
-                os.kill(self._user, 0)  # raises once the user has gone, which frees the GPU for the next commit
-            connection = Connection(self._listener.accept()[0].detach())
-
-    def _converse(self, connection: Connection) -> bool:
-        """False once the process is no longer to be trusted: a failure may have poisoned the CUDA context."""
-        with connection, contextlib.suppress(EOFError, ConnectionError):
-            connection.send_bytes(str(os.getpid()).encode())
-            while True:
-                reply = self._answer(json.loads(connection.recv_bytes()))
-                broken = reply["status"] == "failed"
-                if broken and self._listener:
-                    self._listener.close()
-                connection.send_bytes(json.dumps(reply).encode())
-                if broken:
-                    return False
-        return True
-
-    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        from ..conv.errors import NoDeviceError, TooLargeError, UnavailableError, WrongResultError
-
+def _run_session(channel: int, lifeline: int, log: int) -> None:
+    os.setpgid(0, 0)
+    _end_with(lifeline)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.set_inheritable(channel, False)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    faulthandler.enable()
+    connection, session = Connection(channel), Session()
+    connection.send_bytes(json.dumps({"value": os.getpid()}).encode())
+    while True:
+        request = json.loads(connection.recv_bytes())
         try:
-            return {"status": "ok", "value": self._do(request.pop("do"), request)}
-        except (NoDeviceError, TooLargeError) as error:
-            return {"status": "absent", "detail": str(error)}
-        except UnavailableError as error:
-            return {"status": "unsupported", "detail": str(error)}
-        except WrongResultError as error:
-            return {"status": "wrong", "detail": str(error)}
+            reply = json.dumps({"value": getattr(session, request.pop("do"))(**request)})
         except BaseException as error:
-            summary = traceback.format_exception_only(error)[-1].strip()
-            return {"status": "failed", "detail": summary, "traceback": traceback.format_exc()}
-
-    def _do(self, action: str, arguments: dict[str, Any]) -> Any:
-        from ..conv import inspection
-
-        if action == "start":
-            return self._start(**arguments)
-        if action == "explain":
-            return inspection.explain(self._session)
-        if action == "resources":
-            return inspection.kernel_resources(self._session.library, **arguments)
-        return getattr(self._session, action)(**arguments)
-
-    def _start(
-        self,
-        library: str | None,
-        threads: int,
-        cores: list[int] | None,
-        gpu: bool,
-        folder: str,
-        name: str | None,
-        user: int,
-    ) -> None:
-        """With a name, the session outlives its connection and takes further ones at that socket."""
-        import torch
-
-        from .session import Session
-
-        if not gpu:  # autograd starts every device that it sees
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        if cores:
-            os.sched_setaffinity(0, cores)
-        with contextlib.suppress(OSError):  # if memory runs out, the kernel should end this case and not the run
-            Path("/proc/self/oom_score_adj").write_text("1000")
-        torch.set_num_threads(threads)
-        self._session = Session(_import_library(Path(library), Path(folder, "bytecode")) if library else None)
-        if name:
-            Path(folder, name).unlink(missing_ok=True)
-            self._listener, self._user = socket.create_server(str(Path(folder, name)), family=socket.AF_UNIX), user
+            reply = json.dumps(_failure(error))
+        sys.stdout.flush()
+        sys.stderr.flush()
+        connection.send_bytes(reply.encode())
 
 
-def _import_library(root: Path, bytecode: Path) -> ModuleType:
-    from ..conv.errors import UnavailableError
-
-    if not (root / "convkit" / "__init__.py").exists():
-        raise UnavailableError("this commit has no convkit package")
-    # An editable install would supply any module that the commit lacks.
-    sys.meta_path[:] = [finder for finder in sys.meta_path if "convkit" not in getattr(finder, "__module__", "")]
-    sys.path.insert(0, str(root))
-    # Compile once for all sessions, and write nothing into the user's tree.
-    before = sys.pycache_prefix, sys.dont_write_bytecode
-    sys.pycache_prefix, sys.dont_write_bytecode = str(bytecode), False
-    try:
-        return importlib.import_module("convkit")
-    finally:
-        sys.pycache_prefix, sys.dont_write_bytecode = before
-
-
-if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).parents[2]))
-    importlib.import_module("convtrack.measure.server").serve(Path(sys.argv[1]), int(sys.argv[2]))
+def _failure(error: BaseException) -> dict[str, str]:
+    """A benchmark's exception can say through its `outcome` that the answer was wrong, or the hardware absent."""
+    outcome = getattr(error, "outcome", None)
+    if outcome in ("absent", "unsupported", "wrong"):
+        return {"outcome": outcome, "detail": str(error)}
+    traceback.print_exc()
+    text = str(error).strip().partition("\n")[0]
+    return {"outcome": "failed", "detail": f"{type(error).__name__}: {text}" if text else type(error).__name__}

@@ -1,85 +1,189 @@
-"""Measure one library in this process, one series at a time. The worker calls these methods on request."""
+"""One measuring process. It runs the benchmarks of one commit through asv_runner, as its client asks."""
 
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import itertools
+import json
+import math
+import numbers
 import os
+import pickle
+import sys
+from collections.abc import Callable
 from statistics import median
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
-import torch
+from asv_runner.benchmarks.mark import SkipNotImplemented
+from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
-from ..conv import memory, subjects, timers
-from ..conv.errors import NoDeviceError, UnavailableError
-from ..conv.series import TUNED, Series
-from .disturbance import Watch
+from .disturbance import ContentionMonitor
 
-_WANTED_SAMPLES = 10  # with fewer, `asv compare` calls even large changes insignificant
-_LEAST_SAMPLES = 4  # for calls so slow that ten would take over _SAMPLE_SECONDS
-_SAMPLE_SECONDS = 0.4
-_MOST_TURNS = 20  # of wall time; device time is so steady that _WANTED_SAMPLES will do
-_TURN_SECONDS = 0.12
+# Optional attributes of a benchmark, each a value or a method of its parameters. `suite.Traits` says what they mean.
+_TRAITS = ("skip_reason", "shared_process", "uses", "stamp")
+_TURN_SECONDS = 0.001  # a turn takes samples for this long, so that a tiny call is not timed once, from a cold cache
+_CACHE = "cache.pickle"  # asv's name for what `setup_cache` returned
+
+
+class SkippedError(Exception):
+    outcome = "unsupported"
 
 
 class Session:
-    """Without a library, it measures torch itself."""
+    _benchmark: Any = None  # the one that is set up
 
-    def __init__(self, library: ModuleType | None) -> None:
-        self.library = library
+    def start(self, environ: dict[str, str], path: str | None, suite: str, cores: list[int] | None) -> None:
+        """`path` is a folder with the commit's package, unless that is installed."""
+        os.environ.clear()
+        os.environ.update(environ)
+        if path:
+            sys.path.insert(0, path)
+            importlib.invalidate_caches()
+        self._suite = suite
+        self.pin(cores)
+        # If memory runs out, the kernel should end this case and not the run.
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+            file.write("1000")
 
-    def keep_freed_memory(self) -> None:
-        """For `measure`, whose two sides share this heap. Between two processes it adds noise instead."""
-        timers.keep_freed_memory()
+    def pin(self, cores: list[int] | None) -> None:
+        if cores and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, cores)
 
-    def open(self, series: dict[str, Any], check: bool = True) -> None:
-        """Prepare a series and warm it up. With `check`, a wrong answer raises."""
-        self.series = s = Series.from_json(series)
-        self._sampler: timers.Sampler | None = None
-        if s.device == "cuda" and not torch.cuda.is_available():
-            raise NoDeviceError("there is no GPU")
-        if s.device == "cuda":
-            if torch.cuda.memory_reserved() > 2**31:  # finished graphs keep their pools until this
-                torch.cuda.empty_cache()
-            torch.backends.cudnn.benchmark = s.backend == TUNED
-        os.environ["CONVKIT_TUNING"] = "off"  # the untuned series must not find stored tuning
-        memory.require_room(s.problem, s.device, s.group == "backward", unfolds=s.backend == "thnn")
+    def software(self, module: str) -> Any:
+        return importlib.import_module(module).software()
 
-        self.ours, self._torchs, self.inputs, verify = subjects.of_series(self.library, s)
-        y, self._warm = self._first_call()
-        if check:
-            verify(y)
-        del y
-        self._rotated = timers.rotation(self.inputs) if s.in_device_time else []
-        self._sampler = self._sampler_of(self.ours)
+    def discover(self, folder: str) -> dict[str, Any]:
+        """The benchmarks as asv lists them, and the traits of each of their cases."""
+        os.chdir(folder)
+        list_benchmarks(self._suite, listing := io.StringIO())
+        traits = {}
+        for benchmark in disc_benchmarks(self._suite):
+            given = {name: value for name in _TRAITS if (value := _attribute(benchmark, name)) is not None}
+            explains = {"explains": callable(_attribute(benchmark, "explain_call"))}
+            traits[benchmark.name] = [
+                {**explains, **{name: value(*params) if callable(value) else value for name, value in given.items()}}
+                for params in itertools.product(*benchmark._params)
+            ]
+        return {"benchmarks": json.loads(listing.getvalue()), "traits": traits}
 
-    def _first_call(self) -> tuple[Any, float]:
-        backend = subjects.backend_of(self.series)
+    def setup_cache(self, name: str, folder: str) -> None:
+        os.chdir(folder)
+        cache = get_benchmark_from_name(self._suite, name).do_setup_cache()
+        with open(_CACHE, "wb") as file:
+            pickle.dump(cache, file)
+
+    def run(self, case: dict[str, Any], attributes: dict[str, Any], profile: str | None) -> dict[str, Any]:
+        """Measures a case as asv does."""
+        self.pin(attributes.pop("cpu_affinity", None))
         try:
-            return timers.first_call(self.ours, self.inputs)
-        except Exception as error:
-            if self.library and isinstance(error, self.library.UnsupportedError):
-                raise UnavailableError(str(error)) from None
-            if isinstance(error, ValueError) and f"unknown backend {backend!r}" in str(error):
-                raise UnavailableError(f"this commit has no {backend} backend") from None
-            raise
+            self._set_up(attributes, **case)
+            monitor = ContentionMonitor()
+            value = self._measure()
+            contention = monitor.read()
+            if throttling := _attribute(self._benchmark, "throttling"):
+                contention["throttling"] = throttling(*self._benchmark._current_params)
+            if profile:
+                self._benchmark.do_profile(profile)
+        finally:
+            self.close()
+        return {"value": value, "contention": contention}
 
-    def _sampler_of(self, convolution: Any) -> timers.Sampler:
-        if self._rotated:
-            return timers.GraphSampler(convolution, self._rotated)
-        return timers.calibrated_wall_sampler(convolution, self.inputs, self._warm)
+    def open(self, case: dict[str, Any], pair: int, probe: bool) -> dict[str, Any]:
+        """Sets a case up for `sample`. With `probe`, it runs once to see whether one core is all that it uses."""
+        os.environ["CONVTRACK_PAIR"] = str(pair)
+        self._set_up({}, **case)
+        benchmark, monitor = self._benchmark, ContentionMonitor()
+        if not hasattr(benchmark, "benchmark_timing"):
+            return {}
+        cold = benchmark.warmup_time != 0 or benchmark.number == 0
+        turn = SimpleNamespace(repeat=(1, 1000, _TURN_SECONDS), warmup_time=0, min_run_count=1)
+        turn.sample_time = 2 * _TURN_SECONDS
+        benchmark._attr_sources.insert(0, turn)
+        benchmark._load_vars()
+        if cold or probe:
+            turn.number = self._measure()["number"]
+            benchmark._load_vars()
+        waits_for_python = type(benchmark).__name__ == "TimerawBenchmark"
+        return {**monitor.read(), **({"parallel": False} if waits_for_python else {})}
 
     def sample(self) -> float:
-        """One sample, for a client that takes turns between two sessions."""
-        assert self._sampler, "no series is open"
-        return median(self._sampler() for _ in range(3)) if self._rotated else self._sampler()
+        """One turn of the open case."""
+        value = self._measure()
+        return median(value["samples"]) if isinstance(value, dict) else value
 
-    def measure(self) -> dict[str, Any]:
-        """Seconds a call, their ratios to torch's raw operator taken in turns, and the peak GPU memory."""
-        assert self._sampler, "no series is open"
-        samplers = [self._sampler, self._sampler_of(self._torchs)]
-        watch = Watch(self.series.in_device_time)
-        ours, torchs = timers.in_turns(samplers, _WANTED_SAMPLES if self._rotated else _MOST_TURNS, _TURN_SECONDS)
-        ratios = [a / b for a, b in zip(ours, torchs, strict=True)]
-        while len(ours) < _WANTED_SAMPLES and (len(ours) < _LEAST_SAMPLES or sum(ours) < _SAMPLE_SECONDS):
-            ours.append(self._sampler())
-        disturbed = watch.verdict()
-        peak = timers.peak_gpu_bytes(self.ours, self.inputs) if self._rotated else None
-        return {"seconds": ours, "ratios": ratios, "peak_bytes": peak, "disturbed": disturbed}
+    def explain(self) -> Any:
+        """Facts about the open case, which may differ between two commits."""
+        return _attribute(self._benchmark, "explain_call")(*self._benchmark._current_params)
+
+    def close(self) -> None:
+        benchmark, self._benchmark = self._benchmark, None
+        if benchmark:
+            benchmark.do_teardown()
+
+    def _set_up(self, attributes: dict[str, Any], name: str, params: list[str], index: int, folder: str) -> None:
+        os.chdir(folder)
+        benchmark = get_benchmark_from_name(self._suite, name, attributes)
+        if benchmark.params:
+            benchmark.set_param_idx(_index(benchmark, params, index))
+        if benchmark.setup_cache_key is not None:
+            with open(_CACHE, "rb") as file:
+                cache = pickle.load(file)
+            if cache is not None:
+                getattr(benchmark, "set_cache", benchmark.insert_param)(cache)  # asv_runner 0.2 has only the second
+        refusals: list[Exception] = []
+        benchmark._setups[:] = [_noting(setup, refusals) for setup in benchmark._setups]
+        skipped = benchmark.do_setup()
+        self._benchmark = benchmark
+        if refusals and hasattr(refusals[0], "outcome"):
+            raise refusals[0]
+        if skipped:
+            raise SkippedError(str(refusals[0]) or "its setup skips it" if refusals else "it is in skip_params")
+
+    def _measure(self) -> Any:
+        """A number, or a dict of samples."""
+        try:
+            value = self._benchmark.do_run()
+        except SkipNotImplemented as error:
+            raise SkippedError(str(error) or "it skips itself") from None
+        if isinstance(value, dict) and value.keys() >= {"samples", "number"}:
+            return value
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"it returns {repr(value)[:40]}, which is not a number")
+        if not math.isfinite(value):
+            raise SkippedError(f"it returns {value}")
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _attribute(benchmark: Any, name: str) -> Any:
+    """From the function or its class. A module's names are not asked: these may well mean something else there."""
+    sources = (source for source in benchmark._attr_sources if not isinstance(source, type(sys)))
+    return next((getattr(source, name) for source in sources if hasattr(source, name)), None)
+
+
+def _index(benchmark: Any, params: list[str], listed: int) -> int:
+    """Finds a case by its parameters, since those that come from the commit under test may be others than were listed.
+
+    One whose repr holds an address reads differently in each process, and keeps its place.
+    """
+    combinations = list(map(list, itertools.product(*benchmark.params)))
+    if params in combinations:
+        return combinations.index(params)
+    if any(" at 0x" in param for param in params) and listed < len(combinations):
+        return listed
+    raise SkippedError("this commit does not have these parameters")
+
+
+def _noting(setup: Callable[..., None], refusals: list[Exception]) -> Callable[..., None]:
+    """asv_runner turns a setup's NotImplementedError into a skip, and drops the reason."""
+
+    def noted(*params: object) -> None:
+        try:
+            setup(*params)
+        except NotImplementedError as error:
+            refusals.append(error)
+            raise
+
+    return noted

@@ -1,75 +1,78 @@
-"""The changes to asv's measuring and comparing that its plugin interface has no place for."""
+"""Every change to asv that its plugin interface has no place for. They rely on its internals, so asv is pinned."""
 
-import shlex
-import sys
-from itertools import product
-from pathlib import Path
+import functools
+import shutil
+from collections.abc import Callable
 from typing import Any
 
-from asv import machine as asv_machine
-from asv import runner, util
+import asv.commands.asv_profiling
+import asv.commands.find
+import asv.commands.run
+import asv.results
+from asv import util
+from asv.benchmarks import Benchmarks
 from asv.commands.compare import Compare
+from asv.commands.publish import Publish
+from asv.commands.rm import Rm
+from asv.commands.show import Show
+from asv.graph import Graph
 from asv.plugins.git import Git
-from asv.repo import NoSuchNameError, get_repo
+from asv.plugins.regressions import Regressions
 
-from .. import machine
-from ..conv.series import request_by_name, tracked
-from ..measure.hostenv import in_one_line
+from ..errors import TrackError
 from ..repository import Repository
-from ..store import quarantine
-from ..store.history import series_name
+from . import commands, graphs, publish, results, runner, tables
+from .selection import Selection
 
-_compare, _run_benchmark = Compare.run, runner.run_benchmark
-
-
-@in_one_line()
-def apply() -> None:
-    request_by_name(sys.argv, tracked().values())
-    asv_machine.Machine.load = classmethod(_load_machine)
-    Git.get_hashes_from_range = _range_or_advice
-    runner.run_benchmark = _run_what_can_run
-    Compare.run = staticmethod(_compare_on_some_machine)
+Run, Find, Profile = asv.commands.run.Run, asv.commands.find.Find, asv.commands.asv_profiling.Profile
 
 
-@in_one_line()
-def _range_or_advice(self: Any, range_spec: str) -> list[str]:
-    return Repository(self._path).in_range(range_spec)
+def _as_user_error(function: Callable[..., Any]) -> Callable[..., Any]:
+    """asv prints its own kind of error without a traceback."""
 
-
-def _load_machine(cls: Any, machine_name: str | None = None, **_: Any) -> Any:
-    """Describe the hardware instead of asking questions and using the host name."""
-    described = cls()
-    vars(described).update(machine.hardware(), **({"machine": machine_name} if machine_name else {}))
-    return described
-
-
-def _run_what_can_run(benchmark: Any, spawner: Any, selected_idx: list[int] | None = None, **options: Any) -> Any:
-    """Start no process for a series that would only report n/a: on a CPU machine that is most of them."""
-    selected = []
-    for index, params in enumerate(product(*benchmark["params"])):
-        series = tracked().get(series_name(benchmark["name"], params))
-        if (selected_idx is None or index in selected_idx) and (series is None or machine.can_run(series)):
-            selected.append(index)
-    return _run_benchmark(benchmark, spawner, selected_idx=selected, **options)
-
-
-def _compare_on_some_machine(conf: Any, hash_1: str, hash_2: str, **options: Any) -> Any:
-    """Without --machine, use this machine if it measured both commits, or else the only one that did."""
-    with in_one_line():
-        quarantine.mend(Path(conf.results_dir))
-    if options.get("machine") is None:
-        repo = get_repo(conf)
+    @functools.wraps(function)
+    def reporting(*arguments: Any, **options: Any) -> Any:
         try:
-            prefixes = [repo.get_hash_from_name(name)[:8] for name in (hash_1, hash_2)]
-        except NoSuchNameError:
-            prefixes = [hash_1[:8], hash_2[:8]]
-        folders = [path.parent for path in Path(conf.results_dir).glob("*/machine.json")]
-        names = [f.name for f in folders if all(any(p.name.startswith(h) for p in f.iterdir()) for h in prefixes)]
-        if not names:
-            raise util.UserError(f"No machine has results for both {hash_1} and {hash_2}: measure them with `asv run`")
-        here = machine.hardware()["machine"]
-        options["machine"] = here if here in names else names[0] if len(names) == 1 else None
-    status = _compare(conf, hash_1, hash_2, **options)
-    check = shlex.join(["convkit", "check", hash_1, hash_2])
-    print(f"\nTimes move with the machine's load, so go by track_ratio. For a verdict, run: {check}", file=sys.stderr)
-    return status
+            return function(*arguments, **options)
+        except shutil.Error as error:  # one cause for each file that was not copied
+            raise util.UserError(error.args[0][0][-1] if isinstance(error.args[0], list) else str(error)) from None
+        except (TrackError, OSError) as error:
+            raise util.UserError(str(error)) from None
+
+    return reporting
+
+
+def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets asv's own class method as its first argument."""
+    setattr(owner, name, staticmethod(_as_user_error(functools.partial(wrapper, getattr(owner, name)))))
+
+
+@functools.cache
+def apply() -> None:
+    # Measuring: one run at a time, on a machine named by its hardware, through our launcher.
+    _wrap(Run, "run", commands.run)
+    _wrap(Find, "run", commands.measure)
+    _wrap(Profile, "run", commands.measure)
+    _wrap(Benchmarks, "discover", Selection.discover_or_check)
+    for module in (asv.commands.run, asv.commands.find, asv.commands.asv_profiling):
+        module.run_benchmarks = runner.run_benchmarks
+    asv.commands.run.skip_benchmarks = runner.skip_benchmarks
+    Git.get_hashes_from_range = _as_user_error(lambda git, spec: Repository(git._path).in_range(spec))
+
+    # Storing: whole files, with samples and notes, in which a case that was left out is no failure.
+    _wrap(Rm, "run", commands.write)
+    util.write_json = _as_user_error(results.write_json)
+    for module in (asv.results, asv.commands.run, asv.commands.find):
+        module.Results = results.NotedResults
+
+    # Printing: what ran, and one line for what did not.
+    _wrap(Compare, "run", commands.compare)
+    _wrap(Compare, "print_table", tables.print_comparison)
+    _wrap(Show, "run", commands.show)
+    _wrap(Show, "_print_results", tables.print_results)
+
+    # Publishing: beside the last site, with our alerts and our detector in asv's explorer.
+    _wrap(Publish, "run", publish.publish)
+    Regressions.publish = staticmethod(lambda *_: None)
+    Graph.detect_steps = graphs.detect_recent_steps
+    Graph.get_data = graphs.get_data

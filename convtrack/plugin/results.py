@@ -1,117 +1,155 @@
-"""The changes to how asv stores and loads results that its plugin interface has no place for."""
+"""asv's `Results`, with our notes, and the way in which it is written."""
 
 import json
 import math
-import re
 import tempfile
-from itertools import product
+from collections.abc import Container
+from itertools import compress, product
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from asv import util
 from asv.console import log
-from asv.machine import Machine
 from asv.results import Results
 
-from .. import files, machine
-from ..measure.hostenv import SOFTWARE, in_one_line
+from .. import files
+from ..errors import DamagedError, FormatError
+from ..extension import Extension
+from ..measure.runner import Measurement
+from ..measure.suite import Case
+from ..series import Outcome, Series, asv_name
 from ..store import disk, quarantine
-from ..store.compact import compacted, is_absent
-from ..store.history import NOTES_FORMAT, NOTES_KEY, notes_of
+from ..store.results import NOTES_KEY, Note, Notes, Result, is_absent
 
-_add_result, _save, _load, _load_data = Results.add_result, Results.save, Results.load, Results.load_data
-_save_machine = Machine.save
-
-
-def apply() -> None:
-    util.write_json = _write_whole
-    Results.add_result = _add_result_with_notes
-    Results.save = _save_with_notes
-    Results.load = staticmethod(_load_or_set_aside)
-    Results.load_data = _load_earlier
-    Machine.save = _mend_and_save_machine
+_OF_THE_WHOLE_ROW = ("params", "version", "started_at", "duration", "profile")
+# asv without the plugin takes a case that a result does not list for a failure, so a few are not worth leaving out.
+_WORTH_LEAVING_OUT = 12
 
 
-@in_one_line()
-def _write_whole(path: str, data: Any, api_version: int | None = None, compact: bool = False) -> None:
+def write_json(path: str, data: Any, api_version: int | None = None, compact: bool = False) -> None:
     """asv writes into the file itself, so a kill or a full disk would leave half of it."""
     data = data if api_version is None else dict(data, version=api_version)
     text = json.dumps(data, separators=(",", ":")) if compact else json.dumps(data, indent=4, sort_keys=True)
     files.write_text(Path(path), text + "\n")
 
 
-def _add_result_with_notes(self: Any, benchmark: Any, result: Any, **options: Any) -> None:
-    """Always keep the samples, keep what the benchmarks noted, and never replace a value with n/a."""
-    notes = vars(self).setdefault("notes", {})
-    for line in re.findall(r"^convkit-note (.*)$", result.stderr or "", re.MULTILINE):
-        note = json.loads(line)
-        notes[note.pop("series")] = note
-    listed = set(product(*self._benchmark_params.get(benchmark["name"]) or []))
-    measured = [i for i, value in enumerate(result.result) if not is_absent(value)]
-    result = result._replace(
-        samples=[samples and [float(f"{value:.5g}") for value in samples] for samples in result.samples],
-        stderr=re.sub(r"^convkit-note .*\n?", "", result.stderr or "", flags=re.MULTILINE),
-    )
-    _add_result(self, benchmark, result, **options | {"record_samples": True, "selected_idx": measured})
-    # asv takes a case that the earlier result does not list for one that failed there.
-    values = self._results[benchmark["name"]]
-    for index, params in enumerate(product(*benchmark["params"])):
-        if params not in listed and is_absent(result.result[index]):
-            values[index] = math.nan
+class NotedResults(Results):
+    """In these, a case that is not listed was not run. asv's own take it for a failure."""
+
+    extension = Extension()  # the project's, once a command has said which that is
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.notes = Notes()
+        self._noted: set[Series] = set()  # in this run
+
+    def note(self, case: Case, found: Measurement, again: bool) -> None:
+        """Keeps what asv has no place for. `again` says that the case's earlier samples stay."""
+        series, earlier = case.series, self.notes.series.get(case.series.name, Note())
+        # A forked process has a lower peak than one that asv starts without the plugin.
+        stamp = case.traits.stamp or ("forked" if case.benchmark["type"] == "peakmemory" else "")
+        if found.outcome is Outcome.ABSENT and earlier.status is Outcome.OK and series.name in self.notes.series:
+            return  # the earlier value stays, and so does its note
+        if earlier.stamp and earlier.stamp != stamp:
+            self._forget(series)
+        elif series in self._noted and earlier.status is not Outcome.OK:
+            return
+        disturbed = found.disturbed or (earlier.disturbed if again or series in self._noted else "")
+        self._noted.add(series)
+        self.notes.series[series.name] = Note(stamp, found.outcome, found.detail[:200], disturbed)
+
+    def _forget(self, series: Series) -> None:
+        """Drops a series' numbers, which must not pass for ones that were measured in another way."""
+        names = set(series.metrics.values())
+        for benchmark, values in self._results.items():
+            for index, params in enumerate(product(*self._benchmark_params[benchmark] or ())):
+                if values and asv_name(benchmark, params) in names:
+                    values[index] = math.nan
+                    for column in filter(None, (self._samples[benchmark], self._stats[benchmark])):
+                        column[index] = None
+
+    def skipped_cases(self) -> dict[str, Note]:
+        """By asv's name, the cases that started and then did not run."""
+        notes = {name: n for name, n in self.notes.series.items() if n.status in (Outcome.ABSENT, Outcome.UNSUPPORTED)}
+        return {case: n for name, n in notes.items() for case in self.extension.series_named(name).metrics.values()}
+
+    def require_room(self, env_dir: Path) -> None:
+        if any(self.notes.series[series.name].status not in (Outcome.OK, Outcome.ABSENT) for series in self._noted):
+            disk.require_room(env_dir)
+
+    def get_result_value(self, key: str, params: list[list[str]]) -> list[Any]:
+        listed = set(product(*self._benchmark_params[key] or ()))
+        values = zip(product(*params), super().get_result_value(key, params), strict=True)
+        return [value if combination in listed else math.nan for combination, value in values]
+
+    def remove_samples(self, key: str, selected_idx: list[int], benchmark: dict[str, Any]) -> None:
+        """By the indices that the cases have in `benchmark`, of which this result may list only some."""
+        every = list(product(*benchmark["params"]))
+        chosen = {every[index] for index in selected_idx}
+        listed = enumerate(product(*self._benchmark_params[key] or ()))
+        super().remove_samples(key, [index for index, params in listed if params in chosen])
+
+    def add_measured(self, benchmark: dict[str, Any], result: Any, started: Any, seconds: float, append: bool) -> None:
+        """Adds a benchmark's values with their samples, and never replaces a value with n/a."""
+        measured = [index for index, value in enumerate(result.result) if not is_absent(value)]
+        self.add_result(benchmark, result, started, seconds, True, append, measured)
+        for index in measured:
+            if result.samples[index]:  # asv would print a median as 1.0131999999999999
+                values = self._results[benchmark["name"]]
+                values[index] = _rounded(values[index], 5)
+
+    @classmethod
+    def load(cls, path: str, machine_name: str | None = None) -> "NotedResults":
+        """asv warns of a UserError, and goes on to the next file."""
+        try:
+            notes = Result(Path(path)).notes
+        except FormatError as error:
+            raise util.UserError(str(error)) from None
+        loaded = super().load(path, machine_name)
+        loaded.notes = notes
+        return loaded
+
+    def load_data(self, result_dir: str) -> None:
+        """A run adds to the commit's earlier result. It starts afresh where that is damaged."""
+        if (path := Path(result_dir, self._filename)).exists():
+            try:
+                self.notes = Result(path).notes
+            except DamagedError as error:
+                quarantine.set_aside(path)
+                log.warning(f"{error}. It is set aside")
+            super().load_data(result_dir)
+
+    def save(self, result_dir: str) -> None:
+        with tempfile.TemporaryDirectory(dir=result_dir, prefix=files.DRAFTS) as folder:
+            super().save(folder)
+            data = json.loads(Path(folder, self._filename).read_bytes())
+        skipped = self.skipped_cases()
+        compacted = {
+            benchmark: _compacted(benchmark, dict(zip(data["result_columns"], row, strict=False)), skipped)
+            for benchmark, row in data["results"].items()
+        }
+        self.notes.series = {name: note for name, note in self.notes.series.items() if note != Note()}
+        data |= {"results": compacted, NOTES_KEY: msgspec.to_builtins(self.notes)}
+        write_json(str(Path(result_dir, self._filename)), data, compact=True)
 
 
-def _save_with_notes(self: Any, result_dir: str) -> None:
-    """Our notes go under one extra key, which asv ignores."""
-    software = {name: v for name, v in SOFTWARE.get(self.env_name, machine.software()).items() if name != "torch"}
-    notes = {"format": NOTES_FORMAT, "software": software, "series": vars(self).get("notes", {})}
-    failed = any(None in (values or [None]) for values in self._results.values())
-    with in_one_line(), tempfile.TemporaryDirectory() as folder:
-        if failed or any(note.get("status") == "unsupported" for note in vars(self).get("notes", {}).values()):
-            disk.require_room()
-        _save(self, folder)
-        data = json.loads(Path(folder, self._filename).read_bytes())
-    _write_whole(str(Path(result_dir, self._filename)), compacted(data | {NOTES_KEY: notes}), compact=True)
+def _compacted(benchmark: str, columns: dict[str, Any], skipped: Container[str]) -> list[Any]:
+    """A row without the values of its first parameter that were not run, and with four digits of each statistic."""
+    if columns.get("params") and columns["result"]:
+        every = list(product(*columns["params"]))
+        outcomes = zip(every, columns["result"], strict=True)
+        run = {
+            params[0] for params, value in outcomes if not is_absent(value) or asv_name(benchmark, params) in skipped
+        }
+        if run and (kept := [params[0] in run for params in every]).count(False) >= _WORTH_LEAVING_OUT:
+            columns |= {n: list(compress(c, kept)) for n, c in columns.items() if c and n not in _OF_THE_WHOLE_ROW}
+            columns["params"] = [[first for first in columns["params"][0] if first in run], *columns["params"][1:]]
+    columns |= {name: _rounded(columns[name], 4) for name in columns if name.startswith(("samples", "stats_"))}
+    return list(columns.values())
 
 
-def _load_or_set_aside(path: str, machine_name: str | None = None) -> Any:
-    """asv warns of a UserError, and goes on to the next file."""
-    try:
-        loaded = _load(path)
-    except OSError:
-        raise
-    except Exception:
-        _refuse_if_newer(Path(path))
-        quarantine.set_aside(Path(path))
-        raise util.UserError(f"{path} is damaged, and is set aside") from None
-    if machine_name is not None and loaded.params.get("machine") != machine_name:
-        raise util.UserError(f"{path} is not a result of the machine {machine_name}")
-    return loaded
-
-
-def _refuse_if_newer(path: Path) -> None:
-    try:
-        notes_of(path, quarantine.read_asv_file(path))
-    except files.NewerFormatError as error:
-        raise util.UserError(str(error)) from None
-    except (TypeError, ValueError):
-        return
-
-
-def _load_earlier(self: Any, result_dir: str) -> None:
-    """A run adds to the commit's earlier result. It starts afresh where that is damaged."""
-    path = Path(result_dir, self._filename)
-    try:
-        _load_data(self, result_dir)
-    except util.UserError as error:
-        if path.exists():
-            raise
-        log.warning(str(error))
-    if path.exists():
-        with in_one_line():
-            vars(self)["notes"] = dict(notes_of(path, quarantine.read_asv_file(path)).get("series", {}))
-
-
-@in_one_line()
-def _mend_and_save_machine(self: Any, results_dir: str) -> None:
-    quarantine.mend(Path(results_dir))
-    _save_machine(self, results_dir)
+def _rounded(value: Any, digits: int) -> Any:
+    if isinstance(value, list):
+        return [_rounded(item, digits) for item in value]
+    return float(f"{value:.{digits}g}") if isinstance(value, float) else value

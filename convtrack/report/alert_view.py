@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 
 from ..analysis.alerts import Alert, SetupChange
-from ..analysis.findings import FIXED, Finding
-from ..measure.check import Report
-from ..repository import Repository, is_library
+from ..analysis.findings import Finding, State
+from ..project import Project
+from ..series import Series, Signal
+from ..store.comparisons import Report, Status
 from . import wording
 
-MOST_FILES = 8
+MAX_FILES = 8
 HEADERS = ("series", "change", "95% interval", "state", "machine", "why")
 UPGRADE_HEADERS = ("series", "change", "95% interval", "what differs")
 
 
 @dataclass(frozen=True)
 class Row:
-    series: str
+    series: Series
     metric: str
     machine: str
     state: str
@@ -25,10 +26,11 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Account:
+class AlertView:
     id: str
     title: str
     state: str
+    branch: str
     where: str  # the commit, or the range
     subject: str
     url: str | None  # of the diff
@@ -39,41 +41,52 @@ class Account:
     time: float  # of the commit
 
 
-def of_alert(repository: Repository, alert: Alert) -> Account:
-    worst, commit = alert.findings[0], repository.log[alert.head]
+def of_alert(project: Project, alert: Alert) -> AlertView:
+    worst, commit, digits = alert.findings[0], alert.branch.log[alert.head], project.conf.hash_length
     others = len(alert.series) - 1
     title = f"{_change(worst)}: {worst.series}" + (f" and {others} more" if others else "")
-    one = alert.commits == 1
-    where = f"commit {alert.id}" if one else f"the {alert.commits} commits {alert.base[:8]}..{alert.id}"
-    path = f"commit/{alert.head}" if one else f"compare/{alert.base}...{alert.head}"
+    if alert.commits == 1:
+        where, subject = f"commit {alert.head[:digits]}", commit.subject
+        url = project.commit_url and project.commit_url + alert.head
+    else:
+        where = f"the {alert.commits} commits {alert.base[:digits]}..{alert.head[:digits]}"
+        subject = f"ending with “{commit.subject}”"
+        url = project.compare_url and f"{project.compare_url}{alert.base}...{alert.head}"
+    where += f" on {alert.branch.name}" if len(project.branches) > 1 else ""
     rows = [
-        Row(f.series, f.metric, f.machine, _state(repository, f), _change(f), wording.interval(f), wording.reason(f))
+        Row(f.series, f.metric.name, f.machine, _state(alert, f), _change(f), wording.interval(f), wording.reason(f))
         for f in alert.findings
     ]
-    changed = sorted(repository.changed_files(alert.base, alert.head), key=lambda name: not is_library(name))
-    if len(changed) > MOST_FILES:
-        changed[MOST_FILES:] = [f"and {len(changed) - MOST_FILES} more"]
+    changed = project.repository.changed_files(alert.base, alert.head)
+    if len(changed) > MAX_FILES:
+        changed[MAX_FILES:] = [f"and {len(changed) - MAX_FILES} more"]
     decision = f"{alert.triage.decision} on {alert.triage.date}: {alert.triage.note}" if alert.triage else ""
-    url = repository.web_url and f"{repository.web_url}/{path}"
-    subject = commit.subject if one else f"ending with “{commit.subject}”"
-    return Account(
+    return AlertView(
         alert.id,
         title,
-        alert.state,
+        alert.state.value,
+        alert.branch.name,
         where,
         subject,
         url,
         changed,
         rows,
-        alert.command,
+        command_for(project, alert),
         decision.rstrip(": "),
         commit.time,
     )
 
 
-def of_setup_change(repository: Repository, change: SetupChange) -> str:
-    versions = wording.changes(change.versions)
-    return f"{change.machine}, from commit {repository.commits[change.position][:8]}: {versions}"
+def command_for(project: Project, alert: Alert) -> str:
+    """The command that reproduces an alert's worst finding."""
+    worst = alert.findings[0]
+    name = worst.series.metrics[worst.metric] if worst.metric.signal is Signal.EXACT else worst.series.name
+    commits = (alert.base[:8], alert.head[:8])
+    return wording.command(project.extension.command, "check", *commits, "--bench", wording.pattern_for(name))
+
+
+def of_setup_change(change: SetupChange) -> str:
+    return f"{change.machine}, from commit {change.commit[:8]}: {wording.changes(change.versions)}"
 
 
 @dataclass(frozen=True)
@@ -84,35 +97,36 @@ class Upgrade:
 
 
 def of_upgrade(report: Report) -> Upgrade:
-    bad, faster = sum(v.bad for v in report.verdicts), sum(v.status == "faster" for v in report.verdicts)
+    bad, faster = sum(v.bad for v in report.verdicts), sum(v.status is Status.FASTER for v in report.verdicts)
     counts = f"{bad} of {len(report.verdicts)} cases slower or broken, {faster} faster"
     title = f"{'Upgrade alert' if bad else 'Upgrade'}: {report.base} → {report.head}, on {report.machine}: {counts}"
-    changed = [v for v in report.verdicts if v.bad or v.status == "faster"]
-    rows = [(v.series, wording.percent(v.ratio) or v.status, wording.interval(v), wording.reason(v)) for v in changed]
+    changed = [v for v in report.verdicts if v.bad or v.status is Status.FASTER]
+    rows = [
+        (v.series.name, wording.percent(v.ratio) or v.status.value, wording.interval(v), wording.reason(v))
+        for v in changed
+    ]
     return Upgrade(title, bad > 0, list(rows))
 
 
 def _change(f: Finding) -> str:
-    if f.kind not in ("slower", "faster"):
-        return {"wrong": "wrong result", "failed": "fails"}.get(f.kind, f.kind)
-    if f.timed:
-        return f"{wording.percent(f.ratio)} time"
-    return f"{wording.percent(f.ratio) or ('more' if f.kind == 'slower' else 'no more')} {f.metric}"
+    if f.kind.broken:
+        return {Status.WRONG: "wrong result", Status.FAILED: "fails"}.get(f.kind, f.kind.value)
+    return f"{wording.percent(f.ratio) or ('more' if f.kind is Status.SLOWER else 'less')} {f.metric.quantity}"
 
 
-def _state(repository: Repository, f: Finding) -> str:
-    return f"fixed by {repository.commits[f.fixed_at or 0][:8]}" if f.state == FIXED else f.state
+def _state(alert: Alert, f: Finding) -> str:
+    return f"fixed by {alert.branch.commits[f.fixed_at or 0][:8]}" if f.state is State.FIXED else f.state.value
 
 
-def as_markdown(account: Account) -> str:
+def as_markdown(view: AlertView) -> str:
     text = wording.markdown
-    where = f"[{account.where}]({account.url})" if account.url else account.where
-    rows = [(r.series, r.change, r.interval, r.state, r.machine, r.why[:300]) for r in account.rows[:60]]
+    where = f"[{view.where}]({view.url})" if view.url else view.where
+    rows = [(r.series, r.change, r.interval, r.state, r.machine, r.why[:300]) for r in view.rows[:60]]
     parts = [
-        f"**{text(account.title)}** ({account.state}), in {where}: {text(account.subject[:300])}",
+        f"**{text(view.title)}** ({view.state}), in {where}: {text(view.subject[:300])}",
         wording.markdown_table(HEADERS, rows),
-        f"Files changed: {text(', '.join(account.files))}",
-        f"Triage: {text(account.decision)}" if account.decision else "",
-        f"To reproduce:\n\n    {wording.plain(account.command)}",
+        f"Files changed: {text(', '.join(view.files))}",
+        f"Triage: {text(view.decision)}" if view.decision else "",
+        f"To reproduce:\n\n    {wording.plain(view.command)}",
     ]
     return "\n\n".join(filter(None, parts))

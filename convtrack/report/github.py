@@ -7,9 +7,10 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any
 
-from ..analysis.alerts import Alert, Status
-from ..analysis.findings import CONFIRMED
-from ..repository import Repository, TrackError
+from ..analysis.alerts import Alert, Overview
+from ..analysis.findings import State
+from ..errors import TrackError
+from ..series import Series
 from . import alert_view, wording
 
 _BOT = "github-actions[bot]"  # anyone can write a marker, so only the workflow's own count
@@ -29,27 +30,27 @@ def _api(path: str, method: str = "GET", **body: str) -> Any:
     return json.loads(done.stdout)
 
 
-def _digest(series: str) -> str:
-    return hashlib.sha256(series.encode()).hexdigest()[:8]
+def _digest(series: Series) -> str:
+    return hashlib.sha256(series.name.encode()).hexdigest()[:8]
 
 
-def sync_issues(repository: Repository, status: Status) -> Iterator[str]:
+def sync_issues(overview: Overview) -> Iterator[str]:
     """Open, update and close issues, and say what was done. An issue that a person closed stays closed."""
     listed = [issue for page in _api("issues?state=all&per_page=100&creator=github-actions%5Bbot%5D") for issue in page]
     marked = [(issue, _ALERT_MARK.match(issue["body"] or "")) for issue in listed if issue["user"]["login"] == _BOT]
     issues = [(issue, mark) for issue, mark in marked if mark]
 
     def about(alert: Alert, mark: re.Match[str]) -> bool:
-        return alert.matches(repository, mark[1], mark[2], [s for s in alert.series if _digest(s) in mark[3]])
+        return alert.matches(mark[1], mark[2], [s.name for s in alert.series if _digest(s) in mark[3]])
 
-    for alert in status.alerts:
+    for alert in overview.alerts:
         found = next(((issue, mark) for issue, mark in issues if about(alert, mark)), None)
-        wanted = alert.open and alert.state == CONFIRMED
+        wanted = alert.open and alert.state is State.CONFIRMED
         if found:
             issues.remove(found)  # if a bisect split its alert in two, the other gets an issue of its own
         if not wanted and (not found or alert.open or found[0]["state"] == "closed"):
             continue
-        told = alert_view.of_alert(repository, alert)
+        told = alert_view.of_alert(overview.project, alert)
         title = wording.plain(f"{told.title}, in {told.where}")[:250]
         mark = f"<!-- convkit-alert {alert.base} {alert.head} {' '.join(map(_digest, alert.series[:200]))} -->"
         body = f"{mark}\n{alert_view.as_markdown(told)}"

@@ -1,14 +1,47 @@
 """Numbers and text as every report writes them: the command line, the site and GitHub."""
 
 import re
+import shlex
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-from ..conv.problem import Problem
+_MAX_REASONS = 4
 
-if TYPE_CHECKING:  # these load torch, which reading a workload file does without
-    from ..analysis.findings import Finding
-    from ..analysis.verdicts import Verdict
+
+class Estimate(Protocol):
+    """A verdict or a finding."""
+
+    @property
+    def low(self) -> float | None: ...
+    @property
+    def high(self) -> float | None: ...
+    @property
+    def detail(self) -> str: ...
+    @property
+    def differences(self) -> Mapping[str, Sequence[Any]]: ...
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def not_run(reasons: Counter[str]) -> str:
+    """One line for the series that were not run, from their number for each reason."""
+    common = reasons.most_common(_MAX_REASONS)
+    parts = [f"{number} series ({reason[:120]})" for reason, number in common]
+    rest = reasons.total() - sum(number for _, number in common)
+    return plain(f"Not run: {'; '.join(parts + [f'{rest} for other reasons'] * bool(rest))}.")
+
+
+def command(*words: str) -> str:
+    return shlex.join(words)
+
+
+def pattern_for(name: str) -> str:
+    """A regular expression that finds just this name, and is one line of plain characters whatever the name has."""
+    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", name).replace("'", ".")
+    return "^" + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped) + "$"
 
 
 def percent(ratio: float | None) -> str:
@@ -17,7 +50,7 @@ def percent(ratio: float | None) -> str:
     return f"{ratio:.1f}×" if ratio >= 2 else f"{ratio - 1:+.1%}"
 
 
-def interval(verdict: "Verdict | Finding") -> str:
+def interval(verdict: Estimate) -> str:
     return f"{percent(verdict.low)} to {percent(verdict.high)}" if verdict.low is not None else ""
 
 
@@ -26,29 +59,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds * scale < 999.5 else f"{seconds * scale:.0f} {unit}"
 
 
-def sizes(values: Sequence[int]) -> str:
-    return "×".join(map(str, values))
-
-
-def per_axis(values: Sequence[int]) -> str:
-    return sizes(values[:1] if len(set(values)) == 1 else values)
-
-
-def shape(p: Problem) -> str:
-    """A problem in plain words."""
-    kind = "depthwise " if 1 < p.groups == p.x[1] else ""
-    kernel = f"{p.w[2]}-tap" if p.rank == 1 else sizes(p.w[2:])
-    parts = [f"{'transposed ' * p.transposed}{kind}{kernel} filters from {p.x[1]} to {p.y[1]} channels"]
-    parts += [f"input {sizes(p.x[2:])}", f"batch {p.x[0]}"]
-    options = [("stride", p.stride, 1), ("padding", p.padding, 0), ("dilation", p.dilation, 1)]
-    for name, values, default in [*options, ("output padding", p.extra, 0)]:
-        if set(values) != {default}:
-            parts.append(f"{name} {per_axis(values)}")
-    parts += [f"{p.groups} groups"] if p.groups > 1 and not kind else []
-    return ", ".join([*parts, p.dtype, p.layout.replace("_", "-"), "with bias" if p.bias else "no bias"])
-
-
-def reason(verdict: "Verdict | Finding") -> str:
+def reason(verdict: Estimate) -> str:
     return verdict.detail or changes(verdict.differences)
 
 
@@ -57,6 +68,8 @@ def changes(differences: Mapping[str, Sequence[object]]) -> str:
 
 
 def _fact(value: object) -> str:
+    if isinstance(value, float):
+        return str(round(value)) if value.is_integer() else f"{value:.4g}"
     return "none" if value in (None, "") else str(value)
 
 

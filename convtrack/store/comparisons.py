@@ -1,75 +1,139 @@
-"""Stored comparisons in turns, and the record of when each machine last ran.
+"""Stored interleaved comparisons, and the record of when each machine last ran.
 
 The files are one line of JSON each. Their suffix is .jsonl because asv takes every .json for a result.
 """
 
+import math
 import secrets
 import time
-from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any, TypeVar
 
-from .. import files
-from ..analysis.verdicts import BROKEN, Verdict
-from ..measure.check import Report
-from ..repository import Repository
-from . import disk, quarantine
+import msgspec
 
-FORMAT = 1
+from .. import files
+from ..errors import FormatError
+from ..project import Project
+from ..series import TIME, Series
+from . import disk
+
+FORMAT = 2  # 1 has only times, and no "already broken"
 T = TypeVar("T")
 
 
-def store(repository: Repository, report: Report) -> None:
+class Status(StrEnum):
+    """What became of a series between two commits, most urgent first. More memory is "slower" too."""
+
+    WRONG = "wrong"
+    FAILED = "failed"
+    UNSUPPORTED = "no longer supported"
+    SLOWER = "slower"
+    FASTER = "faster"
+    NEW = "new"
+    ALREADY_BROKEN = "already broken"
+    UNDECIDED = "undecided"
+    SAME = "same"
+    NOT_MEASURED = "not measured"
+
+    @property
+    def broken(self) -> bool:
+        return self in (Status.WRONG, Status.FAILED, Status.UNSUPPORTED)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`ratio` is the new value over the old, and `low` to `high` its 95% interval."""
+
+    series: Series
+    status: Status
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    pairs: int = 0
+    detail: str = ""
+    differences: dict[str, list[Any]] = field(default_factory=dict)  # fact: [before, after]
+    metric: str = TIME.name
+
+    @property
+    def bad(self) -> bool:
+        return self.status is Status.SLOWER or self.status.broken
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Sorts changes first, and the largest of them first."""
+        return list(Status).index(self.status), -abs(math.log(self.ratio or 1))
+
+
+@dataclass(frozen=True)
+class Report:
+    """`base` and `head` are commits, with None for the working tree, or else two versions of a dependency."""
+
+    base: str
+    head: str | None
+    machine: str
+    threshold: float
+    files: list[str]
+    verdicts: list[Verdict]
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(v.series.on_gpu and v.status is not Status.NOT_MEASURED for v in self.verdicts)
+
+    def as_json(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self, enc_hook=str))
+
+
+class _LastRun(msgspec.Struct):
+    machine: str
+    time: float
+
+
+def store(project: Project, report: Report) -> None:
     """Under a name of its own, so that machines never write to one file."""
-    _store(repository, report, f"checks/{report.base[:8]}-{(report.head or '')[:8]}")
+    _store(project, report, f"checks/{report.base[:8]}-{(report.head or '')[:8]}")
 
 
-def store_upgrade(repository: Repository, report: Report) -> None:
-    _store(repository, report, f"upgrades/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}")
+def store_upgrade(project: Project, report: Report) -> None:
+    _store(project, report, f"upgrades/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}")
 
 
-def _store(repository: Repository, report: Report, start: str) -> None:
-    if any(verdict.status in BROKEN for verdict in report.verdicts):
-        disk.require_room()
-    name = f"{start}-{report.machine}-{secrets.token_hex(3)}.jsonl"
-    content: dict[str, Any] = asdict(report) | {"files": []}  # git has those
-    content["verdicts"] = [verdict for verdict in content["verdicts"] if verdict["status"] != "not measured"]
-    files.write(repository.results / name, FORMAT, content, indent=None)
+def _store(project: Project, report: Report, start: str) -> None:
+    if any(verdict.status.broken for verdict in report.verdicts):
+        disk.require_room(project.env_dir)
+    measured = [verdict for verdict in report.verdicts if verdict.status is not Status.NOT_MEASURED]
+    content = replace(report, files=[], verdicts=measured).as_json()  # git has the files
+    files.write(project.results / f"{start}-{report.machine}-{secrets.token_hex(3)}.jsonl", FORMAT, content, None)
 
 
-def load(repository: Repository, warnings: list[str]) -> list[Report]:
-    """The comparisons of two commits that are both in the history."""
-    reports = _read_all(repository, "checks", _parse, warnings)
-    return [report for report in reports if {report.base, report.head} <= repository.positions.keys()]
+def load(project: Project, warnings: list[str]) -> list[Report]:
+    """The comparisons of two commits."""
+    return _read_all(project, "checks", Report, warnings)
 
 
-def load_upgrades(repository: Repository, warnings: list[str]) -> list[Report]:
-    """The comparisons of two versions of torch, oldest first."""
-    return _read_all(repository, "upgrades", _parse, warnings)
+def load_upgrades(project: Project, warnings: list[str]) -> list[Report]:
+    """The comparisons of two versions of a dependency, oldest first."""
+    return _read_all(project, "upgrades", Report, warnings)
 
 
-def _parse(content: dict[str, Any]) -> Report:
-    verdicts = [Verdict(**verdict) for verdict in content.pop("verdicts")]
-    return Report(**content, verdicts=verdicts)
-
-
-def report_in(repository: Repository, machine: str) -> None:
-    """A night without a new commit leaves no result, and must not look like a dead machine."""
+def report_in(project: Project, machine: str) -> None:
+    """Records that a nightly ran: one without a new commit leaves no result, and must not look like a dead machine."""
     content = {"machine": machine, "time": round(time.time())}
-    files.write(repository.results / "reports" / f"{machine}.jsonl", FORMAT, content, indent=None)
+    files.write(project.results / "reports" / f"{machine}.jsonl", 1, content, indent=None)
 
 
-def last_reports(repository: Repository, warnings: list[str]) -> dict[str, float]:
-    return dict(_read_all(repository, "reports", lambda c: (str(c["machine"]), float(c["time"])), warnings))
+def last_reports(project: Project, warnings: list[str]) -> dict[str, float]:
+    return {run.machine: run.time for run in _read_all(project, "reports", _LastRun, warnings)}
 
 
-def _read_all(repository: Repository, folder: str, parse: Callable[[Any], T], warnings: list[str]) -> list[T]:
+def _read_all(project: Project, folder: str, kind: type[T], warnings: list[str]) -> list[T]:
+    def series(_: type, name: object) -> Series:
+        return project.extension.series_named(msgspec.convert(name, str))
+
     found = []
-    for path in sorted((repository.results / folder).glob("*.jsonl")):
+    for path in sorted((project.results / folder).glob("*.jsonl")):
         try:
-            found.append(parse(files.read(path, FORMAT)))
-        except files.NewerFormatError as error:
-            warnings.append(str(error).replace(f"{repository.root}/", ""))
-        except (KeyError, TypeError, ValueError):
-            quarantine.set_aside(path)
+            found.append(files.read(path, FORMAT, kind, series))
+        except FormatError as error:
+            warnings.append(project.relative(error))
     return found

@@ -5,16 +5,18 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from .. import files
-from ..repository import TrackError
+import platformdirs
+
+from ..errors import TrackError
 
 _LEAST_FREE_BYTES = 100 * 10**6  # a compiler that ran out has removed what it wrote
+_CACHE_VARIABLES = ("TMPDIR", "TRITON_CACHE_DIR", "TRITON_HOME", "CONVKIT_CACHE_DIR")
 
 
-def require_room() -> None:
-    """In the folders that measuring writes to."""
-    triton = os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME") or Path.home(), ".triton")
-    for folder in map(Path, (os.environ.get("TMPDIR") or tempfile.gettempdir(), triton, files.cache_folder())):
+def require_room(env_dir: Path) -> None:
+    """Raises if a folder that building or measuring writes to is nearly full."""
+    moved = [os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name)]
+    for folder in map(Path, (*moved, str(env_dir), tempfile.gettempdir(), platformdirs.user_cache_dir())):
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         if (free := shutil.disk_usage(existing).free) < _LEAST_FREE_BYTES:
             raise TrackError(

@@ -1,52 +1,57 @@
-"""asv's stored results, read as tracks over the first-parent history."""
+"""The stored results of one branch, as a track of points for each series and metric."""
 
-import ast
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import files
-from ..repository import Repository
-from . import quarantine
+from ..errors import FormatError
+from ..extension import Extension
+from ..project import Project
+from ..repository import Branch
+from ..series import Metric, Outcome, Series
+from . import results
+from .results import Note, Result, Row
 
-NOTES_KEY = "convkit"
-NOTES_FORMAT = 1
-
-METRICS = {
-    "time_conv": "time",
-    "track_ratio": "ratio",
-    "track_peak_memory": "peak memory",
-    "track_registers": "registers",
-    "track_spills": "spills",
-    "track_shared_memory": "shared memory",
-}
+_NO_NOTE = Note()
 
 
 class Point(NamedTuple):
-    """One measurement. Without a value, `status` says why: "failed", "wrong" or "unsupported"."""
+    """One measurement. Without a value, `outcome` says why."""
 
-    position: int  # of the commit in `Repository.commits`
+    position: int  # of the commit in `Branch.commits`
     value: float | None
-    low: float | None  # quartiles of the samples
-    high: float | None
-    stamp: str
-    software: str
-    status: str = ""
+    low: float | None = None  # quartiles of the samples
+    high: float | None = None
+    stamp: str = ""
+    software: str = ""
+    version: str = ""  # asv's, of the benchmark
+    outcome: Outcome = Outcome.OK
     detail: str = ""
     disturbed: bool = False  # the machine was busy or throttling, as `detail` says
+
+    @property
+    def setup(self) -> tuple[str, str, str]:
+        """Points are comparable only under one benchmark, harness, driver and set of libraries."""
+        return self.stamp, self.version, self.software
+
+    def as_json(self) -> Any:
+        """As the site's scripts take it."""
+        return self.outcome if self.value is None else [self.value, self.low, self.high]
 
 
 class Key(NamedTuple):
     machine: str
     environment: str
-    series: str
-    metric: str
+    series: Series
+    metric: Metric
+
+
+Tracks = dict[Key, list[Point]]
 
 
 @dataclass(frozen=True)
@@ -58,101 +63,75 @@ class Run:
     position: int
     started: float
     versions: dict[str, str]
-    groups: frozenset[str]  # those of which something was measured
 
 
 @dataclass
 class History:
-    tracks: dict[Key, list[Point]] = field(default_factory=lambda: defaultdict(list))
+    tracks: Tracks = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)
-    machines: dict[str, dict[str, str]] = field(default_factory=dict)
+    machines: dict[str, dict[str, Any]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
-def series_name(benchmark: str, params: Iterable[str]) -> str:
-    """From "conv.Cpu.time_conv" and asv's quoted parameters to "cpu/case/backend"."""
-    return "/".join(
-        [
-            benchmark.split(".")[-2].lower(),
-            *(ast.literal_eval(param) if "\\" in param else param[1:-1] for param in params),
-        ]
-    )
-
-
-def load(repository: Repository) -> History:
-    """A damaged file is set aside, one from a newer release is named in the warnings, and the rest are used."""
-    history = History()
-    positions = repository.positions
+def load(project: Project, branch: Branch | None = None) -> History:
+    """By default of the config's first branch. A file that cannot be read is named in the warnings."""
+    history, positions = History(), (branch or project.branches[0]).positions
+    found: dict[tuple[str, str], dict[tuple[str, str], list[Point]]] = defaultdict(lambda: defaultdict(list))
+    named: dict[tuple[str, str], tuple[Series, Metric]] = {}
     elsewhere = 0
-    for path in sorted(repository.results.glob("*/*.json")):
-        if path.name == "machine.json":
-            continue
+    for path in results.paths(project.results):
         try:
-            data = quarantine.read_asv_file(path)
-            if data["commit_hash"] in positions:
-                _add(history, path, data, positions[data["commit_hash"]])
-            else:
-                elsewhere += 1
-        except files.NewerFormatError as error:
-            history.warnings.append(str(error).replace(f"{repository.root}/", ""))
-        except (AttributeError, KeyError, IndexError, SyntaxError, TypeError, ValueError):
-            quarantine.set_aside(path)
-    if elsewhere:
-        advice = repository.shallow_advice or "; after a rebase, measure the new commits"
-        history.warnings.append(
-            f"{elsewhere} results are of commits outside HEAD's first-parent history, and not used{advice}"
+            result = Result(path)
+        except FormatError as error:
+            history.warnings.append(project.relative(error))
+            continue
+        if (position := positions.get(result.commit)) is None:
+            elsewhere += not any(result.commit in other.positions for other in project.branches)
+            continue
+        machine, tracks = path.parent.name, found[path.parent.name, result.environment]
+        for identity, point in points_of(project.extension, result, position):
+            named[name := (identity[0].name, identity[1].name)] = identity
+            tracks[name].append(point)
+        started = max((row.started_at or 0 for row in result.rows.values()), default=0) / 1000
+        history.machines[machine] = result.machine
+        history.runs.append(
+            Run(machine, result.environment, position, started, result.versions | result.notes.software)
         )
-    for points in history.tracks.values():
-        points.sort(key=lambda point: point.position)
+    if elsewhere:
+        advice = project.repository.shallow_advice or "; after a rebase, measure the new commits"
+        names = " and ".join(other.name for other in project.branches)
+        history.warnings.append(
+            f"{elsewhere} results are of commits outside the first-parent history of {names}, and not used{advice}"
+        )
+    for setup, tracks in found.items():
+        for name, points in tracks.items():
+            history.tracks[Key(*setup, *named[name])] = sorted(points, key=lambda point: point.position)
     history.runs.sort(key=lambda run: run.position)
     return history
 
 
-def notes_of(path: Path, data: dict[str, Any]) -> dict[str, Any]:
-    """What our plugin added to a result."""
-    notes = dict(data.get(NOTES_KEY, {}))
-    if notes.get("format", NOTES_FORMAT) > NOTES_FORMAT:
-        raise files.NewerFormatError(
-            f"{path} has format {notes['format']}, and this convkit reads up to {NOTES_FORMAT}: upgrade convkit"
-        )
-    return notes
+def points_of(extension: Extension, result: Result, position: int = 0) -> Iterator[tuple[tuple[Series, Metric], Point]]:
+    """A point for each case of a result that has a number, failed or was skipped by its benchmark."""
+    software = sys.intern(", ".join(f"{name} {version}" for name, version in sorted(result.notes.software.items())))
+    for benchmark, row in result.rows.items():
+        identities = _identities(extension, benchmark, tuple(map(tuple, row.params or ())))
+        version = sys.intern(row.version or "")
+        for identity, value, low, high in zip(identities, *_columns(row, len(identities)), strict=True):
+            note = result.notes.series.get(identity[0].name, _NO_NOTE)
+            setup = (sys.intern(note.stamp), software, version)
+            if isinstance(value, int | float) and math.isfinite(value):
+                state = (Outcome.OK, note.disturbed, bool(note.disturbed))
+                yield identity, Point(position, value, low, high, *setup, *state)
+            elif (outcome := results.outcome_of(value, note)) not in (Outcome.OK, Outcome.ABSENT):
+                yield identity, Point(position, None, None, None, *setup, outcome, note.detail)
 
 
-def _add(history: History, path: Path, data: dict[str, Any], position: int) -> None:
-    notes = notes_of(path, data)
-    machine, environment = path.parent.name, data["env_name"]
-    software = ", ".join(f"{name} {version}" for name, version in sorted(notes.get("software", {}).items()))
-    found, started = [], 0.0
-    for benchmark, row in data["results"].items():
-        columns = dict(zip(data["result_columns"], row, strict=False))
-        if metric := METRICS.get(benchmark.rpartition(".")[2]):
-            started = max(started, (columns.get("started_at") or 0) / 1000)
-            points = _points(benchmark, columns, notes.get("series", {}), position, software)
-            found += [(Key(machine, environment, name, metric), point) for name, point in points]
-    versions = {"python": data["python"], **data["requirements"], **notes.get("software", {})}
-    groups = frozenset(key.series.partition("/")[0] for key, _ in found)
-    history.machines[machine] = dict(data["params"])
-    history.runs.append(Run(machine, environment, position, started, versions, groups))
-    for key, point in found:
-        history.tracks[key].append(point)
+def _columns(row: Row, count: int) -> Iterator[list[Any]]:
+    return (column or [None] * count for column in (row.result, row.stats_q_25, row.stats_q_75))
 
 
-def _points(
-    benchmark: str, columns: dict[str, Any], notes: dict[str, Any], position: int, software: str
-) -> Iterator[tuple[str, Point]]:
-    names = _names(benchmark, tuple(map(tuple, columns["params"])))
-    values, lows, highs = (columns.get(key) or [None] * len(names) for key in ("result", "stats_q_25", "stats_q_75"))
-    for name, value, low, high in zip(names, values, lows, highs, strict=True):
-        note = notes.get(name, {})
-        stamp = sys.intern(note.get("stamp", ""))
-        if value is not None and not math.isnan(value):
-            disturbed = note.get("disturbed", "")
-            yield name, Point(position, value, low, high, stamp, software, "", disturbed, bool(disturbed))
-        elif value is None or note.get("status", "absent") != "absent":  # asv's null is a failure, and its NaN is n/a
-            status, detail = note.get("status", "failed"), note.get("detail", "")
-            yield name, Point(position, None, None, None, stamp, software, status, detail)
-
-
-@cache
-def _names(benchmark: str, params: tuple[tuple[str, ...], ...]) -> list[str]:
-    return [series_name(benchmark, combination) for combination in product(*params)]
+@lru_cache(4096)
+def _identities(
+    extension: Extension, benchmark: str, params: tuple[tuple[str, ...], ...]
+) -> list[tuple[Series, Metric]]:
+    return [extension.series_of(benchmark, combination) for combination in product(*params)]

@@ -1,73 +1,84 @@
-"""Stored files that cannot be read. They are renamed, never deleted, and named until somebody removes them."""
+"""Damaged files. Commands that write rename them and never delete them; commands that read only name them."""
 
 import contextlib
 import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .. import files
-from ..repository import Repository
+from .. import files, locks
+from ..errors import DamagedError, FormatError
+from . import results
 
-ASV_FORMATS = {"machine.json": 1, "benchmarks.json": 2}
-RESULT_FORMAT = 2
+_DRAFT_SECONDS = 10  # no file takes longer to write
 
 
 def set_aside(path: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):  # another process was first
-        files.set_aside(path)
+    """Renames a damaged file, without overwriting an earlier one."""
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".damaged")
+    os.close(handle)
+    path.replace(name)
 
 
-def warnings(repository: Repository) -> list[str]:
-    found = [*repository.root.glob("*.damaged"), *repository.results.rglob("*.damaged")]
-    names = sorted(str(path.relative_to(repository.root)) for path in found)
-    return [f"{name.rsplit('.', 2)[0]} was damaged, and is set aside as {name}" for name in names]
+def warnings(*folders: Path) -> list[str]:
+    """A line for each file that is set aside in one of `folders`, until somebody removes it."""
+    found = sorted({path for folder in folders for path in folder.glob("*.damaged")})
+    return [f"{str(path).rsplit('.', 2)[0]} was damaged, and is set aside as {path.name}" for path in found]
 
 
-def read_asv_file(path: Path) -> dict[str, Any]:
-    """Raises NewerFormatError, or another ValueError if it is damaged."""
-    content = json.loads(path.read_bytes())
-    known = ASV_FORMATS.get(path.name, RESULT_FORMAT)
-    if not isinstance(content, dict) or type(content.get("version")) is not int:
-        raise ValueError("it has no version")
-    if content["version"] > known:
-        raise files.NewerFormatError(f"{path} has format {content['version']}, and this asv reads up to {known}")
-    return content
+def repair(folder: Path) -> None:
+    """Rebuilds the files without which asv would stop or pass over a machine, and removes what a kill left."""
+    for path, text in _replacements(folder):
+        if path.exists():
+            set_aside(path)
+        files.write_text(path, text)
+    for draft in (*folder.glob(f"{files.DRAFTS}*"), *folder.glob(f"*/{files.DRAFTS}*")):
+        with contextlib.suppress(FileNotFoundError):
+            if draft.stat().st_mtime < time.time() - _DRAFT_SECONDS:
+                shutil.rmtree(draft)
 
 
-def mend(results: Path) -> None:
-    """Replace the two kinds of file without which asv would stop, or pass over a machine's results."""
-    if not _is_whole(listing := results / "benchmarks.json"):
-        files.write_text(listing, json.dumps({"version": ASV_FORMATS[listing.name]}))  # the next run fills it
-    for folder in {path.parent for path in results.glob("*/*.json")}:
-        if not _is_whole(path := folder / "machine.json"):
-            described = _hardware(folder) | {"machine": folder.name, "version": ASV_FORMATS[path.name]}
-            files.write_text(path, json.dumps(described, indent=4, sort_keys=True))
+@contextlib.contextmanager
+def readable(folder: Path, warn: Callable[[str], None]) -> Iterator[Path]:
+    """A results folder that asv can read: this one, or links to its files with what `repair` would write."""
+    if not (replacements := list(_replacements(folder))):
+        yield folder
+        return
+    with locks.scratch() as view:
+        for path in (*folder.glob("*.json"), *folder.glob("*/*.json")):
+            (link := view / path.relative_to(folder)).parent.mkdir(exist_ok=True)
+            link.symlink_to(path)
+        for path, text in replacements:
+            if path.exists():
+                warn(f"{path} is damaged; the next `asv run` replaces it")
+            files.write_text(view / path.relative_to(folder), text)
+        yield view
 
 
-def _is_whole(path: Path) -> bool:
+def _replacements(folder: Path) -> Iterator[tuple[Path, str]]:
+    if not _is_whole(path := folder / results.LISTING, results.read_listing):
+        yield path, json.dumps({"version": results.ASV_FORMATS[path.name]})  # the next run fills it
+    for machine in {path.parent for path in folder.glob("*/*.json")}:
+        if not _is_whole(path := machine / results.MACHINE, results.read_machine):
+            described = _hardware(machine) | {"machine": machine.name, "version": results.ASV_FORMATS[path.name]}
+            yield path, json.dumps(described, indent=4, sort_keys=True)
+
+
+def _is_whole(path: Path, read: Callable[[Path], object]) -> bool:
     try:
-        content = read_asv_file(path)
-    except FileNotFoundError:
+        read(path)
+    except (FileNotFoundError, DamagedError):
         return False
-    except files.NewerFormatError:
-        raise
-    except ValueError:
-        content = {"": None}
-    if path.name == "machine.json":
-        whole = isinstance(content.get("machine"), str)
-    else:
-        whole = all(isinstance(v, dict) and "params" in v for name, v in content.items() if name != "version")
-    if not whole:
-        set_aside(path)
-    return whole
+    return True
 
 
 def _hardware(folder: Path) -> dict[str, Any]:
     """Every result repeats its machine's fields."""
-    for path in folder.glob("*.json"):
-        with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-            result = read_asv_file(path)
-            return {
-                key: value for key, value in result["params"].items() if key not in ("python", *result["requirements"])
-            }
+    for path in folder.glob("*-*.json"):
+        with contextlib.suppress(FormatError):
+            return results.Result(path).machine
     return {}

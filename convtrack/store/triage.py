@@ -1,18 +1,18 @@
-"""What people decided about alerts, kept in a committed file."""
+"""What people decided about alerts, kept in a committed file beside asv.conf.json."""
 
-import tempfile
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+import msgspec
 from filelock import FileLock
 
 from .. import files
-from ..repository import Repository
-from . import quarantine
+from ..errors import DamagedError
+from ..project import Project
 
 FORMAT = 1
-FILE = "triage.json"
 
 
 class Decision(StrEnum):
@@ -30,40 +30,36 @@ class Entry:
     head: str
     series: list[str]
     decision: Decision
-    note: str
-    date: str
+    note: str = ""
+    date: str = ""
 
 
-def load(repository: Repository) -> list[Entry]:
-    """Oldest first. A damaged file is set aside for the newest whole one in git, or accepted alerts would reopen."""
-    path = repository.root / FILE
-    if not path.exists():
+class _File(msgspec.Struct):
+    decisions: list[Entry]
+
+
+def load(project: Project) -> list[Entry]:
+    """Oldest first. People edit this file, so a damaged one stops the command: guessing would reopen alerts."""
+    if not project.triage.exists():
         return []
-    if (entries := _read(path)) is not None:
-        return entries
-    quarantine.set_aside(path)
-    with tempfile.TemporaryDirectory() as folder:
-        for commit in repository.git.rev_list("--max-count=20", "HEAD", "--", FILE).split():
-            text = repository.git.show(f"{commit}:{FILE}", with_exceptions=False, strip_newline_in_stdout=False)
-            (earlier := Path(folder, FILE)).write_text(text, encoding="utf-8", errors="replace")
-            if (entries := _read(earlier)) is not None:
-                files.write_text(path, text)
-                return entries
-    return []
-
-
-def _read(path: Path) -> list[Entry] | None:
     try:
-        listed = files.read(path, FORMAT)["decisions"]
-        entries = [Entry(**entry | {"decision": Decision(entry["decision"])}) for entry in listed]
-        whole = all(type(text) is str for e in entries for text in (e.base, e.head, e.note, e.date, *e.series))
-    except files.NewerFormatError:
+        entries = files.read(project.triage, FORMAT, _File).decisions
+    except DamagedError:
+        for number, line in enumerate(project.triage.read_bytes().splitlines(), 1):
+            if re.match(rb"<{7}|>{7}|={7}", line):
+                raise DamagedError(f"{project.triage}, line {number}: resolve this merge conflict") from None
         raise
-    except (KeyError, TypeError, ValueError):
-        return None
-    return entries if whole else None
+
+    def whole(commit: str) -> str:
+        return commit if re.fullmatch(r"[0-9a-f]{40,}", commit) else project.repository.find(commit) or commit
+
+    return [replace(entry, base=whole(entry.base), head=whole(entry.head)) for entry in entries]
 
 
-def add(repository: Repository, entry: Entry) -> None:
-    with FileLock(Path(repository.repo.git_dir, "convkit-triage.lock")):
-        files.write(repository.root / FILE, FORMAT, {"decisions": list(map(asdict, [*load(repository), entry]))})
+def add(project: Project, entry: Entry) -> None:
+    """Appends a decision, and keeps whatever else people wrote in the file."""
+    with FileLock(Path(project.repository.repo.git_dir, "convtrack-triage.lock")):
+        load(project)
+        content = files.load(project.triage) if project.triage.exists() else {"decisions": []}
+        content["decisions"].append(asdict(entry))
+        files.write(project.triage, FORMAT, content)

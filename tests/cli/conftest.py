@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from convtrack.cli import main
+from convtrack.cli import convkit as main
 
 
 @pytest.fixture

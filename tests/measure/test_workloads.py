@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from convtrack.conv import series, workloads
+from convtrack.conv import catalog, workloads
 from convtrack.conv.problem import Problem
 from convtrack.conv.workloads import Workload, WorkloadError, WorkloadWarning
+from evaluation.sandbox import CHECKOUT
 
 CASE = {"name": "a", "x": [1, 4, 8, 8], "w": [6, 4, 3, 3]}
 EXPECTED = [
@@ -150,12 +151,17 @@ def test_a_missing_file_lists_the_suites():
 
 def test_long_cases_run_on_request_and_huge_ones_by_name(monkeypatch):
     def requested():
-        return {tag for s in series.tracked().values() if s.group == "operators" and s.requested for tag in s.tags}
+        return {
+            tag
+            for s in catalog.tracked(CHECKOUT).values()
+            if s.group == "operators" and not s.skip_reason
+            for tag in s.tags
+        }
 
     monkeypatch.setenv("CONVKIT_INCLUDE", "")
     assert requested() == {"short"}
     monkeypatch.setenv("CONVKIT_INCLUDE", "long")
-    series.request_by_name(["transposed"], series.tracked().values())
+    catalog.request_by_name(["transposed"], CHECKOUT)
     assert requested() == {"short", "long"}
-    series.request_by_name([r"transposed\-conv1d-n1-c2016-224-k1026-s256"], series.tracked().values())
+    catalog.request_by_name([r"transposed\-conv1d-n1-c2016-224-k1026-s256"], CHECKOUT)
     assert requested() == {"short", "long", "huge"}

@@ -5,13 +5,14 @@ import time
 
 import pytest
 
-from convtrack.analysis import alerts
-from convtrack.analysis.findings import against_device_time, of_track
-from convtrack.analysis.verdicts import Verdict
-from convtrack.measure.check import Report
+from convtrack.analysis.alerts import Analysis, Overview
+from convtrack.analysis.findings import of_tracks
+from convtrack.conv import naming
+from convtrack.project import Project
 from convtrack.report import github
-from convtrack.repository import Repository
+from convtrack.series import plain_series
 from convtrack.store import comparisons
+from convtrack.store.comparisons import Report, Status, Verdict
 from convtrack.store.history import Key, Point
 from evaluation.generated import add_commits, add_results
 
@@ -27,19 +28,23 @@ class Story:
         add_results(self.box, {n: self.commits[n] for n in numbers}, ["a", "b", "c"], level, **options)
 
     def compare(self, base, head, status, ratio=1.0, machine="generated", series=A):
-        verdicts = [Verdict(series, status, ratio, ratio - 0.01, ratio + 0.01, 8)]
+        verdicts = [Verdict(naming.series_named(series), Status(status), ratio, ratio - 0.01, ratio + 0.01, 8)]
         comparisons.store(
-            Repository(self.box.root), Report(self.commits[base], self.commits[head], machine, 0.02, [], verdicts)
+            Project.find(self.box.root), Report(self.commits[base], self.commits[head], machine, 0.02, [], verdicts)
         )
 
     @property
     def status(self):
-        return alerts.status(Repository(self.box.root), hints=True)
+        return Analysis(Project.find(self.box.root), hints=True)
 
     @property
     def told(self):
         """Each slowdown as its last commit's number, its state and its series."""
-        return [(self.commits.index(a.head), a.state, a.series) for a in self.status.alerts if not a.improvement]
+        return [
+            (self.commits.index(a.head), a.state, list(map(str, a.series)))
+            for a in self.status.alerts
+            if not a.improvement
+        ]
 
 
 @pytest.fixture
@@ -70,7 +75,7 @@ def test_a_later_commit_closes_an_alert_only_if_it_undoes_it(story):
         )
     )
     [alert] = story.status.open_alerts
-    assert {f.series: f.state for f in alert.findings} == {A: "fixed", B: "suspected"}
+    assert {f.series.name: f.state for f in alert.findings} == {A: "fixed", B: "suspected"}
 
 
 def test_a_failure_is_flagged_and_then_fixed(story):
@@ -89,10 +94,10 @@ def test_a_new_setup_is_never_blamed_on_a_commit(story, change):
     assert shown == [name for name in change if name in ("torch", "driver")]
 
 
-def test_a_step_under_a_new_ruler_becomes_an_alert_once_confirmed(story):
+def test_a_step_under_a_new_harness_becomes_an_alert_once_confirmed(story):
     story.measure(range(15))
     story.measure(range(15, 30), step(0, 2), stamp="new-case")
-    assert A in [hint.series for hint in story.status.hints]
+    assert A in [hint.series.name for hint in story.status.hints]
     story.compare(14, 15, "slower", 2)
     assert story.told == [(15, "confirmed", [A])]
 
@@ -100,7 +105,7 @@ def test_a_step_under_a_new_ruler_becomes_an_alert_once_confirmed(story):
 @pytest.mark.parametrize(
     ("verdict", "state"), [("slower", "confirmed"), ("same", "refuted"), ("undecided", "suspected")]
 )
-def test_measuring_in_turns_settles_a_suspect(story, verdict, state):
+def test_a_comparison_settles_a_suspect(story, verdict, state):
     story.measure(level=step(10))
     story.compare(9, 10, verdict, 1.2)
     assert story.told == [(10, state, [A])]
@@ -133,10 +138,40 @@ def test_a_slowdown_proved_over_many_commits_is_not_blamed_on_one_of_them(story)
     assert story.told == [(10, "confirmed", [A]), (20, "confirmed", [B])]
 
 
+def findings_of(series, **values):
+    """`values` has those of each metric, one for each commit."""
+    metrics = {metric.name: metric for metric in series.metrics}
+    tracks = {
+        Key("machine", "environment", series, metrics[name]): [Point(*point) for point in enumerate(track)]
+        for name, track in values.items()
+    }
+    return list(of_tracks(tracks, False, lambda series: None))
+
+
 def test_a_kernel_that_starts_to_spill_is_confirmed_at_once():
-    points = [Point(n, spilled, None, None, "sm_90", "") for n, spilled in enumerate([0, 0, 96])]
-    [finding] = of_track(Key("m", "e", "kernels/dense", "spills"), points, hints=False)
+    [finding] = findings_of(naming.series_named("kernels/dense"), spills=[0, 0, 96])
     assert (finding.state, finding.head, finding.differences) == ("confirmed", 2, {"spills": [0, 96]})
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "heads"),
+    [
+        ("time_it", [1, 1, 1, 10, 10, 10], [3]),
+        ("time_it", [1, 10], [1]),
+        ("time_it", [1, 1.3], []),  # two raw times of unchanged code often differ by this much
+        ("time_it", [1, 1.02, 0.99, 1.2, 1.21, 1.19], []),
+        ("time_it", [1, 1.02, 0.99] * 3 + [1.2, 1.21, 1.19] * 3, [9]),
+        ("track_it", [0, 0, 3, 3], [2]),
+        ("track_it", [100, 100, 102, 102], []),
+        ("track_it", [-5.1, -4.9, -5.2, -5.0, -4.8] * 2 + [-1.1, -0.9, -1.2, -1.0], [10]),
+        ("track_it", [1013, 1190, 1071, 930, 1102, 985, 1150, 1020], []),  # whole numbers, but noisy
+        ("peakmem_it", [40e6, 40.1e6, 60e6, 60.2e6], [2]),
+    ],
+)
+def test_a_series_without_a_ratio_is_judged_by_its_own_noise(name, values, heads):
+    series = plain_series(f"mine.{name}")
+    found = findings_of(series, **{series.judged().name: values})
+    assert [(f.head, f.kind, f.state) for f in found] == [(head, "slower", "suspected") for head in heads]
 
 
 def test_a_damaged_or_newer_file_is_named_and_the_rest_is_used(story):
@@ -164,15 +199,14 @@ def test_a_decision_survives_new_results_and_a_bisect(story):
     assert "worth it" in done.stdout
 
     story.compare(14, 15, "slower", 1.1, series=B)
-    assert [alert.series for alert in story.status.open_alerts] == [[B]]
+    assert [list(map(str, alert.series)) for alert in story.status.open_alerts] == [[B]]
     box.run("convkit", "triage", story.commits[10][:8], "working").check_returncode()
     assert len(story.status.open_alerts) == 2
 
 
 def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
     def sync():
-        repository = Repository(story.box.root)
-        list(github.sync_issues(repository, alerts.status(repository)))
+        list(github.sync_issues(Overview(Project.find(story.box.root))))
         return json.loads(gh.read_text())["issues"]
 
     story.measure([0, 1, 2, 3, 20, 21], step(10))
@@ -196,8 +230,5 @@ def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
     ],
 )
 def test_a_gpu_ratio_that_moves_without_our_time_is_only_a_hint(series, our_time, state):
-    def points(last):
-        return [Point(n, value, None, None, "stamp", "") for n, value in enumerate([1.0] * 9 + [last])]
-
-    [finding] = of_track(Key("machine", "environment", series, "ratio"), points(1.25), hints=False)
-    assert against_device_time(finding, points(our_time)).state == state
+    [finding] = findings_of(naming.series_named(series), ratio=[1.0] * 9 + [1.25], time=[1.0] * 9 + [our_time])
+    assert finding.state == state

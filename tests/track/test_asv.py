@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -10,11 +11,11 @@ import pytest
 import torch
 from filelock import FileLock
 
-from convtrack import machine
-from convtrack.analysis import alerts
-from convtrack.repository import Repository
+from convtrack.analysis.alerts import Analysis
+from convtrack.conv import versions
+from convtrack.project import Project
 from convtrack.store import history
-from evaluation.sandbox import Sandbox
+from evaluation.sandbox import HERE, Sandbox
 
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"
 SLOWED = f"cpu/{CASE}/thnn"
@@ -77,19 +78,19 @@ def test_compare_needs_no_machine_name_among_several(measured):
 
 def test_names_hold_the_hardware_and_the_versions(measured):
     path, stored = result(measured, 0)
-    assert path.parent.name == machine.hardware()["machine"] != platform.node()
+    assert path.parent.name == HERE != platform.node()
     assert platform.release() not in json.dumps(stored["params"])
     assert "ram" not in stored["params"]
     assert f"threads1-torch{torch.__version__}" in path.name
-    assert stored["convkit"]["software"] == machine.software()
+    assert stored["convkit"]["software"] == versions.software()
     assert not (measured.box.root.parent / ".asv-machine.json").exists()
     assert not list((measured.box.root / ".asv").rglob("torch"))
 
 
 def test_absent_hardware_and_long_cases_are_not_failures(measured):
-    tracks = history.load(Repository(measured.box.root)).tracks
-    assert {key.series for key in tracks if key.series.startswith("cpu")} == {SLOWED, f"cpu/{CASE}/mkldnn"}
-    assert any(key.series.startswith("gpu") for key in tracks) == torch.cuda.is_available()
+    tracks = history.load(Project.find(measured.box.root)).tracks
+    assert {key.series.name for key in tracks if key.series.group == "cpu"} == {SLOWED, f"cpu/{CASE}/mkldnn"}
+    assert any(key.series.on_gpu for key in tracks) == torch.cuda.is_available()
     assert "failed" not in measured.output
 
 
@@ -105,7 +106,7 @@ def test_samples_are_kept_and_plain_asv_reads_them(measured):
 
 
 def test_a_second_run_in_one_checkout_is_refused(measured):
-    with FileLock(measured.box.root / ".asv" / "run.lock"):
+    with FileLock(measured.box.root / ".asv" / "env" / "run.lock"):
         done = measured.box.run("asv", "run", "HEAD^!", *BENCH)
     assert done.returncode == 1
     assert "another asv run" in done.stdout
@@ -127,8 +128,44 @@ def test_continuous_flags_a_wrong_answer_and_skips_a_missing_backend(box):
     box.on_series(SLOWED, "y = y * 1.01")
     box.commit("Wrong")
     assert box.run("asv", "continuous", "HEAD~1", "HEAD", "--bench", CASE).returncode != 0
-    status = alerts.status(Repository(box.root))
-    assert [(f.series, f.kind) for alert in status.open_alerts for f in alert.findings] == [(SLOWED, "wrong")]
+    status = Analysis(Project.find(box.root))
+    assert [(f.series.name, f.kind) for alert in status.open_alerts for f in alert.findings] == [(SLOWED, "wrong")]
+
+
+def test_a_plain_class_gets_the_commit_under_test_under_the_old_config_too(box):
+    config = box.root / "asv.conf.json"
+    config.write_text(config.read_text().replace(".convtrack", ".benchmarks"))
+    (box.root / "benchmarks" / "mine.py").write_text(
+        "import convkit\n"
+        "class Mine:\n"
+        "    params = [128, 224]\n"
+        "    def track_level(self, size): return size * getattr(convkit, 'LEVEL', 1)\n"
+        "def timeraw_import(): return 'import convkit; convkit.LEVEL'\n"
+        "timeraw_import.rounds, timeraw_import.repeat, timeraw_import.warmup_time = 1, 1, 0\n"
+        "timeraw_import.min_run_count = 1\n"
+    )
+    box.append("LEVEL = 10\n")
+    guilty = box.commit("Ten times as much")
+    box.restore()  # so that only the commit has it
+    box.run("asv", "run", "HEAD~1^!", "--bench", "Mine").check_returncode()
+    box.run("asv", "run", "HEAD^!", "--bench", "mine").check_returncode()
+    [alert] = box.json("regressions")["alerts"]
+    assert alert["head"] == guilty and alert["command"].startswith("convkit check")
+    assert [f["series"] for f in alert["findings"]] == [f"mine.Mine.track_level({size})" for size in (128, 224)]
+
+
+def test_the_benchmarks_run_under_plain_asv_and_profile_the_call(box):
+    config = json.loads((box.root / "asv.conf.json").read_text())
+    plain = {key: value for key, value in config.items() if key != "plugins"}
+    (box.root / "plain.json").write_text(json.dumps(plain))
+    home = {"HOME": str(box.root.parent)}
+    box.run("asv", "machine", "--yes", **home).check_returncode()
+    bench = ("--bench", "Overhead.*'tiny-cpu', '(thnn|triton)'")
+    done = box.run("asv", "run", "--config", "plain.json", "--python=same", *bench, **home)
+    assert done.returncode == 0 and "failed" not in done.stdout, done.stdout
+    assert re.search(r"tiny-cpu.*\ds", done.stdout.replace("μ", "").replace("m", ""))
+    profile = box.run("asv", "profile", r"conv.Overhead.time_conv\('tiny-cpu', 'thnn'\)").stdout
+    assert "(conv2d)" in profile and "thnn_conv2d" in profile
 
 
 def test_editing_the_timer_a_shape_or_a_comment_raises_nothing_and_loses_nothing(box):
@@ -142,11 +179,11 @@ def test_editing_the_timer_a_shape_or_a_comment_raises_nothing_and_loses_nothing
         box.run("asv", "run", "HEAD^!", "--bench", f"ratio.*{CASE}.*thnn").check_returncode()
 
     measure("First")
-    edit("benchmarks/_base.py", "    def time_conv", "    # a comment\n    def time_conv")
-    edit("convtrack/conv/timers.py", '"""Timers.', '"""Clocks.')
+    edit("benchmarks/conv.py", "    def time_conv", "    # a comment\n    def time_conv")
+    edit("convtrack/conv/clocks.py", '"""Clocks,', '"""Timers,')
     measure("Comments")
-    edit("convtrack/measure/session.py", "[a / b for", "[3 * a / b for")
-    edit("convtrack/conv/series.py", 'TIMING_VERSION = "', 'TIMING_VERSION = "new')
+    edit("convtrack/conv/benchmark.py", "[a / b for", "[3 * a / b for")
+    edit("convtrack/conv/catalog.py", 'TIMING_VERSION = "', 'TIMING_VERSION = "new')
     measure("The timer")
     edit("convtrack/conv/suites/cpu_mkldnn_vs_thnn.json", f'"{CASE}", "x": [1,', f'"{CASE}", "x": [2,')
     edit(
@@ -154,7 +191,7 @@ def test_editing_the_timer_a_shape_or_a_comment_raises_nothing_and_loses_nothing
     )
     measure("The shapes")
 
-    status = alerts.status(Repository(box.root))
+    status = Analysis(Project.find(box.root))
     [points] = status.history.tracks.values()
     stamps = [point.stamp for point in points]
     assert stamps[0] == stamps[1] != stamps[2] != stamps[3]

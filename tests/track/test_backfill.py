@@ -10,24 +10,27 @@ from contextlib import ExitStack
 
 import pytest
 
-from convtrack import machine
-from convtrack.analysis import alerts
+from convtrack.analysis.alerts import Analysis
+from convtrack.extension import Extension
 from convtrack.jobs.backfill import devices
 from convtrack.jobs.backfill.source import coarse_first
-from convtrack.repository import Repository
+from convtrack.project import Project
 from convtrack.store import history
 from evaluation.generated import add_results
+from evaluation.sandbox import HERE
+from evaluation.toy import Toy
 
 pytest.importorskip("distributed")
 
+import distributed
 import psutil
 
 from convtrack.jobs.backfill import cluster
 
 
 def counts(box):
-    tracks = history.load(Repository(box.root)).tracks
-    return {key.series: sum(bool(point.value) for point in points) for key, points in tracks.items()}
+    tracks = history.load(Project.find(box.root)).tracks
+    return {key.series.name: sum(bool(point.value) for point in points) for key, points in tracks.items()}
 
 
 def wait_for(condition):
@@ -43,23 +46,23 @@ def test_coarse_commits_come_first(count, order):
     assert "".join(coarse_first(list("abcdefghi"[:count]))) == order
 
 
-@pytest.mark.skipif(devices.count_slots(1) < 2, reason="needs two devices")
+@pytest.mark.skipif(devices.count_slots(1, 0) < 2, reason="needs two devices")
 def test_two_claims_never_share_a_device(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    with devices.claim(1) as first, devices.claim(1) as second:
+    with devices.claim(1, []) as first, devices.claim(1, []) as second:
         assert first.cores and set(first.cores).isdisjoint(second.cores)
 
 
 def test_each_gpu_comes_with_its_share_of_the_cores(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(devices, "cores", lambda: {core: core for core in range(7)})
-    monkeypatch.setattr(devices, "gpus", lambda: ["GPU-a", "GPU-b"])
-    with devices.claim(1) as first, devices.claim(1) as second:
+    gpus = ["GPU-a", "GPU-b"]
+    with devices.claim(1, gpus) as first, devices.claim(1, gpus) as second:
         assert [first[:2], second[:2]] == [([0, 1, 2], "GPU-a"), ([3, 4, 5], "GPU-b")]
 
 
 def test_the_local_cluster_listens_on_loopback_alone():
-    with cluster.connect(None, 1):
+    with cluster.connect(None, 1, Extension()):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         listening = {c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"}
     assert listening == {"127.0.0.1"}
@@ -90,7 +93,7 @@ def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_mis
         backfill = start("convkit", *command, "tiny-cpu/thnn", "--format", "json", cwd=box.root)
         wait_for(lambda: any("HEAD^!" in child.cmdline() for child in psutil.Process(doomed.pid).children()))
         os.kill(doomed.pid, signal.SIGKILL)
-        assert json.loads(backfill.communicate()[0]) == {"measured": {machine.hardware()["machine"]: 3}, "given_up": []}
+        assert json.loads(backfill.communicate()[0]) == {"measured": {HERE: 3}, "given_up": []}
         assert counts(box) == {"overhead/tiny-cpu/thnn": 3}
 
         [path] = (box.root / "results").glob(f"*/{commits[2][:8]}-*.json")
@@ -105,12 +108,23 @@ def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_mis
     assert box.run("asv", "compare", "HEAD~1", "HEAD").returncode == 0
 
 
+def test_a_scheduler_that_goes_away_gets_one_line(tmp_path):
+    toy = Toy(tmp_path / "project", "def track_one(): return 1")
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as local:
+        backfill = toy.start("convtrack", "backfill", "ALL", "--scheduler", local.scheduler_address)
+        while "Waiting" not in (line := backfill.stderr.readline()):
+            assert line
+    errors = backfill.communicate()[1]
+    assert backfill.returncode == 2 and errors.startswith("convtrack: the Dask scheduler has gone"), errors
+    assert len(errors.splitlines()) == 1
+
+
 def test_a_backfill_settles_its_own_suspects(box):
     case = "n1-c512-28x28-k512-3x3-s2-g32"
     commits = [box.commit(f"Commit {number}") for number in range(6)]
-    here = machine.hardware()["machine"]
+    here = HERE
     add_results(box, dict(enumerate(commits)), [case], lambda _, n: 5 if n == 5 else 1, machine=here, noise=0)
     done = box.run("convkit", "backfill", "HEAD^!", "--bench", f"{case}/mkldnn", "--workers", "1")
     assert done.returncode == 0, done.stderr
-    [alert] = alerts.status(Repository(box.root)).alerts
+    [alert] = Analysis(Project.find(box.root)).alerts
     assert (alert.head, alert.state) == (commits[5], "refuted")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from convtrack.repository import Repository, TrackError
-from convtrack.store import branch, comparisons, history
+from convtrack.project import Project, TrackError
+from convtrack.store import comparisons, history, results_branch
 from evaluation.sandbox import CHECKOUT
 
 
@@ -28,51 +28,51 @@ def hook(remote, test):
 
 
 def clone(remote, folder, **results):
-    repository = Repository(remote.clone(folder).working_dir)
+    project = Project.find(remote.clone(folder).working_dir)
     for name, text in results.items():
-        write(repository, name, text)
-    return repository
+        write(project, name, text)
+    return project
 
 
-def write(repository, name, text):
-    (repository.results / name).mkdir(parents=True, exist_ok=True)
-    (repository.results / name / "a result.json").write_text(text)
+def write(project, name, text):
+    (project.results / name).mkdir(parents=True, exist_ok=True)
+    (project.results / name / "a result.json").write_text(text)
 
 
-def read(repository):
-    return {path.parent.name: path.read_text() for path in repository.results.glob("*/*.json")}
+def read(project):
+    return {path.parent.name: path.read_text() for path in project.results.glob("*/*.json")}
 
 
 def test_machines_that_push_at_once_all_land(remote, tmp_path):
     main = remote.commit("main")
     machines = [clone(remote, tmp_path / name, **{name: name}) for name in "abc"]
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(lambda machine: branch.push(machine, "origin"), machines)) == [1, 1, 1]
+        assert list(pool.map(lambda machine: results_branch.push(machine, "origin"), machines)) == [1, 1, 1]
     fresh = clone(remote, tmp_path / "fresh")
-    assert branch.fetch(fresh, "origin") == (3, [])
+    assert results_branch.fetch(fresh, "origin") == (3, [])
     assert read(fresh) == {"a": "a", "b": "b", "c": "c"}
     assert remote.commit("main") == main
-    assert not machines[0].git.diff("--cached")
+    assert not machines[0].repository.git.diff("--cached")
 
 
 def test_a_stale_copy_is_not_pushed_back_and_local_work_is_not_overwritten(remote, tmp_path):
     one, two = clone(remote, tmp_path / "one", a="1"), clone(remote, tmp_path / "two")
-    assert branch.fetch(two, "origin") == (0, [])
-    branch.push(one, "origin")
-    branch.fetch(two, "origin")
+    assert results_branch.fetch(two, "origin") == (0, [])
+    results_branch.push(one, "origin")
+    results_branch.fetch(two, "origin")
     write(one, "a", "2")
-    branch.push(one, "origin")
-    assert branch.push(two, "origin") == 0
+    results_branch.push(one, "origin")
+    assert results_branch.push(two, "origin") == 0
 
     write(two, "a", "mine")
-    assert branch.fetch(two, "origin") == (0, ["a/a result.json"])
+    assert results_branch.fetch(two, "origin") == (0, ["a/a result.json"])
     assert read(two) == {"a": "mine"}
 
 
 def test_a_refused_push_says_so(remote, tmp_path):
     hook(remote, "false")
     with pytest.raises(TrackError, match="still in results/"):
-        branch.push(clone(remote, tmp_path / "one", a="1"), "origin")
+        results_branch.push(clone(remote, tmp_path / "one", a="1"), "origin")
 
 
 def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_path):
@@ -91,5 +91,5 @@ def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_pat
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(night, ["one", "two"])) == ["No open alerts.\n"] * 2
     fresh = clone(remote, tmp_path / "fresh")
-    branch.fetch(fresh, "origin")
+    results_branch.fetch(fresh, "origin")
     assert history.load(fresh).machines.keys() == comparisons.last_reports(fresh, []).keys() == {"one", "two"}

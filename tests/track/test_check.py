@@ -4,19 +4,19 @@ import json
 
 import pytest
 
-from convtrack.measure import check, client
-from convtrack.repository import Repository
+from convtrack.measure import check
+from convtrack.project import Project
 
 CASE = "cpu/n1-c512-28x28-k512-3x3-s2-g32"
 OTHER = "cpu/n1-c256-28x28-k256-3x3-s1-g32"
 THIRD = "cpu/n1-c512-14x14-k512-3x3-s1-g32"
 
 
-def statuses(box, pattern, base="HEAD", head=None):
-    repository = Repository(box.root)
-    with check.checker(repository) as checker:
-        report = checker.check(repository.resolve(base), head, check.select(pattern), threshold=0.5, seconds=30)
-    return {verdict.series: verdict for verdict in report.verdicts}
+def statuses(box, pattern):
+    project = Project.find(box.root)
+    with check.checker(project) as checker:
+        report = checker.check(project.repository.resolve("HEAD"), None, checker.select(pattern), 0.5, seconds=30)
+    return {verdict.series.name: verdict for verdict in report.verdicts}
 
 
 def test_uncommitted_edits_are_compared_and_left_alone(box):
@@ -47,7 +47,7 @@ def test_each_kind_of_breakage_costs_only_its_own_case(box, monkeypatch):
     box.on_series(f"{OTHER}/mkldnn", '__import__("ctypes").string_at(0)')
     box.on_series(f"{OTHER}/thnn", "time.sleep(1000)")
     box.on_series(f"{THIRD}/mkldnn", 'raise KeyError("oops")')
-    monkeypatch.setattr(client, "ANSWER_SECONDS", 12)
+    monkeypatch.setenv("CONVKIT_TIMEOUT", "12")
     found = statuses(box, f"{CASE}|{OTHER}|{THIRD}")
     assert [
         (v.status, v.detail[:12]) for v in (found[f"{c}/{b}"] for c in (CASE, OTHER, THIRD) for b in ("mkldnn", "thnn"))
@@ -59,6 +59,13 @@ def test_each_kind_of_breakage_costs_only_its_own_case(box, monkeypatch):
         ("failed", "KeyError: 'o"),
         ("same", ""),
     ]
+
+
+def test_a_workload_file_takes_the_place_of_the_suites(box):
+    (box.root / "layers.csv").write_text("name,x,w\nmine,1x8x9x9,8x8x3x3\n")
+    verdicts = box.json("check", "--workloads", "layers.csv", "--threshold", "300%", "--seconds", "0")["verdicts"]
+    assert {v["series"] for v in verdicts if v["series"].startswith("cpu")} == {"cpu/mine/mkldnn", "cpu/mine/thnn"}
+    assert {v["series"].split("/")[1] for v in verdicts} == {"mine"}
 
 
 def test_an_installed_convkit_never_stands_in_for_the_commit(box):

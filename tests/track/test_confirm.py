@@ -1,10 +1,9 @@
 """Confirming, bisecting and the nightly, with real measurements of gross slowdowns."""
 
-from convtrack import machine
-from convtrack.analysis import alerts
-from convtrack.jobs import nightly
-from convtrack.repository import Repository
+from convtrack.analysis.alerts import Analysis
+from convtrack.project import Project
 from evaluation.generated import add_results
+from evaluation.sandbox import HERE
 
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"
 SERIES = f"cpu/{CASE}/mkldnn"
@@ -12,7 +11,7 @@ SERIES = f"cpu/{CASE}/mkldnn"
 
 def gross(box):
     """Alerts of over 2×: a busy machine may add small ones."""
-    found = alerts.status(Repository(box.root)).alerts
+    found = Analysis(Project.find(box.root)).alerts
     return [(a.head, a.commits, a.state) for a in found if (a.findings[0].ratio or 9) > 2]
 
 
@@ -35,7 +34,7 @@ def test_bisect_names_the_commit_and_passes_over_one_that_does_not_import(box):
 
 def test_a_suspect_that_is_refuted_closes(box):
     commits = [box.commit(f"Commit {number}") for number in range(6)]
-    here = machine.hardware()["machine"]
+    here = HERE
     add_results(box, dict(enumerate(commits)), [CASE], lambda case, n: 3 if n == 5 else 1, machine=here, noise=0)
     for _ in range(2):  # on a very noisy machine the first try may be undecided
         box.run("convkit", "regressions", "--confirm")
@@ -64,23 +63,13 @@ def test_three_machines_in_rotation_raise_one_alert_and_see_it_fixed(box):
     assert {path.stem for path in (box.root / "results" / "reports").iterdir()} == {"first", "second", "third"}
 
 
-def test_a_machine_picks_its_own_unmeasured_library_commits(box):
-    commits = [box.commit(f"Commit {number}") for number in range(3)]
-    (box.root / "README.md").write_text("words")
-    box.repo.git.add("README.md")
-    box.repo.git.commit("--message", "Only words")
-    add_results(box, dict(enumerate(commits)), [CASE], machine="another")
-    repository = Repository(box.root)
-    assert list(nightly.unmeasured(repository, None, cap=2)) == [commits[2], commits[1]]
-
-
 def test_bisect_does_not_trust_two_stored_points_that_agree(box):
     commits = []
     for number in range(4):
         box.restore()
         box.slow_down(SERIES, 5 if number >= 2 else 1)
         commits.append(box.commit(f"Commit {number}"))
-    add_results(box, {0: commits[0], 3: commits[3]}, [CASE], machine=machine.hardware()["machine"], noise=0)
+    add_results(box, {0: commits[0], 3: commits[3]}, [CASE], machine=HERE, noise=0)
     assert gross(box) == []
     assert box.run("convkit", "bisect", "--bench", "mkldnn").returncode == 1
     assert gross(box) == [(commits[2], 1, "confirmed")]

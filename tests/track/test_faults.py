@@ -9,9 +9,7 @@ import sys
 import git
 import pytest
 
-from convtrack.analysis import alerts
-from convtrack.jobs import nightly
-from convtrack.repository import Repository
+from convtrack.project import Project
 from convtrack.store import history
 from evaluation.generated import add_results
 from evaluation.kills import kills
@@ -20,8 +18,8 @@ TINY = ("--bench", "Overhead.track_ratio.*tiny-cpu.*thnn")
 
 
 def outcomes(root):
-    tracks = history.load(Repository(root)).tracks
-    return {key.series: [point.status or "ok" for point in points] for key, points in tracks.items()}
+    tracks = history.load(Project.find(root)).tracks
+    return {key.series.name: [point.outcome for point in points] for key, points in tracks.items()}
 
 
 def asv_in(root, *arguments, **options):
@@ -84,7 +82,7 @@ def test_a_poisoned_cuda_context_costs_one_case(box):
     assert outcomes(box.root) == {"overhead/tiny-gpu/triton": ["failed"], "overhead/tiny-gpu/cudnn": ["ok"]}
 
 
-def test_damaged_files_are_named_and_set_aside_and_the_rest_is_published(box):
+def test_damaged_files_are_named_and_left_alone_and_the_rest_is_published(box):
     commits = [box.commit(f"Commit {number}") for number in range(10)]
     add_results(box, dict(enumerate(commits)), ["case"], lambda case, number: 2 if number >= 6 else 1)
     box.run("convkit", "triage", commits[6][:8], "accepted").check_returncode()
@@ -98,7 +96,6 @@ def test_damaged_files_are_named_and_set_aside_and_the_rest_is_published(box):
         third: json.dumps(json.loads(third.read_text()) | {"results": {"conv.Cpu.track_ratio": 3}}),
         results / "generated" / "machine.json": "\0\0",
         results / "checks" / "one.jsonl": '{"format": 1}',
-        box.root / "triage.json": "<<<<<<< HEAD",
     }
     for path, text in damaged.items():
         path.parent.mkdir(exist_ok=True)
@@ -108,21 +105,24 @@ def test_damaged_files_are_named_and_set_aside_and_the_rest_is_published(box):
     assert done.returncode == 0, done.stdout + done.stderr
     front = (box.root / "html" / "index.html").read_text()
     for path, text in damaged.items():
-        assert [kept.read_text() for kept in path.parent.glob(f"{path.name}.*.damaged")] == [text]
-        assert f"{path.name} was damaged" in front
+        assert path.read_text() == text
+        assert f"{path.name} is damaged" in (done.stdout if path.name == "machine.json" else front)
     assert newer.exists() and f"{newer.name} has format 99" in front
     assert "No open alerts" in front and "accepted on" in front
     assert "generated" in json.loads((box.root / "html" / "index.json").read_text())["machines"]
 
 
 def test_a_run_replaces_a_damaged_result_and_tracks_a_new_workload_file(box):
-    (box.root / "convtrack/conv/suites/mine.csv").write_text("name;x;w\nit's a/b;1x2x9;2x2x3\n")
+    (box.root / "benchmarks/workloads/mine.csv").write_text("name;x;w\nit's a/b;1x2x9;2x2x3\n")
+    (old := box.root / "convkit/measure/suites").mkdir(parents=True)
+    (old / "cpu_older.csv").write_text("name;x;w\nold a/b;1x2x9;2x2x3\n")
     bench = ("--bench", "ratio.*a/b")
     box.run("asv", "run", "HEAD^!", *bench).check_returncode()
     for path in (box.root / "results").rglob("*.json"):
         path.write_text("{")
     box.run("asv", "run", "HEAD^!", *bench).check_returncode()
     assert outcomes(box.root).items() >= {"operators/it's a/b/auto": ["ok"], "backward/it's a/b/auto": ["ok"]}.items()
+    assert outcomes(box.root)["cpu/old a/b/thnn"] == ["ok"]
     assert len(list((box.root / "results").rglob("*.damaged"))) == 3
 
     before = outcomes(box.root)  # the result lists only what was run, and what it leaves out is no failure
@@ -162,11 +162,12 @@ def test_a_busy_machine_is_marked_and_measured_again(box):
 
     with subprocess.Popen([sys.executable, "-c", "while True: pass"], preexec_fn=pin) as hog:
         try:
-            asv_in(box.root, "run", "HEAD^!", "--bench", "ratio.*c512-4x4.*thnn", preexec_fn=pin).check_returncode()
+            done = asv_in(box.root, "run", "HEAD^!", "--bench", "ratio.*c512-4x4.*thnn", preexec_fn=pin)
         finally:
             hog.kill()
-    repository = Repository(box.root)
-    status = alerts.status(repository)
-    [[point]] = status.history.tracks.values()
+    [[point]] = history.load(Project.find(box.root)).tracks.values()
     assert point.disturbed and "for a core" in point.detail
-    assert list(nightly.unmeasured(repository, "c512-4x4.*thnn", cap=5)) == [repository.commits[point.position]]
+    assert "busy or throttling for 1 point" in done.stdout
+    box.run("convkit", "nightly", "--bench", "cpu/.*c512-4x4.*thnn")
+    [again] = (points for key, points in history.load(Project.find(box.root)).tracks.items() if key.metric.judged)
+    assert again != [point]

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from convtrack import machine
 from convtrack.conv import upgrades
 from evaluation.generated import add_results
+from evaluation.sandbox import HERE
 
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"
 DISGUISE = """
@@ -60,7 +60,7 @@ def test_an_interpreter_without_torch(python, cause):
 
 
 def test_the_nightly_compares_a_new_torch_once_and_the_site_shows_it(box, tmp_path):
-    add_results(box, {0: box.commit("Before")}, [CASE], machine=machine.hardware()["machine"], torch="2.0.0", started=1)
+    add_results(box, {0: box.commit("Before")}, [CASE], machine=HERE, torch="2.0.0", started=1)
     old = python_with(tmp_path / "old", "2.0.0", slow=True)
     for _ in range(2):
         done = box.run("convkit", "nightly", "--cap", "0", "--bench", CASE, "--old-python", old)

@@ -3,10 +3,11 @@ import random
 
 import pytest
 
-from convtrack.analysis.verdicts import Verdict, judge
-from convtrack.cli.check import MOST_MARKDOWN_BYTES, render
+from convtrack.analysis.verdicts import judge
+from convtrack.cli.check import MAX_MARKDOWN_BYTES, render
 from convtrack.cli.output import Format
-from convtrack.measure.check import Report
+from convtrack.series import plain_series
+from convtrack.store.comparisons import Report, Status, Verdict
 
 
 def pairs(percent, deviation, count, seed=0):
@@ -45,10 +46,10 @@ def report(verdicts, files=()):
 
 def test_a_report_opens_with_what_was_not_measured():
     verdicts = [
-        Verdict("cpu/a/thnn", "undecided", 1.01),
-        Verdict("gpu/b/triton", "not measured", detail="there is no GPU"),
+        Verdict(plain_series("a"), Status.UNDECIDED, 1.01),
+        Verdict(plain_series("b"), Status.NOT_MEASURED, detail="there is no GPU"),
     ]
-    text = render(report(verdicts, ["convkit/backends/triton/rule.py"]), Format.MARKDOWN)
+    text = render(report(verdicts, ["convkit/backends/triton/rule.py"]), Format.MARKDOWN, ("convkit/backends/triton",))
     assert text.startswith("**Not measured: this change touches GPU code")
     assert "1 undecided" in text
     assert "same" not in text
@@ -56,7 +57,9 @@ def test_a_report_opens_with_what_was_not_measured():
 
 def test_markdown_keeps_text_as_text_and_fits_a_comment():
     hostile = "x|y <img src=x> [a](http://b) @team #1 `c`\n"
-    text = render(report([Verdict(f"cpu/{hostile}{n}/thnn", "same", 1.0) for n in range(3000)]), Format.MARKDOWN)
-    assert len(text.encode()) < MOST_MARKDOWN_BYTES + 200
+    text = render(
+        report([Verdict(plain_series(f"{hostile}{n}"), Status.SAME, 1.0) for n in range(3000)]), Format.MARKDOWN
+    )
+    assert len(text.encode()) < MAX_MARKDOWN_BYTES + 200
     assert text.count("<details>") == text.count("</details>") == 1
     assert not [markup for markup in (" <img", " [a](", "@team", "#1", "x|y", "http://b") if markup in text]

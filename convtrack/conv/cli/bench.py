@@ -9,11 +9,11 @@ import typer
 from convkit.backends import available_backends
 
 from ... import machine
+from ...cli.option_groups import with_option_groups
 from ...cli.output import TableFormat, TableFormatOption, progress, say
 from .. import bench as measuring
 from . import bench_plot, bench_report
 from .cases import Cases
-from .option_groups import with_option_groups
 from .torch_setup import Setup, default_suite
 
 BackendOption = Annotated[
@@ -22,7 +22,7 @@ BackendOption = Annotated[
         "--backend",
         "--backends",
         metavar="NAME",
-        help="A backend, auto, torch or module:function. Repeat it, or use commas. Default: all that are available.",
+        help="A backend, auto, torch, cudnn-fused or module:function. Repeat it, or use commas. Default: our own.",
     ),
 ]
 TuneOption = Annotated[bool, typer.Option("--tune", help="Let torch and convkit search for their best kernels first.")]
@@ -58,7 +58,7 @@ def bench(
             if row.refused:
                 say(f"{case.name} is not run: {row.refused}")
 
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else machine.hardware()["cpu"]
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else machine.cpu()
     about: dict[str, Any] = {"device": str(device), "hardware": hardware, "torch": str(torch.__version__)}
     about |= {"threads": torch.get_num_threads(), "tf32": setup.tf32, "tuned": tune, "backward": setup.backward}
     report = bench_report.Report(about, [side.name for side in sides], rows)

@@ -3,12 +3,12 @@
 import importlib.util
 from pathlib import Path
 
+from ...errors import TrackError
 from ...report import wording
-from ...repository import TrackError
 from .bench_report import Report
 
 _SUFFIXES = (".svg", ".png", ".pdf")
-_MOST_CASES = 200
+_MAX_CASES = 200
 
 
 def check(path: Path) -> None:
@@ -27,7 +27,7 @@ def draw(report: Report, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-    rows = report.rows[:_MOST_CASES]
+    rows = report.rows[:_MAX_CASES]
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
         figure = Figure((9, 1.6 + 0.24 * len(rows)), layout="constrained")
         axes = figure.add_subplot(xscale="log", xlabel="time of a call, with its spread; further left is faster")

@@ -7,6 +7,7 @@ from typing import Any
 from ...cli.output import TableFormat, escaping, table
 from ...report import wording
 from ..bench import TIE, Cell, Row
+from ..wording import per_axis, sizes
 
 _FIGURES = ("status", "seconds", "spread", "tflops", "gbps", "error")
 
@@ -96,7 +97,7 @@ def _duel(report: Report) -> tuple[list[str], list[list[object]]]:
             agree = "yes"
         elif "wrong" in (mkldnn["status"], thnn["status"]):
             agree = "no"
-        shape = [wording.sizes(p.x), wording.sizes(p.w), wording.per_axis(p.stride), wording.per_axis(p.padding)]
+        shape = [sizes(p.x), sizes(p.w), per_axis(p.stride), per_axis(p.padding)]
         lines.append([*shape, p.groups, _time(mkldnn), _time(thnn), verdict, agree, row.torch_picks])
     shape = ["input", "weight", "stride", "padding", "groups"]
     return [*shape, "mkldnn", "thnn", "mkldnn is", "results agree", "torch picks"], lines

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from ...cli.output import BenchOption, WorkloadsOption, say
-from ...repository import TrackError
-from .. import series
+from ...errors import TrackError
+from .. import catalog
 from .. import workloads as files
 from ..workloads import Workload, WorkloadError
 from ..workloads.cases import parse_case, parse_dtype, parse_layout
@@ -54,7 +54,7 @@ class Cases:
             raise WorkloadError(str(error)) from None
         cases = matching(cases or [case for source in sources for case in files.load(source)], self.bench)
         left_out = {
-            case.name for case in cases if "huge" in case.tags and not (huge or series.is_named(case.name, self.bench))
+            case.name for case in cases if "huge" in case.tags and not (huge or catalog.is_named(case.name, self.bench))
         }
         for name in sorted(left_out):
             say(f"{name} is huge, and runs only if --bench names it")

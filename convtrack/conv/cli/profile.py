@@ -13,16 +13,18 @@ from torch.profiler import ProfilerActivity
 from convkit.backends import UnsupportedError
 
 from ... import files
+from ...cli.option_groups import with_option_groups
 from ...cli.output import Format, FormatOption, escaping, print_json, say, table
+from ...errors import TrackError
 from ...report import wording
-from ...repository import TrackError
 from .. import bench
+from ..errors import TooLargeError
 from ..inputs import Inputs
 from ..references import Convolution
+from ..wording import in_words
 from ..workloads import suites
 from .bench import BackendOption, TuneOption, contenders
 from .cases import Cases
-from .option_groups import with_option_groups
 from .torch_setup import Setup
 
 
@@ -48,14 +50,14 @@ def profile(
         raise TrackError(f"name one case, or give --x and --w: {len(others) + 1} match, such as {names}")
     sides = contenders(backend, device)
     try:
-        inputs, gradient = bench.prepare(chosen.problem, device, setup.backward, tune)
-    except UnsupportedError as error:
+        subject = bench.subject_of(chosen.problem, device, setup.backward, tune)
+    except (UnsupportedError, TooLargeError) as error:
         raise TrackError(f"{chosen.name} is not run: {error}") from None
 
     profiles = {}
     for side in sides:
         try:
-            profiles[side.name] = _record(side.name, side.bind(chosen.problem, gradient), inputs, warmup, repeat)
+            profiles[side.name] = _record(side.name, side.bind(subject), subject.inputs, warmup, repeat)
         except UnsupportedError as error:
             say(str(error))
     if not profiles:
@@ -67,7 +69,7 @@ def profile(
         print_json({"case": chosen.as_json(), "warmup": warmup, "repeat": repeat, "backends": kernels})
     else:
         text = escaping(form)
-        print(text(f"{chosen.name}: {wording.shape(chosen.problem)}"))
+        print(text(f"{chosen.name}: {in_words(chosen.problem)}"))
         for name, recorded in profiles.items():
             print(f"\n{text(name)}, {repeat} calls\n\n{_table(form, recorded, name, on_gpu, repeat)}")
     if trace:

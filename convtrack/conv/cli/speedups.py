@@ -3,24 +3,31 @@
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import torch
 import typer
 
 from convkit.backends import UnsupportedError
 
-from ... import files, machine
-from ...cli.output import BenchOption, Format, FormatOption, WorkloadsOption, print_json, progress, table
+from ... import extension, files, machine
+from ...cli.output import BenchOption, Format, FormatOption, WorkloadsOption, print_json, progress, say, table
+from ...errors import TrackError
 from ...report import wording
-from ...repository import TrackError
 from .. import speedups as measuring
+from ..errors import TooLargeError, WrongResultError
 from ..roofline import floor_seconds
+from ..versions import software
 from ..workloads import parse_problem
 from .cases import matching
 from .torch_setup import require_gpu
 
 FORMAT = 1
+
+
+class _Saved(TypedDict):
+    setup: dict[str, str] | None
+    rows: dict[str, dict[str, dict[str, Any]]]
 
 
 def speedups(
@@ -36,9 +43,7 @@ def speedups(
     """How much faster than torch is convkit? Measures the rows for the GPU if there is one, or else for the CPU."""
     if unknown := set(row or []) - set(measuring.ROWS):
         raise TrackError(f"there is no row {min(unknown)}; the rows are {', '.join(measuring.ROWS)}")
-    state = files.read(save, FORMAT) if save and save.exists() else {"setup": None, "rows": {}}
-    if set(state) != {"setup", "rows"}:
-        raise TrackError(f"{save} was not written by `convkit speedups`")
+    state: Any = files.read(save, FORMAT, _Saved) if save and save.exists() else {"setup": None, "rows": {}}
     device = "cuda" if torch.cuda.is_available() or (state["setup"] or {}).get("gpu", "none") != "none" else "cpu"
     usual = [name for name, r in measuring.ROWS.items() if r.device == device and not workloads]
     rows = {name: measuring.ROWS[name] for name in row or usual}
@@ -60,7 +65,8 @@ def speedups(
     if missing := [(name, case) for name, case in wanted if not done(name, case)]:
         if any(rows[name].device == "cuda" for name, _ in missing):
             require_gpu(torch.device("cuda"))
-        setup = {key: machine.hardware()[key] for key in ("gpu", "cpu")} | machine.environment() | machine.software()
+        known = extension.for_convolutions()
+        setup = {key: machine.describe(known)[key] for key in ("gpu", "cpu")} | known.requirements({}) | software()
         setup["threads"] = str(torch.get_num_threads())
         if state["setup"] not in (None, setup):
             raise TrackError(f"{save} was measured on {state['setup']}, not on {setup}: name another file")
@@ -70,8 +76,11 @@ def speedups(
                 update(index, len(missing))
                 try:
                     times = rows[name].measure(case, **options(name))
-                except UnsupportedError as error:
+                except (UnsupportedError, TooLargeError) as error:
                     raise TrackError(f"{case.name}: {error}") from None
+                except WrongResultError as error:
+                    say(f"convkit: wrong result in {case.name}: {error}")
+                    raise typer.Exit(1) from None
                 state["rows"].setdefault(name, {})[case.name] = {"problem": asdict(case.problem), **times}
                 if save:
                     files.write(save, FORMAT, state, indent=None)
@@ -85,33 +94,33 @@ def speedups(
     for name, cases in shown.items():
         print(f"{wording.plain(name)}\n\n{_shapes(form, cases, rows[name], state['setup']['gpu'])}\n")
     hardware = state["setup"]["gpu" if device == "cuda" else "cpu"]
-    print(f"torch's time ÷ ours, on {hardware}\n\n{_summary(form, shown, rows)}")
+    print(f"torch's time ÷ ours, on {hardware}\n\n{_summary(form, shown)}")
 
 
 def _sides(cases: dict[str, Any]) -> list[str]:
-    """The first is the one that the targets are about."""
+    """The first is the one that the row is about."""
     shared = [side for side in next(iter(cases.values())) if all(side in times for times in cases.values())]
     return [side for side in shared if side not in ("problem", "torch", "first_call")]
 
 
 def _shapes(form: Format, cases: dict[str, Any], row: measuring.Row, gpu: str) -> str:
-    sides, rated = _sides(cases), row.measure is measuring.on_gpu
+    sides, rated = _sides(cases), row.device == "cuda" and row.measure is not measuring.model_on_gpu
     lines = []
     for name, times in cases.items():
         line = [name, wording.duration(times["torch"]), wording.duration(times[sides[0]])]
         if rated:
-            problem, each = parse_problem(times["problem"]), times["tuned"] / (3 if row.options.get("backward") else 1)
+            problem, each = parse_problem(times["problem"]), times[sides[0]] / (3 if row.options.get("backward") else 1)
             floor = floor_seconds(problem, gpu)
             line += [f"{problem.flops / each / 1e12:.1f}", f"{each / floor:.2f}×" if floor else ""]
         lines.append(line + [f"{times['torch'] / times[side]:.2f}×" for side in sides])
     return table(form, ["case", "torch", "ours", *["TFLOP/s", "of floor"] * rated, *sides], lines)
 
 
-def _summary(form: Format, shown: dict[str, dict[str, Any]], rows: dict[str, measuring.Row]) -> str:
+def _summary(form: Format, shown: dict[str, dict[str, Any]]) -> str:
     lines = []
     for name, cases in shown.items():
         (_, ours), *others = ((side, [t["torch"] / t[side] for t in cases.values()]) for side in _sides(cases))
-        figures = [geometric_mean(ours), rows[name].target, min(ours), rows[name].worst_target]
+        figures = [geometric_mean(ours), min(ours)]
         rest = "; ".join(f"{side} {geometric_mean(ratios):.2f}×, {min(ratios):.2f}×" for side, ratios in others)
-        lines.append([name, *(f"{figure:.2f}×" if figure else "" for figure in figures), rest])
-    return table(form, ["row", "mean", "target", "worst", "target", "others: mean, worst"], lines)
+        lines.append([name, *(f"{figure:.2f}×" for figure in figures), rest])
+    return table(form, ["row", "mean", "worst", "others: mean, worst"], lines)

@@ -9,7 +9,7 @@ import typer
 
 from convkit.backends import triton
 
-from ...repository import TrackError
+from ...errors import TrackError
 
 
 @dataclass

@@ -12,12 +12,12 @@ from convkit.backends.call import Call
 from convkit.describe import call_of
 from convkit.tuning import cpu as cpu_tuning
 
+from ...cli.option_groups import with_option_groups
 from ...cli.output import Format, FormatOption, print_json, progress, say, table
 from ...report import wording
 from .. import bench
 from ..errors import TooLargeError
 from .cases import Cases
-from .option_groups import with_option_groups
 from .torch_setup import Setup, default_suite, require_gpu
 
 
@@ -36,7 +36,7 @@ def tune(*, cases: Cases, setup: Setup, form: FormatOption = Format.TEXT) -> Non
         for index, case in enumerate(chosen):
             update(index, len(chosen))
             try:
-                inputs, _ = bench.prepare(case.problem, device, backward=False, tune=False)
+                inputs = bench.subject_of(case.problem, device, backward=False, tune=False).inputs
                 call = call_of(bench.library_problem(case.problem), *inputs)
                 if device.type == "cpu":
                     tuned = cpu_tuning.tune(call, inputs)

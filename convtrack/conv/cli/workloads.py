@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from ...cli.option_groups import with_option_groups
 from ...cli.output import TableFormat, TableFormatOption, table
-from ...report import wording
+from ..wording import sizes
 from ..workloads import Workload, load, suites, to_json
 from .cases import Cases
-from .option_groups import with_option_groups
 
 _HEADERS = ["name", "x", "w", "stride", "padding", "dilation", "groups", "dtype", "bias", "layout", "transposed"]
 _HEADERS += ["output_padding", "count", "tags", "origin"]
@@ -41,7 +41,7 @@ def workloads(
 
 def _row(case: Workload) -> list[object]:
     p = case.problem
-    shapes = [wording.sizes(values).replace("×", "x") for values in (p.x, p.w, p.stride, p.padding, p.dilation)]
-    transposed = ["true" * p.transposed, wording.sizes(p.output_padding).replace("×", "x")]
+    shapes = [sizes(values).replace("×", "x") for values in (p.x, p.w, p.stride, p.padding, p.dilation)]
+    transposed = ["true" * p.transposed, sizes(p.output_padding).replace("×", "x")]
     options = [p.groups, p.dtype, str(p.bias).lower(), p.layout, *transposed]
     return [case.name, *shapes, *options, case.count, " ".join(case.tags), case.origin]

@@ -7,41 +7,47 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ...errors import TrackError
 from . import benchdnn, json_file, table
 from .cases import FIELDS, LineError, Workload, WorkloadWarning, check_not_misspelt, parse_case, parse_problem
 
 __all__ = ["SUITES", "Workload", "WorkloadError", "WorkloadWarning", "load", "parse_problem", "suites", "to_json"]
 
 SUITES = Path(__file__).parents[1] / "suites"
-MOST_BYTES = 20 * 10**6
+FOLDER, OLD_FOLDER = "benchmarks/workloads", "convkit/measure/suites"  # of users' suites, in a checkout
+MAX_BYTES = 20 * 10**6
 
 
-class WorkloadError(ValueError):
+class WorkloadError(TrackError, ValueError):
     """A workload file cannot be read. The message names the file, the line and the cause."""
 
 
-def _suite_files() -> dict[str, Path]:
+def _suite_files(root: Path | None) -> dict[str, Path]:
+    """The built-in files come first, and so keep their names."""
+    nearest = (folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / FOLDER).is_dir())
+    root = root or next(nearest, SUITES.parents[2])
     found: dict[str, Path] = {}
-    for path in sorted(SUITES.iterdir()):
+    for path in (path for folder in (SUITES, root / OLD_FOLDER, root / FOLDER) for path in sorted(folder.glob("*"))):
         if path.is_file() and not path.name.startswith(".") and not path.name.endswith(("~", ".md")):
-            found[path.name if path.stem in found else path.stem] = path
+            found[next(name for name in (path.stem, path.name, f"{path.name}~") if name not in found)] = path
     return found
 
 
-def suites() -> list[str]:
-    return sorted(_suite_files())
+def suites(root: Path | None = None) -> list[str]:
+    """The built-in suites, and those of the checkout at `root`, by default the one that this runs in."""
+    return list(_suite_files(root))
 
 
-def load(source: str | Path) -> list[Workload]:
-    """The cases of a built-in suite, given by name, or of a file. Its content tells its format."""
-    path = _suite_files().get(source, Path(source)) if isinstance(source, str) else source
+def load(source: str | Path, root: Path | None = None) -> list[Workload]:
+    """The cases of a suite, given by name, or of a file. Its content tells its format."""
+    path = _suite_files(root).get(source, Path(source)) if isinstance(source, str) else source
     try:
         with path.open("rb") as file:
-            raw = file.read(MOST_BYTES + 1)
+            raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise WorkloadError(f"{source}: {error.strerror}; the built-in suites are {', '.join(suites())}") from None
-    if len(raw) > MOST_BYTES:
-        raise WorkloadError(f"{source} is over {MOST_BYTES // 10**6} MB: split it")
+    if len(raw) > MAX_BYTES:
+        raise WorkloadError(f"{source} is over {MAX_BYTES // 10**6} MB: split it")
     try:
         workloads, ignored = _parse(_read(_decoded(raw)))
     except LineError as error:

@@ -6,9 +6,10 @@ import re
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from ...errors import InputWarning
 from ..problem import CHANNELS_LAST, CONTIGUOUS, Problem, Shape
 
-MOST_CASES = 100_000
+MAX_CASES = 100_000
 PROBLEM_FIELDS = tuple(field.name for field in fields(Problem))
 FIELDS = ("name", *PROBLEM_FIELDS, "count", "tags", "origin")
 
@@ -40,8 +41,8 @@ class LineError(ValueError):
         super().__init__(f"line {line}: {cause}")
 
 
-class WorkloadWarning(UserWarning):
-    """Part of a workload file, or of a model, was left out."""
+class WorkloadWarning(InputWarning):
+    """Part of a workload file was left out."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ class Workload:
 
 
 def check_count(count: int) -> None:
-    if count > MOST_CASES:
-        raise ValueError(f"it has over {MOST_CASES:,} cases: split it")
+    if count > MAX_CASES:
+        raise ValueError(f"it has over {MAX_CASES:,} cases: split it")
 
 
 def field_name(text: str) -> str:

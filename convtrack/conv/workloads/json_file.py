@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .cases import MOST_CASES, LineError, check_count, field_name
+from .cases import MAX_CASES, LineError, check_count, field_name
 
 _GAP = re.compile(r"[\s,]*")
 
 
 def read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """The line and the fields of each case."""
-    if text.count("{") > MOST_CASES:  # counted first, which is much quicker than parsing
+    if text.count("{") > MAX_CASES:  # counted first, which is much quicker than parsing
         check_count(len(re.findall(r'"[xX]"\s*:', text)))
     try:
         whole = json.loads(text)

@@ -9,13 +9,13 @@ from typing import Any
 
 from .cases import LineError, check_count, field_name
 
-_MOST_TITLE_LINES = 50
+_MAX_TITLE_LINES = 50
 _SHAPE = re.compile(r"\d+(\s*[x×,]\s*\d+){2}")
 
 
 def find_header(text: str) -> tuple[int, str] | None:
     """The number of lines above the header, and its delimiter."""
-    for above, line in enumerate(islice(io.StringIO(text), _MOST_TITLE_LINES)):
+    for above, line in enumerate(islice(io.StringIO(text), _MAX_TITLE_LINES)):
         for delimiter in ",;\t|":
             if {"x", "w"} <= {field_name(cell.strip().strip('"')) for cell in line.split(delimiter, 1000)}:
                 return above, delimiter

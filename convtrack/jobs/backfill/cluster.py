@@ -10,14 +10,12 @@ from typing import Any
 
 import distributed
 
-from ... import machine
-from ...conv.series import threads
-from ...machine import Kind
+from ...errors import TrackError
+from ...extension import Extension
 from ...measure.comparison import Progress
-from ...repository import TrackError
+from ..gaps import Kind
 from . import devices, job
-from .job import Job
-from .source import Ledger
+from .source import JobSource
 
 _TRIES = 3  # of one commit, in case it is the commit that kills its workers
 _POLL_SECONDS = 1.0
@@ -25,12 +23,13 @@ _LOOPBACK = "127.0.0.1"
 
 
 @contextlib.contextmanager
-def connect(scheduler: str | None, workers: int | None) -> Iterator[Any]:
+def connect(scheduler: str | None, workers: int | None, extension: Extension) -> Iterator[Any]:
     """A client of `scheduler`, or of a new cluster that only this host can reach."""
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # we say what went wrong ourselves
     with contextlib.ExitStack() as stack:
         target = scheduler or stack.enter_context(
             distributed.LocalCluster(
-                n_workers=workers or devices.count_slots(threads()),
+                n_workers=workers or devices.count_slots(extension.threads(), len(extension.gpus() or ())),
                 threads_per_worker=1,
                 memory_limit=0,  # Dask would count only its own process
                 host=_LOOPBACK,
@@ -47,16 +46,17 @@ def connect(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         yield client
 
 
-def _run_on_worker(work: Job) -> dict[str, bytes]:
-    return job.run(work, Path(distributed.get_worker().local_directory))
+def _on_worker(task: Callable[[Any, Path], Any], work: object) -> Any:
+    return task(work, Path(distributed.get_worker().local_directory))
 
 
-class Foreman:
+class Dispatcher:
     """A worker has one task at a time: first to say what kind it is, then one commit after another."""
 
-    def __init__(self, client: Any, ledger: Ledger, say: Callable[[str], None], progress: Progress) -> None:
-        self._client, self._ledger, self._say, self._progress = client, ledger, say, progress
+    def __init__(self, client: Any, source: JobSource, say: Callable[[str], None], progress: Progress) -> None:
+        self._client, self._source, self._say, self._progress = client, source, say, progress
         self._kinds: dict[str, Kind | None] = {}  # by worker; None for one that cannot measure
+        self._gpus: dict[str, list[str]] = {}  # by worker
         self._queues: dict[Kind, deque[str]] = {}
         self._tasks: dict[str, tuple[Any, str | None]] = {}  # by worker: the future, and its commit
         self._tries: Counter[tuple[Kind, str]] = Counter()
@@ -71,7 +71,7 @@ class Foreman:
         """Until nothing is missing on any kind of worker seen, or none has been there for `patience` seconds."""
         busy, present = time.monotonic(), None
         while True:
-            before, present = present, set(self._client.nthreads())
+            before, present = present, self._workers()
             if not present and before != present:
                 self._say(f"Waiting up to {patience:.0f} s for a worker")
             for worker, (future, _) in list(self._tasks.items()):
@@ -88,19 +88,26 @@ class Foreman:
             elif self._queues and not self.left:
                 return
             elif present and not any(map(self._kinds.get, present)):
-                raise TrackError("no worker can measure: each needs convkit and git")
+                raise TrackError("no worker can measure: each needs convtrack and git")
             elif time.monotonic() - busy > patience:
                 raise TrackError(f"no worker came in {patience:.0f} s; run the same command to carry on")
             else:
                 time.sleep(_POLL_SECONDS)
 
+    def _workers(self) -> set[str]:
+        try:
+            return set(self._client.nthreads())
+        except Exception:  # Dask has no one error for a lost connection
+            raise TrackError("the Dask scheduler has gone; what was measured is kept, so run this again") from None
+
     def _start(self, worker: str) -> None:
         place = {"workers": [worker], "pure": False}
         if worker not in self._kinds:
-            self._tasks[worker] = self._client.submit(machine.kind, threads(), **place), None
+            self._tasks[worker] = self._client.submit(_on_worker, job.describe, self._source.harness, **place), None
         elif (kind := self._kinds[worker]) and self._queues[kind]:
             commit = self._queues[kind].popleft()
-            self._tasks[worker] = self._client.submit(_run_on_worker, self._ledger.job(kind, commit), **place), commit
+            work = self._source.job(kind, self._gpus[worker], commit)
+            self._tasks[worker] = self._client.submit(_on_worker, job.run, work, **place), commit
 
     def _finish(self, worker: str) -> None:
         future, commit = self._tasks.pop(worker)
@@ -113,12 +120,13 @@ class Foreman:
             self._failed(worker, commit, error)
             return
         if commit is None:
-            self._kinds[worker] = answer
-            if answer not in self._queues:
-                self._queues[answer] = deque(self._ledger.missing(answer))
-                self._say(f"{answer.machine} has {len(self._queues[answer])} commits to measure")
+            kind, self._gpus[worker] = answer
+            self._kinds[worker] = kind
+            if kind not in self._queues:
+                self._queues[kind] = deque(self._source.missing(kind))
+                self._say(f"{kind.machine} has {len(self._queues[kind])} commits to measure")
         else:
-            self._ledger.store(commit, answer)
+            self._source.store(commit, answer)
             self.measured[self._kind(worker).machine] += 1
 
     def _kind(self, worker: str) -> Kind:

@@ -9,8 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 
 class Claim(NamedTuple):
     cores: list[int]
@@ -30,23 +28,19 @@ def cores() -> dict[int, int]:
     return found
 
 
-def gpus() -> list[str]:
-    return [f"GPU-{torch.cuda.get_device_properties(index).uuid}" for index in range(torch.cuda.device_count())]
-
-
-def count_slots(threads: int) -> int:
+def count_slots(threads: int, gpus: int) -> int:
     """How many measurements this host can make at once."""
     sets = max(1, len(cores()) // threads)
-    return min(sets, len(gpus()) or sets)
+    return min(sets, gpus or sets)
 
 
 @contextmanager
-def claim(threads: int) -> Iterator[Claim]:
+def claim(threads: int, cards: list[str]) -> Iterator[Claim]:
     """Waits for `threads` free cores, and for a free GPU if the host has any.
 
     A GPU comes with its share of all cores: on one alone, compiling its kernels would pass for a hang.
     """
-    physical, cards = cores(), gpus()
+    physical = cores()
     width = min(max(threads, len(physical) // len(cards) if cards else 0), len(physical))
     while True:
         with ExitStack() as held:

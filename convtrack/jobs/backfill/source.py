@@ -1,5 +1,6 @@
 """A backfill's side of the checkout: what is missing, the job that measures it, and where its files go."""
 
+import glob
 import io
 import json
 import os
@@ -8,16 +9,16 @@ import tarfile
 from collections import deque
 from pathlib import Path
 
-from ... import files
-from ...conv.series import threads
-from ...machine import Kind
-from ...repository import LIBRARY, Repository, TrackError
-from ...store import quarantine
-from .. import running
-from ..gaps import Gap, Gaps
-from .job import SETTINGS, Job
+from ... import files, locks
+from ...errors import TrackError
+from ...measure.check import Checker
+from ...project import CONFIG_NAMES, Project
+from ...repository import Repository
+from ...store.results import ASV_FORMATS
+from ..gaps import Gap, Gaps, Kind
+from .job import REPOSITORY, RESULTS, SETTINGS, Harness, Job
 
-_RULER = ("convtrack", "benchmarks", "asv.conf.json")
+_MAX_LOOSE_FILE_BYTES = 10**6
 
 
 def coarse_first(commits: list[str]) -> list[str]:
@@ -31,44 +32,56 @@ def coarse_first(commits: list[str]) -> list[str]:
     return [commits[index] for index in order]
 
 
-class Ledger:
-    def __init__(self, repository: Repository, commits: list[str], pattern: str | None) -> None:
-        running.lock(repository.root / ".asv")
-        self._repository, self._commits, self._gaps = repository, coarse_first(commits), Gaps(repository, pattern)
-        self._name, self._ruler = secrets.token_hex(4), _archive(repository.root)
-        self._settings = {name: os.environ[name] for name in SETTINGS if name in os.environ}
-        self._settings["CONVKIT_THREADS"] = str(threads())
+class JobSource:
+    def __init__(self, checker: Checker, commits: list[str], pattern: str | None) -> None:
+        self._project = project = checker.project
+        locks.hold(project.env_dir / "run.lock", "asv run")
+        checker.select(pattern, exact=True)
+        self._commits, self._gaps = coarse_first(commits), Gaps(project, checker.suite.cases, pattern)
+        settings = {name: os.environ.get(name) for name in (*SETTINGS, *project.extension.settings)}
+        threads = project.extension.threads()
+        self.harness = Harness(secrets.token_hex(4), _archive(project), settings, checker.environment, threads)
 
     def missing(self, kind: Kind) -> list[str]:
-        """The commits that lack a series on this kind of worker, in the order to measure them."""
+        """The commits that lack a case on this kind of worker, in the order to measure them."""
         return [commit for commit in self._commits if self._gaps.at(kind, commit)]
 
-    def job(self, kind: Kind, commit: str) -> Job:
-        arguments, earlier = self._gaps.at(kind, commit) or Gap((), None)
-        given = {f"{kind.machine}/{earlier.name}": earlier.read_bytes()} if earlier else {}
-        git = self._repository.git
-        listing = git.ls_tree("-r", "-t", "-z", commit, LIBRARY).split("\0")
-        objects = [commit, git.rev_parse(f"{commit}^{{tree}}"), *(entry.split()[2] for entry in listing if entry)]
-        pack = self._repository.git_with_input("\n".join([*objects, ""]), "pack-objects", "--quiet", "--stdout")
-        return Job(self._name, self._ruler, self._settings, commit, pack, arguments, given)
+    def job(self, kind: Kind, gpus: list[str], commit: str) -> Job:
+        arguments, earlier, _ = self._gaps.at(kind, commit) or Gap((), [], False)
+        given = {f"{kind.machine}/{path.name}": path.read_bytes() for path in earlier}
+        repository, package = self._project.repository, self._project.extension.package
+        listing = repository.git.ls_tree("-r", "-t", "-z", commit, *[package] * bool(package)).split("\0")
+        contents = (entry.split()[2] for entry in listing if entry and entry.split()[1] != "commit")  # no submodules
+        objects = "\n".join([commit, repository.git.rev_parse(f"{commit}^{{tree}}"), *contents, ""])
+        pack = repository.git_with_input(objects, "pack-objects", "--quiet", "--stdout")
+        return Job(self.harness, gpus, commit, pack, arguments, given)
 
     def store(self, commit: str, answer: dict[str, bytes]) -> None:
-        """The result goes last, so that asv never finds one without its machine."""
-        results = self._repository.results
-        for name in sorted(answer, key=lambda name: Path(name).name not in quarantine.ASV_FORMATS):
+        """The results go last, so that asv never finds one without its machine."""
+        results = self._project.results
+        for name in sorted(answer, key=lambda name: Path(name).name not in ASV_FORMATS):
             path = (results / name).resolve()
-            described = path.name in quarantine.ASV_FORMATS
-            if not path.is_relative_to(results.resolve()) or not (described or _commit_of(answer[name]) == commit):
+            expected = path.name in ASV_FORMATS or json.loads(answer[name]).get("commit_hash") == commit
+            if not path.is_relative_to(results) or not expected:
                 raise TrackError(f"a worker sent {name}, which is no result of {commit[:8]}")
             files.write_text(path, answer[name].decode())
 
 
-def _commit_of(result: bytes) -> object:
-    return json.loads(result).get("commit_hash")
-
-
-def _archive(root: Path) -> bytes:
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as tar:
-        for name in _RULER:
-            tar.add(root / name, name, filter=lambda entry: None if "__pycache__" in entry.name else entry)
+def _archive(project: Project) -> bytes:
+    """A job's folder: the benchmarks, the config's plugins, the small tracked files beside it, and a new config."""
+    root, conf = project.root, project.conf
+    suite = project.suite.relative_to(root) if project.suite.is_relative_to(root) else Path(project.suite.name)
+    plugins = (name.split(".")[1] for name in conf.plugins if name.startswith("."))
+    names = {*project.extension.harness, *(f"{name}{end}" for name in plugins for end in ("", ".py"))}
+    tracked = Repository(root).git.ls_files("-z", "--", f":(glob){glob.escape(str(root))}/*").split("\0")
+    names |= {Path(name).name for name in tracked if name} - {*CONFIG_NAMES, project.config.name}
+    names |= {conf.conda_environment_file or ""} - {""}
+    places = {"repo": REPOSITORY, "results_dir": RESULTS, "env_dir": ".env", "benchmark_dir": suite.as_posix()}
+    config = json.dumps(vars(conf) | places | {"branches": ["HEAD"], "dvcs": "git", "version": 1}).encode()
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz", dereference=True) as tar:
+        for path, name in {project.suite: suite.as_posix(), **{root / name: name for name in sorted(names)}}.items():
+            if path.is_dir() or (path.is_file() and path.stat().st_size < _MAX_LOOSE_FILE_BYTES):
+                tar.add(path, name, filter=lambda entry: None if "__pycache__" in entry.name else entry)
+        (entry := tarfile.TarInfo(CONFIG_NAMES[0])).size = len(config)
+        tar.addfile(entry, io.BytesIO(config))
     return packed.getvalue()

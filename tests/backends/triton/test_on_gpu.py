@@ -14,8 +14,8 @@ from convkit.problem import Problem
 from convtrack.conv import workloads
 from convtrack.conv.accuracy import error, verify, verify_step
 from convtrack.conv.inputs import make_gradient, make_inputs
+from convtrack.conv.memory import peak_gpu_bytes
 from convtrack.conv.references import bind, with_backward
-from convtrack.conv.timers import peak_gpu_bytes
 from tests.places import random_problem, random_transposed_problem
 
 pytestmark = pytest.mark.gpu

@@ -1,4 +1,4 @@
-// One case's history, with its backends overlaid.
+// One chart's history, with its lines overlaid.
 "use strict";
 
 function pointOf([position, cell], format) {
@@ -11,18 +11,19 @@ function pointOf([position, cell], format) {
 start(async () => {
   const [setup, ...setupControls] = chooseSetup(["case", "metric"]);
   const names = Object.keys(setup.cases);
-  const name = query("case") ?? names.find((one) => one.startsWith("gpu/")) ?? names[0];
+  const name = query("case") ?? setup.first;
   const controls = [...setupControls, choice("Case", "case", pairs(names), name)];
   if (!names.includes(name)) return [controls, el("p", {}, `This machine has no history of ${name}.`)];
 
-  const { metrics, marks } = await load(`${setup.id}/${setup.cases[name]}`);
-  const offered = Object.keys(METRICS).filter((one) => one in metrics);
+  const { metrics, about, marks } = await load(`${setup.id}/${setup.cases[name]}`);
+  const offered = Object.keys(about);
   const metric = offered.includes(query("metric")) ? query("metric") : offered[0];
-  const { label, format } = METRICS[metric];
-  controls.push(choice("Show", "metric", offered.map((one) => [one, METRICS[one].label]), metric));
+  const { label, unit } = about[metric];
+  const format = formatIn(unit);
+  controls.push(choice("Show", "metric", offered.map((one) => [one, about[one].label]), metric));
 
-  const series = Object.entries(metrics[metric]).map(([backend, points]) =>
-    ({ name: backend, points: points.map((point) => pointOf(point, format)) }));
+  const series = Object.entries(metrics[metric]).map(([line, points]) =>
+    ({ name: line, points: points.map((point) => pointOf(point, format)) }));
   const shown = marks.filter(([x]) => x >= setup.positions[0] && x <= setup.positions.at(-1));
   return [controls, [
     el("h2", {}, name),

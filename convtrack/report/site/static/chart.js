@@ -30,7 +30,7 @@ function axis(values, from, to, { log = false, whole = false, count = 5 }) {
   }
   return {
     at: (value) => from + ((warp(value) - low) / (high - low)) * (to - from),
-    ticks: ticks.filter((tick) => tick >= 0),
+    ticks: ticks.filter((tick) => tick >= 0 || (!log && least < 0)),
   };
 }
 
@@ -81,7 +81,7 @@ function chart(series, options) {
     const point = ordered[current];
     const [cx, cy] = place(point);
     build(cursor, { cx, cy, visibility: "visible" }, []);
-    readout.replaceChildren(el("b", {}, `${point.name}: `), point.text, " · ", point.about());
+    readout.replaceChildren(point.name && el("b", {}, `${point.name}: `), point.text, " · ", point.about());
   }
   function onpointermove(event) {
     const box = picture.getBoundingClientRect();
@@ -98,7 +98,7 @@ function chart(series, options) {
   const attributes = { viewBox: `0 0 ${width} ${height}`, tabindex: 0, role: "img", "aria-label": options.title };
   const picture = svg("svg", { ...attributes, onpointermove, onpointerdown: onpointermove, onkeydown }, frame, drawn, cursor);
   const legend = el("div", { class: "legend" },
-    series.map(({ name }, n) => el("span", { class: `series-${n % 5}` }, `${GLYPHS[n % 5]} ${name}`)),
+    series.map(({ name }, n) => name && el("span", { class: `series-${n % 5}` }, `${GLYPHS[n % 5]} ${name}`)),
     options.note && el("span", { class: "muted" }, options.note));
   return el("section", { class: "card" }, title, legend, picture, readout);
 }
@@ -108,5 +108,5 @@ const COMMIT_AXIS = { whole: true, label: "commit", format: (position) => site.c
 function commitLink(position) {
   const [hash, , time] = site.commits[position];
   const text = `${commitText(position)} (${new Date(time * 1000).toISOString().slice(0, 10)})`;
-  return site.url ? el("a", { href: `${site.url}/commit/${hash}` }, text) : text;
+  return site.commitUrl ? el("a", { href: site.commitUrl + hash }, text) : text;
 }

@@ -85,19 +85,25 @@ const pairs = (values) => [...new Set(values)].map((value) => [value, value]);
 // The machine and environment that the URL names, and the controls that choose them.
 function chooseSetup(resets = []) {
   const machine = query("machine") ?? site.setups[0].machine;
-  const own = site.setups.filter((setup) => setup.machine === machine);
-  if (!own.length) throw new Error(`There are no results from the machine ${machine}.`);
+  const every = site.setups.filter((setup) => setup.machine === machine);
+  if (!every.length) throw new Error(`There are no results from the machine ${machine}.`);
+  const branches = pairs(every.map((s) => s.branch));
+  const { branch } = every.find((s) => s.branch === query("branch")) ?? every[0];
+  const own = every.filter((s) => s.branch === branch);
+  site.commits = site.branches[branch];
   const setup = own.find(({ environment }) => environment === query("environment")) ?? own[0];
   return [
     setup,
     choice("Machine", "machine", pairs(site.setups.map((s) => s.machine)), machine, ["environment", ...resets]),
+    branches.length > 1 && choice("Branch", "branch", branches, branch, resets),
     own.length > 1 && choice("Environment", "environment", pairs(own.map((s) => s.environment)), setup.environment, resets),
   ];
 }
 
 function caseLink(setup, name, text, metric = "ratio") {
-  const { machine, environment } = setup;
-  const href = `case.html?${new URLSearchParams({ machine, environment, case: name, metric })}`;
+  const { machine, environment, branch } = setup;
+  const several = Object.keys(site.branches).length > 1;
+  const href = `case.html?${new URLSearchParams({ machine, environment, ...(several && { branch }), case: name, metric })}`;
   return el("a", { href, title: site.shapes[name]?.words }, text);
 }
 
@@ -123,18 +129,17 @@ function sortableTable(columns, rows, defaultSort = "") {
     el("table", {}, el("thead", {}, el("tr", {}, heads)), el("tbody", {}, rows.map((row) => el("tr", {}, cells(row))))));
 }
 
-const figure = (value) => (value >= 999.5 ? Math.round(value).toString() : value.toPrecision(3));
-const duration = (s) => (s >= 1 ? `${figure(s)} s` : s >= 1e-3 ? `${figure(s * 1e3)} ms` : `${figure(s * 1e6)} µs`);
+const figure = (value) => (Math.abs(value) >= 999.5 ? Math.round(value).toString() : value.toPrecision(3));
+const duration = (s) => (s >= 1 ? `${figure(s)} s` : s >= 1e-3 ? `${figure(s * 1e3)} ms` : s >= 1e-6 ? `${figure(s * 1e6)} µs` : `${figure(s * 1e9)} ns`);
 const bytes = (n) => (n >= 1e6 ? `${figure(n / 1e6)} MB` : n >= 1e3 ? `${figure(n / 1e3)} kB` : `${Math.round(n)} B`);
 const times = (ratio) => `${figure(ratio)}×`;
 const percent = (ratio) => (ratio >= 2 ? times(ratio) : `${ratio >= 1 ? "+" : "−"}${Math.abs(100 * ratio - 100).toFixed(1)}%`);
-const commitText = (position) => `${site.commits[position][0].slice(0, 8)} ${site.commits[position][1]}`;
+const commitText = (position) => `${site.commits[position][0].slice(0, site.hashLength)} ${site.commits[position][1]}`;
 
-const METRICS = {
-  ratio: { label: "Time ÷ torch's time", format: times },
-  time: { label: "Time for one call", format: duration },
-  "peak memory": { label: "Peak GPU memory", format: bytes },
-  registers: { label: "Registers for each thread", format: (n) => String(Math.round(n)) },
-  spills: { label: "Spilled bytes for each thread", format: bytes },
-  "shared memory": { label: "Shared memory", format: bytes },
-};
+const FORMATS = { seconds: duration, bytes, "×": times };
+
+// Writes a number in one of asv's units, or in a benchmark's own.
+function formatIn(unit) {
+  if (Object.hasOwn(FORMATS, unit)) return FORMATS[unit];
+  return (n) => `${Number.isInteger(n) ? n : figure(n)} ${unit}`.trim();
+}

@@ -8,8 +8,9 @@ const GROUPS = {
   backward: "Operators, forward and backward (auto is the CPU)",
   models: "Whole models",
   overhead: "Tiny calls, host overhead",
+  "all-cores": "CPU, on all cores",
 };
-const BACKENDS = ["triton", "cudnn", "triton-tuned", "cutlass", "mkldnn", "thnn", "auto", "frozen"];
+const BACKENDS = ["triton", "cudnn", "triton-tuned", "cutlass", "cudnn-fused", "mkldnn", "thnn", "auto", "frozen"];
 
 const valueOf = (cell) => (Array.isArray(cell) ? cell[0] : null);
 
@@ -49,7 +50,7 @@ function mkldnnVerdict({ results, winner }) {
     : el("span", { class: "bad" }, `▲ slow, ${times(ours / theirs)}`);
 }
 
-function roofline(setup, group, rows, backends) {
+function roofline(setup, peaks, group, rows, backends) {
   const series = backends.map((backend) => ({
     name: backend,
     points: rows.filter((row) => row.shape && valueOf(row.results[backend]?.time)).map((row) => {
@@ -59,9 +60,9 @@ function roofline(setup, group, rows, backends) {
   }));
   const points = series.flatMap((one) => one.points);
   if (!points.length) return "";
-  const known = group === "gpu" && setup.peaks;
+  const known = group === "gpu" && peaks;
   const [flops, bandwidth] = known
-    ? setup.peaks.map((peak) => peak / 1e12)
+    ? peaks.map((peak) => peak / 1e12)
     : [Math.max(...points.map((p) => p.y)), Math.max(...points.map((p) => p.y / p.x))];
   const [least, most] = [Math.min, Math.max].map((pick) => pick(...points.map((p) => p.x)));
   const corner = Math.min(most, Math.max(least, flops / bandwidth));
@@ -81,15 +82,15 @@ function trend(means, backends, group) {
     name,
     points: (means[name] ?? []).map(([x, y]) => ({ x, y, text: times(y), about: () => commitLink(x) })),
   }));
-  const title = `Speed-up over ${group === "cpu" ? "torch's raw operator" : "torch"}, geometric mean`;
+  const title = `Speed-up over ${group === "cpu" || group === "all-cores" ? "torch's raw operator" : "torch"}, geometric mean`;
   return chart(series, { title, note: "higher is better", x: COMMIT_AXIS, y: { format: times }, joined: true, share: 0.5 });
 }
 
 start(async () => {
   const [setup, ...controls] = chooseSetup(["group", "sort"]);
-  const { cases, means } = await load(`${setup.id}/latest`);
+  const { cases, means, peaks } = await load(`${setup.id}/latest`);
   const groups = Object.keys(GROUPS).filter((one) => Object.keys(cases).some((name) => name.startsWith(`${one}/`)));
-  if (!groups.length) return [controls, el("p", {}, "This machine has timed nothing.")];
+  if (!groups.length) return [controls, el("p", {}, "This machine has timed no convolution.")];
   const group = groups.includes(query("group")) ? query("group") : groups[0];
   controls.push(choice("Suite", "group", groups.map((one) => [one, GROUPS[one]]), group, ["sort"]), filterControl());
 
@@ -103,13 +104,13 @@ start(async () => {
     { id: "winner", label: "Winner", key: (row) => row.winner },
     ...backends.flatMap(columnsOf),
   ];
-  if (group === "cpu") {
+  if (group === "cpu" || group === "all-cores") {
     const key = ({ results }) => valueOf(results.mkldnn?.time) / valueOf(results.thnn?.time) || null;
     columns.splice(2, 0, { id: "mkldnn", label: "MKLDNN is", key, show: mkldnnVerdict });
   }
   return [controls, [
     el("p", { class: "muted" }, `Wins: ${wins.join(", ")}. Newest commit: `, commitLink(setup.positions.at(-1))),
-    el("div", { class: "charts" }, trend(means[group] ?? {}, backends, group), roofline(setup, group, rows, backends)),
+    el("div", { class: "charts" }, trend(means[group] ?? {}, backends, group), roofline(setup, peaks, group, rows, backends)),
     sortableTable(columns, rows),
   ]];
 });

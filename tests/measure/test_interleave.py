@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from convtrack.conv.timers import in_turns
+from convtrack.measure.interleave import interleave
 
 
 def test_the_order_reverses_each_turn():
@@ -14,17 +14,17 @@ def test_the_order_reverses_each_turn():
     def sampler(name):
         return lambda: ran.append(name) or len(ran)
 
-    assert in_turns([sampler("a"), sampler("b")], 3) == [[1, 4, 5], [2, 3, 6]]
+    assert interleave([sampler("a"), sampler("b")], 3) == [[1, 4, 5], [2, 3, 6]]
     assert "".join(ran) == "abbaab"
 
 
 def test_the_least_number_of_turns_is_taken_when_time_is_up():
-    assert in_turns([lambda: 1.0], 100, seconds=-1, least=4) == [[1.0] * 4]
+    assert interleave([lambda: 1.0], 100, seconds=-1, least=4) == [[1.0] * 4]
 
 
 FAULTS = """
 import resource, torch
-from convtrack.measure.session import Session
+from convtrack.conv.memory import keep_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -32,7 +32,7 @@ def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 usual = sum(faults() for _ in range(5))
-Session(None).keep_freed_memory()
+keep_freed_memory()
 print(usual, min(faults() for _ in range(5)))
 """
 

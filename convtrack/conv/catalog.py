@@ -1,0 +1,163 @@
+"""The convolutions that are tracked: each case of each group, on each of its backends. Imports no torch."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from ..errors import TrackError
+from . import workloads
+from .problem import CHANNELS_LAST, Problem
+
+# Raise this when the way of timing changes: points with different versions are never compared.
+TIMING_VERSION = "2"
+
+TUNED = "triton-tuned"
+FUSED = "cudnn-fused"  # not convkit: torch's operator that runs cuDNN with the bias and a ReLU fused
+TORCH = "torch"  # not convkit either, for comparing two versions of torch
+FROZEN = "frozen"  # a model converted with frozen=True and channels_last=True
+BACKENDS = {
+    "cpu": ["mkldnn", "thnn"],
+    "gpu": ["triton", "cudnn", TUNED, "cutlass", FUSED],
+    "operators": ["auto", "triton", "cudnn"],
+    "backward": ["auto", "triton", "cudnn"],
+    "models": ["auto", FROZEN],
+    "overhead": ["auto", "mkldnn", "thnn", "triton", "cudnn"],
+    "all-cores": ["mkldnn", "thnn"],
+}
+_ON_GPU = ("triton", "cudnn", TUNED, "cutlass", FUSED)
+_TINY = {
+    "tiny-cpu": {"x": [1, 8, 4, 4], "w": [8, 8, 3, 3], "bias": True},
+    "tiny-gpu": {"x": [1, 16, 4, 4], "w": [16, 16, 3, 3], "bias": True, "dtype": "float16"},
+}
+# case: model, batch, dtype
+_MODELS = {
+    "resnet50-b1-cpu": ("resnet50", 1, "float32"),
+    "resnet50-b1-gpu": ("resnet50", 1, "float16"),
+    "resnet50-b32-gpu": ("resnet50", 32, "float16"),
+}
+
+
+def on_gpu(group: str, case: str, backend: str) -> bool:
+    return case.endswith("-gpu") if group in ("models", "overhead") else group == "gpu" or backend in _ON_GPU
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One case on one backend. A `model`'s problem is its first layer."""
+
+    group: str
+    case: str
+    backend: str
+    problem: Problem
+    tags: tuple[str, ...] = ()
+    model: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.group}/{self.case}/{self.backend}"
+
+    @property
+    def device(self) -> str:
+        return "cuda" if on_gpu(self.group, self.case, self.backend) else "cpu"
+
+    @property
+    def skip_reason(self) -> str | None:
+        """Slow cases run only when CONVKIT_INCLUDE asks for them."""
+        needs = [self.case] * ("huge" in self.tags) + ["long"] * ("long" in self.tags)
+        return unless_included(
+            *needs, *["tuned"] * (self.backend == TUNED), *[self.group] * (self.group == "all-cores")
+        )
+
+    @property
+    def stamp(self) -> str:
+        """The timing version and a digest of the case. Two points with different stamps were not measured alike."""
+        digest = hashlib.sha256(repr(sorted(self.problem.given().items())).encode()).hexdigest()
+        return f"{TIMING_VERSION}-{digest[:6]}"
+
+
+def _included() -> list[str]:
+    return os.environ.get("CONVKIT_INCLUDE", "").replace(",", " ").split()
+
+
+def unless_included(*words: str) -> str | None:
+    """The reason to skip a case that CONVKIT_INCLUDE must ask for with these words, unless it does."""
+    return None if set(words) <= set(_included()) else "only on request, through CONVKIT_INCLUDE"
+
+
+def is_named(case: str, pattern: str | None) -> bool:
+    """Whether a pattern spells out a whole name, and does not merely match it."""
+    return case in re.sub(r"\\(\W)", r"\1", pattern or "")
+
+
+def request_by_name(patterns: Iterable[str], root: Path) -> None:
+    """Includes the huge cases and the optional groups that `patterns` name, here and in the processes started later."""
+    text = " ".join(patterns)
+    spellings = {spec.case: [spec.case] for spec in tracked(root).values() if "huge" in spec.tags}
+    spellings |= {"all-cores": ["all-cores", "AllCores"], "startup": ["startup", "Startup", "timeraw_"]}
+    if named := [word for word, names in spellings.items() if any(is_named(name, text) for name in names)]:
+        os.environ["CONVKIT_INCLUDE"] = ",".join(dict.fromkeys([*_included(), *named]))
+
+
+def threads() -> int:
+    """The threads that torch gets while it is timed. One is the quietest on a shared machine."""
+    text = os.environ.get("CONVKIT_THREADS", "1")
+    if not text.isdecimal() or int(text) < 1:
+        raise TrackError(f"CONVKIT_THREADS must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def of_cases(group: str, cases: list[workloads.Workload]) -> Iterator[Spec]:
+    for case in cases:
+        p = case.problem
+        fusable = p.bias and p.layout == CHANNELS_LAST and not p.transposed
+        yield from (Spec(group, case.name, name, p, case.tags) for name in BACKENDS[group] if name != FUSED or fusable)
+
+
+def _groups_of(suite: str) -> list[str]:
+    return {"cpu_": ["cpu", "all-cores"], "gpu_": ["gpu"]}.get(suite[:4], ["operators", "backward"])
+
+
+def tracked(root: Path) -> dict[str, Spec]:
+    """By name, the cases of a checkout's suites, the whole models and the tiny calls.
+
+    CONVKIT_WORKLOADS, a suite or a file, takes the place of them all.
+    """
+    return _tracked(root, os.environ.get("CONVKIT_WORKLOADS"))
+
+
+@cache
+def _tracked(root: Path, chosen: str | None) -> dict[str, Spec]:
+    suites = workloads.suites(root)
+    if chosen:
+        groups, cases = _groups_of(chosen) if chosen in suites else ["cpu", "gpu"], workloads.load(chosen, root)
+        return {spec.name: spec for group in groups for spec in of_cases(group, cases)}
+    found: dict[str, Spec] = {}
+    for suite in suites:
+        cases = workloads.load(suite, root)
+        for spec in (spec for group in _groups_of(suite) for spec in of_cases(group, cases)):
+            if spec.name in found and found[spec.name].problem != spec.problem:  # two files use one name
+                spec = replace(spec, case=f"{suite}:{spec.case}")
+            found.setdefault(spec.name, spec)
+    return found | {spec.name: spec for spec in (*_of_models(), *_of_tiny_calls())}
+
+
+def first_layer(batch: int, dtype: str) -> Problem:
+    return Problem((batch, 3, 224, 224), (64, 3, 7, 7), (2, 2), (3, 3), (1, 1), dtype=dtype)
+
+
+def _of_models() -> Iterator[Spec]:
+    for case, (model, batch, dtype) in _MODELS.items():
+        for backend in BACKENDS["models"]:
+            tags = ("long",) if on_gpu("models", case, backend) or backend != FROZEN else ()
+            yield Spec("models", case, backend, first_layer(batch, dtype), tags, model)
+
+
+def _of_tiny_calls() -> Iterator[Spec]:
+    for case, problem in _TINY.items():
+        for backend in BACKENDS["overhead"]:
+            if backend == "auto" or (backend in _ON_GPU) == on_gpu("overhead", case, backend):
+                yield Spec("overhead", case, backend, workloads.parse_problem(problem))

@@ -1,0 +1,109 @@
+"""Clocks, in the form that asv takes as a `timer`. Two readings around a `batch` of calls differ by the time of one."""
+
+import math
+from collections.abc import Sequence
+from itertools import cycle, islice
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from .inputs import Inputs
+from .references import Convolution
+
+SAMPLE_SECONDS = 0.001
+GRAPH_CALLS = 20
+ROTATED_BYTES = 100 * 2**20  # twice the L2 cache of an H100
+
+
+class WallClock:
+    """Wall time in a plain Python loop, with the wait for the GPU if there is one."""
+
+    def __init__(self, inputs: Inputs, calls: int = 1) -> None:
+        self.batch, self._on_gpu = [inputs] * calls, inputs.x.is_cuda
+
+    def __call__(self) -> float:
+        if self._on_gpu:
+            torch.cuda.synchronize()
+        return perf_counter() / len(self.batch)
+
+    def sample(self, convolution: Convolution) -> float:
+        start = self()
+        for inputs in self.batch:
+            convolution(*inputs)
+        return self() - start
+
+    @classmethod
+    def calibrated(cls, convolution: Convolution, inputs: Inputs, first_call: float) -> "WallClock":
+        """With enough calls that a sample dwarfs the reading of the clock. A long `first_call` shows that one does."""
+        if first_call < 10 * SAMPLE_SECONDS or inputs.x.is_cuda:
+            first_call = min(cls(inputs).sample(convolution) for _ in range(2))
+        return cls(inputs, math.ceil(SAMPLE_SECONDS / first_call))
+
+
+class GraphClock:
+    """Device time: a Python loop would time the host.
+
+    The first of two readings starts to capture a CUDA graph. The second ends it, and replays it between CUDA events.
+    """
+
+    def __init__(self, rotated: Sequence[Inputs]) -> None:
+        self.batch = list(islice(cycle(rotated), GRAPH_CALLS))
+        self._stream, self._elapsed = torch.cuda.Stream(), 0.0
+        self._graph: Any = None
+        self._capture: tuple[torch.cuda.CUDAGraph, torch.cuda.Stream] | None = None
+
+    def __call__(self) -> float:
+        if self._capture is None:
+            self._begin()
+        else:
+            self._end()
+            first = self._replay()
+            short = first * GRAPH_CALLS < SAMPLE_SECONDS
+            self._elapsed += median([first, self._replay(), self._replay()]) if short else first
+        return self._elapsed
+
+    def capture(self, convolution: Convolution) -> None:
+        self._begin()
+        try:
+            for inputs in self.batch:
+                convolution(*inputs)
+        finally:
+            self._end()
+
+    def sample(self, convolution: Convolution) -> float:
+        """Replays the calls that were last captured."""
+        return self._replay()
+
+    def _begin(self) -> None:
+        # Not `torch.cuda.graph`: it empties the allocator's cache first, which takes longer than the timing.
+        torch.cuda.synchronize()
+        self._capture = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        torch.cuda.set_stream(self._stream)
+        pool = None if self._graph is None else self._graph.pool()  # so that each capture needs no new memory
+        self._capture[0].capture_begin(pool=pool, capture_error_mode="thread_local")
+
+    def _end(self) -> None:
+        assert self._capture
+        (graph, stream), self._capture = self._capture, None
+        try:
+            graph.capture_end()
+        finally:
+            torch.cuda.set_stream(stream)
+        self._graph = graph
+
+    def _replay(self) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._graph.replay()  # keeps the GPU busy while the host queues the timed replay
+        start.record()
+        self._graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1000 / GRAPH_CALLS
+
+
+def rotation(inputs: Inputs) -> list[Inputs]:
+    """Copies of `inputs` for one graph to cycle through, so that no call finds its own in the cache."""
+    copies = min(GRAPH_CALLS, math.ceil(ROTATED_BYTES / (inputs.x.nbytes + inputs.w.nbytes)))
+    return [inputs, *(inputs._replace(x=inputs.x.clone(), w=inputs.w.clone()) for _ in range(copies - 1))]

@@ -1,0 +1,93 @@
+"""What the tracker needs to know about convkit. It imports torch only to ask for a GPU."""
+
+import importlib.util
+import os
+import runpy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ..extension import Extension, Gpu
+from ..series import Metric, Series
+from . import catalog, naming, scoreboard, workloads
+
+
+@cache
+def torch_build() -> dict[str, Any]:
+    """`torch.version`, without the seconds that importing torch takes."""
+    spec = importlib.util.find_spec("torch")
+    return runpy.run_path(str(Path(spec.origin).with_name("version.py"))) if spec and spec.origin else {}
+
+
+@cache
+def _gpus() -> list[Gpu]:
+    if not (torch_build().get("cuda") or torch_build().get("hip")):
+        return []
+    import torch
+
+    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count() * torch.cuda.is_available()))
+    return [Gpu(card.name, f"GPU-{card.uuid}") for card in cards]
+
+
+class ConvExtension(Extension):
+    command = package = "convkit"
+    preload = "convtrack.conv.benchmark"
+    software = "convtrack.conv.versions"
+    library = ("convkit", ":(exclude)convkit/track/", ":(exclude)convkit/cli/")  # old commits keep tools there
+    gpu_paths = ("convkit/backends/triton/", "convkit/backends/cudnn", "convkit/backends/cutlass/")
+    settings = ("CONVKIT_INCLUDE", "CONVKIT_TIMEOUT", "CONVKIT_THREADS")
+    harness = ("convtrack", "convkit/py.typed", workloads.OLD_FOLDER)
+    uses_machine_file = False
+    views: Mapping[str, tuple[str, Path]] = {"scoreboard": ("Scoreboard", Path(__file__).with_name("scoreboard.js"))}
+
+    def series_named(self, name: str) -> Series:
+        return naming.series_named(name) or super().series_named(name)
+
+    def series_of(self, benchmark: str, params: Sequence[str]) -> tuple[Series, Metric]:
+        return naming.series_of(benchmark, params) or super().series_of(benchmark, params)
+
+    def request(self, patterns: Iterable[str], root: Path) -> None:
+        catalog.request_by_name(patterns, root)
+
+    def choose_workloads(self, source: str | None) -> Callable[[Series], bool]:
+        if not source:
+            return super().choose_workloads(source)
+        workloads.load(source)
+        os.environ["CONVKIT_WORKLOADS"] = source if source in workloads.suites() else os.path.abspath(source)
+        return lambda series: bool(series.group)
+
+    def compare_pythons(
+        self, pythons: Sequence[str], pattern: str | None, threshold: float, seconds: float, progress: Any
+    ) -> Any:
+        from . import upgrades
+
+        return upgrades.compare(pythons, pattern, threshold, seconds, progress)
+
+    def threads(self) -> int:
+        return catalog.threads()
+
+    def gpus(self) -> list[Gpu]:
+        return _gpus()
+
+    def requirements(self, own: Mapping[str, str]) -> dict[str, str]:
+        found = {"torch": str(torch_build().get("__version__", "")), "threads": str(self.threads())}
+        triton = [] if "torch" in own else list(metadata.distributions(name="triton"))  # another torch brings its own
+        return found | ({"triton": triton[0].version} if triton else {})
+
+    def environ(self, environ: dict[str, str]) -> dict[str, str]:
+        """torch's threads hold for users' benchmarks too, and the interpreter is never timed."""
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads()))
+        return {name: value for name, value in environ.items() if name != "TRITON_INTERPRET"} | threads
+
+    def describe_charts(self, root: Path) -> dict[str, dict[str, Any]]:
+        return scoreboard.shapes(root)
+
+    def view_data(self, machine: Mapping[str, Any], tracks: Mapping[Any, Any]) -> dict[str, Any]:
+        return scoreboard.latest(machine.get("gpu") or "", tracks)
+
+    def after_nightly(self, project: Any, say: Callable[[str], None], pattern: str | None, python: str | None) -> None:
+        from . import upgrades
+
+        upgrades.compare_with_the_last_torch(project, say, pattern, python)

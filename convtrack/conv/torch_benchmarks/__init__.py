@@ -1,0 +1,1 @@
+"""An asv suite of torch's own convolutions, which `check --python` runs in two interpreters."""

@@ -1,0 +1,42 @@
+"""The cases of CONVKIT_WORKLOADS, or else of one suite for each device, on `torch.nn.functional`."""
+
+import os
+from functools import cache
+
+from convtrack.conv import accuracy, catalog, workloads
+from convtrack.conv.benchmark import ConvBenchmark, once_per_case
+from convtrack.conv.catalog import Spec
+from convtrack.conv.harness import Subject
+
+
+class _Torch(ConvBenchmark):
+    @classmethod
+    @cache
+    def specs(cls) -> dict[str, Spec]:
+        usual = "gpu_models" if cls.group == "gpu" else "cpu_mkldnn_vs_thnn"
+        cases = workloads.load(os.environ.get("CONVKIT_WORKLOADS") or usual)
+        specs = (Spec(cls.group, case.name, catalog.TORCH, case.problem, case.tags) for case in cases)
+        return {spec.name: spec for spec in specs}
+
+    @once_per_case
+    def setup(self, case: str, backend: str) -> None:
+        spec = self.start(case, backend)
+        subject = Subject(spec.problem, spec.device)
+        self.conv = subject.reference
+
+        def check(y: object) -> None:
+            accuracy.require_close(y, self.conv(*accuracy.in_float64(subject.inputs)))  # type: ignore[arg-type]
+
+        self.timer = self.verified(subject, self.conv, check).clock
+
+    def time_conv(self, case: str, backend: str) -> None:
+        for inputs in self.timer.batch:
+            self.conv(*inputs)
+
+
+class Cpu(_Torch):
+    group = "cpu"
+
+
+class Gpu(_Torch):
+    group = "gpu"

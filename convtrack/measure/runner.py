@@ -1,0 +1,124 @@
+"""Measures the cases of one commit as asv does, each in a fresh process unless it asks to share one."""
+
+import contextlib
+import tempfile
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from .. import machine
+from ..series import Outcome, Series
+from .client import Launcher, NotMeasuredError, Session
+from .suite import Caches, Case, Uses
+
+MAX_WAITING = 0.2  # of the time, for a core that something else has
+_SPARE_CORES = 4  # with this many, the GPU's cases run beside those that need one core
+
+
+@dataclass
+class Measurement:
+    outcome: Outcome = Outcome.OK
+    detail: str = ""
+    value: Any = None  # as asv_runner returns it
+    output: str = ""
+    profile: bytes | None = None
+    seconds: float = 0
+    contention: dict[str, Any] = field(default_factory=dict)
+    disturbed: str = ""
+
+
+class Runner:
+    """`spawn` asks for a new interpreter for each process. Close it to stop whatever is still running."""
+
+    def __init__(self, launcher: Launcher, scratch: Path, profile: bool, spawn: bool) -> None:
+        self._launcher, self._scratch, self._profile, self._spawn = launcher, scratch, profile, spawn
+        self._caches, self._starting = Caches(scratch), threading.Lock()
+        self._sessions: dict[object, Session] = {}
+        self._users: Counter[object] = Counter()  # of each process, among the cases still to run
+        self._pools = [ThreadPoolExecutor(1) for _ in range(1 + (len(machine.cores()) >= _SPARE_CORES))]
+        self._still_disturbed = self._closed = False
+
+    def start(
+        self, cases: list[Case], attributes: Callable[[Case], dict[str, Any]]
+    ) -> dict[Series, Future[dict[Case, Measurement]]]:
+        """Queues each series' cases together. What does not say which hardware it uses runs last, and alone."""
+        jobs: dict[Series, dict[Case, dict[str, Any]]] = defaultdict(dict)
+        for case in cases:
+            jobs[case.series][case] = attributes(case)
+            self._users[case.process or case] += 1
+        lanes = {Uses.CORE: self._pools[0], Uses.GPU: self._pools[-1], Uses.MACHINE: None, None: None}
+        pools = {series: lanes[next(iter(job)).traits.uses] for series, job in jobs.items()}
+        futures = {series: pool.submit(self._measure, jobs[series]) for series, pool in pools.items() if pool}
+        self._pools[0].submit(wait, list(futures.values()))
+        return futures | {s: self._pools[0].submit(self._measure, jobs[s]) for s, pool in pools.items() if not pool}
+
+    def _measure(self, job: dict[Case, dict[str, Any]]) -> dict[Case, Measurement]:
+        """A disturbed series is measured once more, unless that did not help the one before it."""
+        processes = [case.process or case for case in job]
+        self._users.subtract(processes)
+        for _ in range(1 if self._still_disturbed else 2):
+            found = {case: self._run(case, attributes) for case, attributes in job.items()}
+            for process in processes:
+                if not self._users[process] and (session := self._sessions.pop(process, None)):
+                    session.close()
+            if not (disturbed := _disturbance(found)):
+                break
+        self._still_disturbed = bool(disturbed)
+        for measurement in found.values():
+            measurement.disturbed = disturbed
+        return found
+
+    def _run(self, case: Case, attributes: dict[str, Any]) -> Measurement:
+        start, found, session = monotonic(), Measurement(), None
+        profile = Path(tempfile.mkdtemp(dir=self._scratch), "profile") if self._profile else None
+        try:
+            with self._starting:
+                request = self._caches.request(case, self._launcher)
+                session = self._session(case.process or case)
+            timeout = float(attributes.get("timeout", case.timeout))
+            answer = session.ask("run", timeout, case=request, attributes=attributes, profile=profile and str(profile))
+            found.value, found.contention = answer["value"], answer["contention"]
+            found.profile = profile.read_bytes() if profile else None
+        except NotMeasuredError as error:
+            found.outcome, found.detail = error.outcome, error.detail
+        found.output, found.seconds = session.output() if session else "", monotonic() - start
+        return found
+
+    def _session(self, process: object) -> Session:
+        if self._closed:
+            raise NotMeasuredError(Outcome.ABSENT, "the run was stopped")
+        if (session := self._sessions.get(process)) and not session.alive:
+            self._sessions.pop(process).close()
+        if process not in self._sessions:
+            self._sessions[process] = self._launcher.session()
+            if self._spawn:
+                self._launcher.renew()
+        return self._sessions[process]
+
+    def close(self) -> None:
+        self._closed = True
+        for pool in self._pools:
+            pool.shutdown(wait=False, cancel_futures=True)
+        with self._starting:
+            for session in list(self._sessions.values()):
+                session.kill()
+        for pool in self._pools:
+            pool.shutdown()
+        for session in self._sessions.values():
+            with contextlib.suppress(OSError):
+                session.close()
+
+
+def _disturbance(found: dict[Case, Measurement]) -> str:
+    """What disturbed a series' timing, if anything. Device time does not depend on the host's cores."""
+    timed = {case: m.contention for case, m in found.items() if case.metric.timed and m.contention}
+    on_host = [seen for case, seen in timed.items() if case.traits.uses is not Uses.GPU and not seen["parallel"]]
+    waited = sum(seen["waited"] for seen in on_host) / (sum(seen["seconds"] for seen in on_host) or 1)
+    if waited > MAX_WAITING:
+        return f"it waited {waited:.0%} of the time for a core"
+    return next((seen["throttling"] for seen in timed.values() if seen["throttling"]), "")

@@ -1,0 +1,142 @@
+"""The benchmarks of a project, as asv discovers them, with the series that each of their cases belongs to."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..errors import TrackError
+from ..extension import Extension
+from ..series import Metric, Series, Signal, asv_name
+from .client import Build, Launcher, NotMeasuredError, Session
+
+_DISCOVERY_SECONDS = 600.0
+
+
+class Uses(StrEnum):
+    """The hardware that a measurement needs to itself."""
+
+    CORE = "core"
+    GPU = "gpu"
+    MACHINE = "machine"
+
+
+class Traits(msgspec.Struct, frozen=True):
+    """What a benchmark may tell about a case, through attributes of these names, before any process is started."""
+
+    skip_reason: str | None = None  # why it is not to be run; an empty one says that there is no such case
+    shared_process: str | bool | None = None  # cases with the same name share one; True stands for their class's
+    uses: Uses | None = None
+    stamp: str = ""  # points with different stamps are not compared
+    explains: bool = False  # whether it has an `explain_call` method
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One benchmark with one combination of its parameters."""
+
+    benchmark: dict[str, Any]  # as asv lists it
+    params: tuple[str, ...]
+    index: int
+    series: Series
+    metric: Metric
+    traits: Traits
+    timeout: float
+
+    @property
+    def name(self) -> str:
+        return asv_name(self.benchmark["name"], self.params)
+
+    @property
+    def process(self) -> str | None:
+        """The name of the process that it shares with other cases, if any."""
+        shared = self.traits.shared_process
+        return self.benchmark["name"].rpartition(".")[0] or "." if shared is True else shared or None
+
+    def skip_reason(self, has_gpu: bool) -> str:
+        return "there is no GPU" if self.traits.uses is Uses.GPU and not has_gpu else self.traits.skip_reason or ""
+
+    def matches(self, pattern: str | None) -> bool:
+        """Whether a `--bench` pattern is found in asv's name for it, or in one of ours for its series."""
+        return any(re.search(pattern or "", name) for name in (self.name, self.series.name, self.series.short))
+
+
+class Suite:
+    """Raises NotMeasuredError if the benchmarks cannot be imported with this build. `output` then has the traceback."""
+
+    def __init__(self, build: Build, extension: Extension, folder: Path, timeout: float = 60.0) -> None:
+        with Launcher(build) as launcher, launcher.session() as session:
+            try:
+                found = session.ask("discover", _DISCOVERY_SECONDS, folder=str(folder))
+            except NotMeasuredError as error:
+                error.add_note(session.output())
+                raise
+        self.benchmarks: list[dict[str, Any]] = found["benchmarks"]
+        self.cases = [
+            case
+            for benchmark in sorted(self.benchmarks, key=lambda benchmark: benchmark["name"])
+            for case in _cases(benchmark, found["traits"][benchmark["name"]], extension, timeout)
+        ]
+        self._compared = {(case.series, case.metric.name): case for case in self.cases}
+
+    def compared(self, series: Series, metric: Metric) -> Case | None:
+        """The case that a comparison runs to test a metric."""
+        return self._compared.get((series, metric.quantity))
+
+    def to_compare(self, pattern: str | None, exact: bool = False) -> list[Case]:
+        """A case for each judged metric that matches. Without `exact`, one that the history settles must be named."""
+        found = []
+        for case in self.cases:
+            if case.metric.judged and not case.traits.skip_reason and case.series.matches(pattern):
+                named = pattern and re.search(pattern, case.name) and not re.search(pattern, ", ".join(case.params))
+                if case.metric.signal is not Signal.EXACT or exact or named:
+                    found.append(self.compared(case.series, case.metric) or case)
+        return found
+
+
+def _cases(benchmark: dict[str, Any], traits: list[Any], extension: Extension, timeout: float) -> Iterator[Case]:
+    for index, (params, given) in enumerate(zip(product(*benchmark["params"]), traits, strict=True)):
+        try:
+            known = msgspec.convert(given, Traits)
+        except msgspec.ValidationError as error:
+            raise TrackError(f"an attribute of {benchmark['name']} is not as convtrack takes it: {error}") from None
+        if known.skip_reason == "":
+            continue
+        identity = extension.series_of(benchmark["name"], params)
+        yield Case(benchmark, params, index, *identity, known, float(benchmark.get("timeout") or timeout))
+
+
+class Caches:
+    """The folders in which one build's cases run. Those with a `setup_cache` share the one in which that ran."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._made: dict[str, Path | NotMeasuredError] = {}
+
+    def request(self, case: Case, launcher: Launcher) -> dict[str, Any]:
+        """How to name a case to a session. Runs its `setup_cache` first, once, and raises if that failed."""
+        name, key = case.benchmark["name"], case.benchmark.get("setup_cache_key")
+        if key and key not in self._made:
+            self._made[key] = self._set_up(case, launcher.session())
+        folder = self._made[key] if key else self._new_folder()
+        if isinstance(folder, NotMeasuredError):
+            raise folder
+        return {"name": name, "params": case.params, "index": case.index, "folder": str(folder)}
+
+    def _set_up(self, case: Case, session: Session) -> Path | NotMeasuredError:
+        timeout, folder = case.benchmark.get("setup_cache_timeout") or case.timeout, self._new_folder()
+        with session:
+            try:
+                session.ask("setup_cache", timeout, name=case.benchmark["name"], folder=str(folder))
+            except NotMeasuredError as error:
+                return NotMeasuredError(error.outcome, f"setup_cache: {error.detail}")
+        return folder
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))

@@ -1,0 +1,111 @@
+"""What happens before and after asv's own commands."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.console import log
+from asv.machine import Machine
+from asv.repo import NoSuchNameError, get_repo
+
+from .. import locks, machine
+from ..project import Project
+from ..report import wording
+from ..store import quarantine
+from .results import NotedResults
+from .selection import Selection
+
+Command = Callable[..., Any]
+
+
+def open_project(conf: Any) -> Project:
+    project = Project(conf)
+    NotedResults.extension = project.extension
+    return project
+
+
+def write(command: Command, conf: Any, *arguments: Any, **options: Any) -> Any:
+    """Runs a command that changes results, with the checkout to itself.
+
+    Two that measure would share asv's copy of the project, and store one commit's times under the other's hash.
+    """
+    project = open_project(conf)
+    locks.hold(project.env_dir / "run.lock", "asv run")
+    quarantine.repair(project.results)
+    return command(conf, *arguments, **options)
+
+
+def measure(command: Command, conf: Any, *arguments: Any, **options: Any) -> Any:
+    """Runs a command that builds commits. It asks nothing about the machine."""
+    project = Project(conf)
+    described = machine.describe(project.extension)
+    name = Machine.hardcoded_machine_name = options.get("machine") or described["machine"]
+    known = options.get("machine") and project.extension.uses_machine_file and machine.from_file(name)
+    with locks.scratch() as folder:
+        (path := folder / "machine.json").write_text(
+            json.dumps({name: known or described | {"machine": name}, "version": 1})
+        )
+        return write(command, conf, *arguments, **options | {"_machine_file": str(path)})
+
+
+def run(command: Command, conf: Any, **options: Any) -> Any:
+    """`asv run`, ending with a summary."""
+    start, returns = time.monotonic(), options.setdefault("_returns", {})
+    status = measure(command, conf, **options)
+    if isinstance(selection := returns.get("benchmarks"), Selection):
+        conf.selection = selection  # `asv continuous` goes on to compare just these
+        log.flush()
+        print("", *selection.tally.summary(time.monotonic() - start), sep="\n", flush=True)
+    return status
+
+
+@contextlib.contextmanager
+def reading(conf: Any) -> Iterator[Path]:
+    """Lets asv read the results whatever is damaged, and changes none of them."""
+    project, before = open_project(conf), conf.results_dir
+    with quarantine.readable(project.results, lambda text: log.warning(project.relative(text))) as folder:
+        conf.results_dir = str(folder)
+        try:
+            yield folder
+        finally:
+            conf.results_dir = before
+
+
+def show(command: Command, conf: Any, **options: Any) -> Any:
+    """`asv show`, whose --bench takes our names too."""
+    with reading(conf):
+        if options.get("bench"):
+            options["bench"] = Selection.in_asv_names(conf, options["bench"])
+        return command(conf, **options)
+
+
+def compare(command: Command, conf: Any, hash_1: str, hash_2: str, **options: Any) -> Any:
+    """`asv compare`. Without --machine, it takes this one if that measured both commits, or else the only one."""
+    extension = Project(conf).extension
+    with reading(conf) as results:
+        if options.get("machine") is None:
+            prefixes = [_hash(conf, name)[:8] for name in (hash_1, hash_2)]
+            folders = [path.parent for path in results.glob("*/machine.json")]
+            names = [f.name for f in folders if all(any(p.name.startswith(h) for p in f.iterdir()) for h in prefixes)]
+            if not names:
+                raise util.UserError(
+                    f"No machine has results for both {hash_1} and {hash_2}: measure them with asv run"
+                )
+            here = names[0] if len(names) == 1 else machine.name(extension)
+            options["machine"] = here if here in names else None
+        status = command(conf, hash_1, hash_2, **options)
+    check = wording.command(extension.command, "check", hash_1, hash_2)
+    print(f"\nStored times move with the machine's load. For a verdict, run: {check}", file=sys.stderr)
+    return status
+
+
+def _hash(conf: Any, name: str) -> str:
+    try:
+        return str(get_repo(conf).get_hash_from_name(name))
+    except NoSuchNameError:
+        return name

@@ -1,0 +1,154 @@
+"""The cases that one asv command is to run, and the tally of how they went."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.console import log
+from asv.repo import NoSuchNameError
+
+from .. import locks
+from ..measure import builds
+from ..measure.check import MAX_DISCOVERIES
+from ..measure.client import NotMeasuredError
+from ..measure.runner import Measurement
+from ..measure.suite import Case, Suite
+from ..project import Project
+from ..report import wording
+from ..series import Outcome, Series, asv_name
+
+_MAX_FAILURES_SHOWN = 8
+
+
+@dataclass
+class Tally:
+    skipped: dict[str, set[Series]] = field(default_factory=lambda: defaultdict(set))  # by reason, before any process
+    refused: dict[str, set[Series]] = field(default_factory=lambda: defaultdict(set))  # by reason, at some commit
+    measured: dict[str, set[Series]] = field(default_factory=lambda: defaultdict(set))  # by commit
+    disturbed: set[tuple[str, Series]] = field(default_factory=set)
+    failed: dict[Series, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # commit: cause
+
+    def add(self, commit: str, case: Case, found: Measurement) -> None:
+        if found.outcome is Outcome.OK:
+            self.measured[commit].add(case.series)
+            self.disturbed |= {(commit, case.series)} if found.disturbed else set()
+        elif found.outcome.broken:
+            self.failed[case.series][commit] = found.detail
+        else:
+            self.refused[found.detail].add(case.series)
+
+    def summary(self, seconds: float) -> Iterator[str]:
+        series, commits = set().union(*self.measured.values()), wording.count(len(self.measured), "commit")
+        took = wording.duration(seconds)
+        yield f"Measured {len(series)} series at {commits} in {took}." if series else "Nothing was measured."
+        for failed, causes in list(self.failed.items())[:_MAX_FAILURES_SHOWN]:
+            commit, cause = next(iter(causes.items()))
+            where = f" at {commit[:8]}" * bool(commit) + f" and {len(causes) - 1} more" * (len(causes) > 1)
+            yield wording.plain(f"Failed: {failed}{where}: {cause[:200]}")
+        if len(self.failed) > _MAX_FAILURES_SHOWN:
+            yield f"Failed: {len(self.failed) - _MAX_FAILURES_SHOWN} more series"
+        if self.disturbed:
+            yield f"The machine was busy or throttling for {wording.count(len(self.disturbed), 'point')}, now marked."
+        if reasons := counted(self.skipped) + counted(self.refused):
+            yield wording.not_run(reasons)
+
+
+def counted(by_reason: dict[str, set[Series]]) -> Counter[str]:
+    return Counter({reason: len(series) for reason, series in by_reason.items()})
+
+
+class Selection(Benchmarks):
+    """asv's set of benchmarks, narrowed to the cases that match `--bench` by either name and can run here."""
+
+    def __init__(self, project: Project, suite: Suite, patterns: list[str]) -> None:
+        super().__init__(project.conf, suite.benchmarks)
+        self.project, self.tally = project, Tally()
+        self.cases: dict[str, list[Case]] = defaultdict(list)
+        matching = [case for case in suite.cases if not patterns or any(map(case.matches, patterns))]
+        has_gpu = project.extension.gpus() != []
+        for case in matching:
+            if reason := case.skip_reason(has_gpu):
+                self.tally.skipped[reason].add(case.series)
+            else:
+                self.cases[case.benchmark["name"]].append(case)
+        # A selection of which nothing can run is no error, and asv would take an empty one for that.
+        for name in self.keys() - (self.cases.keys() or {case.benchmark["name"] for case in matching}):
+            del self[name]
+        for name in self:
+            self.benchmark_selection[name] = [case.index for case in self.cases[name]]
+
+    def filter_out(self, skip: Iterable[str]) -> "Selection":
+        rest = super().filter_out(skip)
+        rest.project, rest.tally, rest.cases = self.project, self.tally, self.cases
+        return rest
+
+    @classmethod
+    def discover_or_check(
+        cls,
+        discover: Callable[..., Any],
+        conf: Any,
+        repo: Any,
+        environments: list[Any],
+        commits: list[str],
+        regex: str | list[str] | None = None,
+        check: bool = False,
+    ) -> Any:
+        """Lists the benchmarks with the first commit that can import them, so that a broken one is seen to fail."""
+        if check or not environments:
+            return discover(conf, repo, environments, commits, regex, check)
+        project, patterns = Project(conf), _compiled([regex] if isinstance(regex, str) else regex or [])
+        project.extension.request(patterns, project.root)
+        cls.check_tree(conf.benchmark_dir)
+        log.info("Discovering benchmarks")
+        errors = []
+        for env, commit in ((e, commit) for e in environments for commit in _candidates(conf, repo, e, commits)):
+            env.create()
+            try:
+                with log.indent(), locks.scratch() as folder:
+                    env.install_project(conf, repo, commit)
+                    build = builds.of_environment(project, env)
+                    suite = Suite(build, project.extension, folder, conf.default_benchmark_timeout)
+                return cls(project, suite, patterns)
+            except util.ProcessError:
+                errors.append("the project does not build")
+            except NotMeasuredError as error:
+                errors.append("\n".join([error.detail, *getattr(error, "__notes__", [])]))
+        raise util.UserError(f"The benchmarks cannot be listed with any commit that was tried: {errors[0]}")
+
+    @staticmethod
+    def in_asv_names(conf: Any, patterns: list[str]) -> list[str]:
+        """`patterns`, and one more for the stored benchmarks whose series they match by our names."""
+        extension, names = Project(conf).extension, []
+        for name, benchmark in Benchmarks.load(conf).items():
+            for params in product(*benchmark["params"]):
+                series, _ = extension.series_of(name, params)
+                if any(re.search(p, ours) for p in _compiled(patterns) for ours in (series.name, series.short)):
+                    names.append(re.escape(asv_name(name, params)))
+        return [*patterns, f"^({'|'.join(names)})$"]
+
+
+def _compiled(patterns: list[str]) -> list[str]:
+    try:
+        return [re.compile(pattern).pattern for pattern in patterns]
+    except re.error as error:
+        raise util.UserError(f"{error.pattern!r} is not a regular expression: {error}") from None
+
+
+def _candidates(conf: Any, repo: Any, env: Any, commits: list[str]) -> Iterator[str]:
+    """The first commit, the branches, and then the other commits and the first one's ancestors."""
+    yield commits[0]
+    if env.can_install_project():
+        found: list[str] = []
+        for name in (*conf.branches, *commits[1:], *(f"{commits[0]}~{n}" for n in range(1, MAX_DISCOVERIES))):
+            try:
+                commit = repo.get_hash_from_name(name)
+            except NoSuchNameError:
+                continue
+            if commit not in (commits[0], *found):
+                found.append(commit)
+                yield commit

@@ -1,0 +1,152 @@
+"""An asv project: its asv.conf.json, and the folders, repository and branches that this names."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from asv import util
+from asv.config import Config
+from asv.repo import get_repo
+
+from . import extension
+from .errors import TrackError
+from .repository import Branch, Repository
+from .series import Series
+
+CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+
+
+class Project:
+    """`root` is the folder of the config, to which its paths are relative. asv's commands run there."""
+
+    def __init__(self, conf: Any, config: Path = Path(CONFIG_NAMES[0])) -> None:
+        self.conf, self.root = conf, config.parent.resolve()
+        self.config = self.root / config.name
+        self.name = str(conf.project)
+        self.results, self.suite, self.env_dir, self.site = (
+            (self.root / folder).resolve()
+            for folder in (conf.results_dir, conf.benchmark_dir, conf.env_dir, conf.html_dir)
+        )
+        self.triage = self.root / "triage.json"
+        with self.as_asv():
+            self.extension = extension.for_config(conf)
+
+    @classmethod
+    def find(cls, start: Path | str | None = None) -> Self:
+        """The project of a config file, or else of the nearest one in or above a folder, by default the current one."""
+        start = Path(start or ".").absolute()
+        nearby = (folder / name for folder in (start, *start.parents) for name in CONFIG_NAMES)
+        if not (path := next(filter(Path.exists, nearby), None) if start.is_dir() else start):
+            raise TrackError(f"there is no asv.conf.json in {start} or above it: name one with --config")
+        try:
+            return cls(Config.load(str(path)), path)
+        except (util.UserError, ValueError) as error:
+            raise TrackError(f"{path}: {error}") from None
+
+    @contextlib.contextmanager
+    def as_asv(self) -> Iterator[None]:
+        """For calls into asv, which takes paths from the current folder and has an error of its own."""
+        try:
+            with contextlib.chdir(self.root):
+                yield
+        except util.UserError as error:
+            raise TrackError(str(error)) from None
+
+    @cached_property
+    def asv_repository(self) -> Any:
+        """asv keeps a mirror of a repository that is not local."""
+        with self.as_asv():
+            found = get_repo(self.conf)
+        if found.dvcs != "git":
+            raise TrackError(f"convtrack needs a git repository, and {self.conf.repo} is none")
+        return found
+
+    @cached_property
+    def repository(self) -> Repository:
+        root = Path(self.asv_repository._path).resolve()
+        ours = (self.suite, self.results, self.env_dir, self.site, self.triage)
+        inside = [path.relative_to(root) for path in ours if path.is_relative_to(root) and path != root]
+        usual = [self.conf.repo_subdir or ".", *(f":(exclude,literal){path.as_posix()}" for path in inside)]
+        return Repository(root, self.extension.library or usual)
+
+    @cached_property
+    def branches(self) -> list[Branch]:
+        """Those of the config. A pull request's checkout has only origin's, or not even those."""
+        found, names = [], [self.asv_repository.get_branch_name(name) for name in self.conf.branches]
+        for name in names:
+            if tip := next(filter(self.repository.find, (name, f"origin/{name}")), None):
+                found.append(Branch(self.repository, name, tip))
+            elif len(names) > 1:
+                raise TrackError(f"there is no branch {name}, which asv.conf.json names")
+        return found or [Branch(self.repository, "HEAD")]
+
+    def branch_with(self, *commits: str) -> Branch:
+        """The first branch that has all these commits, or else the history of the last of them."""
+        for branch in (*self.branches, Branch(self.repository, commits[-1][:8], commits[-1])):
+            if all(commit in branch.positions for commit in commits):
+                return branch
+        raise TrackError(f"{commits[0][:8]} is not in the first-parent history of {commits[-1][:8]}")
+
+    def default_base(self) -> str:
+        """Where the current branch left the main one."""
+        named = [name for name in self.conf.branches if name not in (None, "HEAD")]
+        return self.repository.fork_point(named or ["main", "master"])
+
+    def threshold(self, series: Series, branch: Branch) -> float | None:
+        """The smallest change that `regressions_thresholds` lets count, if it names the series."""
+        found = _matching(self.conf.regressions_thresholds, series, branch)
+        try:
+            return max(map(float, found), default=None)
+        except (TypeError, ValueError):
+            raise TrackError(f"regressions_thresholds in asv.conf.json must hold numbers, not {found}") from None
+
+    def first_position(self, series: Series, branch: Branch) -> int:
+        """The commit after which `regressions_first_commits` lets alerts begin. Its null allows none."""
+        names = _matching(self.conf.regressions_first_commits, series, branch)
+        return max((self._start(name, branch) if name else len(branch.commits) for name in names), default=-1)
+
+    def _start(self, name: str, branch: Branch) -> int:
+        if (name, branch.name) not in self._starts:
+            if not (commit := self.repository.find(name)):
+                advice = self.repository.shallow_advice
+                raise TrackError(f"there is no commit {name}, which regressions_first_commits names{advice}")
+            later = self.repository.in_range(f"{commit}..{branch.commits[-1]}")
+            self._starts[name, branch.name] = len(branch.commits) - len(later) - 1
+        return self._starts[name, branch.name]
+
+    @cached_property
+    def _starts(self) -> dict[tuple[str, str], int]:
+        return {}
+
+    @property
+    def url(self) -> str | None:
+        return _web_address(self.conf.project_url) or self.repository.web_url
+
+    @property
+    def commit_url(self) -> str | None:
+        """To be followed by a hash."""
+        remote = self.repository.web_url
+        return _web_address(self.conf.show_commit_url) or (remote and f"{remote}/commit/")
+
+    @property
+    def compare_url(self) -> str | None:
+        """To be followed by BASE...HEAD."""
+        url = self.commit_url
+        return f"{url.removesuffix('commit/')}compare/" if url and url.endswith("/commit/") else None
+
+    def relative(self, text: object) -> str:
+        """A message without this checkout's own path, for pages that are published."""
+        return str(text).replace(f"{self.root}/", "")
+
+
+def _matching(rules: Mapping[str, Any], series: Series, branch: Branch) -> list[Any]:
+    """The values of the patterns that match the start of "name@branch", as in asv."""
+    names = [f"{name}@{branch.name}" for name in (*series.metrics.values(), series.name)] if rules else []
+    return [value for pattern, value in rules.items() if any(re.match(pattern, name) for name in names)]
+
+
+def _web_address(text: object) -> str | None:
+    return text if isinstance(text, str) and text.startswith(("http://", "https://")) else None

@@ -1,0 +1,112 @@
+"""What is followed across commits, and how a measurement of it can end."""
+
+import re
+from collections.abc import Mapping, Sequence
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    ABSENT = "absent"  # this machine cannot run it, which says nothing about the commit
+    UNSUPPORTED = "unsupported"  # the benchmark skips this commit
+    WRONG = "wrong"
+    FAILED = "failed"
+
+    @property
+    def broken(self) -> bool:
+        return self in (Outcome.WRONG, Outcome.FAILED)
+
+
+class Signal(Enum):
+    """How far a stored number can be trusted."""
+
+    TIME = auto()  # wall time, which moves with the machine
+    RATIO = auto()  # time over that of a reference in the same process
+    AMOUNT = auto()  # a size or a tracked value, which may be exact or noisy
+    EXACT = auto()  # the same on every run
+    DEVICE_TIME = auto()  # steady, and shown beside a ratio
+    CONTEXT = auto()  # shown, and never judged
+
+
+class Metric(NamedTuple):
+    """One of the numbers that a series has for a commit. Lower is better."""
+
+    name: str
+    signal: Signal
+    unit: str
+    label: str
+    threshold: float = 0.05  # the smallest step in the history that counts; this is asv's default
+
+    @property
+    def judged(self) -> bool:
+        return self.signal not in (Signal.DEVICE_TIME, Signal.CONTEXT)
+
+    @property
+    def quantity(self) -> str:
+        """What a comparison of two commits measures to test it. Interleaving needs no ratio."""
+        return TIME.name if self.signal is Signal.RATIO else self.name
+
+    @property
+    def timed(self) -> bool:
+        return self.quantity == TIME.name
+
+
+TIME = Metric("time", Signal.TIME, "seconds", "Time")
+MEMORY = Metric("memory", Signal.AMOUNT, "bytes", "Size of the object")
+PEAK_MEMORY = Metric("peak memory", Signal.AMOUNT, "bytes", "Peak memory")
+VALUE = Metric("value", Signal.AMOUNT, "", "Tracked value")
+_PREFIXES = {"time(raw)?_|Time(raw)?[A-Z_]": TIME, "mem_|Mem[A-Z_]": MEMORY, "peakmem_|PeakMem[A-Z_]": PEAK_MEMORY}
+
+
+class Series:
+    """One thing that is measured at each commit. Its name is its identity, in stored files too.
+
+    `metrics` has asv's name for each of its numbers. Series with one `chart` are drawn together, each as its `line`.
+    """
+
+    __slots__ = ("chart", "group", "line", "metrics", "name", "on_gpu", "short")
+
+    def __init__(
+        self,
+        name: str,
+        metrics: Mapping[Metric, str],
+        chart: str = "",
+        line: str = "",
+        short: str = "",
+        on_gpu: bool = False,
+        group: str = "",
+    ) -> None:
+        self.name, self.metrics, self.on_gpu, self.group = name, metrics, on_gpu, group
+        self.chart, self.line, self.short = chart or name, line, short or name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Series) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<Series {self.name}>"
+
+    def matches(self, pattern: str | None) -> bool:
+        """Whether a `--bench` pattern is found in our name, the short one, or one of asv's."""
+        return not pattern or any(re.search(pattern, name) for name in (self.name, self.short, *self.metrics.values()))
+
+    def judged(self, quantity: str | None = None) -> Metric | None:
+        """The metric whose history raises alerts about `quantity`. Without one, the first that raises any."""
+        return next((m for m in self.metrics if m.judged and quantity in (None, m.quantity)), None)
+
+
+def asv_name(benchmark: str, params: Sequence[str]) -> str:
+    """A benchmark with the reprs of its parameters, as asv prints it and matches `--bench` against it."""
+    return f"{benchmark}({', '.join(params)})" if params else benchmark
+
+
+def plain_series(name: str) -> Series:
+    """The series of any benchmark, given asv's name. The method's prefix tells what it measures."""
+    method = name.partition("(")[0].rpartition(".")[2]
+    return Series(name, {next((m for prefix, m in _PREFIXES.items() if re.match(prefix, method)), VALUE): name})
