@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -18,7 +19,12 @@ _LEAST_NOISE = 1e-3
 _ASSUMED_NOISE = 0.015  # for a series too short to show its own
 _CLIP = 2.0  # how many deviations a lone point may lie from its neighbours
 _TAILS = 4  # degrees of freedom of the noise, whose tails are heavier than a Gaussian's
+_FAR = 10.0  # deviations
 _REACH = 40  # points on each side that place a change
+_WINDOW = 21  # of the running median, from which spikes and flips stand out
+_NEAR = 60  # points on each side, since spikes come in bursts
+_SURPRISE = 4.0  # a change must be e to this power less likely than one in as many tries as there are points,
+_SPIKE, _LEAST_SPIKES = 4.0, 3  # if the series has this many spikes of this many deviations
 
 
 @dataclass(frozen=True)
@@ -52,8 +58,23 @@ def find_changes(values: Iterable[float | None], threshold: float = 0.02, strict
     allowance = _ALLOWANCE - 5 * min(1, max(0, sigma / max(threshold, _LEAST_NOISE) - 1.5))
     # The noise is itself estimated, and the less surely the shorter the series.
     penalty = strictness * (2 * math.log(len(logs)) - allowance) * sigma**2 * (1 + 8 / len(logs))
-    bounds = _large_enough(calm, _partition(calm, penalty, strictness * _SHORTNESS * sigma**2), math.log1p(threshold))
-    changes = [_place(logs, calm, sigma, *three) for three in zip(bounds, bounds[1:], bounds[2:], strict=False)]
+
+    def levels(x: Values) -> list[int]:
+        return _large_enough(x, _partition(x, penalty, strictness * _SHORTNESS * sigma**2), math.log1p(threshold))
+
+    bounds = levels(calm)
+    if len(bounds) > 2 and len(logs) >= _WINDOW:
+        trend = _running_median(logs)
+        if (kept := _beyond_chance(logs, trend, bounds, strictness)) != bounds:
+            # The spikes have bent the other levels too, so those are found again without them.
+            for start, end in pairwise(kept):
+                if end - start >= _WINDOW:
+                    calm[start:end] = np.clip(logs, trend - _CLIP * sigma, trend + _CLIP * sigma)[start:end]
+            bounds = _beyond_chance(logs, trend, levels(calm), strictness) if len(kept) > 2 else kept
+            bounds = _large_enough(calm, bounds, math.log1p(threshold))
+    changes: list[Change] = []
+    for start, cut, end in zip(bounds, bounds[1:], bounds[2:], strict=False):
+        changes.append(_place(logs, calm, sigma, (start, cut, end), changes[-1].index if changes else 0))
     changes = _join_drifts(calm, bounds, changes, sigma)
     return [
         replace(c, index=int(places[c.index]), first=int(places[c.first]), last=int(places[c.last])) for c in changes
@@ -105,13 +126,71 @@ def _large_enough(x: Values, bounds: list[int], least: float) -> list[int]:
     return bounds
 
 
-def _place(logs: Values, calm: Values, sigma: float, start: int, cut: int, end: int) -> Change:
-    """Weigh every place for the step between two levels."""
+def _running_median(logs: Values) -> Values:
+    padded = np.pad(logs, _WINDOW // 2, mode="symmetric")
+    return np.median(np.lib.stride_tricks.sliding_window_view(padded, _WINDOW), axis=1)
+
+
+def _beyond_chance(logs: Values, trend: Values, bounds: list[int], strictness: float) -> list[int]:
+    """Drops, weakest first, the changes that the series' own spikes and flips between levels explain.
+
+    The partition takes the noise for Gaussian. Where it is not, a change is weighed against the noise as it is.
+    """
+    residuals, needed = logs - trend, strictness * (math.log(len(logs)) + _SURPRISE)
+    core = max(_LEAST_NOISE, float(np.quantile(np.abs(np.diff(logs)), 0.3)) / 0.545)  # the deviation between flips
+
+    @cache
+    def margin(start: int, cut: int, end: int) -> float:
+        first, last = min((start, cut), (cut, end), key=lambda span: span[1] - span[0])
+        own = range(first, last if last - first < _WINDOW else first)  # a short level is all residual itself
+        low, high = sorted(float(np.median(logs[a:b])) for a, b in ((start, cut), (cut, end)))
+        # A spike beyond the two levels counts for no more than the other level would.
+        level, reach = logs[start:end].clip(low - _CLIP * core, high + _CLIP * core), high - low + _CLIP * core
+        step = level[cut - start :].mean() - level[: cut - start].mean()
+        others = np.delete(residuals, own)
+        if np.count_nonzero(np.diff(np.abs(others) > max(abs(step) / 2, _SPIKE * core))) < 2 * _LEAST_SPIKES:
+            return math.inf
+        others = others.clip(-reach, reach)
+        noises = [others, others[max(0, first - _NEAR) : last - len(own) + _NEAR]]
+        noises += [np.concatenate([others, -others])] if own else []  # what spikes one way may spike the other
+        return min(_surprise(noise - noise.mean(), step, cut - start, end - cut) for noise in noises) - needed
+
+    bounds = list(bounds)
+    while len(bounds) > 2:
+        margins = list(map(margin, bounds, bounds[1:], bounds[2:]))
+        if min(margins) >= 0:
+            break
+        del bounds[int(np.argmin(margins)) + 1]
+    return bounds
+
+
+def _surprise(noise: Values, step: float, before: int, after: int) -> float:
+    """Minus the log of Chernoff's bound on the chance that this noise moves two means so far apart.
+
+    Noise that comes in runs counts as fewer points.
+    """
+    if not (variance := float(noise @ noise)) or not step:
+        return math.inf if step else 0
+    tilts = np.geomspace(0.1, 1000, 40) / step
+
+    def cumulant(weights: Values) -> Values:
+        return np.logaddexp.reduce(np.outer(weights, noise), axis=1) - math.log(len(noise))
+
+    exponent = tilts * step - after * cumulant(tilts / after) - before * cumulant(-tilts / before)
+    lag = max(0.0, float(noise[1:] @ noise[:-1]) / variance)
+    return float(exponent.max()) * (1 - lag) / (1 + lag)
+
+
+def _place(logs: Values, calm: Values, sigma: float, bounds: tuple[int, int, int], earlier: int) -> Change:
+    """Weighs every place for the step between two levels that lies after the `earlier` one."""
+    start, cut, end = bounds
     old, new = calm[start:cut].mean(), calm[cut:end].mean()
-    start, end = max(start, cut - _REACH), min(end, cut + _REACH)
+    start, end = max(start, earlier, cut - _REACH), min(end, cut + _REACH)
 
     def misfit(level: float) -> Values:
-        return (_TAILS + 1) / 2 * np.log1p(((logs[start:end] - level) / sigma) ** 2 / (_TAILS - 1.5))
+        """A spike that is far from both levels speaks for neither."""
+        deviations = np.minimum(np.abs(logs[start:end] - level) / sigma, _FAR)
+        return (_TAILS + 1) / 2 * np.log1p(deviations**2 / (_TAILS - 1.5))
 
     score = np.cumsum(misfit(new) - misfit(old))[:-1]
     chance = np.exp(score - score.max())
@@ -136,7 +215,10 @@ def _join_drifts(x: Values, bounds: list[int], changes: list[Change], sigma: flo
         steps_misfit = sum(x[a:b].var() * (b - a) for a, b in pairwise(run))
         misfit, ramp = _best_ramp(x, run[0], run[-1])
         # A ramp has one parameter more than a step, and one fewer than two steps.
-        joined += [ramp] if misfit < steps_misfit + sigma**2 * (8 * (last - first) - 7) else changes[first : last + 1]
+        after = changes[last + 1].index if last + 1 < len(changes) else len(x)
+        in_order = (joined[-1].index if joined else 0) < ramp.index < after
+        better = misfit < steps_misfit + sigma**2 * (8 * (last - first) - 7)
+        joined += [ramp] if better and in_order else changes[first : last + 1]
         first = last + 1
     return joined
 

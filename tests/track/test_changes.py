@@ -4,7 +4,7 @@ import random
 import pytest
 
 from convkit.track import find_changes
-from evaluation.detection import rates
+from evaluation.detection import NOISES, generated_rates, rates
 
 
 def noisy(levels, deviation, seed=0):
@@ -48,6 +48,18 @@ def test_each_series_is_judged_by_its_own_noise():
     levels = [1] * 20 + [1.04] * 20
     assert [change.index for change in find_changes(noisy(levels, 0.003))] == [20]
     assert sum(bool(find_changes(noisy([1] * 40, 0.1, seed))) for seed in range(100)) <= 3
+
+
+def test_a_series_that_flips_between_levels_has_no_change_until_it_really_moves():
+    flagged, found = generated_rates("30% of points 10% higher", 40)
+    assert flagged <= 2 / 40 and found >= 0.85
+
+
+@pytest.mark.parametrize("name", NOISES)
+def test_changes_come_in_order(name):
+    for seed in range(15):
+        indices = [change.index for change in find_changes(NOISES[name](random.Random(seed), 60), strictness=0.1)]
+        assert indices == sorted(set(indices))
 
 
 def test_rates_on_real_noise():
