@@ -21,8 +21,8 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-downloads: install
-	$(BIN)/pip install -c constraints.txt transformers
-	$(BIN)/pytest -m downloads tests/test_pretrained.py
+	$(BIN)/pip install -c constraints.txt transformers diffusers onnx onnxscript onnxruntime
+	$(BIN)/pytest -m downloads tests/models/test_pretrained.py
 
 lint: install
 	$(BIN)/ruff check .

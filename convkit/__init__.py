@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 from . import nn
 from .backends import UnsupportedError, available_backends
-from .conversion import convert
+from .conversion import convert, refresh
+from .explanation import explain
 from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from .recording import capture
+from .reversion import revert
 
 __all__ = [
     "UnsupportedError",
@@ -20,7 +22,10 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "convert",
+    "explain",
     "nn",
+    "refresh",
+    "revert",
 ]
 
 if not TYPE_CHECKING:

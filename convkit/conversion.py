@@ -1,17 +1,18 @@
-"""`convkit.convert`."""
+"""`convkit.convert` and `convkit.refresh`."""
 
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
-from torch import nn
+from torch import jit, nn
 from torch.nn.utils import parametrize
 
 from . import folding
-from . import nn as ours
+from .frozen.folding import is_norm
+from .frozen.layer import NO_NORM, NORM_LIKELY, NORM_POSSIBLE
+from .nn import drop_packs
+from .reversion import OPTIONS, Model, change_class, final_class, is_converted, modules_of
+from .subclasses import CLASSES, blank, converted_class
 
-Model = TypeVar("Model", bound=nn.Module)
-
-_CLASSES: dict[Any, Any] = {getattr(nn, name): getattr(ours, name) for name in ours.__all__}
+_blank = blank  # the name in pickles of release 0.1
 
 
 def convert(model: Model, *, frozen: bool = False, channels_last: bool = False) -> Model:
@@ -19,51 +20,67 @@ def convert(model: Model, *, frozen: bool = False, channels_last: bool = False) 
 
     Only their class changes, so parameters, `state_dict`, hooks and parametrizations stay as they are.
     `frozen` is for inference: weights are packed once, with the batch norm after them folded in.
-    `channels_last` lets activations stay in that layout.
+    `channels_last` lets activations stay in that layout. `explain` says what became of each layer.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"convert takes a torch.nn.Module, not {type(model).__name__}")
-    converted = {module for module in model.modules() if _convert(module)}
-    for module in converted:
-        vars(module).update(frozen=frozen, channels_last=channels_last, _packed=None)
-    for parent in model.modules() if frozen else ():
-        folding.link(parent, converted)
+    modules = modules_of(model, "convert")
+    hints = _norm_hints(modules)
+    for name, module in model.named_modules():
+        folding.remove_leftovers(module)
+        if module in hints and not why_left_alone(module):
+            if not is_converted(module):
+                change_class(module, converted_class)
+            vars(module).update(frozen=frozen, channels_last=channels_last)
+            vars(module).update(_convkit=None, _convkit_name=name, _convkit_hint=hints[module])
     return model
 
 
-def _convert(module: Any) -> bool:
-    if isinstance(module, tuple(_CLASSES.values())):
-        return True
-    cls: Any = type(module)
-    base = next((base for base in _CLASSES if isinstance(module, base)), None)
-    if base is None or any(_has_its_own(module, base, name) for name in ("forward", "_conv_forward")):
-        return False
-    if getattr(module, "cls_to_become", None) is base:  # a lazy module changes its class when it first runs
-        module.cls_to_become = _CLASSES[base]
-    elif parametrize.is_parametrized(module):
-        # torch made this class for the module, and goes back to its first base when the parametrization is removed.
-        module.__class__ = type(cls.__name__, (_subclass(cls.__bases__[0]),), dict(vars(cls)))
-    else:
-        module.__class__ = _subclass(cls)
-    return True
+def refresh(model: Model) -> Model:
+    """Make the model's frozen layers pack their weights again on their next call, and return the model.
+
+    They do so by themselves after every change that they can see. This is for the others, such as a write to GPU
+    memory through `.data`.
+    """
+    for module in modules_of(model, "refresh"):
+        drop_packs(module)
+    return model
 
 
-def _has_its_own(module: nn.Module, base: type, method: str) -> bool:
-    return method in vars(module) or getattr(type(module), method, None) is not getattr(base, method, None)
+def why_left_alone(module: nn.Module) -> str | None:
+    """Why `convert` does not take this convolution module, if it does not."""
+    cls = final_class(module)
+    if is_converted(module):
+        return None
+    if isinstance(module, jit.ScriptModule):
+        return "it is TorchScript"
+    if cls.__module__.startswith("torch.ao.") or getattr(module, "qconfig", None) is not None:
+        return "it is quantized, or set up to be"
+    if not issubclass(cls, tuple(CLASSES)):
+        return "it inherits from none of torch's Conv1d to ConvTranspose3d"
+    if taken := [name for name in OPTIONS if hasattr(module, name)]:
+        return f"it has an attribute {taken[0]} of its own"
+    try:
+        converted_class(cls.__bases__[0] if parametrize.is_parametrized(module) else cls)
+    except Exception as error:  # whatever its metaclass or `__init_subclass__` raises
+        return f"its class cannot be subclassed: {error}"
+    return None
 
 
-@cache
-def _subclass(cls: type) -> type:
-    """Our class for one of torch's, or for a user's subclass of it."""
-    if cls in _CLASSES:
-        return _CLASSES[cls]
-
-    def reduce(module: Any, protocol: int) -> tuple[Any, ...]:
-        return _blank, (cls,), module.__getstate__()  # pickle cannot find this class by its name
-
-    our_class = next(our_class for base, our_class in _CLASSES.items() if issubclass(cls, base))
-    return type(cls.__name__, (cls, our_class), {"__reduce_ex__": reduce, "__module__": cls.__module__})
+def _is_convolution(module: nn.Module) -> bool:
+    return isinstance(module, tuple(CLASSES))
 
 
-def _blank(cls: type) -> Any:
-    return object.__new__(_subclass(cls))
+def _norm_hints(modules: list[nn.Module]) -> dict[nn.Module, int]:
+    """For each convolution, whether a norm of its width comes next in the model's order, or anywhere in it."""
+    layers: list[Any] = [module for module in modules if _is_convolution(module) or is_norm(module)]
+    widths = [_width(layer) if is_norm(layer) else None for layer in layers]
+    anywhere, hints = set(widths), dict[nn.Module, int]()
+    for layer, following in zip(layers, [*widths[1:], None], strict=False):
+        if _is_convolution(layer):
+            fitting = {layer.out_channels, 0}
+            hints[layer] = NORM_LIKELY if following in fitting else NORM_POSSIBLE if fitting & anywhere else NO_NORM
+    return hints
+
+
+def _width(norm: Any) -> int:
+    """0 for a lazy norm, which may turn out to have any."""
+    return 0 if nn.parameter.is_lazy(norm.running_mean) else norm.running_mean.numel()

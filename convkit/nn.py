@@ -1,13 +1,16 @@
 """torch's convolution modules, running on convkit. Each takes torch's arguments, and `backend` as a keyword."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.compiler import is_compiling
 
-from . import choice, dispatch, inference
-from .functional import convolve
+from . import choice, dispatch, quantization
+from .dispatch import operators
+from .frozen.layer import NORM_POSSIBLE, LayerState
+from .frozen.weights import to_channels_last
+from .reversion import OPTIONS, needs_revert
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
@@ -16,85 +19,134 @@ if TYPE_CHECKING:
 else:
     _Base = object  # mixed in before torch's class
 
+Weights = tuple[Tensor, Tensor | None]
+
+
+def convolve_as(layer: Any, rank: int, x: Tensor, options: dispatch.Options, weights: Weights | None = None) -> Tensor:
+    """Convolve `x` as the layer is set to, with `weights` or else with its own.
+
+    This and the layer's other helpers are no methods, since a user's subclass may have any name of its own.
+    """
+    state = None
+    if not is_compiling():
+        if (state := layer._convkit) is None:
+            state = layer._convkit = LayerState()
+        if type(x) is not Tensor and isinstance(x, fx.Proxy):
+            _check_tracer(x.tracer, layer.backend)
+        elif layer.frozen and (y := state.convolve(layer, rank, x, options, weights)) is not None:
+            return y
+    w, bias = weights or (layer.weight, layer.bias)
+    if layer.channels_last:
+        x = to_channels_last(rank, x)
+    if state is None:
+        return operators.convolve(rank, layer.backend, x, w, bias, options)
+    return dispatch.convolve(rank, layer.backend, x, w, bias, options, state)
+
+
+def drop_packs(module: nn.Module) -> None:
+    if not is_compiling() and (state := vars(module).get("_convkit")):
+        state.packs = {}
+
+
+def _check_tracer(tracer: object, backend: str) -> None:
+    """`torch.fx` records torch's function in place of the layer, which is right only for "auto"."""
+    if any(cls.__module__.startswith("torch.ao.") for cls in type(tracer).__mro__):
+        raise needs_revert("FX graph mode quantization")
+    if backend != "auto":
+        raise choice.refusal(backend, "torch.fx cannot record it; call convkit.revert(model) first")
+
+
+def _padded(layer: Any, x: Tensor) -> Tensor:
+    return F.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
+
 
 class _Convolution(_Base):
     """`convert` changes a module's class and calls no constructor, so every attribute here has a default."""
 
-    rank: int
     backend = "auto"
     frozen = False
     channels_last = False
-    _packed: inference.Packed | None = None
+    qconfig = quantization.qconfig
+
+    _convkit_rank: int
+    _convkit_original: type
+    _convkit_writes_data = False
+    _convkit_hint = NORM_POSSIBLE
+    _convkit: LayerState | None = None
 
     def __init__(self, *args: Any, backend: str = "auto", **keywords: Any) -> None:
         choice.check_name(backend)
         super().__init__(*args, **keywords)
         self.backend = backend
 
-    def _convolve(self, x: Tensor, options: dispatch.Options) -> Tensor:
-        if self.frozen and not is_compiling():
-            if (packed := self._packed) and (y := packed.repeat(self, x, options)) is not None:
-                return y
-            if (y := inference.run(self, x, options)) is not None:
-                return y
-        return convolve(self.rank, self.backend, inference.in_its_layout(self, x), self.weight, self.bias, options)
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise needs_revert("torch.jit.script")
+
+    def train(self, mode: bool = True) -> Any:
+        drop_packs(self)
+        return super().train(mode)
 
     def _apply(self, *args: Any, **keywords: Any) -> Any:
-        self._packed = None
+        drop_packs(self)
         return super()._apply(*args, **keywords)
 
     def _load_from_state_dict(self, *args: Any, **keywords: Any) -> None:
-        self._packed = None  # a tensor made in inference mode has no version to show the change
+        drop_packs(self)
         super()._load_from_state_dict(*args, **keywords)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_packed": None}
-
     def extra_repr(self) -> str:
-        ours = [
-            name
-            for name in ("backend", "frozen", "channels_last")
-            if getattr(self, name) != getattr(_Convolution, name)
-        ]
+        ours = [name for name in OPTIONS if getattr(self, name) != getattr(_Convolution, name)]
         return super().extra_repr() + "".join(f", {name}={getattr(self, name)!r}" for name in ours)
 
 
 class _Plain(_Convolution):
     def forward(self, input: Tensor) -> Tensor:
-        padding: Any = self.padding
-        if self.padding_mode != "zeros":
-            input, padding = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode), 0
-        return self._convolve(input, (self.stride, padding, self.dilation, self.groups))
+        if getattr(self._conv_forward, "__func__", None) is not _Plain._conv_forward:
+            return self._conv_forward(input, self.weight, self.bias)
+        # The weight is left unread: that would compute a parametrization which a frozen layer does not need.
+        input, padding = (input, self.padding) if self.padding_mode == "zeros" else (_padded(self, input), 0)
+        return convolve_as(self, self._convkit_rank, input, (self.stride, padding, self.dilation, self.groups))
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        input, padding = (input, self.padding) if self.padding_mode == "zeros" else (_padded(self, input), 0)
+        return convolve_as(
+            self, self._convkit_rank, input, (self.stride, padding, self.dilation, self.groups), (weight, bias)
+        )
 
 
 class _Transposed(_Convolution):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        rank = self._convkit_rank
         if self.padding_mode != "zeros":
-            raise ValueError(f"Only `zeros` padding mode is supported for ConvTranspose{self.rank}d")
-        sizes = (self.stride, self.padding, self.kernel_size, self.rank, self.dilation)
+            raise ValueError(f"Only `zeros` padding mode is supported for ConvTranspose{rank}d")
+        sizes = (self.stride, self.padding, self.kernel_size, rank, self.dilation)
         output_padding = tuple(self._output_padding(input, output_size, *sizes))
-        return self._convolve(input, (self.stride, self.padding, self.dilation, self.groups, output_padding))
+        return convolve_as(self, rank, input, (self.stride, self.padding, self.dilation, self.groups, output_padding))
 
 
 class Conv1d(_Plain, nn.Conv1d):
-    rank = 1
+    _convkit_rank, _convkit_original = 1, nn.Conv1d
 
 
 class Conv2d(_Plain, nn.Conv2d):
-    rank = 2
+    _convkit_rank, _convkit_original = 2, nn.Conv2d
 
 
 class Conv3d(_Plain, nn.Conv3d):
-    rank = 3
+    _convkit_rank, _convkit_original = 3, nn.Conv3d
 
 
 class ConvTranspose1d(_Transposed, nn.ConvTranspose1d):
-    rank = 1
+    _convkit_rank, _convkit_original = 1, nn.ConvTranspose1d
 
 
 class ConvTranspose2d(_Transposed, nn.ConvTranspose2d):
-    rank = 2
+    _convkit_rank, _convkit_original = 2, nn.ConvTranspose2d
 
 
 class ConvTranspose3d(_Transposed, nn.ConvTranspose3d):
-    rank = 3
+    _convkit_rank, _convkit_original = 3, nn.ConvTranspose3d
+
+
+for _class in (Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d):
+    quantization.make_fusable(_class)

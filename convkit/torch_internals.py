@@ -3,12 +3,18 @@
 The getters are bound here once, since the `torch.backends` properties around them cost microseconds a call.
 """
 
+import contextlib
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch._guards import CompileContext
 from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch.autograd import forward_ad
-from torch.utils import _python_dispatch
+from torch.nn.modules import module as _modules
+from torch.utils import _python_dispatch, _pytree
 
 _C: Any = torch._C
 
@@ -35,6 +41,20 @@ has_amx = torch.cpu._is_amx_tile_supported
 
 # Tensors
 has_storage = _C._has_storage
+disable_subclass_functions = _C.DisableTorchFunctionSubclass
+map_tensors = _pytree.tree_map_only
+subclass_over: Callable[..., Any] = Tensor._make_subclass
+
+# Modules. The library also reads their `_parameters`, `_buffers`, `_modules` and hooks, since `__getattr__` is slow.
+MODULE_CALL = nn.Module._wrapped_call_impl.__code__  # of the frame that every call of a module starts with
+CALL_OVERRIDE = "_compiled_call_impl"  # an attribute that is called in place of hooks and `forward`, and never pickled
+
+_distributed = sys.modules.get("torch.distributed.distributed_c10d")  # torch loads it, unless it was built without
+
+
+def without_python(operator: Any) -> Any:
+    """The C++ function behind an overload of `torch.ops`."""
+    return getattr(operator, "_op", operator)
 
 
 def is_transformed() -> bool:
@@ -45,3 +65,65 @@ def is_transformed() -> bool:
 def current_raw_stream(device_index: int) -> int:
     """The `cudaStream_t` of the device's current stream."""
     return int(_C._cuda_getCurrentRawStream(device_index))
+
+
+def is_inside_compiler() -> bool:
+    """Whether `torch.compile` is at work in this thread, and so may be inspecting real tensors."""
+    return CompileContext.try_get() is not None
+
+
+def collective_count() -> int:
+    """A number that grows with every collective of `torch.distributed`, and is 0 before the first."""
+    count = 0
+    for group in list(_distributed._world.pg_map) if _distributed else ():
+        with contextlib.suppress(RuntimeError):  # MPI does not count
+            count += group._get_sequence_number_for_group()
+    return count
+
+
+def subclass_without_memory(cls: type, like: Tensor) -> Any:
+    """A tensor of that class with the metadata of `like`. C++ that asks for its memory gets an error."""
+    tensor: Any = Tensor._make_wrapper_subclass(cls, like.shape, like.stride(), dtype=like.dtype, device=like.device)
+    _C._set_throw_on_mutable_data_ptr(tensor)
+    return tensor
+
+
+def swap_contents(first: Any, second: Any) -> bool:
+    """Make each Python object stand for the other's tensor, unless C++ holds one of them. Says whether it did."""
+    with disable_subclass_functions():
+        if first._use_count() > 1 or second._use_count() > 1:
+            return False
+        try:
+            _C._swap_tensor_impl(first, second)
+        except RuntimeError:  # C++ has a weak reference
+            return False
+    return True
+
+
+def has_global_forward_hooks() -> bool:
+    return bool(_modules._global_forward_hooks or _modules._global_forward_pre_hooks)
+
+
+def is_sharded(module: nn.Module) -> bool:
+    """Whether FSDP manages the module, or it is one of DataParallel's replicas."""
+    return bool(vars(module).get("_is_fsdp_managed_module") or vars(module).get("_is_replica"))
+
+
+def is_torchs_reparametrization(step: object) -> bool:
+    """Whether a parametrization or hook is torch's weight norm or pruning, which read nothing but tensors."""
+    where = type(step).__module__.removeprefix("torch.nn.utils.")
+    return where in ("weight_norm", "prune") or type(step) is nn.utils.parametrizations._WeightNorm
+
+
+def fuser_methods() -> dict[tuple[type, ...], Callable[..., nn.Module]]:
+    """The table in which `fuse_modules` looks classes up. It is empty in a torch without eager quantization."""
+    mappings = sys.modules.get("torch.ao.quantization.fuser_method_mappings")
+    return getattr(mappings, "_DEFAULT_OP_LIST_TO_FUSER_METHOD", {})
+
+
+def classes_to_quantize() -> dict[Any, Any]:
+    """The qconfigs by class that torch is handing to a model's modules, if it is doing that right now."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "_propagate_qconfig_helper":
+        frame = frame.f_back
+    return {} if frame is None else frame.f_locals.get("qconfig_dict", {})

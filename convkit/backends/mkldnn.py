@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..problem import CHANNELS_LAST, Problem
-from ..torch_internals import ConvBackend, has_amx
+from ..torch_internals import ConvBackend, has_amx, without_python
 from ..torch_internals import mkldnn_ops as _ops
 from . import aten
 from .call import Call, Runner, UnsupportedError, in_layout
@@ -35,7 +35,7 @@ def pack(call: Call, w: Tensor) -> Tensor:
 def prepare_packed(call: Call, packed: Tensor) -> Runner:
     """The runner reads `packed` instead of its weight."""
     _check(p := call.problem)
-    plain = _ops._convolution_pointwise.default
+    plain = without_python(_ops._convolution_pointwise.default)
     if call.x_layout == p.layout == CHANNELS_LAST and p.rank > 1 and not p.transposed:  # nothing to do around it
         options = (p.padding, p.stride, p.dilation, p.groups, *_NO_ACTIVATION)
         return lambda x, w, bias: plain(x, packed, bias, *options)

@@ -15,7 +15,7 @@ from torch import Tensor, get_num_threads
 from .. import choice
 from ..backends import cpu_choice, mkldnn
 from ..backends.call import Call, Runner
-from ..describe import describe, settings
+from ..describe import describe, is_traced, settings
 from ..problem import Shape
 from ..torch_internals import (
     any_autocast_enabled,
@@ -47,6 +47,14 @@ class _UndescribedError(Exception):
     """The arguments describe no convolution that a backend knows. Nothing is cached for them."""
 
 
+class Placeholder(Tensor):
+    """A subclass that is no reason to leave a call to torch, since it can stop being one."""
+
+    def settle(self, user: str) -> Tensor:
+        """A plain tensor of the same value for `user`: this very object, wherever it can be changed in place."""
+        raise NotImplementedError
+
+
 class Record:
     """Receives the name of the backend that ran a call, or "torch"."""
 
@@ -66,7 +74,7 @@ def convolve(
             if record:
                 record.backend = "torch"
             return by_torch(rank, x, w, bias, options)
-    if reason := only_torch(x, w, bias):
+    if reason := only_torch(x, w) if bias is None else only_torch(x, w, bias):
         name, run = _torch_instead(rank, backend, reason, options)
     else:
         given = x, w, bias
@@ -140,10 +148,11 @@ def forget() -> None:
     _left_to_torch.clear()
 
 
-def only_torch(x: Tensor, w: Tensor, bias: Tensor | None) -> str | None:
+def only_torch(*tensors: Tensor) -> str | None:
     """Why no backend may take these tensors, if none may."""
-    for tensor in (x, w) if bias is None else (x, w, bias):
-        if type(tensor) not in _PLAIN or tensor.layout is not torch.strided or tensor.is_nested:
+    for tensor in tensors:
+        plain = type(tensor) in _PLAIN or (isinstance(tensor, Placeholder) and tensor.settle("a convolution") is tensor)
+        if not plain or tensor.layout is not torch.strided or tensor.is_nested:
             return "it takes only plain, strided tensors"
     if is_transformed():
         return "it does not run under forward-mode AD or torch.func transforms"
@@ -217,7 +226,8 @@ def _prepare(
     torchs = "torch", torch_runner(rank, options)
     # A meta tensor has nothing to compute. On the CPU, torch's backward pass is the same kernels with less Python.
     for_torch = backend == "auto" and not x.is_cuda and (training or not x.is_cpu)
-    if x.is_meta or _is_captured() or (for_torch and not (x.is_cpu and x.dtype == torch.bfloat16)):
+    may_be_miscomputed = x.is_cpu and x.dtype == torch.bfloat16
+    if x.is_meta or _is_captured() or (backend == "auto" and is_traced()) or (for_torch and not may_be_miscomputed):
         return torchs
     try:
         if options[4:] == (None,):
@@ -230,6 +240,6 @@ def _prepare(
     if prepared := chosen(backend, call):
         name, run = prepared
         return name, reshaping(differentiable(backend, call, run) if training else run, x.dim() == rank + 1, appended)
-    if x.is_cpu and not call.traced:
+    if x.is_cpu:
         _leave_to_torch(call, *given, options)
     return torchs

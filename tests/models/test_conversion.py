@@ -2,7 +2,6 @@
 
 import copy
 import io
-import pickle
 
 import pytest
 import torch
@@ -11,63 +10,13 @@ from torch.nn.utils import parametrizations, parametrize
 
 import convkit
 from convtrack.conv import models
+from tests.models.parts import both, devices, modes, network, operators, same
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-MODES = [{}, {"frozen": True}, {"channels_last": True}, {"frozen": True, "channels_last": True}]
-modes = pytest.mark.parametrize("mode", MODES, ids=lambda mode: "+".join(mode) or "plain")
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding", "ignore:.*weight_norm. is deprecated")
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
-def same(ours, torchs):
-    tolerance = 1e-2 if ours.is_cuda else 1e-4
-    torch.testing.assert_close(ours, torchs, rtol=tolerance, atol=tolerance * max(1, torchs.abs().max().item()))
-
-
-def used_norm(cls, channels):
-    norm = cls(channels)
-    for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
-        nn.init.uniform_(tensor, 0.5, 1.5)
-    return norm
-
-
-def network():
-    return nn.Sequential(
-        nn.Conv2d(4, 16, 3, padding=1),
-        used_norm(nn.BatchNorm2d, 16),
-        nn.ReLU(inplace=True),
-        nn.ConvTranspose2d(16, 4, 3, stride=2, groups=2, bias=False),
-        used_norm(nn.BatchNorm2d, 4),
-    ).eval()
-
-
-def both(model, **mode):
-    return convkit.convert(copy.deepcopy(model), **mode), model
-
-
-def operators(model, x):
-    with torch.no_grad(), torch.autograd.profiler.profile() as profiler:
-        model(x)
-    return [event.name for event in profiler.function_events]
-
-
-class Initialised(nn.Conv2d):
-    def reset_parameters(self):
-        nn.init.ones_(self.weight)
-        nn.init.zeros_(self.bias)
-
-
-class Doubled(nn.Conv2d):
-    def forward(self, input):
-        return 2 * super().forward(input)
-
-
 @modes
-@pytest.mark.parametrize("device", DEVICES)
+@devices
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("padding_mode", ["zeros", "reflect", "replicate", "circular"])
 @pytest.mark.parametrize("padding", [1, "same"])
@@ -82,7 +31,7 @@ def test_every_padding_mode(mode, device, rank, padding_mode, padding):
 
 
 @modes
-@pytest.mark.parametrize("device", DEVICES)
+@devices
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_transposed_modules_take_an_output_size(mode, device, rank):
     ours, torchs = both(getattr(nn, f"ConvTranspose{rank}d")(8, 16, 3, 2, groups=2, device=device), **mode)
@@ -132,17 +81,8 @@ def test_weight_norm(mode, norm):
             same(ours(x), torchs(x))
 
 
-def test_subclasses_and_lazy_modules():
-    model = convkit.convert(nn.Sequential(Initialised(2, 2, 1), Doubled(2, 2, 1), nn.LazyConv2d(3, 1)))
-    y = model(x := torch.randn(1, 2, 3, 3))
-    assert [isinstance(layer, convkit.nn.Conv2d) for layer in model] == [True, False, True]
-    restored = pickle.loads(pickle.dumps(model))
-    assert isinstance(restored[0], Initialised) and isinstance(restored[0], convkit.nn.Conv2d)
-    same(restored(x), y)
-
-
 @modes
-@pytest.mark.parametrize("device", DEVICES)
+@devices
 def test_copies_moves_and_new_weights(mode, device):
     ours, torchs = both(network(), **mode)
     x = torch.randn(2, 4, 6, 6)
@@ -173,36 +113,8 @@ def test_frozen_packs_once_and_folds_batch_norms():
         assert not [name for name in operators(model, later) if "reorder" in name or "batch_norm" in name]
 
 
-class Forked(nn.Module):
-    def __init__(self, how):
-        super().__init__()
-        self.conv, self.norm, self.how, self.kept = nn.Conv2d(4, 4, 1), used_norm(nn.BatchNorm2d, 4), how, []
-
-    def forward(self, x):
-        y = self.conv(x)
-        if self.how == "keeps":
-            self.kept.append(y)
-        extra = y if self.how == "forks" else self.conv(x) if self.how == "reuses" else 0
-        if self.how == "branches" and x.sum() < 1e9:
-            extra = y
-        return self.norm(y) + extra
-
-
-@pytest.mark.parametrize("how", ["forks", "reuses", "keeps", "branches", "plain"])
-def test_a_result_that_goes_elsewhere_too_is_not_folded(how):
-    ours, torchs = both(Forked(how).eval(), frozen=True)
-    x = torch.randn(1, 4, 3, 3)
-    with torch.no_grad():
-        same(ours(x), torchs(x))
-        same(ours.conv(x), torchs.conv(x))
-        torch.testing.assert_close(ours.kept, torchs.kept)
-        assert ("aten::batch_norm" in operators(ours, x)) == (how != "plain")
-        ours.norm = torchs.norm = nn.Identity()
-        same(ours(x), torchs(x))
-
-
 @modes
-@pytest.mark.parametrize("device", DEVICES)
+@devices
 def test_training_follows_the_same_loss_curve(mode, device):
     x, curves = 3 * torch.randn(4, 4, 6, 6, device=device), []
     for model in both(network().to(device), **mode):
@@ -218,19 +130,7 @@ def test_training_follows_the_same_loss_curve(mode, device):
     same(*curves)
 
 
-@modes
-def test_a_converted_model_compiles_and_traces(mode):
-    torch.compiler.reset()
-    ours, torchs = both(network(), **mode)
-    x = torch.randn(1, 4, 6, 6)
-    with torch.no_grad():
-        ours(x)
-        same(torch.compile(ours, backend="aot_eager", fullgraph=True)(x), torchs(x))
-        same(torch.fx.symbolic_trace(ours[0])(x), torchs[0](x))
-        same(torch.export.export(ours, (x,)).module()(x), torchs(x))
-
-
-@pytest.mark.parametrize("device", DEVICES)
+@devices
 @pytest.mark.parametrize("name", models.NAMES)
 def test_whole_models_in_inference_mode(name, device):
     ours, torchs = both(models.build(name).to(device), frozen=True, channels_last=True)

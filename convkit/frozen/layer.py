@@ -1,0 +1,150 @@
+"""Route the call of a frozen layer: to a folded pack, to a plain one, or back to the ordinary path."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import dispatch
+from ..describe import is_traced
+from ..torch_internals import any_autocast_enabled, disable_autocast, subclass_over
+from . import callers, folding, shortcut
+from .folding import Fold
+from .pack import Pack, UnfoldableError, is_capturing, is_own_convolution, sources, unpacked_arguments, why_unpackable
+from .provisional import Provisional
+from .speculation import LayerCall, Observation, Speculation
+from .watch import UnwatchableError, Watch
+from .weights import Record
+
+# What a model's structure says of a batch norm after a layer. It only saves work: calls decide what is folded.
+NO_NORM, NORM_POSSIBLE, NORM_LIKELY = range(3)
+# From `LayerState.convolve`: two frames of the layer, two of its call, then the parent's `forward` and two of its call.
+_PARENT_DEPTH = 7
+
+
+class _UnpackedError(Exception):
+    """This call cannot use a pack. The message says why."""
+
+
+class LayerState(Record):
+    """All that a layer's calls leave behind. A copy or a pickle of the layer has None in its place."""
+
+    bypassed = False  # whether the last call took the ordinary path
+
+    def __init__(self) -> None:
+        self.packs: dict[nn.Module | None, Pack] = {}  # by the norm that is folded in
+        self.folds: dict[weakref.ref[nn.Module], Fold] = {}  # by the module that calls the layer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def convolve(self, layer: Any, rank: int, x: Tensor, options: dispatch.Options, weights: Any) -> Tensor | None:
+        """The result from the layer's packed weights, or None if the call must take the ordinary path.
+
+        `weights` are the weight and bias that a subclass passes, or None for the layer's own.
+        A convolution empties the processor's caches, and after that each question to torch takes microseconds.
+        """
+        self.bypassed = False
+        try:
+            if is_traced() or dispatch.only_torch(x) or not (x.is_cpu or x.is_cuda):
+                raise _UnpackedError("the call was traced or transformed, or its input was no plain CPU or GPU tensor")
+            if weights and not is_own_convolution(layer, rank, options, *weights):
+                raise _UnpackedError("its forward convolves with other weights than it stores")
+            objects = sources(layer)
+            if torch.is_grad_enabled():
+                self._require_no_gradient(x, objects)
+            dtype = None
+            if any_autocast_enabled() and torch.is_autocast_enabled(x.device.type):
+                x = dispatch.autocast(x)
+                dtype = torch.get_autocast_dtype(x.device.type)
+            call = layer, x, options, dtype
+            if layer._convkit_hint and (parent_call := callers.module_call(_PARENT_DEPTH, layer)) is not None:
+                y = self._convolve_for_norm(call, objects, parent_call)
+                if y is not None:
+                    return y
+            return self._pack(call, objects).convolve(layer, x, options, self)
+        except (_UnpackedError, UnwatchableError) as error:
+            self.bypassed, self.unpacked = True, str(error)
+            return None
+
+    def _require_no_gradient(self, x: Tensor, objects: list[Any]) -> None:
+        learns = any(getattr(tensor, "requires_grad", False) for tensor in objects)
+        self.packs = {norm: p for norm, p in list(self.packs.items()) if not (learns or folding.norm_obstacle(norm))}
+        if learns or x.requires_grad:
+            raise _UnpackedError("the call took a gradient; use torch.no_grad()")
+
+    def _pack(self, call: LayerCall, objects: list[Any], norm: Any = None, check_norm: bool = False) -> Pack:
+        """The pack with `norm` folded in, made anew unless it is current."""
+        layer, x, _, dtype = call
+        pack = self.packs.get(norm)
+        if pack is not None and pack.is_current(layer, objects, dtype):
+            # A speculation checks the norm anyway. But to repair it then, it must show that the input is unchanged.
+            check_norm = check_norm or pack.ignores_some_input or (norm is not None and x.is_cuda)
+            if not check_norm or pack.has_current_norm():
+                return pack
+        del pack
+        self.packs.pop(norm, None)  # its memory is free before the next one is made
+        pack = self.packs[norm] = Pack(layer, _watch(layer, objects, x), dtype, norm)
+        return pack
+
+    def _convolve_for_norm(self, call: LayerCall, objects: list[Any], parent_call: callers.ModuleCall) -> Tensor | None:
+        """A provisional result, or None where no norm can be folded into this call."""
+        (layer, x, options, _), parent = call, parent_call["self"]
+        fold = self.folds.get(weakref.ref(parent)) or self._new_fold(parent)
+        norm = fold.norm
+        if not fold.refusal:
+            fold.obstacle = folding.layer_obstacle(layer, parent, x) or folding.norm_obstacle(norm)
+        if fold.refusal or fold.obstacle:
+            if norm is not None:
+                self.packs.pop(norm, None)
+            return None
+        if not fold.proofs:
+            return None if is_capturing(x) else self._observe(call, objects, fold, parent_call)
+        try:
+            pack = self._pack(call, objects, norm)
+        except UnfoldableError as error:
+            fold.refuse(str(error))
+            return None
+        speculation = Speculation(fold, call, pack.convolve(layer, x, options, self), pack)
+        return speculation.hand_out(shortcut.provisional_for(speculation), parent_call)
+
+    def _new_fold(self, parent: nn.Module) -> Fold:
+        fold = Fold()
+        alive = {reference: known for reference, known in list(self.folds.items()) if reference() is not None}
+        self.folds = alive | {weakref.ref(parent): fold}
+        return fold
+
+    def _observe(self, call: LayerCall, objects: list[Any], fold: Fold, parent_call: callers.ModuleCall) -> Tensor:
+        layer, x, options, dtype = call
+        watch = _watch(layer, objects, x)
+        if layer._convkit_hint != NORM_LIKELY:
+            y = self._pack(call, objects).convolve(layer, x, options, self)
+        else:  # a plain pack, and on a GPU its kernel, would probably be made for this call alone
+            rank, arguments = layer._convkit_rank, unpacked_arguments(layer, x, dtype)
+            self.backend, self.unpacked = "torch", "the call looked for a batch norm to fold"
+            if x.is_cuda and layer.backend == "auto":
+                y = dispatch.by_torch(rank, *arguments, options)
+            else:
+                y = dispatch.convolve(rank, layer.backend, *arguments, options, self)
+        return Observation(fold, call, y, watch).hand_out(subclass_over(Provisional, y), parent_call)
+
+    def convolve_folded(self, call: LayerCall, fold: Fold, norm: nn.Module) -> Tensor | None:
+        """The result of the call and of `norm` as it is now, or None if that cannot be folded in."""
+        layer, x, options, _ = call
+        try:
+            with torch.no_grad(), disable_autocast():
+                pack = self._pack(call, sources(layer), norm, check_norm=True)
+                self.packs.pop(None, None)
+                return pack.convolve(layer, x, options, self)
+        except (UnfoldableError, UnwatchableError, _UnpackedError) as error:
+            fold.refuse(str(error))
+            return None
+
+
+def _watch(layer: Any, objects: list[Any], x: Tensor) -> Watch:
+    if is_capturing(x):
+        raise _UnpackedError("a CUDA graph captured it before it had run")  # a pack would have no values yet
+    if reason := why_unpackable(layer):
+        raise _UnpackedError(reason)
+    return Watch(objects)

@@ -1,0 +1,118 @@
+"""What a frozen layer derives from its weights, and whether that is still current."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import dispatch
+from ..torch_internals import is_sharded, is_torchs_reparametrization
+from . import folding
+from .watch import Watch
+from .weights import PackedWeights, Record, to_channels_last
+
+# A CUDA graph reads a pack's memory whenever it is replayed, so that stays for as long as the layer's own weights do.
+_captured: "weakref.WeakKeyDictionary[nn.Module, set[PackedWeights]]" = weakref.WeakKeyDictionary()
+
+
+class UnfoldableError(Exception):
+    """The norm's values do not go into the layer's weights. The message says why."""
+
+
+def sources(layer: nn.Module) -> list[Any]:
+    """The tensors that the layer's weight and bias come from, and whatever computes them from those."""
+    own = layer._parameters
+    if "weight" in own and "bias" in own:
+        return [own["weight"], own["bias"]]
+    return [*layer.parameters(), *layer.buffers(), *_reparametrizations(layer)]
+
+
+def is_own_convolution(layer: Any, rank: int, options: dispatch.Options, w: Tensor, bias: Tensor | None) -> bool:
+    """Whether a call has the layer's weight and bias as it stores them, and reads them as the layer would."""
+    stored = vars(layer) | layer._buffers | layer._parameters
+    same_kind = (rank, options[3], len(options) > 4) == (layer._convkit_rank, layer.groups, layer.transposed)
+    return same_kind and w is stored.get("weight") and bias is stored.get("bias", w)
+
+
+def _reparametrizations(layer: Any) -> list[Any]:
+    lists = layer._modules.get("parametrizations", {}).values()
+    return [*(step for steps in lists for step in steps), *layer._forward_pre_hooks.values()]
+
+
+def why_unpackable(layer: Any) -> str | None:
+    """Why the layer's weights must be read anew on every call, if they must."""
+    # A pack would hold on to the memory that these exist to free.
+    if is_sharded(layer) or getattr(vars(layer).get("_hf_hook"), "offload", False):
+        return "FSDP, DataParallel or Accelerate's offloading hands it new weights on each call"
+    if layer._convkit_writes_data:
+        return "its forward uses .data, and so may change its weights unseen"
+    stored = layer._parameters.keys() | layer._buffers.keys()
+    if computed := [name for name in ("weight", "bias") if name not in stored or hasattr(type(layer), name)]:
+        steps = _reparametrizations(layer)
+        # Any other code may read state that is no tensor, such as the flag that switches an adapter off.
+        if foreign := [step for step in steps if not is_torchs_reparametrization(step)]:
+            return f"{getattr(foreign[0], '__name__', type(foreign[0]).__name__)} computes its {computed[0]}"
+        parametrized = layer._modules.get("parametrizations", {})
+        for name in computed:
+            if name not in parametrized and not stored & {f"{name}_g", f"{name}_orig"}:
+                return f"its {name} is not a parameter"
+    tensors = [tensor for tensor in sources(layer) if isinstance(tensor, Tensor)]
+    if dispatch.only_torch(*tensors) or not all(tensor.is_cpu or tensor.is_cuda for tensor in tensors):
+        return "its weights are not plain tensors on the CPU or a GPU"
+    return None
+
+
+class Pack:
+    """A layer's weights as `watch` knows them, cast to autocast's `dtype`, and with `norm` folded in."""
+
+    @torch.no_grad()
+    def __init__(self, layer: Any, watch: Watch, dtype: torch.dtype | None, norm: Any = None) -> None:
+        self.watch, self.dtype, self.norm = watch, dtype, norm
+        self.spare: dict[Any, Any] = {}  # a provisional tensor to use again, since making one is slow
+        self.ignores_some_input = False
+        self._options = (layer.backend, layer.channels_last)
+        w, bias = layer.weight.detach(), None if layer.bias is None else layer.bias.detach()
+        if norm is not None:
+            channels = w.shape[1] * layer.groups if layer.transposed else len(w)
+            if not folding.fits(norm, _cast(w, dtype), channels):
+                raise UnfoldableError("its batch norm has another size, dtype or device")
+            self._norm_watch, self._eps = Watch(folding.norm_tensors(norm)), norm.eps
+            gain = folding.own_arguments(norm)[2]
+            self.ignores_some_input = gain is not None and not gain.reshape(layer.groups, -1).any(1).all()
+            w, bias = folding.fold_into(norm, w, bias, layer.groups * layer.transposed)
+        w, bias = _cast(w, dtype), _cast(bias, dtype)
+        if norm is not None and not (w.isfinite().all() & bias.isfinite().all()):
+            raise UnfoldableError(f"the folded weights would not be finite in {str(w.dtype).removeprefix('torch.')}")
+        if w.is_cuda:
+            torch.cuda.current_stream(w.device).synchronize()  # other streams will read them
+        self._weights = PackedWeights(layer._convkit_rank, layer.backend, layer.channels_last, w, bias)
+
+    def is_current(self, layer: Any, objects: list[Any], dtype: torch.dtype | None) -> bool:
+        """Whether the layer, whose `sources` are `objects`, would be packed the same now, its norm aside."""
+        same = dtype == self.dtype and (layer.backend, layer.channels_last) == self._options
+        return same and self.watch.holds(objects)
+
+    def has_current_norm(self) -> bool:
+        return self.norm.eps == self._eps and self._norm_watch.holds(folding.norm_tensors(self.norm))
+
+    def convolve(self, layer: nn.Module, x: Tensor, options: dispatch.Options, record: Record) -> Tensor:
+        if x.is_cuda and torch.cuda.is_current_stream_capturing():
+            _captured.setdefault(layer, set()).add(self._weights)
+        return self._weights.convolve(x, options, record)
+
+
+def unpacked_arguments(layer: Any, x: Tensor, dtype: torch.dtype | None) -> dispatch.Tensors:
+    """The input, weight and bias of an ordinary call that does the work of a plain pack."""
+    x = to_channels_last(layer._convkit_rank, x) if layer.channels_last else x
+    return x, _cast(layer.weight, dtype), _cast(layer.bias, dtype)
+
+
+def is_capturing(x: Tensor) -> bool:
+    return x.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def _cast(tensor: Any, dtype: torch.dtype | None) -> Any:
+    """As autocast would when it is set to `dtype`."""
+    eligible = dtype and tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.to(dtype) if eligible else tensor

@@ -1,0 +1,143 @@
+"""Notice that the tensors which a pack was made from have changed.
+
+torch's version counter misses fused optimizers, collectives, running statistics and writes through `.data`. So
+optimizer steps are followed, and values are compared too: on the CPU at every call, and on a GPU, where that means
+waiting for the device, only after a collective.
+"""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from operator import is_
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from ..torch_internals import collective_count, swap_contents
+
+MAX_WHOLE_BYTES = 4096  # a larger weight is sampled; a vector is always compared whole
+SAMPLES = 8
+
+_lock = threading.RLock()
+_watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
+_collectives_seen: dict[torch.device, int] = {}
+
+
+class UnwatchableError(Exception):
+    """Changes to a tensor could not be noticed. The message says why."""
+
+
+class Watch:
+    """Remembers the identity of `objects`, and the state of the tensors among them."""
+
+    def __init__(self, objects: Sequence[object]) -> None:
+        self._objects, self.stale = objects, False
+        tensors = [tensor for tensor in objects if isinstance(tensor, Tensor)]
+        self.device = next((tensor.device for tensor in tensors if not tensor.is_cpu), None)
+        # A norm's count of batches only stands in for its statistics, and on the CPU those are read.
+        self.tensors = tensors = [tensor for tensor in tensors if self.device or tensor.dtype != torch.int64]
+        vectors = [tensor for tensor in tensors if tensor.is_cpu and tensor.dim() <= 1]
+        with _lock:
+            self._versioned = [_fingerprint(tensor) for tensor in tensors if not tensor.is_cpu or tensor.dim() > 1]
+            self._aliases = [tensor.detach() for tensor in tensors]  # these keep the memory, whatever `.data` becomes
+            self._addresses = list(map(Tensor.data_ptr, tensors))
+            self._vectors = list(map(_memory, vectors))
+            self._values = b"".join(self._vectors)
+            self.heads = [_head(alias) for alias in self._aliases if alias.device == self.device and collective_count()]
+            self.head_values = torch.cat(self.heads) if self.heads else None
+            _follow_optimizers()
+            _watches.add(self)
+
+    def holds(self, objects: Sequence[object]) -> bool:
+        """Whether these are the same objects, as far as can be seen unchanged."""
+        if self.device and (count := collective_count()) and count != _collectives_seen.get(self.device):
+            _compare_heads(self.device, count)
+        if self.stale or len(objects) != len(self._objects) or not all(map(is_, objects, self._objects)):
+            return False
+        if list(map(Tensor.data_ptr, self.tensors)) != self._addresses:
+            return False  # before the memory is read, since it may be gone
+        for tensor, version, layout, sample, values in self._versioned:
+            if tensor._version != version or (layout and layout != (tensor.shape, tensor.stride())):
+                return False
+            if sample and sample.tobytes() != values:
+                return False
+        return b"".join(self._vectors) == self._values
+
+
+def _add_version_counter(tensor: Tensor) -> None:
+    """Turn a tensor that was made in inference mode into an ordinary one over the same memory."""
+    with torch.inference_mode(False):
+        ordinary = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        ordinary.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+        ordinary.requires_grad_(tensor.requires_grad)
+    if tensor.grad is not None or not swap_contents(tensor, ordinary):
+        raise UnwatchableError("its weights were made in inference mode, where changes leave no trace")
+
+
+def _extent(tensor: Tensor) -> int:
+    """The number of elements from the tensor's first to its last in memory."""
+    return sum(map(int.__mul__, tensor.shape, tensor.stride())) - sum(tensor.stride()) + 1 if tensor.numel() else 0
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return tensor.as_strided((_extent(tensor),), (1,))
+
+
+def _memory(tensor: Tensor) -> Any:
+    """A buffer over a CPU tensor's bytes. Comparing it as a tensor would cost ten times as much."""
+    return (ctypes.c_char * (_extent(tensor) * tensor.itemsize)).from_address(tensor.data_ptr())
+
+
+def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
+    """A tensor that is not compared whole, with its version, a weight's layout, and on the CPU a sample of it."""
+    if tensor.is_inference():
+        _add_version_counter(tensor)
+    sample = memoryview(_memory(tensor)) if tensor.is_cpu else None
+    if sample and len(sample) > MAX_WHOLE_BYTES:
+        words = sample.cast("B")[: len(sample) // 8 * 8].cast("Q")
+        step = len(words) // SAMPLES | 1  # an odd step does not meet the same tap of every filter
+        largest = int(_flat(tensor.detach()).abs().argmax()) * tensor.itemsize // 8  # the others may be pruned zeros
+        sample = words[largest % step :: step]
+    layout = tensor.dim() > 1 and (tensor.shape, tensor.stride())
+    return tensor, tensor._version, layout, sample, sample and sample.tobytes()
+
+
+def _head(tensor: Tensor) -> Tensor:
+    """The bytes of a vector, or the first ones of a weight: a collective rewrites all of a tensor."""
+    memory = _flat(tensor).view(torch.uint8)
+    return memory if tensor.dim() <= 1 else memory[:MAX_WHOLE_BYTES]
+
+
+def _compare_heads(device: torch.device, count: int) -> None:
+    """Compare all that is watched on a GPU at once, so that a collective costs one wait and not one a layer."""
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        return
+    with _lock:
+        watches = [watch for watch in _watches if watch.device == device and not watch.stale]
+        for watch in watches:  # the first has nothing to compare with, and the second's memory has been freed
+            watch.stale = watch.head_values is None or not all(head.untyped_storage().size() for head in watch.heads)
+        watches = [watch for watch in watches if not watch.stale]
+        then = [watch.head_values for watch in watches if watch.head_values is not None]
+        if then and not torch.equal(torch.cat([head for watch in watches for head in watch.heads]), torch.cat(then)):
+            for watch in watches:
+                watch.stale = True
+        _collectives_seen[device] = count
+
+
+@cache
+def _follow_optimizers() -> None:
+    register_optimizer_step_post_hook(_after_step)
+
+
+def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    if torch.compiler.is_compiling() or not _watches:  # a compiled step raises the version counters
+        return
+    parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    stepped = {id(parameter) for parameter in parameters if parameter.requires_grad or parameter.grad is not None}
+    with _lock:
+        for watch in _watches:
+            watch.stale |= not stepped.isdisjoint(map(id, watch.tensors))
