@@ -123,6 +123,24 @@ def test_it_compiles_exports_and_traces(cls, x):
     agree(torch.fx.symbolic_trace(nn.Sequential(ours)), torchs, x)
 
 
+class WithNorm(nn.Conv2d):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.norm, self.tap = used_norm(nn.BatchNorm2d, self.out_channels), False
+
+    def forward(self, x):
+        y = F.conv2d(x, self.weight, self.bias)
+        return self.norm(y) + (y if self.tap else 0)
+
+
+def test_a_norm_inside_the_layer(x):
+    ours, torchs = both(nn.Sequential(WithNorm(4, 4, 3)).eval(), frozen=True)
+    agree(ours, torchs, x)
+    assert layers(ours)[0].norm == "0.norm"
+    ours[0].tap = torchs[0].tap = True
+    agree(ours, torchs, x)
+
+
 def test_a_forward_that_writes_through_data_is_not_packed():
     ours, torchs = both(Drifting(32, 32, 3), frozen=True, channels_last=True)
     agree(ours, torchs, torch.randn(1, 32, 4, 4))
