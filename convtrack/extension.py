@@ -21,6 +21,7 @@ class Extension:
     preload = ""  # a module that measuring processes import once, before they are forked
     software = ""  # a module whose `software()` gives the versions to record with each result
     library: tuple[str, ...] = ()  # git pathspecs of what is measured; by default all but the benchmarks and results
+    tools: tuple[str, ...] = ()  # folders of the installed package that no benchmark runs
     gpu_paths: tuple[str, ...] = ()  # of code that only a GPU runs
     settings: tuple[str, ...] = ()  # environment variables that decide what is measured
     harness: tuple[str, ...] = ()  # folders of the checkout that the benchmarks read, apart from their own
@@ -35,6 +36,10 @@ class Extension:
         """The series that one of asv's benchmarks belongs to with these parameters, and which of its numbers it is."""
         series = plain_series(asv_name(benchmark, params))
         return series, next(iter(series.metrics))
+
+    def may_load(self, series: Series, path: str) -> bool:
+        """Whether a file of the library can matter to a series, for results that have no footprint."""
+        return True
 
     def request(self, patterns: Iterable[str], root: Path) -> None:
         """Lets the benchmarks that run only on request run, if `--bench` names them."""

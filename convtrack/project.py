@@ -12,8 +12,9 @@ from asv.config import Config
 from asv.repo import get_repo
 
 from . import extension
+from .branch import Branch
 from .errors import TrackError
-from .repository import Branch, Repository
+from .repository import Repository
 from .series import Series
 
 CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
@@ -83,12 +84,12 @@ class Project:
                 raise TrackError(f"there is no branch {name}, which asv.conf.json names")
         return found or [Branch(self.repository, "HEAD")]
 
-    def branch_with(self, *commits: str) -> Branch:
-        """The first branch that has all these commits, or else the history of the last of them."""
-        for branch in (*self.branches, Branch(self.repository, commits[-1][:8], commits[-1])):
-            if all(commit in branch.positions for commit in commits):
+    def branch_with(self, base: str, head: str) -> Branch:
+        """The first branch that has both commits, or else the history of `head`, with `base` aside if need be."""
+        for branch in (*self.branches, Branch(self.repository, head[:8], head)):
+            if base in branch.positions and head in branch.positions:
                 return branch
-        raise TrackError(f"{commits[0][:8]} is not in the first-parent history of {commits[-1][:8]}")
+        return Branch(self.repository, head[:8], head, aside=base)
 
     def default_base(self) -> str:
         """Where the current branch left the main one."""

@@ -5,11 +5,10 @@ import re
 import shlex
 import tarfile
 import tempfile
-from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import git
 
@@ -20,11 +19,6 @@ IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for key, value in (("NAME", "convtrack"), ("EMAIL", "convtrack@users.noreply.github.com"))
 }
-
-
-class Commit(NamedTuple):
-    subject: str
-    time: float
 
 
 class Repository:
@@ -41,6 +35,24 @@ class Repository:
         """The hash of a commit, if there is one of that name."""
         found = self.git.rev_parse("--verify", "-q", "--end-of-options", f"{name}^{{commit}}", with_exceptions=False)
         return str(found) or None
+
+    def tree_of(self, commit: str) -> str | None:
+        try:
+            return str(self.repo.commit(commit).tree.hexsha)
+        except (ValueError, git.BadName):
+            return None
+
+    def read(self, commit: str, path: str) -> bytes:
+        """A file of a commit, which is empty if it has none."""
+        try:
+            return bytes((self.repo.commit(commit).tree / path).data_stream.read())
+        except KeyError:
+            return b""
+
+    def library_changes(self, base: str, head: str) -> list[str]:
+        return list(
+            filter(None, self.git.diff_tree("-r", "-z", "--name-only", base, head, "--", *self.library).split("\0"))
+        )
 
     def resolve(self, name: str) -> str:
         if commit := self.find(name):
@@ -69,11 +81,9 @@ class Repository:
         raise TrackError(f"HEAD shares no history with {' or '.join(branches)}: name the commit to compare with")
 
     def changed_files(self, base: str, head: str | None) -> list[str]:
-        """The files that differ, those of the library first. A `head` of None is the working tree."""
+        """A `head` of None is the working tree."""
         if head:
-            listing = ("-r", "-z", "--name-only", base, head, "--")
-            names = f"{self.git.diff_tree(*listing, *self.library)}\0{self.git.diff_tree(*listing)}"
-            return list(filter(None, dict.fromkeys(names.split("\0"))))
+            return list(filter(None, self.git.diff_tree("-r", "-z", "--name-only", base, head).split("\0")))
         return sorted({*self.changed_files(base, "HEAD"), *self._uncommitted()})
 
     def _uncommitted(self, *paths: str) -> list[str]:
@@ -121,41 +131,3 @@ class Repository:
         pattern = r"(?:(?:https?|ssh|git)://(?:[^/]*@)?([\w.-]+)(?::\d+)?/|[\w.-]+@([\w.-]+):)([\w./-]+?)(?:\.git)?/?"
         found = re.fullmatch(pattern, remotes[0].url) if remotes else None
         return f"https://{found[1] or found[2]}/{found[3]}" if found else None
-
-
-class Branch:
-    """The first-parent history of `tip`. A commit's position is its index in `commits`, oldest first."""
-
-    def __init__(self, repository: Repository, name: str, tip: str | None = None) -> None:
-        self.repository, self.name, self.tip = repository, name, tip or name
-
-    @cached_property
-    def log(self) -> dict[str, Commit]:
-        options = ("--first-parent", "--reverse", "-z", "--format=%H %ct %s", "--end-of-options", self.tip, "--")
-        raw = self.repository.git.log(*options, stdout_as_string=False)
-        entries = (entry.split(" ", 2) for entry in raw.decode(errors="replace").split("\0") if entry)
-        return {commit: Commit(subject, float(time)) for commit, time, subject in entries}
-
-    @cached_property
-    def commits(self) -> list[str]:
-        return list(self.log)
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        return {commit: position for position, commit in enumerate(self.commits)}
-
-    @cached_property
-    def _library_positions(self) -> list[int]:
-        touching = self.repository.git.rev_list("--first-parent", self.commits[-1], "--", *self.repository.library)
-        return sorted(self.positions[commit] for commit in touching.split())
-
-    def library_range(self, base: int, head: int) -> list[int]:
-        """The positions after `base`, up to and with `head`, of the commits that touch the library."""
-        every = self._library_positions
-        return every[bisect_right(every, base) : bisect_right(every, head)]
-
-    @property
-    def newest_library_position(self) -> int:
-        if not self._library_positions:
-            raise TrackError(f"no commit of {self.name} has anything to measure")
-        return self._library_positions[-1]

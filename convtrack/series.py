@@ -96,9 +96,17 @@ class Series:
         """Whether a `--bench` pattern is found in our name, the short one, or one of asv's."""
         return not pattern or any(re.search(pattern, name) for name in (self.name, self.short, *self.metrics.values()))
 
-    def judged(self, quantity: str | None = None) -> Metric | None:
-        """The metric whose history raises alerts about `quantity`. Without one, the first that raises any."""
-        return next((m for m in self.metrics if m.judged and quantity in (None, m.quantity)), None)
+    @property
+    def first_quantity(self) -> str:
+        """The one whose track reports that the series broke, so that only one does."""
+        return next(iter(self.metrics)).quantity
+
+    def judged(self, quantity: str) -> Metric | None:
+        """The metric whose history raises alerts about `quantity`."""
+        return next((metric for metric in self.metrics if metric.judged and metric.quantity == quantity), None)
+
+    def asv_name(self, metric: Metric) -> str:
+        return next(name for known, name in self.metrics.items() if known.name == metric.name)
 
 
 def asv_name(benchmark: str, params: Sequence[str]) -> str:

@@ -39,9 +39,10 @@ def add_results(
     machine: str = "generated",
     torch: str = "2.13.0",
     driver: str = "1",
-    stamp: str = "ruler-case",
+    stamp: str = "version-case",
     noise: float = 0.004,
     started: float | None = None,
+    footprint: Callable[[int], str] = lambda number: "",
 ) -> None:
     """Results for `commits`, by number. `level` applies to the first backend; the second never changes."""
     params = [[repr(case) for case in cases], [repr(backend) for backend in BACKENDS]]
@@ -63,8 +64,9 @@ def add_results(
     (folder.parent / "benchmarks.json").write_text(json.dumps(listed | {"version": 2}))
 
     environment = f"hostenv-py3.11-torch{torch}"
-    notes = {f"cpu/{case}/{backend}": {"stamp": stamp} for case in cases for backend in BACKENDS}
     for number, commit in commits.items():
+        note = {"stamp": stamp, "footprint": footprint(number)}
+        notes = {f"cpu/{case}/{backend}": note for case in cases for backend in BACKENDS}
         r = random.Random(f"{machine} {number}")
         levels = [true for case in cases for true in (level(case, number), 1.0)]
         results = {}

@@ -1,5 +1,6 @@
 """A throwaway repository with this checkout's code, and real slowdowns to commit to it. The tests use it too."""
 
+import itertools
 import json
 import os
 import shutil
@@ -49,14 +50,15 @@ class Sandbox:
         self.repo = git.Repo.init(root, initial_branch="main")
         with self.repo.config_writer() as config:
             config.set_value("user", "name", "convkit").set_value("user", "email", "convkit@example.invalid")
+        self._changes = itertools.count()
         self._entry = root / "convkit" / "__init__.py"
         self._original = self._entry.read_text()
         self.commit("Start")
 
     def commit(self, message: str) -> str:
-        """Commits every change but results, with a comment added so that the library is always touched."""
+        """Commits every change but results, with a line added so that every footprint changes."""
         with (self.root / "convkit" / "functional.py").open("a") as file:
-            file.write("# a change\n")
+            file.write(f"_change = {next(self._changes)}\n")
         self.repo.git.add("--all", "--", ".", ":!results")
         self.repo.git.commit("--message", message)
         return self.repo.head.commit.hexsha

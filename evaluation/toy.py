@@ -95,7 +95,7 @@ class Toy:
     def edit(self, extra: str = "", **costs: float) -> None:
         """Writes the library. Each cost multiplies the work of that name."""
         self._commits += 1
-        self.write("sources/__init__.py", f"{_LIBRARY.format(costs=costs)}\n{extra}\n# edit {self._commits}\n")
+        self.write("sources/__init__.py", f"{_LIBRARY.format(costs=costs)}\n{extra}\nEDIT = {self._commits}\n")
 
     def commit(self, extra: str = "", **costs: float) -> str:
         self.edit(extra, **costs)
@@ -115,8 +115,8 @@ class Toy:
             output, errors = process.communicate()
         return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
-    def json(self, *arguments: str) -> Any:
-        done = self.run("convtrack", *arguments, "--format", "json")
+    def json(self, *arguments: str, **environment: str) -> Any:
+        done = self.run("convtrack", *arguments, "--format", "json", **environment)
         if done.returncode not in (0, 1):
             raise RuntimeError(done.stderr)
         return json.loads(done.stdout)

@@ -6,6 +6,7 @@ import torch
 import convkit
 from tests.places import PLACES, Place
 
+os.environ["CONVTRACK_CONFIRM_SECONDS"] = "0"  # the tests that want `asv run` to settle its suspects say so
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -22,7 +22,8 @@ def checkout(tmp_path):
     """Stands in for a project whose repository has the samples' commits."""
     root = Path(shutil.copytree(SAMPLES, tmp_path / "samples"))
     commits = [json.loads(path.read_text())["commit_hash"] for path in root.glob("results/*/*-*.json")]
-    branch = SimpleNamespace(positions={commit: position for position, commit in enumerate(commits)})
+    positions = {commit: position for position, commit in enumerate(commits)}
+    branch = SimpleNamespace(commits=commits, positions=positions, locate=lambda commit, *_: positions.get(commit))
     folders = {"root": root, "results": root / "results", "triage": root / "triage.json"}
     return SimpleNamespace(**folders, branches=[branch], extension=for_convolutions(), relative=str)
 

@@ -1,22 +1,26 @@
 """Alerts: the one account of the history that `regressions`, the site and GitHub issues all give."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from itertools import pairwise
 
+from ..branch import Branch
 from ..errors import TrackError
 from ..project import Project
-from ..repository import Branch
-from ..series import Metric, Series, Signal
+from ..series import Series, Signal
 from ..store import comparisons, history, quarantine, triage
 from ..store.comparisons import Status
+from ..store.history import Key, Point
+from ..store.results import WHOLE_PACKAGE
 from ..store.triage import Decision, Entry
 from . import findings
+from .evidence import Track, Trial, share_spikes
 from .findings import Finding, State
-from .reconcile import Trials, reconcile, trials_of
+from .reconcile import reconcile, trials_of
 
 _STATES = list(State)
 
@@ -30,11 +34,10 @@ class Alert:
     head: str
     commits: int  # in that range that touch the library
     findings: list[Finding]
-    triage: Entry | None = None
-
-    @property
-    def id(self) -> str:
-        return self.head[:8]
+    triage: Entry | None = None  # the newest decision about any of them
+    settled: list[Finding] = field(default_factory=list)  # those that are accepted, or marked as noise
+    modules: frozenset[str] = frozenset()  # the project's files that its series load, if footprints tell of them all
+    id: str = ""  # its last commit, followed by its base if another alert ends there too
 
     @property
     def improvement(self) -> bool:
@@ -42,13 +45,13 @@ class Alert:
 
     @property
     def state(self) -> State:
-        return min((finding.state for finding in self.findings), key=_STATES.index)
+        """That of its surest finding, among those that keep it open if any do."""
+        return self.findings[0].state
 
     @property
     def open(self) -> bool:
         """Whether somebody still has to look at it."""
-        settled = self.triage is not None and self.triage.decision in (Decision.ACCEPTED, Decision.NOISE)
-        return self.state in (State.CONFIRMED, State.SUSPECTED) and not self.improvement and not settled
+        return not self.improvement and any(finding.open and finding not in self.settled for finding in self.findings)
 
     @property
     def series(self) -> list[Series]:
@@ -62,11 +65,23 @@ class Alert:
 
     def matches(self, base: str, head: str, names: Iterable[str]) -> bool:
         """Whether a decision or an issue about that range and the series of those names is about this alert."""
-        positions = self.branch.positions
-        if base not in positions or head not in positions or self.improvement:
+        first, last = self.branch.locate(base), self.branch.locate(head)
+        if first is None or last is None or self.improvement:
             return False
-        overlaps = self.span[0] < positions[head] and positions[base] < self.span[1]
+        overlaps = self.span[0] < last and first < self.span[1]
         return overlaps and not {series.name for series in self.series}.isdisjoint(names)
+
+    def decide(self, entries: list[Entry]) -> None:
+        """Applies the decisions, oldest first. Each covers its own series, at about the size that they had."""
+        for entry in entries:
+            if self.matches(entry.base, entry.head, entry.series):
+                covered = [f for f in self.findings if entry.covers(f.series.name, f.metric.quantity, f.kind, f.ratio)]
+                if covered:
+                    self.triage = None if entry.decision is Decision.OPEN else entry
+                    self.settled = [finding for finding in self.settled if finding not in covered]
+                    self.settled += covered if entry.decision in (Decision.ACCEPTED, Decision.NOISE) else []
+        if self.open:  # the headline is what keeps it open
+            self.findings.sort(key=lambda finding: finding in self.settled or not finding.open)
 
 
 @dataclass(frozen=True)
@@ -79,20 +94,110 @@ class SetupChange:
 
 
 class Analysis:
-    """All that is known of one branch, by default the config's first."""
+    """All that is known of one branch, by default the config's first, on one machine or on all."""
 
-    def __init__(self, project: Project, branch: Branch | None = None, hints: bool = False) -> None:
-        self.branch = branch = branch or project.branches[0]
-        self.history = history.load(project, branch)
-        self.trials = trials_of(comparisons.load(project, self.history.warnings), branch.positions)
-        found = list(_findings(project, branch, self.history.tracks, self.trials, hints))
-        self.hints = [f for f in found if f.state is State.HINT and f.kind is not Status.FASTER]
-        self.alerts = _group(branch, [finding for finding in found if finding.state is not State.HINT])
-        for entry in triage.load(project):
-            for alert in self.alerts:
-                if alert.matches(entry.base, entry.head, entry.series):
-                    alert.triage = None if entry.decision is Decision.OPEN else entry
-        self.setup_changes = list(_setup_changes(branch, self.history))
+    def __init__(
+        self, project: Project, branch: Branch | None = None, hints: bool = False, machine: str | None = None
+    ) -> None:
+        self.project, self.branch, self._with_hints = project, branch or project.branches[0], hints
+        self.history = history.load(project, self.branch, machine)
+        self.trials = trials_of(comparisons.load(project, self.history.warnings), self.branch)
+        contents = cache(lambda series: self.branch.contents(partial(project.extension.may_load, series)))
+        self.tracks = {
+            key: Track(key, points, contents(key.series), self.trials.get((key.series, key.metric.quantity), []))
+            for key, points in _judged(self.history.tracks)
+        }
+        share_spikes(self.tracks.values())
+        self._started: dict[tuple[str, str], list[float]] = defaultdict(list)  # by machine and environment
+        for run in self.history.runs:
+            self._started[run.machine, run.environment].append(run.started)
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        """Those that a commit can be blamed for, and that the config's thresholds and first commits let count."""
+        project, branch, found = self.project, self.branch, []
+        threshold = cache(lambda series: project.threshold(series, branch))
+        tracks: dict[tuple[Series, str], list[Track]] = defaultdict(list, {subject: [] for subject in self.trials})
+        for key, track in self.tracks.items():
+            tracks[key.series, key.metric.quantity].append(track)
+        for (series, quantity), own in tracks.items():
+            if not (metric := series.judged(quantity)):
+                continue
+            asked, tried = threshold(series), self.trials.get((series, quantity), [])
+            seen = [f for track in own for f in self._of_track(track, asked)]
+            exact = metric.signal is Signal.EXACT and not tried
+            start = project.first_position(series, branch)
+            for f in seen if exact else reconcile(metric, seen, tried, self.speaks_for, partial(self.changing, own)):
+                large = f.ratio is None or abs(math.log(f.ratio)) >= math.log1p(asked or 0)
+                if large and f.head > start and branch.library_range(f.earliest, f.latest):
+                    found += self._with_its_fix_placed(f, own, tried)
+        return found
+
+    def _of_track(self, track: Track, threshold: float | None) -> list[Finding]:
+        key = track.key
+        on_device = next((m for m in key.series.metrics if m.signal is Signal.DEVICE_TIME), None)
+        times = self.history.tracks.get(key._replace(metric=on_device), []) if on_device and key.metric.timed else []
+        return findings.of_track(
+            track, key.metric.threshold if threshold is None else threshold, self._with_hints, times
+        )
+
+    def speaks_for(self, trial: Trial, finding: Finding) -> bool:
+        """Whether a trial was made on a finding's hardware, in its environment or in one that has replaced that."""
+        ours, theirs = (self._started[finding.machine, each.environment] for each in (finding, trial))
+        side_by_side = trial.environment != finding.environment and max(ours, default=0) > min(theirs, default=math.inf)
+        return trial.machine == finding.machine and not side_by_side
+
+    def _with_its_fix_placed(self, finding: Finding, tracks: list[Track], tried: list[Trial]) -> list[Finding]:
+        """Only a commit that changed the series' code can have fixed it."""
+        if finding.fixed_at is None or finding.fixed_after is None:
+            return [finding]
+        if fixing := self.changing(tracks, finding.fixed_after, finding.fixed_at):
+            return [finding.fixed(fixing[0] - 1, fixing[-1])]
+        # It came and went by itself, unless a comparison has proved it.
+        proved = any(t.verdict.bad and (t.base, t.head) == (finding.base, finding.head) for t in tried)
+        return [replace(finding, state=State.CONFIRMED, fixed_at=None, fixed_after=None)] * proved
+
+    def changing(self, tracks: Iterable[Track], base: int, head: int) -> list[int]:
+        """The positions of the commits after `base`, up to and with `head`, that may change these tracks' code."""
+        left = set(self.branch.library_range(base, head))
+        for track in tracks:
+            for (before, after), (old, new) in zip(pairwise(track.points), pairwise(track.codes), strict=True):
+                if old == new and before.position < head and after.position > base:
+                    left -= set(range(before.position + 1, after.position + 1))
+        return sorted(left)
+
+    @cached_property
+    def hints(self) -> list[Finding]:
+        return [finding for finding in self._findings if finding.state is State.HINT]
+
+    @cached_property
+    def alerts(self) -> list[Alert]:
+        found = _group(self.branch, [finding for finding in self._findings if finding.state is not State.HINT])
+        entries = triage.load(self.project)
+        for alert in found:
+            alert.decide(entries)
+            alert.modules = self._modules(alert)
+        return sorted(found, key=lambda alert: _severity(alert.findings[0]))
+
+    def _modules(self, alert: Alert) -> frozenset[str]:
+        """By the footprints on either side of an alert."""
+        head, series = self.branch.positions[alert.head], set(alert.series)
+        known: dict[Series, set[str]] = defaultdict(set)
+        for key, track in self.tracks.items():
+            if key.series in series:
+                index = bisect_left(track.points, head, key=lambda point: point.position)
+                for point in track.points[max(0, index - 1) : index + 1]:
+                    known[key.series] |= set(self.history.footprints.get(point.footprint, ()))
+        loaded = [known[each] for each in series]
+        return (
+            frozenset().union(*loaded)
+            if all(loaded) and not any(WHOLE_PACKAGE in each for each in loaded)
+            else frozenset()
+        )
+
+    @cached_property
+    def setup_changes(self) -> list[SetupChange]:
+        return list(_setup_changes(self.branch, self.history))
 
     @property
     def open_alerts(self) -> list[Alert]:
@@ -118,6 +223,12 @@ class Overview:
         for run in (run for analysis in self.analyses for run in analysis.history.runs):
             self.last_reports[run.machine] = max(run.started, self.last_reports.get(run.machine, 0))
         self.upgrades = list({r.on_gpu: r for r in comparisons.load_upgrades(project, warnings)}.values())  # the newest
+        newest = (p for a in self.analyses for track in a.tracks.values() for p in track.points[-1:] if p.disturbed)
+        if busy := sum(1 for _ in newest):
+            again = f"`{project.extension.command} nightly` and `backfill` measure such points again"
+            warnings.append(
+                f"the newest points of {busy} series were measured on a busy or throttling machine; {again}"
+            )
         warnings += quarantine.warnings(project.root, project.results, *project.results.glob("*/"))
         self.warnings = list(dict.fromkeys(map(project.relative, warnings)))
 
@@ -130,30 +241,24 @@ class Overview:
         return [alert for alert in self.alerts if alert.open]
 
     def named(self, name: str) -> list[Alert]:
-        """The alerts whose id starts with `name`. Two share an id if one commit ends both their ranges."""
+        """The alert of that id, or else those whose last commit starts with `name`."""
         slowdowns = [alert for alert in self.alerts if not alert.improvement]
-        found = [alert for alert in slowdowns if name and alert.head.startswith(name)]
+        found = [alert for alert in slowdowns if alert.id == name]
+        found = found or [alert for alert in slowdowns if name and alert.head.startswith(name)]
         if len({alert.head for alert in found}) != 1:
             problem = "several alerts match" if found else "there is no alert"
             raise TrackError(f"{problem} {name}; the alerts are: {', '.join(a.id for a in slowdowns) or 'none'}")
         return found
 
 
-def _findings(
-    project: Project, branch: Branch, tracks: history.Tracks, trials: Trials, hints: bool
-) -> Iterator[Finding]:
-    """Those that a commit can be blamed for, and that the config's thresholds and first commits let count."""
-    threshold = cache(lambda series: project.threshold(series, branch))
-    seen: dict[tuple[Series, Metric], list[Finding]] = defaultdict(list, {subject: [] for subject in trials})
-    for finding in findings.of_tracks(tracks, hints, threshold):
-        seen[finding.series, finding.metric].append(finding)
-    for (series, metric), found in seen.items():
-        tried = trials.get((series, metric), [])
-        least, start = math.log1p(threshold(series) or 0), project.first_position(series, branch)
-        for f in found if metric.signal is Signal.EXACT and not tried else reconcile(metric, found, tried):
-            large = f.ratio is None or abs(math.log(f.ratio)) >= least
-            if large and f.head > start and branch.library_range(f.earliest, f.latest):
-                yield f
+def _judged(tracks: history.Tracks) -> Iterator[tuple[Key, list[Point]]]:
+    """The tracks that raise alerts. A time whose ratio was never measured is judged by itself."""
+    for key, points in tracks.items():
+        ratio = key.series.judged(key.metric.name)
+        if key.metric.judged:
+            yield key, points
+        elif ratio and key._replace(metric=ratio) not in tracks:
+            yield key._replace(metric=key.metric._replace(signal=Signal.TIME)), points
 
 
 def _certainty(finding: Finding) -> tuple[bool, bool, int]:
@@ -192,7 +297,20 @@ def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
         # The first finding is the headline, so it must be one that has the alert's state.
         ordered = sorted(group, key=lambda finding: (_STATES.index(finding.state), _severity(finding)))
         alerts.append(Alert(branch, base, head, len(touching), ordered))
-    return sorted(alerts, key=lambda alert: _severity(alert.findings[0]))
+    return _with_ids(alerts)
+
+
+def _with_ids(alerts: list[Alert]) -> list[Alert]:
+    """Alerts about the same commits become one. Of those that end at one commit, the narrowest is named after it."""
+    merged: dict[tuple[bool, str, str], Alert] = {}
+    named: set[tuple[bool, str]] = set()
+    for alert in sorted(alerts, key=lambda alert: alert.commits):
+        if (same := merged.setdefault((alert.improvement, alert.head, alert.base), alert)) is not alert:
+            same.findings = sorted(same.findings + alert.findings, key=lambda f: (_STATES.index(f.state), _severity(f)))
+        else:
+            alert.id = alert.head[:8] + f"-{alert.base[:8]}" * ((alert.improvement, alert.head) in named)
+            named.add((alert.improvement, alert.head))
+    return list(merged.values())
 
 
 def _setup_changes(branch: Branch, stored: history.History) -> Iterator[SetupChange]:

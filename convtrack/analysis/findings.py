@@ -1,7 +1,8 @@
 """What one track's history shows by itself, before anything is measured again."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import groupby, pairwise
@@ -11,19 +12,17 @@ import numpy as np
 
 from ..series import Metric, Outcome, Series, Signal
 from ..store.comparisons import Status
-from ..store.history import Key, Point, Tracks
+from ..store.history import Point
 from .changes import Change, Values, find_changes, noise
+from .evidence import ALWAYS_MARKED, FACTOR, LIMIT, Basis, Track, logs_of
 from .verdicts import THRESHOLD, log_ratio
 
 _HINT_STRICTNESS = 0.25
-_RECENT = 20  # points
+_RECENT, _SHORT = 20, 3  # points
 _NEWEST_SUSPECT, _NEWEST_HINT = 7.0, 1.5  # deviations by which the newest point alone must stand out
+_STEP_DEVIATIONS = 3.5  # by which a step must stand out, where no ratio has taken the machine's noise away
 _DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
-# The least deviation of a point without a ratio: in a series too short to show its noise, and in any other.
-_RAW_NOISE_UNSEEN, _RAW_NOISE, _ENOUGH_POINTS = 0.1, 0.02, 8
-_RAW_DEVIATIONS = 3.5
-_LEAST_AMOUNT_NOISE = 1e-3
-_LIMIT = math.log1p(THRESHOLD)
+_FIRST_POINT_NOISE = 0.25  # it has no earlier neighbour to show it for a spike
 BROKEN_AS = {Outcome.WRONG: Status.WRONG, Outcome.FAILED: Status.FAILED, Outcome.UNSUPPORTED: Status.UNSUPPORTED}
 
 
@@ -41,7 +40,8 @@ class State(StrEnum):
 class Finding:
     """One series changed after commit `base`, up to and with commit `head`. Commits are positions in the history.
 
-    Noise blurs the place of a step, so `earliest` and `latest` widen that range to where it may lie.
+    Noise blurs the place of a step, so `earliest` and `latest` widen that range to where it may lie. A fix lies after
+    `fixed_after`, up to and with `fixed_at`.
     """
 
     series: Series
@@ -59,6 +59,8 @@ class Finding:
     detail: str = ""
     differences: dict[str, list[object]] = field(default_factory=dict)
     fixed_at: int | None = None
+    fixed_after: int | None = None
+    environment: str = ""
 
     @property
     def open(self) -> bool:
@@ -67,44 +69,44 @@ class Finding:
     def overlaps(self, earliest: int, latest: int) -> bool:
         return self.earliest < latest and earliest < self.latest
 
-    def fixed(self, position: int) -> "Finding":
-        return replace(self, state=State.FIXED, fixed_at=position)
+    def fixed(self, after: int, at: int) -> "Finding":
+        return replace(self, state=State.FIXED, fixed_after=max(after, self.head), fixed_at=at)
 
 
 def undoes(slowdown: float, later: float) -> bool:
     """Whether `later`, a ratio too, takes a slowdown back. Two noisy ratios never cancel exactly."""
-    return math.log(slowdown * later) < max(min(_LIMIT, math.log(slowdown) / 2), min(0.1, math.log(slowdown) / 4))
+    return math.log(slowdown * later) < max(min(LIMIT, math.log(slowdown) / 2), min(0.1, math.log(slowdown) / 4))
 
 
-def of_tracks(tracks: Tracks, hints: bool, threshold: Callable[[Series], float | None]) -> Iterator[Finding]:
-    """The findings of every judged metric. `threshold` may replace a metric's own."""
-    for key, points in tracks.items():
-        if key.metric.judged:
-            asked = threshold(key.series)
-            device_time = next((m for m in key.series.metrics if m.signal is Signal.DEVICE_TIME), None)
-            times = tracks.get(key._replace(metric=device_time), []) if device_time and key.metric.timed else []
-            for finding in _of_track(key, points, hints, key.metric.threshold if asked is None else asked):
-                yield _against_device_time(finding, times)
+def of_track(track: Track, threshold: float, hints: bool, device_times: list[Point]) -> list[Finding]:
+    """A track's findings, each of which lies where the code changed. `device_times` are those behind its ratios."""
+    found = list(_breakages(track)) if track.key.metric.quantity == track.key.series.first_quantity else []
+    if track.steady:
+        return [*found, *_jumps(track, threshold)]
+    steps = [finding for group in _comparable(track) for finding in _steps(track, group, State.SUSPECTED, threshold)]
+    steps += _gross_steps(track, steps, threshold)
+    steps = list(_with_fixes([_against_device_time(finding, device_times) for finding in steps]))
+    found += [f for f in steps if f.state is not State.HINT or track.levels[f.base].code != track.levels[f.head].code]
+    for group in _comparable(track) if hints else ():
+        found += _steps(track, group, State.HINT, min(threshold, THRESHOLD))
+        found += _unseen(track, group)
+    return found + (list(_steps_between_setups(track)) if hints else [])
 
 
-def _of_track(key: Key, points: list[Point], hints: bool, threshold: float) -> Iterator[Finding]:
-    valued = [point for point in points if point.value is not None]
-    if key.metric == key.series.judged():
-        yield from _breakages(key, points)
-    if _is_steady(key.metric, valued):
-        state = State.CONFIRMED if key.metric.signal is Signal.EXACT else State.SUSPECTED
-        yield from _jumps(key, valued, state, threshold)
-    else:
-        alike: dict[object, list[Point]] = {}
-        for point in valued:
-            alike.setdefault(point.setup, []).append(point)
-        for group in alike.values():
-            yield from _steps(key, group, State.SUSPECTED, threshold)
-            if hints:
-                yield from _steps(key, group, State.HINT, min(threshold, THRESHOLD))
-                yield from _unseen(key, group)
-    if hints and key.metric.signal is not Signal.EXACT:
-        yield from _steps_between_setups(key, valued)
+def finding_at(track: Track, kind: Status, state: State, before: Point, after: Point) -> Finding:
+    key, span = track.key, (before.position, after.position)
+    return Finding(key.series, key.metric, key.machine, kind, state, *span, *span, environment=key.environment)
+
+
+def _way(ratio: float) -> Status:
+    return Status.SLOWER if ratio > 1 else Status.FASTER
+
+
+def _comparable(track: Track) -> list[list[Point]]:
+    alike = defaultdict(list)
+    for point in track.points:
+        alike[point.setup].append(point)
+    return list(alike.values())
 
 
 def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
@@ -113,102 +115,126 @@ def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
     before = [point.value for point in times if point.value and point.position <= finding.base][-3:]
     after = [point.value for point in times if point.value and point.position >= finding.head][:1]
     if before and after and abs(step) >= _DEVICE_TIME_NOISE and math.log(after[0] / median(before)) / step < 0.25:
-        return replace(finding, state=State.HINT, fixed_at=None)
+        return replace(finding, state=State.HINT)
     return finding
 
 
-def _finding(key: Key, kind: Status, state: State, before: Point, after: Point) -> Finding:
-    span = (before.position, after.position)
-    return Finding(key.series, key.metric, key.machine, kind, state, *span, *span)
-
-
-def _breakages(key: Key, points: list[Point]) -> Iterator[Finding]:
-    for index, (before, after) in enumerate(pairwise(points), 2):
+def _breakages(track: Track) -> Iterator[Finding]:
+    points = track.all_points
+    for index, (before, after) in enumerate(pairwise(points), 1):
         if before.value is not None and after.value is None:
             edited = before.version != after.version or (after.stamp and before.stamp != after.stamp)
-            sure = after.stamp and key.metric.signal is Signal.EXACT
+            sure = after.stamp and track.key.metric.signal is Signal.EXACT
             state = State.CONFIRMED if sure else State.HINT if edited else State.SUSPECTED
-            finding = replace(_finding(key, BROKEN_AS[after.outcome], state, before, after), detail=after.detail)
-            repaired = next((point for point in points[index:] if point.value is not None), None)
-            if not repaired:
+            finding = replace(finding_at(track, BROKEN_AS[after.outcome], state, before, after), detail=after.detail)
+            repair = next((pair for pair in pairwise(points[index:]) if pair[1].value is not None), None)
+            if not repair:
                 yield finding
             elif state is not State.HINT:
-                yield finding.fixed(repaired.position)
+                yield finding.fixed(repair[0].position, repair[1].position)
 
 
-def deviation(metric: Metric, points: list[Point]) -> float:
-    """How far a track's points scatter without a cause, as the standard deviation of their logarithms."""
-    valued = [point for point in points if point.value is not None]
-    if not valued or _is_steady(metric, valued):
-        return _LEAST_AMOUNT_NOISE if metric.signal is Signal.AMOUNT else 0
-    least = _RAW_NOISE if len(valued) >= _ENOUGH_POINTS else _RAW_NOISE_UNSEEN
-    return max(noise(_logs(valued)), 0 if metric.signal is Signal.RATIO else least)
-
-
-def _is_steady(metric: Metric, points: list[Point]) -> bool:
-    """Whether a track holds a count that repeats itself, and not a noisy reading."""
-    if metric.signal is not Signal.AMOUNT:
-        return metric.signal is Signal.EXACT
-    values = [point.value or 0 for point in points]
-    moves = sorted(abs(log_ratio(old, new)) for old, new in pairwise(values))
-    if len(moves) < 4 and all(value == round(value) for value in values):
-        return True
-    return not moves or moves[(len(moves) - 1) // 2] < _LIMIT / 4
-
-
-def _jumps(key: Key, points: list[Point], state: State, threshold: float) -> Iterator[Finding]:
+def _jumps(track: Track, threshold: float) -> Iterator[Finding]:
     """The changes of a value without noise, of which one point is enough."""
-    limit = math.log1p(threshold)
-    for index, (before, after) in enumerate(pairwise(points), 2):
+    limit, boundaries = max(math.log1p(threshold), track.reach), list(track.boundaries())
+    state = State.CONFIRMED if track.key.metric.signal is Signal.EXACT else State.SUSPECTED
+    for index, (before, after) in enumerate(boundaries, 1):
         old, new = before.value or 0, after.value or 0
         if before.setup == after.setup and abs(log_ratio(old, new)) > limit:
             finding = replace(
-                _finding(key, Status.SLOWER if new > old else Status.FASTER, state, before, after),
+                finding_at(track, Status.SLOWER if new > old else Status.FASTER, state, before, after),
                 ratio=new / old if old > 0 and new > 0 else None,
-                differences={key.metric.name: [old, new]},
+                differences={track.key.metric.name: [old, new]},
             )
-            undone = next((p for p in points[index:] if new > old and log_ratio(old, p.value or 0) <= limit), None)
-            yield finding.fixed(undone.position) if undone else finding
+            undone = (pair for pair in boundaries[index:] if new > old and log_ratio(old, pair[1].value or 0) <= limit)
+            yield next((finding.fixed(last.position, first.position) for last, first in undone), finding)
 
 
-def _logs(points: list[Point]) -> Values:
-    """Values that are not all positive have no logarithms, so their share of the usual size stands in."""
-    values = np.array([point.value for point in points], dtype=float)
-    return np.log(values) if values.min() > 0 else np.clip(values / (np.abs(values).mean() or 1), -50, 50)
-
-
-def _steps(key: Key, points: list[Point], state: State, threshold: float) -> Iterator[Finding]:
-    logs, hinting = _logs(points), state is State.HINT
+def _steps(track: Track, points: list[Point], state: State, threshold: float) -> Iterator[Finding]:
+    """The detector's changes, each moved to the nearest change of code that it may lie at. The rest are hints."""
+    logs, hinting = logs_of(points), state is State.HINT
     changes = find_changes(np.exp(logs), threshold, _HINT_STRICTNESS if hinting else 1)
     bounds = [0, *(change.index for change in changes), len(points)]
     if newest := _newest(logs, bounds[-2], _NEWEST_HINT if hinting else _NEWEST_SUSPECT, threshold):
         changes.append(newest)
         bounds.insert(-1, newest.index)
-    scatter = deviation(key.metric, points) if changes else 0
     for number, change in enumerate(changes):
         before, after = (bounds[number + side + 1] - bounds[number + side] for side in (0, 1))
-        spread = math.sqrt(1 / max(1, before) + 1 / max(1, after))
-        raw = key.metric.signal is not Signal.RATIO
-        if raw and not hinting and abs(math.log(change.ratio)) < _RAW_DEVIATIONS * scatter * spread:
-            continue
-        margin = math.exp(2 * scatter * spread)
-        first, last = (change.first, change.last) if change.drift else (change.index, change.index)
-        finding = replace(
-            _finding(key, Status.SLOWER if change.ratio > 1 else Status.FASTER, state, points[first - 1], points[last]),
-            earliest=points[change.first - 1].position,
-            latest=points[change.last].position,
+        error = track.deviation * math.sqrt(1 / max(1, before) + 1 / max(1, after))
+        codes = [track.levels[point.position].code for point in points[change.first - 1 : change.last + 1]]
+        cuts = [index for index, (old, new) in enumerate(pairwise(codes), change.first) if old != new]
+        size = math.log(change.ratio)
+        weak = replace(
+            finding_at(track, _way(change.ratio), State.HINT, points[change.index - 1], points[change.index]),
             ratio=change.ratio,
-            low=change.ratio / margin,
-            high=change.ratio * margin,
+        )
+        if not cuts:
+            yield from () if hinting else [weak]
+            continue
+        cut = min(cuts, key=lambda index: abs(index - change.index))
+        first, last = (cuts[0], cuts[-1]) if change.drift else (cut, cut)
+        if not hinting:
+            unsure = track.key.metric.signal is not Signal.RATIO
+            # Repeats of one code that differ as much show that the machine can do this by itself.
+            explained = min(before, after) < _SHORT and abs(size) <= track.explains(min(before, after))
+            pooled, _ = track.step(points[first - 1].position, points[last].position)
+            if (unsure and abs(size) < _STEP_DEVIATIONS * error) or explained or pooled / size < 0.3:
+                yield weak
+                continue
+        yield replace(
+            finding_at(track, _way(change.ratio), state, points[first - 1], points[last]),
+            earliest=points[cuts[0] - 1].position,
+            latest=points[cuts[-1]].position,
+            ratio=change.ratio,
+            low=math.exp(size - 2 * error),
+            high=math.exp(size + 2 * error),
             detail="a slow drift over these commits" if change.drift else _doubt(points[last]),
         )
+
+
+def _gross_steps(track: Track, known: list[Finding], threshold: float) -> list[Finding]:
+    """What `asv compare` marks between two neighbours. It replaces a step that the detector has put nearby."""
+    found = []
+    for before, after in track.boundaries():
+        claim = track.by_points(before.position, after.position)
+        size = abs(math.log(claim.ratio or math.inf))
+        if claim.basis is Basis.UNCONFIRMED and size > math.log1p(threshold):
+            finding = finding_at(track, claim.status, State.SUSPECTED, before, after)
+            alike = [f for f in known if f.kind is claim.status and f.overlaps(finding.base, finding.head)]
+            placed = any(f.open and f.base <= finding.base and finding.head <= f.head for f in alike)
+            if not placed and not any(_is_spike(track, point, size) for point in (before, after)):
+                known[:] = [f for f in known if f not in alike]
+                found.append(replace(finding, ratio=claim.ratio, detail=_doubt(after)))
+    return found
+
+
+def _is_spike(track: Track, point: Point, size: float) -> bool:
+    """Whether a step of `size` rests on one point, which those after it contradict."""
+    index, levels = track.points.index(point), track.levels
+    if levels[point.position].weight > 1 or len(later := track.points[index + 1 :]) < 1 + (not index):
+        return False
+    if not index:
+        return size < _FIRST_POINT_NOISE
+    around, _ = track.step(track.points[index - 1].position, later[0].position)
+    return abs(around) < size / 4 and size < math.log(ALWAYS_MARKED)
+
+
+def _with_fixes(steps: list[Finding]) -> Iterator[Finding]:
+    """Closes the slowdowns that later steps undo. Where the step back is only a hint, so was the slowdown."""
+    steps = sorted(steps, key=lambda finding: finding.head)
+    for number, finding in enumerate(steps, 1):
         since = 1.0
-        for later in changes[number + 1 :] if change.ratio > 1 and not hinting else []:
-            since *= later.ratio
-            if undoes(change.ratio, since):
-                finding = finding.fixed(points[later.index].position)
+        for later in steps[number:] if finding.kind is Status.SLOWER and finding.open else ():
+            since *= later.ratio or 1
+            if finding.ratio and later.kind is Status.FASTER and undoes(finding.ratio, since):
+                finding = finding.fixed(later.base, later.head) if later.open else replace(finding, state=State.HINT)
                 break
         yield finding
+
+
+def is_slight(finding: Finding) -> bool:
+    """Whether stored points alone would not be marked for it."""
+    return finding.kind is Status.SLOWER and (finding.ratio or math.inf) < FACTOR
 
 
 def _doubt(point: Point) -> str:
@@ -226,16 +252,18 @@ def _newest(logs: Values, level_start: int, deviations: float, threshold: float)
     return None
 
 
-def _unseen(key: Key, points: list[Point]) -> Iterator[Finding]:
+def _unseen(track: Track, points: list[Point]) -> Iterator[Finding]:
     """Noise can hide a small slowdown wherever it lies, and so can a series too short to show its noise."""
     recent = points[-_RECENT:]
-    if len(recent) > 1 and noise(_logs(recent)) > _LIMIT / 4:
-        yield _finding(key, Status.SLOWER, State.HINT, recent[0], recent[-1])
+    old, new = (track.levels[point.position].code for point in (recent[0], recent[-1]))
+    if old != new and noise(logs_of(recent)) > LIMIT / 4:
+        yield finding_at(track, Status.SLOWER, State.HINT, recent[0], recent[-1])
 
 
-def _steps_between_setups(key: Key, points: list[Point]) -> Iterator[Finding]:
+def _steps_between_setups(track: Track) -> Iterator[Finding]:
     """A new harness or driver may explain a step, but may also hide a real one."""
-    for before, after in pairwise(list(run) for _, run in groupby(points, lambda point: point.setup)):
+    for before, after in pairwise(list(run) for _, run in groupby(track.points, lambda point: point.setup)):
         old, new = (median(point.value or 0 for point in side) for side in (before[-3:], after[:3]))
-        if (step := log_ratio(old, new)) > _LIMIT:
-            yield replace(_finding(key, Status.SLOWER, State.HINT, before[-1], after[0]), ratio=math.exp(step))
+        changed = track.levels[before[-1].position].code != track.levels[after[0].position].code
+        if changed and (step := log_ratio(old, new)) > LIMIT:
+            yield replace(finding_at(track, Status.SLOWER, State.HINT, before[-1], after[0]), ratio=math.exp(step))

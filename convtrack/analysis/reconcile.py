@@ -1,81 +1,96 @@
 """Reconciles what the history suggests with what interleaved comparisons have shown."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
+from ..branch import Branch
 from ..series import Metric, Series
-from ..store.comparisons import Report, Status, Verdict
-from .findings import Finding, State, undoes
+from ..store.comparisons import Report, Status
+from .evidence import Trial
+from .findings import Finding, State, is_slight, undoes
 
 _NO_SLOWER = (Status.SAME, Status.FASTER)
 _RAN = (*_NO_SLOWER, Status.SLOWER, Status.UNDECIDED, Status.NEW)
+SAME_CODE = "the code that it loads is the same, so this is the layout of memory or the machine"
+
+Trials = dict[tuple[Series, str], list[Trial]]  # by series and quantity
+SpeaksFor = Callable[[Trial, Finding], bool]  # whether it was made where that was seen: only then can it refute it
+Changing = Callable[[int, int], list[int]]  # the commits of a range that may change the series' code
 
 
-class Trial(NamedTuple):
-    """The verdict on one series between two commits, given as positions."""
-
-    machine: str
-    base: int
-    head: int
-    verdict: Verdict
-
-
-Trials = dict[tuple[Series, Metric], list[Trial]]
-
-
-def trials_of(reports: list[Report], positions: dict[str, int]) -> Trials:
+def trials_of(reports: list[Report], branch: Branch) -> Trials:
     """The verdicts of the comparisons whose two commits are both in a history."""
     trials = defaultdict(list)
     for report in reports:
-        if report.base in positions and report.head in positions:
-            for verdict in report.verdicts:
-                if metric := verdict.series.judged(verdict.metric):
-                    trial = Trial(report.machine, positions[report.base], positions[report.head], verdict)
-                    trials[verdict.series, metric].append(trial)
+        base, head = branch.locate(report.base), branch.locate(report.head or "")
+        if base is None or head is None:
+            continue
+        for verdict in report.verdicts:
+            trials[verdict.series, verdict.metric].append(
+                Trial(report.machine, report.environment, base, head, verdict)
+            )
     return trials
 
 
-def reconcile(metric: Metric, seen: list[Finding], trials: list[Trial]) -> Iterator[Finding]:
+def reconcile(
+    metric: Metric, seen: list[Finding], trials: list[Trial], speaks_for: SpeaksFor, changing: Changing
+) -> Iterator[Finding]:
     """The findings on one metric of one series. What a comparison proved replaces what the history only suggests."""
+    trials = [trial for trial in trials if trial.base < trial.head]
     proved = _proved(metric, trials)
     everything = [*seen, *proved]
     for finding in proved:
-        suggested = [f for f in seen if _same_change(f, finding) and f.state is State.FIXED]
-        fixed_at = min((f.fixed_at or 0 for f in suggested if (f.fixed_at or 0) > finding.head), default=None)
-        yield finding.fixed(fixed_at) if fixed_at else _unless_fixed(finding, trials, everything)
+        undone = [f for f in seen if _same_change(f, finding) and (f.fixed_at or 0) > finding.head]
+        if undone := [f for f in undone if not any(_shows_no_gain(trial, f) for trial in trials)]:
+            first = min(undone, key=lambda f: f.fixed_at or 0)
+            yield finding.fixed(first.fixed_after or 0, first.fixed_at or 0)
+        else:
+            yield _unless_fixed(finding, trials, everything, speaks_for, changing)
     for finding in seen:
         if any(_same_change(finding, other) for other in proved):
             continue
-        if finding.state is State.HINT and any(
-            _same_change(finding, other) for other in seen if other.state is not State.HINT
-        ):
+        if finding.state is State.HINT and any(_same_change(finding, f) for f in seen if f.state is not State.HINT):
             continue
-        covering = [t for t in trials if t.base <= finding.base and finding.head <= t.head]
-        against: tuple[Status, ...] = (Status.SAME, Status.SLOWER) if finding.kind is Status.FASTER else _NO_SLOWER
-        against += (Status.SLOWER, Status.UNDECIDED) if finding.kind.broken else ()
-        doubters = {t.machine for t in covering if t.verdict.status in against or _rules_out(t, finding)}
-        if finding.machine in doubters and finding.state is not State.FIXED:
+        covering = [
+            t for t in trials if t.base <= finding.base and finding.head <= t.head < (finding.fixed_at or math.inf)
+        ]
+        doubts = [t for t in covering if _speaks_against(t, finding)]
+        if any(speaks_for(t, finding) or (t.verdict.same_code and not finding.kind.broken) for t in doubts):
             if finding.state is not State.HINT:
-                yield replace(finding, state=State.REFUTED)
-        elif doubters and finding.state is State.SUSPECTED:
-            note = f"not seen on {', '.join(sorted(doubters))}, and could not be retested on its own hardware"
-            yield _unless_fixed(replace(finding, detail=note), trials, everything)
-        else:
-            yield _unless_fixed(finding, trials, everything)
+                yield replace(finding, state=State.REFUTED, fixed_at=None, fixed_after=None)
+            continue
+        if doubts and finding.state is State.SUSPECTED:
+            others = ", ".join(sorted({t.environment if t.machine == finding.machine else t.machine for t in doubts}))
+            finding = replace(finding, detail=f"not seen on {others}, and not retested where it was measured")
+        finding = _unless_fixed(finding, trials, everything, speaks_for, changing)
+        if finding.state is not State.FIXED or not is_slight(finding):  # a slight one that came and went was noise
+            yield finding
+
+
+def _speaks_against(trial: Trial, finding: Finding) -> bool:
+    if finding.kind.broken:
+        return trial.verdict.status in _RAN and trial.verdict.status is not Status.NEW
+    opposite = Status.SLOWER if finding.kind is Status.FASTER else Status.FASTER
+    return trial.verdict.status in (Status.SAME, opposite) or _rules_out(trial, finding)
+
+
+def _shows_no_gain(trial: Trial, finding: Finding) -> bool:
+    """Whether a comparison across the commits that seemed to fix a slowdown found them no faster."""
+    across = finding.head <= trial.base <= (finding.fixed_after or 0) and trial.head >= (finding.fixed_at or 0)
+    return across and trial.verdict.status in (Status.SAME, Status.SLOWER)
 
 
 def _rules_out(trial: Trial, finding: Finding) -> bool:
-    """A comparison too noisy to be decided at 2% can still show that a large slowdown is not there."""
-    if (
-        finding.kind is not Status.SLOWER
-        or not finding.ratio
-        or trial.verdict.status is not Status.UNDECIDED
-        or not trial.verdict.high
-    ):
+    """A comparison too noisy to be decided at 2% can still show that most of a change is not there."""
+    v = trial.verdict
+    if not (finding.ratio and v.status is Status.UNDECIDED and v.low and v.high):
         return False
-    return undoes(finding.ratio, trial.verdict.high / finding.ratio)
+    return (
+        not v.low <= math.sqrt(finding.ratio) <= v.high
+        and abs(math.log(v.ratio or 1)) < abs(math.log(finding.ratio)) / 2
+    )
 
 
 def _same_change(a: Finding, b: Finding) -> bool:
@@ -86,34 +101,32 @@ def _same_change(a: Finding, b: Finding) -> bool:
 def _proved(metric: Metric, trials: list[Trial]) -> list[Finding]:
     """One finding for each change, with the narrowest range in which it was seen."""
     found: list[Finding] = []
-    for machine, base, head, v in sorted(trials, key=lambda trial: (trial.head - trial.base, -trial.verdict.pairs)):
+    for machine, environment, base, head, v in sorted(trials, key=lambda t: (t.head - t.base, -t.verdict.pairs)):
         if v.bad or v.status is Status.FASTER:
             finding = Finding(v.series, metric, machine, v.status, State.CONFIRMED, base, head, base, head, v.ratio)
             if not any(_same_change(finding, other) for other in found):
-                found.append(replace(finding, low=v.low, high=v.high, detail=v.detail, differences=v.differences))
+                finding = replace(finding, low=v.low, high=v.high, differences=v.differences, environment=environment)
+                found.append(replace(finding, detail=v.detail or SAME_CODE * v.same_code))
     return found
 
 
-def _unless_fixed(finding: Finding, trials: list[Trial], others: list[Finding]) -> Finding:
+def _unless_fixed(
+    finding: Finding, trials: list[Trial], others: list[Finding], speaks_for: SpeaksFor, changing: Changing
+) -> Finding:
     """Any machine can see a fix, if it has seen the fault: elsewhere "same" proves nothing."""
     if not finding.open or finding.kind is Status.FASTER:
         return finding
-    witnesses = {finding.machine} | {t.machine for t in trials if t.verdict.bad and finding.overlaps(t.base, t.head)}
+    witnesses = {(t.machine, t.environment) for t in trials if t.verdict.bad and finding.overlaps(t.base, t.head)}
     later = [t for t in trials if t.head > finding.head]
+    able = [t for t in later if speaks_for(t, finding) or (t.machine, t.environment) in witnesses]
     if finding.kind.broken:
-        fixes = [
-            t.head
-            for t in later
-            if t.verdict.status in _RAN and (t.machine in witnesses or t.verdict.status is Status.NEW)
-        ]
+        fixing = [t for t in later if t.verdict.status is Status.NEW or (t in able and t.verdict.status in _RAN)]
+        fixes = [(t.head, t.base if t.verdict.status is Status.NEW else finding.head) for t in fixing]
     else:
-        fixes = [
-            t.head
-            for t in later
-            if t.machine in witnesses
-            and t.base <= finding.base
-            and (t.verdict.status in _NO_SLOWER or _rules_out(t, finding))
-        ]
+        fixing = [t for t in able if t.base <= finding.base and _speaks_against(t, finding)]
         gains = [f for f in others if f.kind is Status.FASTER and f.state is State.CONFIRMED and f.base >= finding.head]
-        fixes += [f.head for f in gains if undoes(finding.ratio or 1, f.ratio or 1)]
-    return finding.fixed(min(fixes)) if fixes else finding
+        fixes = [(f.head, f.base) for f in gains if undoes(finding.ratio or 1, f.ratio or 1)]
+        fixes += [(t.head, finding.head) for t in fixing]
+    fixes = [(at, after) for at, after in fixes if changing(after, at)]
+    at, after = min(fixes, key=lambda fix: (fix[0], -fix[1]), default=(None, 0))
+    return finding if at is None else finding.fixed(after, at)

@@ -40,10 +40,13 @@ def report(overview: Overview, pattern: str | None, form: Format, every: bool = 
 def _as_json(project: Project, alert: Alert) -> dict[str, Any]:
     def finding_as_json(finding: Finding) -> dict[str, Any]:
         fields: dict[str, Any] = vars(finding) | {"series": finding.series.name, "metric": finding.metric.name}
-        places = ("base", "head", "earliest", "latest", "fixed_at")
+        places = ("base", "head", "earliest", "latest", "fixed_at", "fixed_after")
         return fields | {key: alert.branch.commits[fields[key]] for key in places if fields[key] is not None}
 
-    return vars(alert) | {
+    return {
+        "base": alert.base,
+        "head": alert.head,
+        "commits": alert.commits,
         "branch": alert.branch.name,
         "findings": list(map(finding_as_json, alert.findings)),
         "triage": alert.triage and asdict(alert.triage),
@@ -51,14 +54,15 @@ def _as_json(project: Project, alert: Alert) -> dict[str, Any]:
         "state": alert.state,
         "open": alert.open,
         "command": alert_view.command_for(project, alert),
-        "files": sorted(project.repository.changed_files(alert.base, alert.head)),
+        "files": project.repository.changed_files(alert.base, alert.head),
+        "changed": alert_view.changed_code(project, alert),
     }
 
 
 def _as_text(told: alert_view.AlertView) -> str:
     rows = [(r.series, r.change, r.interval, r.state, r.machine, r.why) for r in told.rows]
     before = [f"Alert {told.id}, {told.state}: {told.title}", f"In {told.where}: {told.subject}"]
-    after = [f"Files changed: {', '.join(told.files)}", f"To reproduce: {told.command}"]
+    after = [*(f"Changed: {line}" for line in told.changed), f"To reproduce: {told.command}"]
     after += [f"Triage: {told.decision}"] if told.decision else []
     return "\n".join(
         [*map(wording.plain, before), table(Format.TEXT, alert_view.HEADERS, rows), *map(wording.plain, after)]

@@ -8,12 +8,12 @@ import typer
 from .. import machine
 from ..analysis.alerts import Analysis
 from ..analysis.findings import Finding, State
+from ..branch import Branch
 from ..errors import TrackError
 from ..jobs.backfill.source import JobSource
-from ..jobs.confirm import Bisector
+from ..jobs.confirm import Confirmer
 from ..measure import check
 from ..project import Project
-from ..repository import Branch
 from .output import BenchOption, Format, FormatOption, print_json, progress, say, table
 from .project_options import ConfigOption, EnvironmentOption
 
@@ -73,8 +73,8 @@ def _settle_suspects(checker: check.Checker, branch: Branch, commits: list[str],
 
     machines = {f.machine for alert in Analysis(project, branch).open_alerts for f in alert.findings if is_new(f)}
     if here in machines:
-        bisector = Bisector(checker, branch, say, _CONFIRM_SECONDS)
-        bisector.confirm(lambda finding: finding.machine == here and is_new(finding), with_hints=False)
+        confirmer = Confirmer(checker, branch, say, _CONFIRM_SECONDS)
+        confirmer.confirm(lambda finding: finding.machine == here and is_new(finding), thorough=False, weak=False)
     command = f"{project.extension.command} regressions --confirm"
     for other in sorted(machines - {here}):
         say(f"To settle the suspects of {other}, run `{command}` on such a machine")

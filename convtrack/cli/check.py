@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from .. import extension
+from ..analysis.reconcile import SAME_CODE
 from ..errors import TrackError
 from ..measure import check as checking
 from ..project import Project
@@ -40,13 +41,16 @@ def check(
         float, typer.Option(parser=_fraction, metavar="PERCENT", help="The smallest change that counts.")
     ] = "2%",  # type: ignore[assignment]
     seconds: Annotated[float, typer.Option(min=0, help="The time limit for each device.")] = checking.SECONDS,
+    changed_only: Annotated[
+        bool, typer.Option("--changed-only", help="Leave out the series that run the same code on both sides.")
+    ] = False,
     form: FormatOption = Format.TEXT,
     environment: EnvironmentOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Is this change slower? Measures two versions interleaved."""
-    if python and base:
-        raise TrackError("--python compares two versions of torch, and takes no commits")
+    if python and (base or changed_only):
+        raise TrackError("--python compares two versions of torch, and takes no commits and no --changed-only")
     project = None if python else Project.find(config)
     known = project.extension if project else extension.for_convolutions()
     is_chosen = known.choose_workloads(workloads)
@@ -57,14 +61,14 @@ def check(
             with checking.checker(project, bench, environment, say) as checker:
                 checker.listed_with = [new, old]
                 cases = checker.select(bench, among=is_chosen)
-                report = checker.check(old, new, cases, threshold, seconds, update)
+                report = checker.check(old, new, cases, threshold, seconds, update, changed_only=changed_only)
         else:
             report = known.compare_pythons(python or (), bench, threshold, seconds, update)
     if form is Format.JSON:
         print_json(report.as_json())
     else:
         print(render(report, form, known.gpu_paths))
-    if all(verdict.status is Status.NOT_MEASURED for verdict in report.verdicts):
+    if all(verdict.status is Status.NOT_MEASURED and not verdict.same_code for verdict in report.verdicts):
         raise TrackError(f"nothing could be measured: {report.verdicts[0].detail}")
     raise typer.Exit(int(any(verdict.bad for verdict in report.verdicts)))
 
@@ -95,7 +99,7 @@ def render(report: Report, form: Format, gpu_paths: tuple[str, ...] = ()) -> str
 
 def _gaps(report: Report, gpu_paths: tuple[str, ...]) -> list[str]:
     missed = [verdict for verdict in report.verdicts if verdict.status is Status.NOT_MEASURED]
-    gaps = [f"Not measured: {n} series, as {why}." for why, n in Counter(v.detail for v in missed).most_common(5)]
+    gaps = [f"Not measured: {n} series ({why})." for why, n in Counter(v.detail for v in missed).most_common(5)]
     if not report.on_gpu and any(path.startswith(gpu_paths) for path in report.files):
         gaps.insert(0, "Not measured: this change touches GPU code, and none of it was run.")
     return gaps
@@ -107,9 +111,14 @@ def _word(verdict: Verdict) -> str:
     return words.get(verdict.status, verdict.status.value)
 
 
+def _why(verdict: Verdict) -> str:
+    changed = verdict.status in (Status.SLOWER, Status.FASTER)
+    return wording.reason(verdict) or SAME_CODE * (verdict.same_code and changed)
+
+
 def _table(form: Format, verdicts: list[Verdict]) -> str:
     rows = [
-        (_word(v), v.series, wording.percent(v.ratio), wording.interval(v), v.pairs or "", wording.reason(v)[:400])
+        (_word(v), v.series, wording.percent(v.ratio), wording.interval(v), v.pairs or "", _why(v)[:400])
         for v in verdicts
     ]
     width = len(_HEADERS) - (not any(row[-1] for row in rows))

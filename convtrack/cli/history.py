@@ -1,16 +1,21 @@
 """The commands about alerts: regressions, bisect and triage."""
 
 import datetime
-from typing import Annotated
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 from ..analysis.alerts import Analysis, Overview
+from ..analysis.findings import Finding
+from ..branch import Branch
 from ..errors import TrackError
 from ..jobs import confirm
+from ..jobs.bisect import Bisector
 from ..measure import check
 from ..project import Project
-from ..repository import Branch
+from ..report import wording
 from ..store import triage as decisions
 from .alert_report import matching, report
 from .output import BenchOption, Format, FormatOption, say
@@ -19,22 +24,52 @@ from .project_options import ConfigOption, EnvironmentOption
 SecondsOption = Annotated[float, typer.Option(min=1, help="The time limit for one comparison.")]
 
 
+def _span(project: Project, spec: str) -> dict[Branch, tuple[int, int]]:
+    """The branch that has BASE..HEAD, and their positions in it."""
+    if ".." not in spec:
+        raise TrackError(f"{spec} is no range: write BASE..HEAD")
+    base, head = (project.repository.resolve(name or "HEAD") for name in spec.partition("..")[::2])
+    branch = project.branch_with(base, head)
+    if branch.positions[base] > branch.positions[head]:
+        raise TrackError(f"{base[:8]} is not in the first-parent history of {head[:8]}")
+    return {branch: (branch.positions[base], branch.positions[head])}
+
+
+def _everything(project: Project) -> dict[Branch, tuple[int, int]]:
+    return {branch: (-1, len(branch.commits) - 1) for branch in project.branches}
+
+
+def _within(span: tuple[int, int], pattern: str | None) -> Callable[[Finding], bool]:
+    return lambda finding: finding.overlaps(*span) and finding.series.matches(pattern)
+
+
 def regressions(
+    commits: Annotated[str | None, typer.Argument(metavar="[BASE..HEAD]", help="Only these commits.")] = None,
     confirming: Annotated[bool, typer.Option("--confirm", help="First test each suspect, interleaved.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Show improvements and closed alerts too.")] = False,
     bench: BenchOption = None,
     seconds: SecondsOption = confirm.SECONDS,
+    limit: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="The time limit for all comparisons. Default: 180.")
+    ] = None,
     form: FormatOption = Format.TEXT,
     environment: EnvironmentOption = None,
     config: ConfigOption = None,
 ) -> None:
     """What does the stored history flag?"""
     project = Project.find(config)
+    spans = _span(project, commits) if commits else _everything(project)
     if confirming:
+        # A project's limit of 0 switches off only the comparisons that nobody asked for.
+        budget = confirm.Budget((confirm.time_limit(project) or confirm.DEFAULT_LIMIT) if limit is None else limit)
         with check.checker(project, bench, environment, say) as checker:
-            for branch in project.branches:
-                confirm.Bisector(checker, branch, say, seconds).confirm(lambda finding: finding.series.matches(bench))
-    overview = Overview(project)
+            for branch, span in spans.items():
+                confirm.Confirmer(checker, branch, say, seconds, budget).confirm(_within(span, bench))
+        if budget.left_out:
+            left = wording.count(len(budget.left_out), "suspect")
+            say(f"{left} did not fit in the time: run this again, or raise --limit")
+    overview = Overview(project, spans)
+    overview.alerts = [a for a in overview.alerts if a.span[0] < spans[a.branch][1] and spans[a.branch][0] < a.span[1]]
     if not overview.measured:
         for warning in overview.warnings:
             say(f"Warning: {warning}")
@@ -53,13 +88,11 @@ def bisect(
 ) -> None:
     """Which commit did it? Confirms a slowdown and narrows it to one commit."""
     project = Project.find(config)
-    spans = {branch: (-1, len(branch.commits) - 1) for branch in project.branches}
+    spans = _everything(project)
     is_range = bool(target and ".." in target)
     if target and is_range:
-        base, head = (project.repository.resolve(name or "HEAD") for name in target.partition("..")[::2])
-        branch = project.branch_with(base, head)
-        spans = {branch: (branch.positions[base], branch.positions[head])}
-        if not branch.library_range(*spans[branch]):
+        spans = _span(project, target)
+        if not any(branch.library_range(*span) for branch, span in spans.items()):
             raise TrackError(f"no commit in {target} touches the library")
     elif target:
         alert = Overview(project).named(target)[0]
@@ -73,15 +106,15 @@ def bisect(
 def _bisect(
     checker: check.Checker, branch: Branch, span: tuple[int, int], is_range: bool, pattern: str | None, seconds: float
 ) -> None:
-    bisector = confirm.Bisector(checker, branch, say, seconds)
+    confirmer = confirm.Confirmer(checker, branch, say, seconds)
     if is_range:
         checker.listed_with = [branch.commits[position] for position in reversed(span)]
-        bisector.compare(*span, checker.select(pattern))
+        confirmer.compare(*span, checker.select(pattern))
     else:
-        bisector.confirm(lambda finding: finding.overlaps(*span) and finding.series.matches(pattern))
+        confirmer.confirm(_within(span, pattern), weak=False)
     for alert in matching(Analysis(checker.project, branch).open_alerts, pattern):
         if alert.commits > 1 and alert.findings[0].overlaps(*span):
-            bisector.bisect_alert(alert)
+            Bisector(confirmer, say).narrow(alert)
 
 
 def triage(
@@ -95,6 +128,8 @@ def triage(
     today = datetime.date.today().isoformat()
     for found in Overview(project).named(alert):
         base, head = (found.branch.commits[position] for position in found.span)
-        names = [series.name for series in found.series]
-        decisions.add(project, decisions.Entry(base, head, names, decision, note, today))
+        sizes: dict[str, list[Any]] = defaultdict(list)
+        for f in found.findings:
+            sizes[f.series.name].append((f.metric.quantity, f.kind if f.kind.broken else f.ratio and round(f.ratio, 4)))
+        decisions.add(project, decisions.Entry(base, head, list(sizes), decision, note, today, dict(sizes)))
     print(f"Alert {found.id} is now {decision}. Commit {project.triage.name} to share that.")

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import runpy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -12,6 +13,10 @@ from typing import Any
 from ..extension import Extension, Gpu
 from ..series import Metric, Series
 from . import catalog, naming, scoreboard, workloads
+
+_TOOLS = ("convkit/track/", "convkit/cli/")  # old commits keep the tracker there
+# The GPU backends import these only when they are first called.
+_LOADED_FOR_A_GPU = re.compile(r"convkit/backends/(triton/(?!__init__)|cutlass/(?!__init__|toolchain))")
 
 
 @cache
@@ -35,7 +40,8 @@ class ConvExtension(Extension):
     command = package = "convkit"
     preload = "convtrack.conv.benchmark"
     software = "convtrack.conv.versions"
-    library = ("convkit", ":(exclude)convkit/track/", ":(exclude)convkit/cli/")  # old commits keep tools there
+    tools = _TOOLS
+    library = ("convkit", *(f":(exclude){folder}" for folder in _TOOLS))
     gpu_paths = ("convkit/backends/triton/", "convkit/backends/cudnn", "convkit/backends/cutlass/")
     settings = ("CONVKIT_INCLUDE", "CONVKIT_TIMEOUT", "CONVKIT_THREADS")
     harness = ("convtrack", "convkit/py.typed", workloads.OLD_FOLDER)
@@ -47,6 +53,9 @@ class ConvExtension(Extension):
 
     def series_of(self, benchmark: str, params: Sequence[str]) -> tuple[Series, Metric]:
         return naming.series_of(benchmark, params) or super().series_of(benchmark, params)
+
+    def may_load(self, series: Series, path: str) -> bool:
+        return series.on_gpu or not series.group or not _LOADED_FOR_A_GPU.match(path)
 
     def request(self, patterns: Iterable[str], root: Path) -> None:
         catalog.request_by_name(patterns, root)

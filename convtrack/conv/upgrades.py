@@ -17,6 +17,7 @@ from ..extension import for_convolutions
 from ..measure import check
 from ..measure.client import Build, NotMeasuredError
 from ..measure.comparison import Comparison, Progress
+from ..measure.side import Version
 from ..measure.suite import Suite, Uses
 from ..project import Project
 from ..store import comparisons, history
@@ -51,7 +52,8 @@ def compare(
         cases = [c for c in cases if c.series.matches(pattern) and (on_gpu or c.traits.uses is not Uses.GPU)]
         if not (cases := [case for case in cases if not case.traits.skip_reason]):
             raise TrackError(f"no case matches {pattern or ''!r}; long ones need CONVKIT_INCLUDE=long")
-        verdicts = Comparison([*builds], folder, threshold, seconds, width=extension.threads()).run(cases, progress)
+        versions = [Version(build, folder) for build in builds]
+        verdicts = Comparison(versions, threshold, seconds, width=extension.threads()).run(cases, progress)
     differing = [name for name in old | new if name == "torch" or old.get(name) != new.get(name)]
     base, head = (", ".join(f"{name} {side[name]}" for name in differing if name in side) for side in (old, new))
     return Report(base, head, machine.name(extension), threshold, [], verdicts)

@@ -1,109 +1,201 @@
-"""Settles what the history suspects by comparing commits, and narrows it to one commit."""
+"""Settles what the history suspects by comparing commits interleaved, newest first and within a time limit."""
 
+import math
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from time import monotonic
+from typing import NamedTuple
 
-from .. import machine
-from ..analysis.alerts import Alert, Analysis
-from ..analysis.findings import Finding, State
+from ..analysis.alerts import Analysis
+from ..analysis.evidence import LIMIT, SUSPECT_DEVIATIONS, Track
+from ..analysis.findings import Finding, State, finding_at
+from ..branch import Branch
+from ..errors import TrackError
 from ..measure.check import Checker
 from ..measure.suite import Case
-from ..repository import Branch
-from ..series import Signal
+from ..project import Project
+from ..report import wording
+from ..series import Series, Signal
 from ..store import comparisons
 from ..store.comparisons import Status, Verdict
 
 SECONDS = 60.0  # for one comparison; most are decided much sooner
+LIMIT_VARIABLE = "CONVTRACK_CONFIRM_SECONDS"
+DEFAULT_LIMIT = 180.0
+_CASE_SECONDS, _START_SECONDS = 2.0, 6.0  # what a comparison is expected to need
+_MAX_TRIES = 2
+Wanted = Callable[[Finding], bool]
 
 
-class Bisector:
+def time_limit(project: Project) -> float:
+    """For all of a command's comparisons: from the environment, or from "convtrack" in asv.conf.json."""
+    settings = getattr(project.conf, "convtrack", {})
+    given = os.environ.get(LIMIT_VARIABLE) or (
+        settings.get("confirm_seconds", DEFAULT_LIMIT) if type(settings) is dict else ""
+    )
+    try:
+        if (seconds := float(given)) >= 0:
+            return seconds
+    except (TypeError, ValueError):
+        pass
+    raise TrackError(
+        f"{LIMIT_VARIABLE}, or convtrack's confirm_seconds in the config, must be 0 or more, not {given!r}"
+    )
+
+
+class Budget:
+    """The time that a command has left for comparisons, and what did not fit in it."""
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self._end = monotonic() + seconds
+        self.left_out: set[tuple[int, Series]] = set()  # each with the position of its newer commit
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, self._end - monotonic())
+
+
+class Question(NamedTuple):
+    """Did this finding's series change between two positions? The strongest are asked first."""
+
+    finding: Finding
+    base: int
+    head: int
+    strength: float = math.inf  # in deviations of the stored points
+
+
+class Confirmer:
     """Works on one branch. It stores every comparison, and repeats none that this machine has decided."""
 
-    def __init__(self, checker: Checker, branch: Branch, say: Callable[[str], None], seconds: float = SECONDS) -> None:
-        self._checker, self._branch, self._say, self._seconds = checker, branch, say, seconds
-        self._project, self._machine = checker.project, machine.name(checker.project.extension)
+    def __init__(
+        self,
+        checker: Checker,
+        branch: Branch,
+        say: Callable[[str], None],
+        seconds: float = SECONDS,
+        budget: Budget | None = None,
+    ) -> None:
+        self.checker, self.branch, self.seconds = checker, branch, seconds
+        self._say, self._budget, self._project = say, budget or Budget(), checker.project
+        self._machine = checker.machine
 
-    def compare(
-        self, base: int, head: int, cases: list[Case], seconds: float | None = None, family: int = 0
-    ) -> list[Verdict]:
-        old, new = (self._branch.commits[position] for position in (base, head))
+    def compare(self, base: int, head: int, cases: list[Case], seconds: float = 0, family: int = 0) -> list[Verdict]:
+        """With a `family`, it is one of several that share a time limit, and passes over equal footprints."""
+        old, new = (self.branch.commits[position] for position in (base, head))
         self._say(f"Comparing {old[:8]} with {new[:8]} on {len(cases)} series")
-        report = self._checker.check(old, new, cases, seconds=seconds or self._seconds, family=family)
-        comparisons.store(self._project, report)
+        report = self.checker.check(old, new, cases, seconds=seconds or self.seconds, family=family, strict=family > 0)
+        tried = [v for v in report.verdicts if v.pairs or v.status is not Status.UNDECIDED]
+        self._budget.left_out |= {(head, v.series) for v in report.verdicts if v not in tried}
+        comparisons.store(self._project, replace(report, verdicts=tried))
         return report.verdicts
 
-    def confirm(self, wanted: Callable[[Finding], bool] = lambda finding: True, with_hints: bool = True) -> None:
-        """Tests each suspect and hint, then sees whether the newest commit has fixed what this machine reproduces."""
+    def confirm(self, wanted: Wanted = bool, thorough: bool = True, weak: bool = True) -> None:
+        """Tests the suspects, then sees whether the newest commit has fixed what this machine reproduces.
+
+        `weak` adds the changes of code at which the points may hide a change, and `thorough` the detector's hints.
+        """
 
         def open_findings(analysis: Analysis) -> list[Finding]:
-            return [f for alert in analysis.open_alerts for f in alert.findings if f.open and wanted(f)]
+            alerts = (alert for alert in analysis.alerts if alert.open or alert.improvement)
+            return [f for alert in alerts for f in alert.findings if f.open and f not in alert.settled and wanted(f)]
 
-        known = Analysis(self._project, self._branch, with_hints)
-        suspects, hints = open_findings(known), list(filter(wanted, known.hints)) if with_hints else []
-        known = self._test(known, ((f, f.base, f.head) for f in suspects))
+        known = Analysis(self._project, self.branch, hints=thorough)
+        suspects, hints = open_findings(known), list(filter(wanted, known.hints)) if thorough else []
+        suspects = [f for f in suspects if f.state is State.SUSPECTED or f.kind is not Status.FASTER]
+        questions = [Question(f, f.base, f.head) for f in suspects if f.state is State.SUSPECTED]
+        doubts = (q for track in known.tracks.values() if weak for q in self._doubts(track) if wanted(q.finding))
+        known = self._ask(known, [*questions, *doubts])
 
         # Noise may have misplaced a step, so what is not where it seemed is looked for wherever it could be.
         # Last come the hints that have no step to point to.
-        for doubts in (suspects + [f for f in hints if f.ratio], [f for f in hints if not f.ratio]):
-            known = self._test(known, ((f, f.earliest, f.latest) for f in doubts if not self._seen_here(known, f)))
+        for vague in (suspects + [f for f in hints if f.ratio], [f for f in hints if not f.ratio]):
+            known = self._ask(known, (Question(f, f.earliest, f.latest) for f in vague if not self._seen(known, f)))
 
-        newest = self._branch.newest_library_position
-        proved = [f for f in open_findings(known) if f.state is State.CONFIRMED and f.head < newest]
-        self._test(known, ((f, f.base, newest) for f in proved if self._seen_here(known, f)))
+        newest = self.branch.newest_library_position
+        proved = [f for f in open_findings(known) if f.state is State.CONFIRMED and f.kind is not Status.FASTER]
+        for_a_fix = (f for f in proved if self._seen(known, f) and known.changing(_tracks(known, f), f.head, newest))
+        self._ask(known, (Question(f, f.base, newest) for f in for_a_fix))
 
-    def _seen_here(self, known: Analysis, finding: Finding) -> bool:
-        trials = known.trials.get((finding.series, finding.metric), [])
-        return any(t.machine == self._machine and t.verdict.bad and finding.overlaps(t.base, t.head) for t in trials)
+    def confirm_between(self, base: int, head: int, wanted: Wanted) -> None:
+        """Tests what the points of two commits leave in doubt, whatever lies between them."""
+        known = Analysis(self._project, self.branch, machine=self._machine)
+        both = (track for track in known.tracks.values() if base in track.levels and head in track.levels)
+        self._ask(known, (q for track in both if (q := self._doubt(track, base, head)) and wanted(q.finding)))
 
-    def _test(self, known: Analysis, questions: Iterable[tuple[Finding, int, int]]) -> Analysis:
-        """Compares what is still open between each pair of commits, and returns what is known after that."""
-        batches: dict[tuple[int, int], dict[Case, None]] = defaultdict(dict)
-        for finding, base, head in questions:
-            mine = [t for t in known.trials.get((finding.series, finding.metric), []) if t.machine == self._machine]
-            earlier = [t.verdict.status for t in mine if (t.base, t.head) == (base, head)]
-            open_question = finding.metric.signal is not Signal.EXACT and set(earlier) <= {Status.UNDECIDED}
-            if open_question and len(earlier) < 2 and (case := self._case_of(finding)):
-                batches[base, head][case] = None
-        family = sum(map(len, batches.values()))
-        for (base, head), batch in sorted(batches.items()):
-            self.compare(base, head, list(batch), family=family)
-        return Analysis(self._project, self._branch) if batches else known
+    def _doubts(self, track: Track) -> Iterator[Question]:
+        """This machine's changes of code that no comparison has settled, unless the points rule out a change."""
+        if (track.key.machine, track.key.environment) == (self._machine, self.checker.environment_name):
+            for before, after in track.boundaries():
+                if question := self._doubt(track, before.position, after.position):
+                    yield question
 
-    def _case_of(self, finding: Finding) -> Case | None:
-        case = self._checker.suite.compared(finding.series, finding.metric)
-        return case if case and self._checker.can_run(case) else None
+    def _doubt(self, track: Track, base: int, head: int) -> Question | None:
+        """A time without a ratio is in doubt whenever its code changed, and any other value once it has moved."""
+        old, new, (step, error) = track.levels[base], track.levels[head], track.step(base, head)
+        unknown = old.setup != new.setup
+        moved = abs(step) > (LIMIT if track.steady else LIMIT / 2)
+        if old.code == new.code or not (moved or unknown or track.key.metric.signal is Signal.TIME):
+            return None
+        points = {point.position: point for point in track.points}
+        finding = finding_at(track, Status.SLOWER, State.HINT, points[base], points[head])
+        return Question(finding, base, head, 0 if unknown else abs(step) / (error or LIMIT / SUSPECT_DEVIATIONS))
 
-    def bisect_alert(self, alert: Alert) -> None:
-        """By its worst confirmed series. The others are then tested at the commit found, and may turn out to differ."""
-        proved = [f for f in alert.findings if f.state is State.CONFIRMED]
-        wide = [
-            (f, c) for f in proved if len(self._branch.library_range(f.base, f.head)) > 1 and (c := self._case_of(f))
-        ]
-        if not wide:
-            self._say(f"Alert {alert.id} has no confirmed range of commits that this machine can measure")
-        while wide:
-            base, head = self._bisect(*wide[0])
-            together = list(dict.fromkeys(case for f, case in wide if f.base <= base and head <= f.head))
-            explained = {(v.series, v.metric) for v in self.compare(base, head, together) if v.bad}
-            wide = [(f, case) for f, case in wide[1:] if (f.series, f.metric.quantity) not in explained]
+    def _seen(self, known: Analysis, finding: Finding) -> bool:
+        """Whether this machine has reproduced a finding."""
+        trials = known.trials.get((finding.series, finding.metric.quantity), [])
+        agreeing = (
+            t for t in trials if (t.verdict.status is Status.FASTER if finding.kind is Status.FASTER else t.verdict.bad)
+        )
+        return any(t.machine == self._machine and finding.overlaps(t.base, t.head) for t in agreeing)
 
-    def _bisect(self, finding: Finding, case: Case) -> tuple[int, int]:
-        """The narrowest range that holds the change: one commit, unless those before it do not run."""
-        good, old = finding.base, self._branch.commits[finding.base]
-        *candidates, bad = self._branch.library_range(good, finding.head)
-        skipped: set[int] = set()
-        # The question is only which of two known levels a commit is at, so halfway is the threshold.
-        half = max(0.01, (finding.ratio or 1.04) ** 0.5 - 1)
-        while left := [position for position in candidates if good < position < bad and position not in skipped]:
-            middle = left[len(left) // 2]
-            new = self._branch.commits[middle]
-            [verdict] = self._checker.check(old, new, [case], half, self._seconds / 3, explain=False).verdicts
-            if verdict.status is finding.kind or (finding.kind is Status.SLOWER and (verdict.ratio or 0) > 1 + half):
-                bad = middle
-            elif verdict.pairs:
-                good = middle
+    def _is_open(self, known: Analysis, question: Question) -> bool:
+        finding, base, head, strength = question
+        trials = known.trials.get((finding.series, finding.metric.quantity), [])
+        here = {(self._machine, name) for name in ("", self.checker.environment_name)}
+        earlier = [t.verdict for t in trials if (t.base, t.head) == (base, head) and t[:2] in here]
+        settled = any(v.status is not Status.UNDECIDED or v.same_code for v in earlier)
+        tries = _MAX_TRIES if strength >= SUSPECT_DEVIATIONS else 1
+        blamable = finding.metric.signal is not Signal.EXACT and self.branch.library_range(*sorted((base, head)))
+        return bool(blamable) and not settled and len(earlier) < tries
+
+    def _ask(self, known: Analysis, questions: Iterable[Question]) -> Analysis:
+        """Compares as many of the open questions as there is time for, and returns what is known after that."""
+        ranked = sorted(questions, key=lambda q: (q.strength < SUSPECT_DEVIATIONS, -q.head, -q.strength))
+        batches: dict[tuple[int, int], list[Case]] = defaultdict(list)
+        for question in ranked:
+            if self._is_open(known, question) and (case := self.case_of(question.finding)):
+                if case in batches.get(pair := (question.base, question.head), []):
+                    continue
+                if _estimate(batches.values()) < self._budget.seconds:
+                    batches[pair].append(case)
+                else:
+                    self._budget.left_out.add((question.head, case.series))
+        if not (family := sum(map(len, batches.values()))):
+            return known
+        expected = min(self._budget.seconds, sum(min(self.seconds, _estimate([cases])) for cases in batches.values()))
+        between = wording.count(len(batches), "pair")
+        self._say(f"Testing {wording.count(family, 'suspect')} between {between} of commits, in about {expected:.0f} s")
+        while batches:
+            pair = max(batches, key=lambda pair: pair[::-1])
+            share = self._budget.seconds * _estimate([batches[pair]]) / _estimate(batches.values())
+            if share > 1:
+                self.compare(*pair, batches[pair], min(self.seconds, share), family)
             else:
-                skipped.add(middle)
-            outcome = f"passed over ({verdict.detail})" if middle in skipped else "bad" if bad == middle else "good"
-            self._say(f"{new[:8]}: {outcome}")
-        return good, bad
+                self._budget.left_out |= {(pair[1], case.series) for case in batches[pair]}
+            del batches[pair]
+        return Analysis(self._project, self.branch)
+
+    def case_of(self, finding: Finding) -> Case | None:
+        """What to run to test a finding, if this machine can."""
+        case = self.checker.suite.compared(finding.series, finding.metric)
+        return case if case and self.checker.can_run(case) else None
+
+
+def _estimate(batches: Iterable[list[Case]]) -> float:
+    return sum(_START_SECONDS + _CASE_SECONDS * len(cases) for cases in batches)
+
+
+def _tracks(known: Analysis, finding: Finding) -> list[Track]:
+    return [track for key, track in known.tracks.items() if key.series == finding.series]

@@ -1,19 +1,23 @@
 """One night's work for one machine."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
 from itertools import groupby
 
 from ..analysis.alerts import Analysis
+from ..branch import Branch
 from ..errors import TrackError
 from ..measure import check
 from ..measure.check import Checker
-from ..repository import Branch
 from ..store import history
 from . import running
-from .confirm import Bisector
+from .bisect import Bisector
+from .confirm import LIMIT_VARIABLE, Budget, Confirmer
 from .gaps import Gap, Gaps, Kind, kind_here
+
+_CONFIRM_SECONDS = 1800.0
 
 
 def unmeasured(gaps: Gaps, kind: Kind, branch: Branch, cap: int) -> dict[str, Gap]:
@@ -35,7 +39,12 @@ def _measure(checker: Checker, missing: dict[str, Gap]) -> None:
     asv += [f"--config={checker.project.config}"] + [f"--environment={checker.environment}"] * bool(checker.environment)
     for arguments, commits in groupby(missing, lambda commit: missing[commit].arguments):
         done = subprocess.run(
-            [*asv, *arguments], cwd=checker.project.root, input="\n".join(commits), text=True, stdout=sys.stderr
+            [*asv, *arguments],
+            cwd=checker.project.root,
+            input="\n".join(commits),
+            text=True,
+            stdout=sys.stderr,
+            env=os.environ | {LIMIT_VARIABLE: "0"},
         )
         if done.returncode not in running.MEASURED:
             raise TrackError(f"asv stopped with status {done.returncode}")
@@ -60,10 +69,10 @@ def run(checker: Checker, branch: Branch, cap: int, pattern: str | None, say: Ca
     else:
         say("No new commit to measure")
 
-    bisector = Bisector(checker, branch, say)
     if cases and last < newest:
-        bisector.compare(last, newest, cases, check.SECONDS * 3)
-    bisector.confirm(lambda finding: finding.series.matches(pattern))
+        Confirmer(checker, branch, say).compare(last, newest, cases, check.SECONDS * 3)
+    confirmer = Confirmer(checker, branch, say, budget=Budget(_CONFIRM_SECONDS))
+    confirmer.confirm(lambda finding: finding.series.matches(pattern))
     for alert in Analysis(project, branch).open_alerts:
         if alert.commits > 1:
-            bisector.bisect_alert(alert)
+            Bisector(confirmer, say).narrow(alert)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from asv import util
+from asv.console import log
 from asv.environment import get_environments
 from asv.plugin_manager import plugin_manager
 from asv.plugins.git import Git
@@ -19,14 +21,19 @@ from ..project import Project
 from ..repository import Repository
 from ..series import Outcome
 from .client import Build, NotMeasuredError
+from .footprint import Package
 from .hostenv import HostEnvironment
 
-_DESCRIBE = "import json, os, sys; print(json.dumps([sys.executable, dict(os.environ)]))"
+_DESCRIBE = """
+import json, os, sys
+print(json.dumps([sys.executable, dict(os.environ), [path for path in sys.path if path.endswith("-packages")]]))
+"""
 
 
 def of_environment(project: Project, env: Any, launch_method: str | None = None) -> Build:
     """The commit that is installed in one of asv's environments."""
-    python, environ = json.loads(env.run(["-c", _DESCRIBE], env=os.environ | env.env_vars, dots=False).splitlines()[-1])
+    described = env.run(["-c", _DESCRIBE], env=os.environ | env.env_vars, dots=False)
+    python, environ, sites = json.loads(described.splitlines()[-1])
     environ.pop("PYTHONPATH", None)
     environ |= {"PYTHONPATH": path} if (path := os.environ.get("ASV_PYTHONPATH")) else {}
     method, hosted = launch_method or project.conf.launch_method, isinstance(env, HostEnvironment)
@@ -35,10 +42,16 @@ def of_environment(project: Project, env: Any, launch_method: str | None = None)
         project.extension.environ(environ),
         project.suite,
         env.project_folder if hosted else None,
+        None if hosted else Path(env._build_root, project.conf.repo_subdir),
+        tuple(sites) if env.can_install_project() else (),
         project.extension.preload,
         imports_suite=method == "forkserver" and not hosted,
         keeps_server=method != "spawn" and hosted,
     )
+
+
+def package_of(project: Project, build: Build) -> Package:
+    return Package(build, project.name, project.extension.tools)
 
 
 def environments(project: Project, spec: str | None = None, env_dir: Path | None = None) -> list[Any]:
@@ -74,12 +87,16 @@ class Builder:
             return replace(self._hosted, path=folder, environ=self._hosted.environ | {"ASV_COMMIT": made})
         if env.installed_commit_hash != made:
             self._say(f"Building {commit[:8] if commit else 'the working tree'} for {env.name}")
-        with self._project.as_asv():
+        with self._project.as_asv(), log.set_level(logging.WARNING):
             try:
                 env.install_project(self._project.conf, Git(str(repository.root), ""), made)
             except util.ProcessError:
                 raise NotMeasuredError(Outcome.FAILED, "it does not build") from None
         return of_environment(self._project, env)
+
+    @property
+    def environment_name(self) -> str:
+        return str(self._environment("head").name)
 
     def _working_tree(self) -> tuple[Repository, str]:
         self._snapshot = self._snapshot or self._project.repository.snapshot(self._scratch / "working-tree.git")

@@ -11,9 +11,11 @@ from ..errors import TrackError
 from ..project import Project
 from ..series import Series
 from ..store.comparisons import Report, Status, Verdict
-from .builds import Builder
-from .client import Build, NotMeasuredError
+from .builds import Builder, package_of
+from .client import NotMeasuredError
 from .comparison import Comparison, Progress
+from .footprint import Loaded
+from .side import Version, footprints
 from .suite import Case, Suite
 
 SECONDS = 80.0
@@ -25,6 +27,7 @@ class Checker:
 
     def __init__(self, project: Project, environment: str | None, scratch: Path, say: Callable[[str], None]) -> None:
         self.project, self.environment, self._scratch = project, environment, scratch
+        self.machine = machine.name(project.extension)  # under which comparisons are stored
         self._builder = Builder(project, environment, scratch, say)
         self.listed_with: list[str | None] = []  # the commits to discover the benchmarks with, before any others
 
@@ -62,25 +65,50 @@ class Checker:
         progress: Progress = lambda decided, total: None,
         explain: bool = True,
         family: int = 0,
+        changed_only: bool = False,
+        strict: bool = False,
     ) -> Report:
-        extension = self.project.extension
-        builds = [self._build("base", base), self._build("head", head)]
+        """`changed_only` leaves out the cases whose footprints are the same. `Comparison` explains the rest."""
+        extension, runnable = self.project.extension, list(filter(self.can_run, cases))
         with locks.scratch(self._scratch) as folder:
-            comparison = Comparison(builds, folder, threshold, seconds, family, extension.threads())
-            verdicts = comparison.run(list(filter(self.can_run, cases)), progress, explain)
-        verdicts += [
-            Verdict(case.series, Status.NOT_MEASURED, detail=case.skip_reason(False), metric=case.metric.name)
-            for case in cases
-            if not self.can_run(case)
-        ]
+            versions = [self._version("base", base, folder), self._version("head", head, folder)]
+            same = _unchanged(versions[0], versions[1], runnable) if changed_only else []
+            comparison = Comparison(versions, threshold, seconds, family, extension.threads(), strict)
+            verdicts = comparison.run([case for case in runnable if case not in same], progress, explain)
+        for case in (*same, *(case for case in cases if case not in runnable)):
+            why = "they run the same code" if case in same else case.skip_reason(False)
+            verdicts.append(
+                Verdict(case.series, Status.NOT_MEASURED, detail=why, metric=case.metric.name, same_code=case in same)
+            )
         files = self.project.repository.changed_files(base, head)
-        return Report(base, head, machine.name(extension), threshold, files, verdicts)
+        return Report(base, head, self.machine, threshold, files, verdicts, self.environment_name)
 
-    def _build(self, side: str, commit: str | None) -> Build | NotMeasuredError:
+    def footprint(self, commit: str, case: Case) -> str | None:
+        """The id of a case's footprint at a commit, if it runs there."""
+        with locks.scratch(self._scratch) as folder:
+            [found] = footprints(self._version("head", commit, folder), [case], 1)
+        return found.id if found else None
+
+    @property
+    def environment_name(self) -> str:
+        return self._builder.environment_name
+
+    def _version(self, side: str, commit: str | None, folder: Path) -> Version:
         try:
-            return self._builder.build(side, commit)
+            build = self._builder.build(side, commit)
         except NotMeasuredError as error:
-            return error
+            return Version(error, folder)
+        return Version(build, folder, package_of(self.project, build))
+
+
+def _unchanged(base: Version, head: Version, cases: list[Case]) -> list[Case]:
+    """Only one side has to run: if all that it loads is the same on the other, that loads the same."""
+    if not (base.package and head.package):
+        return []
+    if (whole := base.package.footprint(Loaded(whole=True))) and whole == head.package.footprint(Loaded(whole=True)):
+        return cases
+    found = zip(cases, footprints(base, cases, len(machine.cores())), strict=True)
+    return [case for case, old in found if old and old == head.package.of_modules(old.modules, old.dependencies)]
 
 
 @contextmanager

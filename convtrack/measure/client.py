@@ -48,6 +48,8 @@ class Build:
     environ: dict[str, str]
     suite: Path
     path: Path | None = None  # a folder with the commit's package, if that is not installed
+    source: Path | None = None  # the checkout that it was built from, if it is
+    sites: tuple[str, ...] = ()  # the folders of the installed packages
     preload: str = ""  # a module for the server to import
     imports_suite: bool = False  # whether the server imports the benchmarks too, as asv's "forkserver" does
     keeps_server: bool = False  # whether that server does for every commit

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from statistics import median
 from time import monotonic
 from typing import Any
@@ -18,7 +17,7 @@ from ..analysis.findings import BROKEN_AS
 from ..analysis.verdicts import judge, log_ratio
 from ..series import Outcome
 from ..store.comparisons import Status, Verdict
-from .client import Build, NotMeasuredError
+from .client import NotMeasuredError
 from .interleave import interleave
 from .side import Side, Version
 from .suite import Case, Uses
@@ -29,6 +28,7 @@ _MAX_LANES = 4
 _MAX_EXPLAINED = 40
 # Times the time of another series: for one estimated above the threshold, and if its interval also excludes no change.
 _SUSPECT_SHARE, _LIKELY_SHARE = 12, 50
+_CHANGED_SHARE = 4  # and for one whose footprint has changed, against one whose has not
 _PAIR_SECONDS = {Uses.CORE: 0.12, Uses.MACHINE: 0.12, Uses.GPU: 0.03}
 _MAX_ROUNDS = 40
 
@@ -43,6 +43,7 @@ class _Trial:
     log_ratios: list[float] = field(default_factory=list)
     spent: float = 0
     busy: bool = False
+    same_code: bool = False
 
     @property
     def open(self) -> bool:
@@ -52,20 +53,21 @@ class _Trial:
 class Comparison:
     """Samples each case until it is decided or the time is up. The CPU and the GPU each get `seconds`.
 
-    A build may be the error that there is none. `family` is how many cases are tested in all, where this comparison
-    is one of several, and `width` the cores of a pair.
+    `family` is how many cases are tested in all, where this comparison is one of several, and `width` the cores of a
+    pair. Every case runs at least once, so that none is broken unseen, unless it is `strict`: that keeps to the
+    limit, and stops at a case whose two footprints are the same.
     """
 
     def __init__(
         self,
-        builds: list[Build | NotMeasuredError],
-        scratch: Path,
+        versions: list[Version],
         threshold: float,
         seconds: float,
         family: int = 0,
         width: int = 1,
+        strict: bool = False,
     ) -> None:
-        self._versions = [Version(build, scratch) for build in builds]
+        self._versions, self._strict = versions, strict
         self._threshold, self._seconds, self._family, self._width = threshold, seconds, family, width
         self._lock, self._stopped = threading.Lock(), False
 
@@ -106,10 +108,11 @@ class Comparison:
                     side.end_process()
 
     def _has_time(self, trial: _Trial) -> bool:
-        """However short the time, every case is run once, so that none is broken unseen."""
-        rivals = [t for t in self._trials if (t.uses is Uses.GPU) == (trial.uses is Uses.GPU)]
+        """The hardware that shares a time limit gets it in proportion to its cases."""
+        rivals = [t for t in self._trials if self._strict or (t.uses is Uses.GPU) == (trial.uses is Uses.GPU)]
         share = sum(t.uses is trial.uses for t in rivals) / len(rivals)
-        return not self._stopped and (monotonic() < self._start + share * self._seconds or not trial.log_ratios)
+        in_time = monotonic() < self._start + share * self._seconds
+        return not self._stopped and (in_time or not (trial.log_ratios or self._strict))
 
     def _claim(self, uses: Uses) -> list[_Trial]:
         """The cases for the next fresh pair of processes: the most urgent, and those that share a process with it."""
@@ -120,6 +123,9 @@ class Comparison:
             return _SUSPECT_SHARE if (verdict.low or 0) <= 1 <= (verdict.high or math.inf) else _LIKELY_SHARE
 
         def urgency(trial: _Trial) -> tuple[int, float]:
+            """All get a first pair, which shows their footprints. Then those whose code changed come first."""
+            if trial.same_code and share(trial.verdict) < _LIKELY_SHARE:
+                return 3, trial.spent / share(trial.verdict) * _CHANGED_SHARE
             return min(len(trial.log_ratios), 3), trial.spent / share(trial.verdict)
 
         with self._lock:
@@ -148,6 +154,9 @@ class Comparison:
                 rounds = _MAX_ROUNDS if case.metric.timed else 1
                 least = 1 if max(first.get("seconds", 0) for first in seen) > 1 else 2
                 values = interleave([side.sample for side in sides], rounds, _PAIR_SECONDS[trial.uses], least)[::order]
+        if values and not number:
+            old, new = (side.footprint(case) for side in sides)
+            trial.same_code = bool(old and old == new)
         for side in sides:
             with contextlib.suppress(NotMeasuredError):
                 if (base.error or head.error) and not side.error:  # it may be no better
@@ -163,7 +172,10 @@ class Comparison:
 
     def _judge(self, trial: _Trial, old: float, new: float) -> Verdict:
         case, family = trial.case, max(self._family, len(self._trials))
-        verdict = replace(judge(case.series, trial.log_ratios, self._threshold, family), metric=case.metric.name)
+        verdict = judge(case.series, trial.log_ratios, self._threshold, family)
+        verdict = replace(verdict, metric=case.metric.name, same_code=trial.same_code)
+        if trial.same_code and self._strict:
+            return Verdict(case.series, Status.SAME, metric=case.metric.name, same_code=True)
         if case.metric.timed or old == new:
             return verdict
         verdict = replace(verdict, differences={case.metric.name: [old, new]})

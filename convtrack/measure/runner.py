@@ -14,6 +14,7 @@ from typing import Any
 from .. import machine
 from ..series import Outcome, Series
 from .client import Launcher, NotMeasuredError, Session
+from .footprint import Loaded
 from .suite import Caches, Case, Uses
 
 MAX_WAITING = 0.2  # of the time, for a core that something else has
@@ -30,6 +31,7 @@ class Measurement:
     seconds: float = 0
     contention: dict[str, Any] = field(default_factory=dict)
     disturbed: str = ""
+    loaded: Loaded | None = None
 
 
 class Runner:
@@ -83,6 +85,7 @@ class Runner:
             timeout = float(attributes.get("timeout", case.timeout))
             answer = session.ask("run", timeout, case=request, attributes=attributes, profile=profile and str(profile))
             found.value, found.contention = answer["value"], answer["contention"]
+            found.loaded = self._caches.loaded_for(case, session)
             found.profile = profile.read_bytes() if profile else None
         except NotMeasuredError as error:
             found.outcome, found.detail = error.outcome, error.detail

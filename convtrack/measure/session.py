@@ -11,6 +11,7 @@ import math
 import numbers
 import os
 import pickle
+import resource
 import sys
 from collections.abc import Callable
 from statistics import median
@@ -91,6 +92,14 @@ class Session:
             self.close()
         return {"value": value, "contention": contention}
 
+    def loaded(self) -> dict[str, Any]:
+        """The files of the modules that this process has imported, and whether it has started another process."""
+        files = []
+        for module in list(sys.modules.values()):
+            with contextlib.suppress(AttributeError, KeyError):  # not getattr, which would make a lazy module load
+                files.append(object.__getattribute__(module, "__dict__")["__file__"] or "")
+        return {"files": files, "whole": _has_had_children()}
+
     def open(self, case: dict[str, Any], pair: int, probe: bool) -> dict[str, Any]:
         """Sets a case up for `sample`. With `probe`, it runs once to see whether one core is all that it uses."""
         os.environ["CONVTRACK_PAIR"] = str(pair)
@@ -155,6 +164,16 @@ class Session:
         if not math.isfinite(value):
             raise SkippedError(f"it returns {value}")
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _has_had_children() -> bool:
+    if resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or not hasattr(os, "waitid"):
+        return True
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _attribute(benchmark: Any, name: str) -> Any:

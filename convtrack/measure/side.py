@@ -2,18 +2,40 @@
 
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from .client import Build, Launcher, NotMeasuredError, Session
+from .footprint import Footprint, Loaded, Package
 from .suite import Caches, Case
 
 
 class Version:
     """A build, or the reason that there is none, with what its `setup_cache` methods made. Lanes share it."""
 
-    def __init__(self, build: Build | NotMeasuredError, scratch: Path) -> None:
+    def __init__(self, build: Build | NotMeasuredError, scratch: Path, package: Package | None = None) -> None:
+        self.package = package
         self.build, self.caches, self.lock = build, Caches(scratch), threading.Lock()
+
+
+def footprints(version: Version, cases: list[Case], lanes: int) -> list[Footprint | None]:
+    """Runs each case once to see what it loads, unless that is the whole package anyway."""
+
+    def of_case(case: Case) -> Footprint | None:
+        if case.in_company and version.package:
+            return version.package.footprint(Loaded(whole=True))
+        with contextlib.closing(Side(version)) as side:
+            side.open(case, 1, None)
+            with contextlib.suppress(NotMeasuredError):
+                if not side.error:
+                    side.sample()
+            found = side.footprint(case)
+            side.tear_down()
+        return found
+
+    with ThreadPoolExecutor(lanes) as pool:
+        return list(pool.map(of_case, cases))
 
 
 class Side:
@@ -48,6 +70,14 @@ class Side:
 
     def sample(self) -> float:
         return self._ask("sample")
+
+    def footprint(self, case: Case) -> Footprint | None:
+        """Of the open case, once it has run."""
+        if self.error or not self._session or not self._version.package:
+            return None
+        with contextlib.suppress(NotMeasuredError):
+            return self._version.package.footprint(self._version.caches.loaded_for(case, self._session))
+        return None
 
     def tear_down(self) -> None:
         if self._session and self._session.alive:

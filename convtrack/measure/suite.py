@@ -1,9 +1,11 @@
 """The benchmarks of a project, as asv discovers them, with the series that each of their cases belongs to."""
 
 import re
+import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import product
 from pathlib import Path
@@ -15,6 +17,7 @@ from ..errors import TrackError
 from ..extension import Extension
 from ..series import Metric, Series, Signal, asv_name
 from .client import Build, Launcher, NotMeasuredError, Session
+from .footprint import Loaded
 
 _DISCOVERY_SECONDS = 600.0
 
@@ -48,6 +51,7 @@ class Case:
     metric: Metric
     traits: Traits
     timeout: float
+    in_company: bool = False  # whether cases of other series may run in its process
 
     @property
     def name(self) -> str:
@@ -83,6 +87,8 @@ class Suite:
             for benchmark in sorted(self.benchmarks, key=lambda benchmark: benchmark["name"])
             for case in _cases(benchmark, found["traits"][benchmark["name"]], extension, timeout)
         ]
+        sharing = Counter(process for process, _ in {(case.process, case.series) for case in self.cases})
+        self.cases = [replace(case, in_company=bool(case.process) and sharing[case.process] > 1) for case in self.cases]
         self._compared = {(case.series, case.metric.name): case for case in self.cases}
 
     def compared(self, series: Series, metric: Metric) -> Case | None:
@@ -112,12 +118,23 @@ def _cases(benchmark: dict[str, Any], traits: list[Any], extension: Extension, t
         yield Case(benchmark, params, index, *identity, known, float(benchmark.get("timeout") or timeout))
 
 
+def _loaded(session: Session) -> Loaded:
+    found = session.ask("loaded", _DISCOVERY_SECONDS)
+    return Loaded(frozenset(map(sys.intern, found["files"])), found["whole"])
+
+
 class Caches:
     """The folders in which one build's cases run. Those with a `setup_cache` share the one in which that ran."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._made: dict[str, Path | NotMeasuredError] = {}
+        self._loaded: dict[object, Loaded] = {}
+
+    def loaded_for(self, case: Case, session: Session) -> Loaded:
+        """What a case's process has imported so far, with what its `setup_cache` did."""
+        cached = self._loaded.get(case.benchmark.get("setup_cache_key"), Loaded())
+        return Loaded(whole=True) if case.in_company else _loaded(session) | cached
 
     def request(self, case: Case, launcher: Launcher) -> dict[str, Any]:
         """How to name a case to a session. Runs its `setup_cache` first, once, and raises if that failed."""
@@ -134,6 +151,7 @@ class Caches:
         with session:
             try:
                 session.ask("setup_cache", timeout, name=case.benchmark["name"], folder=str(folder))
+                self._loaded[case.benchmark["setup_cache_key"]] = _loaded(session)
             except NotMeasuredError as error:
                 return NotMeasuredError(error.outcome, f"setup_cache: {error.detail}")
         return folder

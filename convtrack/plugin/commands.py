@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,9 +13,10 @@ from asv.machine import Machine
 from asv.repo import NoSuchNameError, get_repo
 
 from .. import locks, machine
+from ..jobs.confirm import time_limit
 from ..project import Project
-from ..report import wording
 from ..store import quarantine
+from . import settle
 from .results import NotedResults
 from .selection import Selection
 
@@ -54,13 +54,21 @@ def measure(command: Command, conf: Any, *arguments: Any, **options: Any) -> Any
 
 
 def run(command: Command, conf: Any, **options: Any) -> Any:
-    """`asv run`, ending with a summary."""
+    """`asv run`. It ends by testing its suspects, and with a summary."""
     start, returns = time.monotonic(), options.setdefault("_returns", {})
+    limit = time_limit(Project(conf))
     status = measure(command, conf, **options)
     if isinstance(selection := returns.get("benchmarks"), Selection):
-        conf.selection = selection  # `asv continuous` goes on to compare just these
+        name = returns["machine_params"]["machine"]
+        # `asv continuous` goes on to compare just these.
+        conf.selection, conf.measured_in = selection, (name, [env.name for env in returns["environments"]])
+        lines = list(selection.tally.summary(time.monotonic() - start))
+        environments = [env for env in returns["environments"] if env.can_install_project()]
+        if limit and environments and not (options.get("dry_run") or options.get("quick")):
+            pair = options["range_spec"] if isinstance(options.get("range_spec"), list) else None
+            lines += settle.after_run(selection, environments, name, limit, pair)
         log.flush()
-        print("", *selection.tally.summary(time.monotonic() - start), sep="\n", flush=True)
+        print("", *lines, sep="\n", flush=True)
     return status
 
 
@@ -98,10 +106,7 @@ def compare(command: Command, conf: Any, hash_1: str, hash_2: str, **options: An
                 )
             here = names[0] if len(names) == 1 else machine.name(extension)
             options["machine"] = here if here in names else None
-        status = command(conf, hash_1, hash_2, **options)
-    check = wording.command(extension.command, "check", hash_1, hash_2)
-    print(f"\nStored times move with the machine's load. For a verdict, run: {check}", file=sys.stderr)
-    return status
+        return command(conf, hash_1, hash_2, **options)
 
 
 def _hash(conf: Any, name: str) -> str:

@@ -21,7 +21,7 @@ from asv.plugins.regressions import Regressions
 
 from ..errors import TrackError
 from ..repository import Repository
-from . import commands, graphs, publish, results, runner, tables
+from . import commands, compare, graphs, publish, results, runner, tables
 from .selection import Selection
 
 Run, Find, Profile = asv.commands.run.Run, asv.commands.find.Find, asv.commands.asv_profiling.Profile
@@ -65,9 +65,11 @@ def apply() -> None:
     for module in (asv.results, asv.commands.run, asv.commands.find):
         module.Results = results.NotedResults
 
-    # Printing: what ran, and one line for what did not.
+    # Comparing: asv's table, with only the marks that the evidence allows.
     _wrap(Compare, "run", commands.compare)
-    _wrap(Compare, "print_table", tables.print_comparison)
+    _wrap(Compare, "print_table", compare.print_table)
+
+    # Printing: what ran, and one line for what did not.
     _wrap(Show, "run", commands.show)
     _wrap(Show, "_print_results", tables.print_results)
 

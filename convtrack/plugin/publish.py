@@ -11,10 +11,8 @@ from asv.console import log
 
 from .. import locks
 from ..analysis.alerts import Overview
-from ..report import alert_view, wording
+from ..report import alert_view
 from . import commands
-
-_MAX_ALERTS_SHOWN = 5
 
 
 def publish(command: Callable[..., Any], conf: Any, **options: Any) -> None:
@@ -39,10 +37,5 @@ def publish(command: Callable[..., Any], conf: Any, **options: Any) -> None:
         conf.html_dir = str(project.site)
         gc.enable()
     log.flush()
-    alerts = overview.open_alerts
-    print(f"\n{wording.count(len(alerts), 'open alert').capitalize() if alerts else 'No open alerts'}.")
-    for view in (alert_view.of_alert(project, alert) for alert in alerts[:_MAX_ALERTS_SHOWN]):
-        print(wording.plain(f"  {view.id}, {view.state}: {view.title}"))
-    if alerts:
-        print(f"To test the suspects and see them all: {project.extension.command} regressions --confirm")
+    print("", *alert_view.summary(overview), sep="\n")
     print(f"The site is {(project.site / 'index.html').as_uri()}")

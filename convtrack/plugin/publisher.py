@@ -45,7 +45,7 @@ def _regressions(analysis: Analysis, benchmarks: Any, graphs: Any, revisions: di
     """The open findings that have measured points on both sides, in the form that asv's page reads."""
     found = defaultdict(list)  # by asv's name
     for finding in (f for alert in analysis.open_alerts for f in alert.findings if f.open):
-        found[finding.series.metrics[finding.metric]].append(finding)
+        found[finding.series.asv_name(finding.metric)].append(finding)
     environments = {(run.machine, run.environment): run.versions for run in analysis.history.runs}
     for path, graph in graphs if found else ():
         benchmark, params = Path(path).name, graph.params
@@ -58,8 +58,8 @@ def _regressions(analysis: Analysis, benchmarks: Any, graphs: Any, revisions: di
             for index, f in (
                 (i, f) for i, name in enumerate(names) for f in found.get(name, ()) if f.machine == machine
             ):
-                track = analysis.history.tracks.get(Key(machine, environment, f.series, f.metric), [])
-                points = [point for point in track if point.value is not None]
+                track = analysis.tracks.get(Key(machine, environment, f.series, f.metric))
+                points = track.points if track else []
                 before = next((p for p in reversed(points) if p.position <= f.base), None)
                 after = next((p for p in points if p.position >= f.head), None)
                 if before and after:

@@ -16,6 +16,7 @@ from asv.results import Results
 from .. import files
 from ..errors import DamagedError, FormatError
 from ..extension import Extension
+from ..measure.footprint import Footprint
 from ..measure.runner import Measurement
 from ..measure.suite import Case
 from ..series import Outcome, Series, asv_name
@@ -58,6 +59,11 @@ class NotedResults(Results):
         disturbed = found.disturbed or (earlier.disturbed if again or series in self._noted else "")
         self._noted.add(series)
         self.notes.series[series.name] = Note(stamp, found.outcome, found.detail[:200], disturbed)
+
+    def note_footprint(self, series: Series, footprint: Footprint | None) -> None:
+        if footprint and (note := self.notes.series.get(series.name)):
+            self.notes.series[series.name] = msgspec.structs.replace(note, footprint=footprint.id)
+            self.notes.footprints[footprint.id] = list(footprint.modules)
 
     def _forget(self, series: Series) -> None:
         """Drops a series' numbers, which must not pass for ones that were measured in another way."""
@@ -130,6 +136,8 @@ class NotedResults(Results):
             for benchmark, row in data["results"].items()
         }
         self.notes.series = {name: note for name, note in self.notes.series.items() if note != Note()}
+        used = {note.footprint for note in self.notes.series.values()}
+        self.notes.footprints = {name: files for name, files in self.notes.footprints.items() if name in used}
         data |= {"results": compacted, NOTES_KEY: msgspec.to_builtins(self.notes)}
         write_json(str(Path(result_dir, self._filename)), data, compact=True)
 

@@ -5,6 +5,7 @@ import datetime
 import math
 from collections import defaultdict
 from concurrent.futures import Future, wait
+from functools import cache
 from typing import Any
 
 from asv import util
@@ -12,8 +13,10 @@ from asv.console import log
 from asv.runner import BenchmarkResult, _combine_profile_data
 
 from .. import locks
+from ..errors import TrackError
 from ..measure import builds
 from ..measure.client import Launcher, NotMeasuredError
+from ..measure.footprint import Loaded
 from ..measure.runner import Measurement, Runner
 from ..measure.suite import Case
 from ..report import wording
@@ -57,6 +60,13 @@ def run_benchmarks(
                 raise util.UserError("Interrupted.") from None
         if commit.refused:
             log.warning(wording.not_run(counted(commit.refused)))
+    package = builds.package_of(project, build)  # now, when hashing it disturbs no measurement
+    footprint_of = cache(package.footprint)
+    for series, loaded in commit.loaded.items():
+        results.note_footprint(series, footprint_of(loaded))
+    if results.commit_hash and project.conf.dvcs != "none":
+        with contextlib.suppress(TrackError):  # asv takes Mercurial too
+            results.notes.tree = project.repository.tree_of(results.commit_hash) or ""
     results.require_room(project.env_dir)
     return results
 
@@ -90,6 +100,7 @@ class _Commit:
         self._selection, self._results, self._attributes, self._verbose = selection, results, attributes, verbose
         self.rounds = {name: int(attributes.get("rounds", b.get("rounds", 1))) for name, b in selection.items()}
         self.refused: dict[str, set[Series]] = defaultdict(set)
+        self.loaded: dict[Series, Loaded] = defaultdict(Loaded)
         self._stored = results.get_result_keys(selection)
         self._continued = set(self._stored) if append else set()  # the benchmarks whose samples are added to
         self._ended: dict[Case, Measurement] = {}  # the cases that an earlier round could not measure
@@ -130,6 +141,8 @@ class _Commit:
             self._seconds[name] += 0 if case in self._ended else measurement.seconds
             self._selection.tally.add(self._results.commit_hash or "", case, measurement)
             self._results.note(case, measurement, again=name in self._continued)
+            if measurement.loaded:
+                self.loaded[case.series] |= measurement.loaded
             if measurement.outcome is not Outcome.OK:
                 self._ended[case] = measurement
                 values[case.index] = None if measurement.outcome.broken else math.nan

@@ -67,7 +67,7 @@ class Selection(Benchmarks):
 
     def __init__(self, project: Project, suite: Suite, patterns: list[str]) -> None:
         super().__init__(project.conf, suite.benchmarks)
-        self.project, self.tally = project, Tally()
+        self.project, self.suite, self.tally = project, suite, Tally()
         self.cases: dict[str, list[Case]] = defaultdict(list)
         matching = [case for case in suite.cases if not patterns or any(map(case.matches, patterns))]
         has_gpu = project.extension.gpus() != []

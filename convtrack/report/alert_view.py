@@ -1,15 +1,18 @@
 """An alert in words, for every place that shows one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..analysis.alerts import Alert, SetupChange
+from .. import syntax
+from ..analysis.alerts import Alert, Overview, SetupChange
 from ..analysis.findings import Finding, State
 from ..project import Project
 from ..series import Series, Signal
 from ..store.comparisons import Report, Status
 from . import wording
 
-MAX_FILES = 8
+MAX_FILES, MAX_FUNCTIONS = 8, 6
+_MAX_SUMMARISED = 5
 HEADERS = ("series", "change", "95% interval", "state", "machine", "why")
 UPGRADE_HEADERS = ("series", "change", "95% interval", "what differs")
 
@@ -34,7 +37,7 @@ class AlertView:
     where: str  # the commit, or the range
     subject: str
     url: str | None  # of the diff
-    files: list[str]
+    changed: list[str]  # the functions and files that its series load
     rows: list[Row]
     command: str
     decision: str
@@ -42,9 +45,7 @@ class AlertView:
 
 
 def of_alert(project: Project, alert: Alert) -> AlertView:
-    worst, commit, digits = alert.findings[0], alert.branch.log[alert.head], project.conf.hash_length
-    others = len(alert.series) - 1
-    title = f"{_change(worst)}: {worst.series}" + (f" and {others} more" if others else "")
+    commit, digits = alert.branch.log[alert.head], project.conf.hash_length
     if alert.commits == 1:
         where, subject = f"commit {alert.head[:digits]}", commit.subject
         url = project.commit_url and project.commit_url + alert.head
@@ -57,13 +58,13 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         Row(f.series, f.metric.name, f.machine, _state(alert, f), _change(f), wording.interval(f), wording.reason(f))
         for f in alert.findings
     ]
-    changed = project.repository.changed_files(alert.base, alert.head)
+    changed = changed_code(project, alert)
     if len(changed) > MAX_FILES:
         changed[MAX_FILES:] = [f"and {len(changed) - MAX_FILES} more"]
     decision = f"{alert.triage.decision} on {alert.triage.date}: {alert.triage.note}" if alert.triage else ""
     return AlertView(
         alert.id,
-        title,
+        _title(alert),
         alert.state.value,
         alert.branch.name,
         where,
@@ -77,10 +78,48 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
     )
 
 
+def summary(overview: Overview) -> Iterator[str]:
+    """The open alerts in a few lines."""
+    alerts, command = overview.open_alerts, overview.project.extension.command
+    yield (
+        f"{wording.count(len(alerts), 'open alert')}; `{command} regressions` has the details."
+        if alerts
+        else "No open alerts."
+    )
+    for alert in alerts[:_MAX_SUMMARISED]:
+        yield wording.plain(f"  {alert.id}, {alert.state}: {_title(alert)}")
+
+
+def _title(alert: Alert) -> str:
+    others = len(alert.series) - 1
+    return f"{_change(alert.findings[0])}: {alert.findings[0].series}" + f" and {others} more" * bool(others)
+
+
+def changed_code(project: Project, alert: Alert) -> list[str]:
+    """A line for each changed file of the library that an alert's series may load, with its changed functions."""
+    repository, lines = project.repository, []
+    for path in repository.library_changes(alert.base, alert.head):
+        if not path.endswith(".py"):
+            lines.append(path)
+        elif _is_loaded(project, alert, path):
+            names = syntax.changed_definitions(repository.read(alert.base, path), repository.read(alert.head, path))
+            more = f" and {len(names) - MAX_FUNCTIONS} more" * (len(names) > MAX_FUNCTIONS)
+            lines += [f"{path}: {', '.join(names[:MAX_FUNCTIONS])}{more}"] if names else []
+    return sorted(lines, key=lambda line: ".py: " not in line)
+
+
+def _is_loaded(project: Project, alert: Alert, path: str) -> bool:
+    """A footprint names files as they are installed. One that the build has moved cannot be told, and so may be."""
+    if not alert.modules:
+        return any(project.extension.may_load(series, path) for series in alert.series)
+    packages = {name.partition("/")[0] for name in alert.modules}
+    return packages.isdisjoint(path.split("/")) or any(f"/{path}".endswith(f"/{name}") for name in alert.modules)
+
+
 def command_for(project: Project, alert: Alert) -> str:
     """The command that reproduces an alert's worst finding."""
     worst = alert.findings[0]
-    name = worst.series.metrics[worst.metric] if worst.metric.signal is Signal.EXACT else worst.series.name
+    name = worst.series.asv_name(worst.metric) if worst.metric.signal is Signal.EXACT else worst.series.name
     commits = (alert.base[:8], alert.head[:8])
     return wording.command(project.extension.command, "check", *commits, "--bench", wording.pattern_for(name))
 
@@ -115,7 +154,11 @@ def _change(f: Finding) -> str:
 
 
 def _state(alert: Alert, f: Finding) -> str:
-    return f"fixed by {alert.branch.commits[f.fixed_at or 0][:8]}" if f.state is State.FIXED else f.state.value
+    if f.state is not State.FIXED:
+        return f"{f.state}, decided" if f in alert.settled and alert.open else f.state.value
+    after, at = f.fixed_after or 0, f.fixed_at or 0
+    first, last = (alert.branch.commits[position][:8] for position in (after, at))
+    return f"fixed by {last}" if len(alert.branch.library_range(after, at)) == 1 else f"fixed in {first}..{last}"
 
 
 def as_markdown(view: AlertView) -> str:
@@ -125,7 +168,7 @@ def as_markdown(view: AlertView) -> str:
     parts = [
         f"**{text(view.title)}** ({view.state}), in {where}: {text(view.subject[:300])}",
         wording.markdown_table(HEADERS, rows),
-        f"Files changed: {text(', '.join(view.files))}",
+        f"Changed: {text('; '.join(view.changed))}" if view.changed else "",
         f"Triage: {text(view.decision)}" if view.decision else "",
         f"To reproduce:\n\n    {wording.plain(view.command)}",
     ]

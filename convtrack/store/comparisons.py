@@ -18,7 +18,7 @@ from ..project import Project
 from ..series import TIME, Series
 from . import disk
 
-FORMAT = 2  # 1 has only times, and no "already broken"
+FORMAT = 2  # 1 has only times, and knows no environment or footprint
 T = TypeVar("T")
 
 
@@ -54,6 +54,7 @@ class Verdict:
     detail: str = ""
     differences: dict[str, list[Any]] = field(default_factory=dict)  # fact: [before, after]
     metric: str = TIME.name
+    same_code: bool = False  # whether the two sides have one footprint
 
     @property
     def bad(self) -> bool:
@@ -75,6 +76,7 @@ class Report:
     threshold: float
     files: list[str]
     verdicts: list[Verdict]
+    environment: str = ""
 
     @property
     def on_gpu(self) -> bool:

@@ -2,17 +2,17 @@
 
 import math
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
+from ..branch import Branch
 from ..errors import FormatError
 from ..extension import Extension
 from ..project import Project
-from ..repository import Branch
 from ..series import Metric, Outcome, Series
 from . import results
 from .results import Note, Result, Row
@@ -33,6 +33,7 @@ class Point(NamedTuple):
     outcome: Outcome = Outcome.OK
     detail: str = ""
     disturbed: bool = False  # the machine was busy or throttling, as `detail` says
+    footprint: str = ""
 
     @property
     def setup(self) -> tuple[str, str, str]:
@@ -63,6 +64,7 @@ class Run:
     position: int
     started: float
     versions: dict[str, str]
+    not_run: Counter[str]  # how many series, by reason
 
 
 @dataclass
@@ -70,33 +72,43 @@ class History:
     tracks: Tracks = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)
     machines: dict[str, dict[str, Any]] = field(default_factory=dict)
+    footprints: dict[str, list[str]] = field(default_factory=dict)  # the files that each covers
     warnings: list[str] = field(default_factory=list)
 
 
-def load(project: Project, branch: Branch | None = None) -> History:
-    """By default of the config's first branch. A file that cannot be read is named in the warnings."""
-    history, positions = History(), (branch or project.branches[0]).positions
+def load(project: Project, branch: Branch | None = None, machine: str | None = None) -> History:
+    """By default of the config's first branch and every machine. A file that cannot be read is named in the warnings.
+
+    The result of a commit that a rebase has replaced counts for the one with the same tree.
+    """
+    history, branch = History(), branch or project.branches[0]
     found: dict[tuple[str, str], dict[tuple[str, str], list[Point]]] = defaultdict(lambda: defaultdict(list))
     named: dict[tuple[str, str], tuple[Series, Metric]] = {}
     elsewhere = 0
-    for path in results.paths(project.results):
+    placed: set[tuple[str, str, int]] = set()
+    current = {commit[:8] for commit in branch.commits}
+    paths = [path for path in results.paths(project.results) if machine in (None, path.parent.name)]
+    for path in sorted(paths, key=lambda path: path.name[:8] not in current):  # a commit's own result comes first
         try:
             result = Result(path)
         except FormatError as error:
             history.warnings.append(project.relative(error))
             continue
-        if (position := positions.get(result.commit)) is None:
-            elsewhere += not any(result.commit in other.positions for other in project.branches)
+        where = (result.commit, result.notes.tree, result.date)
+        if (position := branch.locate(*where)) is None:
+            elsewhere += all(other.locate(*where) is None for other in project.branches)
             continue
-        machine, tracks = path.parent.name, found[path.parent.name, result.environment]
+        if (place := (path.parent.name, result.environment, position)) in placed:
+            continue
+        placed.add(place)
+        tracks = found[place[:2]]
+        history.footprints |= result.notes.footprints
         for identity, point in points_of(project.extension, result, position):
             named[name := (identity[0].name, identity[1].name)] = identity
             tracks[name].append(point)
         started = max((row.started_at or 0 for row in result.rows.values()), default=0) / 1000
-        history.machines[machine] = result.machine
-        history.runs.append(
-            Run(machine, result.environment, position, started, result.versions | result.notes.software)
-        )
+        history.machines[place[0]] = result.machine
+        history.runs.append(Run(*place, started, result.versions | result.notes.software, result.notes.not_run()))
     if elsewhere:
         advice = project.repository.shallow_advice or "; after a rebase, measure the new commits"
         names = " and ".join(other.name for other in project.branches)
@@ -118,12 +130,12 @@ def points_of(extension: Extension, result: Result, position: int = 0) -> Iterat
         version = sys.intern(row.version or "")
         for identity, value, low, high in zip(identities, *_columns(row, len(identities)), strict=True):
             note = result.notes.series.get(identity[0].name, _NO_NOTE)
-            setup = (sys.intern(note.stamp), software, version)
+            stamp = sys.intern(note.stamp)
             if isinstance(value, int | float) and math.isfinite(value):
-                state = (Outcome.OK, note.disturbed, bool(note.disturbed))
-                yield identity, Point(position, value, low, high, *setup, *state)
+                state = note.disturbed, bool(note.disturbed), sys.intern(note.footprint)
+                yield identity, Point(position, value, low, high, stamp, software, version, Outcome.OK, *state)
             elif (outcome := results.outcome_of(value, note)) not in (Outcome.OK, Outcome.ABSENT):
-                yield identity, Point(position, None, None, None, *setup, outcome, note.detail)
+                yield identity, Point(position, None, None, None, stamp, software, version, outcome, note.detail)
 
 
 def _columns(row: Row, count: int) -> Iterator[list[Any]]:

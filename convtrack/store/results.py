@@ -1,6 +1,7 @@
 """asv's result files, and the notes that our plugin adds to them under one key, which asv ignores."""
 
 import math
+from collections import Counter
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ NOTES_FORMAT = 1
 LISTING, MACHINE = "benchmarks.json", "machine.json"
 ASV_FORMATS = {LISTING: 2, MACHINE: 1}
 RESULT_FORMAT = 2
+WHOLE_PACKAGE = "*"  # in place of a footprint's files
 
 
 class Note(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
@@ -25,6 +27,7 @@ class Note(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     status: Outcome = Outcome.OK
     detail: str = ""
     disturbed: str = ""
+    footprint: str = ""
 
 
 class Notes(msgspec.Struct):
@@ -32,6 +35,13 @@ class Notes(msgspec.Struct):
     software: dict[str, str] = {}
     series: dict[str, Note] = {}
     skipped: dict[str, int] = {}  # how many cases were not started, by reason
+    footprints: dict[str, list[str]] = {}  # the project's files that each one covers
+    tree: str = ""  # the commit's, by which a result outlasts a rebase
+
+    def not_run(self) -> Counter[str]:
+        """How many series were not run, by reason."""
+        skipped = (note.detail for note in self.series.values() if note.status in (Outcome.ABSENT, Outcome.UNSUPPORTED))
+        return Counter(skipped) + Counter(self.skipped)
 
 
 class Row(msgspec.Struct, gc=False):
@@ -75,6 +85,7 @@ class Result:
             files.require_format(path, notes.get("format", NOTES_FORMAT), NOTES_FORMAT)
         found = files.validated(path, content, _Envelope)
         self.commit, self.environment, self.notes = found.commit_hash, found.env_name, found.notes
+        self.date = found.date / 1000
         self.versions = {"python": found.python} | {name: text or "" for name, text in found.requirements.items()}
         self.machine = {key: value for key, value in found.params.items() if key not in self.versions}
         rows = {name: dict(zip(found.result_columns, row, strict=False)) for name, row in found.results.items()}

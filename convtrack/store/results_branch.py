@@ -1,9 +1,14 @@
-"""Keep results/ on a `results` branch of a remote. The branch's root is that folder."""
+"""Keeps the workflows' results on a `results` branch of a remote, whose root is the results folder.
+
+People's results are committed on the main branch. A file that is there is never fetched or pushed.
+"""
 
 import os
 import random
 import tempfile
 import time
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import git
@@ -25,8 +30,11 @@ def fetch(project: Project, remote: str) -> tuple[int, list[str]]:
     if tip is None:
         return 0, []
     local = _local(repository, project.results)
-    changed = _changed(repository, project.results, local)
-    news = {name: blob for name, blob in _blobs(repository, tip).items() if local.get(name) != blob}
+    changed = _changed(repository, local)
+    committed = _committed(repository, project.results)
+    news = {n: blob for n, blob in _blobs(repository, tip).items() if local.get(n) != blob and n not in committed}
+    for name in _deleted(repository, project.results, tip, news):
+        del news[name]
     kept = sorted(news.keys() & changed)
     for name in news.keys() - changed:
         path = (project.results / name).resolve()
@@ -43,12 +51,13 @@ def push(project: Project, remote: str) -> int:
     If another machine pushed first, this goes on top of that.
     """
     repository = Repository(project.root)
-    local = _local(repository, project.results)
-    changed = _changed(repository, project.results, local)
+    local, committed = _local(repository, project.results), _committed(repository, project.results)
+    changed = _changed(repository, local)
     for attempt in range(_TRIES):
         tip = _tip(repository, remote)
         theirs = _blobs(repository, tip) if tip else {}
         ours = {n: blob for n, blob in local.items() if n not in theirs or (n in changed and theirs[n] != blob)}
+        ours = {name: blob for name, blob in ours.items() if name not in committed}
         if not ours:
             return 0
         commit = _commit(repository, tip, theirs | ours, f"Add {len(ours)} result files")
@@ -84,11 +93,25 @@ def _local(repository: Repository, results: Path) -> dict[str, str]:
     return dict(zip((path.relative_to(results).as_posix() for path in paths), hashes.decode().split(), strict=True))
 
 
-def _changed(repository: Repository, results: Path, local: dict[str, str]) -> set[str]:
-    """Files that are neither as last synced nor as committed."""
-    committed = f"HEAD:{os.path.relpath(results, repository.root)}"
-    known = [_blobs(repository, _SYNCED), _blobs(repository, committed)]
-    return {name for name, blob in local.items() if all(blobs.get(name) != blob for blobs in known)}
+def _changed(repository: Repository, local: dict[str, str]) -> set[str]:
+    """Files that are not as they were last synced."""
+    synced = _blobs(repository, _SYNCED)
+    return {name for name, blob in local.items() if synced.get(name) != blob}
+
+
+def _committed(repository: Repository, results: Path) -> dict[str, str]:
+    return _blobs(repository, f"HEAD:{os.path.relpath(results, repository.root)}")
+
+
+def _deleted(repository: Repository, results: Path, tip: str, names: Collection[str]) -> list[str]:
+    """Those of `names` that a commit has deleted since the branch last changed them."""
+    folder = f"{os.path.relpath(results, repository.root)}/"
+    times: dict[str, int] = {}
+    log = repository.git.log("-z", "--no-renames", "--diff-filter=D", "--name-only", "--format=%x01%ct", "--", folder)
+    for when, _, paths in (entry.partition("\0") for entry in reversed(log.split("\x01")[1:])):
+        times |= {path.strip("\n").removeprefix(folder): int(when) for path in paths.split("\0")}
+    last_change = partial(repository.git.log, "-1", "--format=%ct", tip, "--")
+    return [name for name in names if name in times and int(last_change(f":(literal){name}")) <= times[name]]
 
 
 def _commit(repository: Repository, parent: str | None, blobs: dict[str, str], message: str) -> str:

@@ -1,7 +1,8 @@
 """What people decided about alerts, kept in a committed file beside asv.conf.json."""
 
+import math
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from filelock import FileLock
 from .. import files
 from ..errors import DamagedError
 from ..project import Project
+from .comparisons import Status
 
-FORMAT = 1
+FORMAT = 2  # 1 has no `sizes`
+_GROWTH, _SLACK = 1.5, 0.02  # a decision covers a change up to this many times its size, and this much more
 
 
 class Decision(StrEnum):
@@ -32,6 +35,18 @@ class Entry:
     decision: Decision
     note: str = ""
     date: str = ""
+    # By series: each quantity with the ratio that was decided on, how it broke, or None for a change without a ratio.
+    sizes: dict[str, list[tuple[str, float | Status | None]]] = field(default_factory=dict)
+
+    def covers(self, series: str, quantity: str, kind: Status, ratio: float | None) -> bool:
+        """Without sizes, a decision covers whatever happened to its series."""
+        if series not in self.series or series not in self.sizes:
+            return series in self.series
+        sizes = [size for decided, size in self.sizes[series] if decided == quantity]
+        if kind.broken:
+            return kind in sizes
+        limits = (size**_GROWTH + _SLACK if size else math.inf for size in sizes if not isinstance(size, Status))
+        return any((ratio or math.inf) <= limit for limit in limits)
 
 
 class _File(msgspec.Struct):
@@ -62,4 +77,5 @@ def add(project: Project, entry: Entry) -> None:
         load(project)
         content = files.load(project.triage) if project.triage.exists() else {"decisions": []}
         content["decisions"].append(asdict(entry))
+        content.pop("format", None)
         files.write(project.triage, FORMAT, content)

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from convtrack.analysis.alerts import Analysis, Overview
-from convtrack.analysis.findings import of_tracks
+from convtrack.analysis.evidence import Track
+from convtrack.analysis.findings import of_track
 from convtrack.conv import naming
 from convtrack.project import Project
 from convtrack.report import github
@@ -27,8 +28,8 @@ class Story:
     def measure(self, numbers=range(30), level=lambda case, number: 1.0, **options):
         add_results(self.box, {n: self.commits[n] for n in numbers}, ["a", "b", "c"], level, **options)
 
-    def compare(self, base, head, status, ratio=1.0, machine="generated", series=A):
-        verdicts = [Verdict(naming.series_named(series), Status(status), ratio, ratio - 0.01, ratio + 0.01, 8)]
+    def compare(self, base, head, status, ratio=1.0, machine="generated", series=A, pairs=8):
+        verdicts = [Verdict(naming.series_named(series), Status(status), ratio, ratio - 0.01, ratio + 0.01, pairs)]
         comparisons.store(
             Project.find(self.box.root), Report(self.commits[base], self.commits[head], machine, 0.02, [], verdicts)
         )
@@ -122,7 +123,7 @@ def test_other_hardware_cannot_refute_or_close_an_alert(story):
     story.compare(9, 10, "same", machine="other")
     story.compare(9, 29, "same", machine="other")
     [alert] = story.status.open_alerts
-    assert "could not be retested on its own hardware" in alert.findings[0].detail
+    assert "not retested where it was measured" in alert.findings[0].detail
 
 
 def test_one_slowdown_seen_by_three_machines_is_one_alert(story):
@@ -139,13 +140,11 @@ def test_a_slowdown_proved_over_many_commits_is_not_blamed_on_one_of_them(story)
 
 
 def findings_of(series, **values):
-    """`values` has those of each metric, one for each commit."""
-    metrics = {metric.name: metric for metric in series.metrics}
-    tracks = {
-        Key("machine", "environment", series, metrics[name]): [Point(*point) for point in enumerate(track)]
-        for name, track in values.items()
-    }
-    return list(of_tracks(tracks, False, lambda series: None))
+    """`values` has those of a metric, one for each commit, and then any times behind them."""
+    judged, *others = ([Point(*point) for point in enumerate(track)] for track in values.values())
+    metric = next(metric for metric in series.metrics if metric.name == next(iter(values)))
+    track = Track(Key("machine", "environment", series, metric), judged, range(len(judged)))
+    return of_track(track, metric.threshold, False, others[0] if others and series.on_gpu else [])
 
 
 def test_a_kernel_that_starts_to_spill_is_confirmed_at_once():
@@ -170,7 +169,7 @@ def test_a_kernel_that_starts_to_spill_is_confirmed_at_once():
 )
 def test_a_series_without_a_ratio_is_judged_by_its_own_noise(name, values, heads):
     series = plain_series(f"mine.{name}")
-    found = findings_of(series, **{series.judged().name: values})
+    found = [f for f in findings_of(series, **{series.first_quantity: values}) if f.state != "hint"]
     assert [(f.head, f.kind, f.state) for f in found] == [(head, "slower", "suspected") for head in heads]
 
 
@@ -202,6 +201,58 @@ def test_a_decision_survives_new_results_and_a_bisect(story):
     assert [list(map(str, alert.series)) for alert in story.status.open_alerts] == [[B]]
     box.run("convkit", "triage", story.commits[10][:8], "working").check_returncode()
     assert len(story.status.open_alerts) == 2
+
+
+def test_a_decision_covers_its_own_series_at_about_their_size(story):
+    story.compare(9, 10, "slower", 1.03)
+    story.box.run("convkit", "triage", story.commits[10][:8], "accepted").check_returncode()
+    assert story.status.open_alerts == []
+    story.compare(9, 10, "wrong", machine="gpu", series=B)
+    [alert] = story.status.open_alerts
+    assert (alert.findings[0].series.name, alert.triage.decision) == (B, "accepted")
+    story.box.run("convkit", "triage", alert.id, "accepted").check_returncode()
+    assert story.status.open_alerts == []
+    story.compare(9, 10, "slower", 1.5, pairs=30)
+    assert [alert.findings[0].ratio for alert in story.status.open_alerts] == [1.5]
+
+
+def test_alerts_that_end_at_one_commit_have_ids_of_their_own(story):
+    story.compare(9, 10, "slower", 1.5)
+    story.compare(3, 10, "slower", 1.2, series=B)
+    head, base = story.commits[10][:8], story.commits[3][:8]
+    assert [alert.id for alert in story.status.alerts] == [head, f"{head}-{base}"]
+    story.box.run("convkit", "triage", head, "noise").check_returncode()
+    assert [alert.id for alert in story.status.open_alerts] == [f"{head}-{base}"]
+
+
+def test_results_comparisons_and_decisions_follow_equal_trees(story):
+    story.measure(level=lambda case, n: step(10, 1.5)(case, n) * step(20, 1.5, "b")(case, n))
+    story.compare(9, 10, "slower", 1.5)
+    story.box.run("convkit", "triage", story.commits[20][:8], "accepted").check_returncode()
+    story.box.repo.git.rebase("--force-rebase", "--signoff", story.commits[0])
+    story.commits = story.box.repo.git.rev_list("--reverse", "-30", "HEAD").split()
+    assert story.told == [(10, "confirmed", [A]), (20, "suspected", [B])]
+    assert [alert.head for alert in story.status.open_alerts] == [story.commits[10]]
+
+
+def test_a_step_and_a_fix_need_a_commit_that_changed_the_footprint(story):
+    def footprint(number):
+        return "old" if number < 5 else "new" if number < 25 else "newest"
+
+    story.measure(level=step(12, 1.3, until=18), footprint=footprint)
+    assert story.told == []
+    story.compare(4, 5, "slower", 1.2)
+    story.compare(4, 20, "same")
+    assert story.told == [(5, "confirmed", [A])]
+    story.compare(24, 25, "faster", 0.83)
+    story.compare(4, 29, "same")
+    assert story.told == [(5, "fixed", [A])]
+    assert f"fixed by {story.commits[25][:8]}" in story.box.run("convkit", "regressions", "--all").stdout
+
+
+def test_one_stray_point_is_no_alert_unless_it_is_gross(story):
+    story.measure(level=lambda case, n: step(10, 1.5, "a", 11)(case, n) * step(20, 10, "b", 21)(case, n))
+    assert story.told == [(20, "fixed", [B])]
 
 
 def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):

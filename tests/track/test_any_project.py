@@ -109,7 +109,7 @@ def test_each_kind_raises_an_alert_that_is_confirmed_reproduced_and_triaged(meas
 def test_the_site_has_the_projects_name_and_every_number(measured):
     toy = measured.toy
     done = toy.run("asv", "publish")
-    assert done.returncode == 0 and "1 open alert." in done.stdout
+    assert done.returncode == 0 and "1 open alert;" in done.stdout
     front = (toy.folder / "site" / "index.html").read_text()
     assert "· toy</title>" in front and f'"https://example.com/c/{measured.commits[1]}"' in front
     assert "convkit" not in front and not (toy.folder / "site" / "scoreboard.html").exists()
@@ -130,8 +130,11 @@ def test_check_builds_the_working_tree_and_leaves_it_alone(measured):
     assert toy.repo.git.status("--porcelain") == before
     toy.repo.git.stash("--include-untracked")
     assert done.returncode == 1
-    assert done.stdout.startswith("Not measured: 1 series") and "1 more, 1 less, 1 same" in done.stdout
-    assert "value: 3 → 0" in done.stdout and "it needs a network" in done.stdout
+    assert (
+        done.stdout.startswith("Not measured: 1 series (it needs a network)")
+        and "1 more, 1 less, 1 same" in done.stdout
+    )
+    assert "value: 3 → 0" in done.stdout
 
 
 def test_results_of_plain_asv_are_read_and_continued_under_the_same_machine(tmp_path):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from convtrack.project import Project, TrackError
+from convtrack.repository import IDENTITY
 from convtrack.store import comparisons, history, results_branch
 from evaluation.sandbox import CHECKOUT
 
@@ -73,6 +74,22 @@ def test_a_refused_push_says_so(remote, tmp_path):
     hook(remote, "false")
     with pytest.raises(TrackError, match="still in results/"):
         results_branch.push(clone(remote, tmp_path / "one", a="1"), "origin")
+
+
+def test_what_main_has_corrected_or_deleted_stays_so(remote, tmp_path):
+    project = clone(remote, tmp_path / "mine", a="stale", b="stale", c="kept")
+    results_branch.push(project, "origin")
+    git = project.repository.git
+    git.update_environment(**IDENTITY)
+    write(project, "a", "corrected")
+    git.add("results/a", "results/b")
+    git.commit("--message", "Correct one")
+    git.rm("-r", "results/b")
+    git.commit("--message", "Delete one")
+    assert results_branch.push(project, "origin") == 0
+    for each in (project, clone(project.repository.repo, tmp_path / "fresh")):
+        results_branch.fetch(each, remote.git_dir)
+        assert read(each) == {"a": "corrected", "c": "kept"}
 
 
 def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_path):

@@ -147,7 +147,8 @@ def test_merges_and_results_that_a_rebase_has_orphaned(box):
     box.repo.git.merge("--no-ff", "--no-edit", "side")
     orphan = box.commit("Before the rebase")
     box.run("asv", "run", "HEAD~2..HEAD", *TINY).check_returncode()
-    box.repo.git.commit("--amend", "--message", "After the rebase")
+    box.append("\nREBASED = True\n")  # with the same tree, the result would go with the new commit
+    box.repo.git.commit("--amend", "--message", "After the rebase", "--", "convkit")
     box.repo.git.reflog("expire", "--expire=now", "--all")
     box.repo.git.gc("--prune=now")
     box.run("asv", "publish").check_returncode()

@@ -97,7 +97,7 @@ def test_rm_takes_one_benchmark_and_leaves_the_notes(toy):
 
 
 def test_rounds_appended_samples_find_and_profile(tmp_path):
-    toy = Toy(tmp_path / "project", TIMED)
+    toy = Toy(tmp_path / "project", f"{TIMED}\ndef track_cost(): return toy.cost('work')")
     commits = [toy.commit(work=30 if number else 1) for number in range(3)]
 
     def samples():
@@ -106,7 +106,7 @@ def test_rounds_appended_samples_find_and_profile(tmp_path):
     for options, count in ((), 6), (("--append-samples",), 12), (("--interleave-rounds",), 6), (("--quick",), 1):
         toy.run("asv", "run", "HEAD^!", *options).check_returncode()
         assert samples() == count
-    assert f"Greatest regression found: {commits[1][:8]}" in toy.run("asv", "find", "HEAD~3..HEAD", "time_work").stdout
+    assert f"Greatest regression found: {commits[1][:8]}" in toy.run("asv", "find", "HEAD~3..HEAD", "cost").stdout
     assert "(work)" in toy.run("asv", "profile", "speed.time_work").stdout
     assert toy.run("asv", "check").returncode == 0
 

@@ -4,6 +4,8 @@ import csv
 import functools
 import http.server
 import json
+import random
+import re
 import shutil
 import threading
 import time
@@ -16,8 +18,13 @@ pytest.importorskip("playwright")
 
 from playwright.sync_api import expect, sync_playwright
 
+from convtrack.analysis.alerts import Analysis
+from convtrack.project import Project
+from convtrack.store import comparisons
+from convtrack.store.comparisons import Report, Status, Verdict
 from evaluation.generated import add_commits, add_results
 from evaluation.sandbox import Sandbox
+from evaluation.toy import Toy
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
@@ -84,7 +91,7 @@ def test_the_front_page_says_what_since_when_and_by_how_much(page, site):
         expect(slower).to_contain_text(text)
     diff = f"https://github.com/someone/fork/commit/{site.commits[10]}"
     expect(slower.get_by_role("link", name="commit")).to_have_attribute("href", diff)
-    expect(page.locator("details")).to_contain_text("cpu/better/mkldnn")
+    expect(page.locator("details")).to_have_count(0)  # an improvement is shown once it is confirmed
     expect(page.locator(".machines li", has=page.locator(".warn:visible"))).to_contain_text(["=quiet"])
 
 
@@ -102,13 +109,55 @@ def test_a_history_can_be_read_with_the_keyboard(page, site):
 def test_compare_shows_changes_only_sorts_and_keeps_its_state_in_the_url(page, site):
     visit(page, site.folder, f"compare.html?base={site.commits[0][:8]}&head={site.commits[19]}")
     verdicts = page.locator("tbody td:last-child")
-    expect(verdicts).to_have_text(["▲ broken", "▲ slower", "▼ faster"])
+    expect(verdicts).to_have_text(["▲ broken", "▲ slower, unconfirmed", "▼ faster, unconfirmed"])
     page.get_by_role("button", name="Change").press("Enter")
-    expect(verdicts).to_have_text(["▼ faster", "▲ slower", "▲ broken"])
+    expect(verdicts).to_have_text(["▼ faster, unconfirmed", "▲ slower, unconfirmed", "▲ broken"])
     page.get_by_label("Show").select_option("all")
     page.get_by_label("Filter").press_sequentially("steady")
     page.reload()
-    expect(verdicts).to_have_text(["within noise"] * 2)
+    expect(verdicts).to_have_text(["same"] * 2)
+
+
+def test_the_compare_page_gives_the_verdicts_of_asv_compare(page, box):
+    r = random.Random(0)
+    commits = add_commits(box, [f"Commit {number}" for number in range(16)])
+    cases = [f"case{number}" for number in range(12)]
+    steps = {(case, n): r.choice([1, 1, 1, 1.03, 1.08, 1.3, 0.7]) for case in cases for n in range(8)}
+    add_results(box, dict(enumerate(commits)), cases, lambda c, n: steps[c, n // 2], footprint=lambda n: f"f{n // 2}")
+    project = Project.find(box.root)
+    for base, head in [(n, n + 1) for n in range(1, 15, 2)] + [(0, 7)]:
+        verdicts = []
+        for case in r.sample(cases, 9):
+            ratio = r.choice([1, steps[case, head // 2] / steps[case, base // 2]])
+            status = r.choice(["undecided", "same" if ratio == 1 else "slower" if ratio > 1 else "faster"])
+            series, margin = project.extension.series_named(f"cpu/{case}/mkldnn"), r.choice([0.01, 0.3])
+            verdicts.append(Verdict(series, Status(status), ratio, ratio - margin, ratio + margin, 8))
+        comparisons.store(project, Report(commits[base], commits[head], "generated", 0.02, [], verdicts))
+    folder, known, seen = publish(box), Analysis(project), set()
+    for base, head in [(0, 1), (1, 2), (2, 5), (0, 6), (7, 0), (3, 15), (9, 12), (12, 11)]:
+        visit(page, folder, f"compare.html?base={commits[base]}&head={commits[head]}&show=all")
+        cells = (page.locator(f"tbody td:{which}-child").all_inner_texts() for which in ("first", "last"))
+        shown = {series: verdict.lstrip("▲▼ ") for series, verdict in zip(*cells, strict=True)}
+        places = [known.branch.positions[commits[number]] for number in (base, head)]
+        assert shown == {key.series.name: t.between(*places).words(True) for key, t in known.tracks.items()}
+        seen |= set(shown.values())
+    assert len(seen) >= 8
+    table = box.run("asv", "compare", commits[12], commits[11]).stdout
+    assert sorted(re.findall(r"time_conv.*\| ([a-z, ]+?)(?: \(.*)? +\|$", table, re.M)) == sorted(shown.values())
+
+
+def test_another_projects_series_have_a_history_and_a_comparison(page, tmp_path):
+    toy = Toy(tmp_path / "project", "def track_lost(): return toy.cost('lost') - 3\ntrack_lost.unit = '<i>packets'")
+    toy.commit(lost=8)
+    for command in (("run", "ALL"), ("publish",)):
+        toy.run("asv", *command).check_returncode()
+    visit(page, toy.folder / "site", "index.html")
+    page.get_by_role("link", name="speed.track_lost", exact=True).click()
+    expect(page.locator("svg")).to_contain_text("4 <i>packets")
+    page.get_by_role("link", name="Compare").click()
+    expect(page.locator("tbody td")).to_have_text(
+        ["speed.track_lost", "value", "-2 <i>packets", "5 <i>packets", "", "▲ more"]
+    )
 
 
 def test_the_scoreboard_names_winners(page, site):

@@ -15,6 +15,7 @@ from ...measure.check import Checker
 from ...project import CONFIG_NAMES, Project
 from ...repository import Repository
 from ...store.results import ASV_FORMATS
+from ..confirm import LIMIT_VARIABLE
 from ..gaps import Gap, Gaps, Kind
 from .job import REPOSITORY, RESULTS, SETTINGS, Harness, Job
 
@@ -39,6 +40,7 @@ class JobSource:
         checker.select(pattern, exact=True)
         self._commits, self._gaps = coarse_first(commits), Gaps(project, checker.suite.cases, pattern)
         settings = {name: os.environ.get(name) for name in (*SETTINGS, *project.extension.settings)}
+        settings[LIMIT_VARIABLE] = "0"  # a job has one commit, and nothing to compare it with
         threads = project.extension.threads()
         self.harness = Harness(secrets.token_hex(4), _archive(project), settings, checker.environment, threads)
 

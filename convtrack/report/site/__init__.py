@@ -61,7 +61,7 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
         "measured": overview.measured,
         "open": section(overview.open_alerts, _MAX_OPEN),
         "confirmed": sum(alert.state is State.CONFIRMED for alert in overview.open_alerts),
-        "improvements": section([a for a in closed if a.improvement and a.state is not State.REFUTED], _MAX_CLOSED),
+        "improvements": section([a for a in closed if a.improvement and a.state is State.CONFIRMED], _MAX_CLOSED),
         "fixed": section([a for a in closed if not a.improvement and a.state is State.FIXED], _MAX_CLOSED),
         "settled": section([a for a in closed if not a.improvement and a.state is not State.FIXED], _MAX_CLOSED),
         "machines": sorted(overview.last_reports.items(), key=lambda item: -item[1]),

@@ -9,13 +9,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ...analysis import findings
+from ...analysis import evidence
 from ...analysis.alerts import Analysis, Overview
+from ...analysis.evidence import Track
 from ...analysis.findings import State
-from ...repository import Branch
-from ...series import Outcome
+from ...branch import Branch
+from ...series import Outcome, Series
 from ...store.history import Key, Point, Tracks
 from .. import wording
+
+About = dict[tuple[Series, str], dict[str, Any]]  # by series and the name of a metric
 
 
 def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> None:
@@ -27,17 +30,18 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
             setups[key.machine, key.environment][key] = points
         for (machine, environment), tracks in setups.items():
             name = _digest(f"{machine} {environment}" + f" {branch.name}" * (analysis is not overview.analyses[0]))
-            about = {key: _about(key, benchmarks) for key in tracks}
+            about = {(key.series, key.metric.name): _about(key, benchmarks) for key in tracks}
+            judged = [track for key, track in analysis.tracks.items() if key[:2] == (machine, environment)]
             _write_script(
                 folder, f"{name}/latest", project.extension.view_data(analysis.history.machines[machine], tracks)
             )
-            _write_script(folder, f"{name}/series", _judged(tracks, about))
+            _write_script(folder, f"{name}/series", _comparable(judged, about))
             for script, content in _charts(analysis, machine, tracks, about):
                 _write_script(folder, f"{name}/{script}", content)
             cases = {chart: _digest(chart) for chart in sorted({key.series.chart for key in tracks})}
             first = min(tracks, key=lambda key: (not key.series.on_gpu, key.series.chart)).series
             setup = {"id": name, "machine": machine, "environment": environment, "branch": branch.name, "cases": cases}
-            positions = _write_commits(branch, folder, name, tracks)
+            positions = _write_commits(branch, folder, name, tracks, judged)
             # The views open on the first setup: the GPU with the newest results, if there is one.
             order = (project.branches.index(branch), not first.on_gpu, -positions[-1])
             index.append((order, setup | {"positions": positions, "first": first.chart}))
@@ -47,6 +51,7 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
         "command": project.extension.command,
         "commitUrl": project.commit_url,
         "compareUrl": project.compare_url,
+        "evidence": evidence.CONSTANTS,
         "hashLength": project.conf.hash_length,
         "branches": {
             b.name: [[h[:digits], c.subject[:120], c.time] for h, c in b.log.items()] for b in project.branches
@@ -76,42 +81,50 @@ def _about(key: Key, benchmarks: Mapping[str, Any]) -> dict[str, Any]:
     return {"label": key.metric.label, "unit": "" if unit == "unit" else unit}
 
 
-def _judged(tracks: Tracks, about: dict[Key, dict[str, Any]]) -> dict[str, Any]:
-    """For each series, the metrics that can be compared, with what a change must exceed."""
+def _comparable(tracks: list[Track], about: About) -> dict[str, Any]:
+    """For each series, the metrics that are judged, with what compare.js needs to know of their tracks as a whole."""
     found: dict[str, Any] = {}
-    for key, points in tracks.items():
-        metrics = found.setdefault(key.series.name, {"chart": key.series.chart, "metrics": {}})["metrics"]
-        if key.metric.judged:
-            limits = {"threshold": key.metric.threshold, "noise": round(findings.deviation(key.metric, points), 4)}
-            metrics[key.metric.name] = about[key] | limits | {"timed": key.metric.timed}
+    for track in tracks:
+        series, metric = track.key.series, track.key.metric
+        trials = {f"{old} {new}": [v.status, v.ratio, v.low, v.high] for (old, new), v in track.direct.items()}
+        noise = {
+            "deviation": track.deviation,
+            "reach": track.reach,
+            "spike": track.spike,
+            "least": track.least_exact,
+            "trials": trials,
+        }
+        described = about[series, metric.name] | noise | {"timed": metric.timed}
+        found.setdefault(series.name, {"chart": series.chart, "metrics": {}})["metrics"][metric.name] = described
     return found
 
 
-def _write_commits(branch: Branch, folder: Path, setup: str, tracks: Tracks) -> list[int]:
-    by_position: dict[int, list[tuple[Key, Point]]] = defaultdict(list)
-    for key, points in tracks.items():
+def _write_commits(branch: Branch, folder: Path, setup: str, stored: Tracks, judged: list[Track]) -> list[int]:
+    """For each commit, its series' values, and their levels as `evidence.Level` has them."""
+    commits: dict[int, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
+    for key, points in stored.items():
         for point in points:
-            by_position[point.position].append((key, point))
-    setups: dict[object, int] = {}
-    for position, found in by_position.items():
-        content: dict[str, dict[str, Any]] = defaultdict(dict)
-        for key, point in found:
-            numbers = content[key.series.name]
-            numbers[key.metric.name] = point.outcome if point.value is None else point.value
-            numbers["setup"] = setups.setdefault(point.setup, len(setups))
+            commits[point.position][key.series.name][key.metric.name] = (
+                point.outcome if point.value is None else point.value
+            )
+    for track in judged:
+        name, field = track.key.series.name, f"{track.key.metric.name} level"
+        for position, level in track.levels.items():
+            commits[position][name][field] = level
+    for position, content in commits.items():
         _write_script(folder, f"{setup}/{branch.commits[position][:12]}", content)
-    return sorted(by_position)
+    return sorted(commits)
 
 
-def _charts(
-    analysis: Analysis, machine: str, tracks: Tracks, about: dict[Key, dict[str, Any]]
-) -> Iterator[tuple[str, Any]]:
+def _charts(analysis: Analysis, machine: str, tracks: Tracks, about: About) -> Iterator[tuple[str, Any]]:
     """Each chart's tracks, with marks where an alert lies or the versions or the benchmark changed."""
     by_chart: dict[str, Tracks] = defaultdict(dict)
     for key, points in tracks.items():
         by_chart[key.series.chart][key] = points
     steps = defaultdict(set)
-    for f in (f for alert in analysis.alerts for f in alert.findings if f.state is not State.REFUTED):
+    for f in (
+        f for alert in analysis.alerts for f in alert.findings if f.state is not State.REFUTED and f.machine == machine
+    ):
         text = f"{f.series.line} {wording.percent(f.ratio) or f.kind} {f.metric.quantity}, {f.state}"
         steps[f.series.chart].add((f.head, "step", text.strip()))
     changes = (change for change in analysis.setup_changes if change.machine == machine)
@@ -129,7 +142,7 @@ def _charts(
             }
             marks |= {(p.position, "setup", f"disturbed: {p.detail}") for p in points if p.disturbed}
         ordered = sorted(own, key=lambda key: list(key.series.metrics).index(key.metric))
-        metrics = {key.metric.name: about[key] for key in ordered}
+        metrics = {key.metric.name: about[key.series, key.metric.name] for key in ordered}
         yield _digest(chart), {"metrics": content, "about": metrics, "marks": sorted(marks)}
 
 

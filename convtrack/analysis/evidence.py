@@ -1,0 +1,317 @@
+"""What may be said of a series between two commits. `asv compare`, the alerts and the site all ask here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+from functools import cached_property
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from ..series import Signal
+from ..store.comparisons import Status, Verdict
+from ..store.history import Key, Point
+from .changes import Values, noise
+from .verdicts import THRESHOLD, log_ratio
+
+FACTOR = 1.1  # asv's default, by which stored points must differ to be marked without a comparison
+MARKED_DEVIATIONS, SUSPECT_DEVIATIONS = 4.5, 2.0
+ALWAYS_MARKED = 5.0  # times, so that a tenfold slowdown is marked on any machine
+LIMIT = math.log1p(THRESHOLD)
+# The least deviation of a point: in a series too short to show its noise, and in any other.
+_RATIO_NOISE, _RAW_NOISE, _ENOUGH_POINTS = (0.04, 0.0), (0.1, 0.02), 8
+_ROBUST_POINTS = 3  # of which the median takes no notice of one spike
+CONSTANTS = {  # for the site
+    "limit": LIMIT,
+    "factor": FACTOR,
+    "marked": MARKED_DEVIATIONS,
+    "suspect": SUSPECT_DEVIATIONS,
+    "always": ALWAYS_MARKED,
+    "robust": _ROBUST_POINTS,
+}
+_DISTURBED_WEIGHT = 0.25
+DECIDED = (Status.SAME, Status.SLOWER, Status.FASTER)
+
+
+class Trial(NamedTuple):
+    """The verdict of an interleaved comparison on one series, between two commits given as positions."""
+
+    machine: str
+    environment: str
+    base: int
+    head: int
+    verdict: Verdict
+
+
+class Basis(StrEnum):
+    """What stands behind a claim."""
+
+    SAME_CODE = "same code"
+    INTERLEAVED = "interleaved"
+    EXACT = "exact"
+    UNCONFIRMED = "unconfirmed"  # the stored points differ by more than their noise
+    SUSPECTED = "suspected"  # they hint at a change, which is not marked
+    POINTS = "stored points"
+    OTHER_SETUP = "measured differently"
+
+
+class Claim(NamedTuple):
+    """`status` is slower, faster, same or undecided. `low` to `high` is the 95% interval of `ratio`, where known."""
+
+    status: Status
+    basis: Basis
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    def words(self, timed: bool) -> str:
+        """Of memory or a tracked value there is more or less."""
+        worse, better = ("slower", "faster") if timed else ("more", "less")
+        if self.basis in (Basis.SAME_CODE, Basis.OTHER_SETUP):
+            return self.basis.value
+        if self.basis is Basis.SUSPECTED:
+            return f"suspected {worse if (self.ratio or 2) > 1 else better}"
+        word = {Status.SLOWER: worse, Status.FASTER: better}.get(self.status, self.status.value)
+        return f"{word}, unconfirmed" if self.basis is Basis.UNCONFIRMED else word
+
+
+class Level(NamedTuple):
+    """All that is known of a track at one commit."""
+
+    code: int  # equal where the code is the same
+    setup: int  # equal where the points can be compared
+    value: float  # of all the points of that code and setup
+    weight: float  # their number, in which a disturbed one counts for less
+    # From the first point up to here: the sum of the logs of the confirmed changes, and the changes of code that no
+    # comparison has tested, or has left undecided.
+    effect: float = 0
+    untested: int = 0
+    undecided: int = 0
+
+
+class Track:
+    """The points of one metric of a series on one machine, with the comparisons that were made of that series.
+
+    `contents` numbers the library's files at each position, and stands in where a point has no footprint.
+    """
+
+    def __init__(self, key: Key, points: list[Point], contents: Sequence[object], trials: Sequence[Trial] = ()) -> None:
+        self.key, self.all_points, self._contents = key, points, contents
+        self.points = [point for point in points if point.value is not None]
+        self.spike = 0.0  # see `share_spikes`
+        self.codes = _codes(self.points, contents, trials)
+        self._trials = [t for t in trials if t.machine == key.machine and t.environment in ("", key.environment)]
+
+    @cached_property
+    def steady(self) -> bool:
+        """Whether it holds a count that repeats itself, and not a noisy reading."""
+        if self.key.metric.signal is not Signal.AMOUNT:
+            return self.key.metric.signal is Signal.EXACT
+        values = [point.value or 0 for point in self.points]
+        moves = sorted(abs(log_ratio(old, new)) for old, new in pairwise(values))
+        if len(moves) < 4 and all(value == round(value) for value in values):
+            return True
+        return not moves or moves[(len(moves) - 1) // 2] < LIMIT / 4
+
+    @cached_property
+    def deviation(self) -> float:
+        """How far a point scatters without a cause, as the standard deviation of its logarithm."""
+        if not self.points or self.steady:
+            return 0
+        unseen, least = _RATIO_NOISE if self.key.metric.signal is Signal.RATIO else _RAW_NOISE
+        return max(noise(logs_of(self.points)), least if len(self.points) >= _ENOUGH_POINTS else unseen)
+
+    @cached_property
+    def _repeats(self) -> dict[tuple[int, tuple[str, ...]], list[Point]]:
+        repeats: dict[tuple[int, tuple[str, ...]], list[Point]] = defaultdict(list)
+        for code, point in zip(self.codes, self.points, strict=True):
+            repeats[code, point.setup].append(point)
+        return repeats
+
+    @cached_property
+    def reach(self) -> float:
+        """The most by which two points of the same code have differed, as a log-ratio."""
+        values = ([point.value or 0 for point in points] for points in self._repeats.values() if len(points) > 1)
+        return max((log_ratio(min(each), max(each)) for each in values), default=0)
+
+    def explains(self, points: float) -> float:
+        """The largest log-ratio that the machine may cause by itself in the median of so many points."""
+        return max(self.reach, self.spike / max(1, points) if points < _ROBUST_POINTS else 0)
+
+    def moves_between_repeats(self) -> Iterator[float]:
+        repeats = (pair for points in self._repeats.values() for pair in pairwise(points))
+        return (abs(log_ratio(old.value or 0, new.value or 0)) for old, new in repeats)
+
+    @property
+    def least_exact(self) -> float | None:
+        """The log-ratio that two counts must exceed to differ, or None if these are noisy readings."""
+        return max(0 if self.key.metric.signal is Signal.EXACT else LIMIT, self.reach) if self.steady else None
+
+    @cached_property
+    def direct(self) -> dict[tuple[int, int], Verdict]:
+        """By the codes of its two commits, the best comparison that this machine has made."""
+        found = {}
+        for trial in sorted(self._trials, key=lambda trial: (trial.verdict.status in DECIDED, trial.verdict.pairs)):
+            base, head = self._code_at(trial.base), self._code_at(trial.head)
+            if trial.verdict.pairs and base is not None and head is not None and base != head:
+                found[base, head] = trial.verdict
+        return found
+
+    def _code_at(self, position: int) -> int | None:
+        """That of the point there, or of one whose commit has the same files."""
+        return self._code_of.get(("position", position), self._code_of.get(("files", self._contents[position])))
+
+    @cached_property
+    def _code_of(self) -> dict[tuple[str, object], int]:
+        places = list(zip((point.position for point in self.points), self.codes, strict=True))
+        return {("files", self._contents[p]): code for p, code in places} | {
+            ("position", p): code for p, code in places
+        }
+
+    @cached_property
+    def levels(self) -> dict[int, Level]:
+        """By position."""
+        setups: dict[object, int] = {}
+        pooled = {
+            key: Level(
+                key[0],
+                setups.setdefault(key[1], len(setups)),
+                median(point.value or 0 for point in points),
+                sum(_DISTURBED_WEIGHT if point.disturbed else 1 for point in points),
+            )
+            for key, points in self._repeats.items()
+        }
+        levels, last, effect, untested, undecided = {}, None, 0.0, 0, 0
+        for code, point in zip(self.codes, self.points, strict=True):
+            if last is not None and code != last:
+                verdict = self.direct.get((last, code))
+                status = verdict and verdict.status
+                effect += math.log(verdict.ratio or 1) if verdict and status in (Status.SLOWER, Status.FASTER) else 0
+                untested, undecided = untested + (not verdict), undecided + (status is Status.UNDECIDED)
+            levels[point.position], last = Level(*pooled[code, point.setup][:4], effect, untested, undecided), code
+        return levels
+
+    def boundaries(self) -> Iterator[tuple[Point, Point]]:
+        """The neighbouring points between which the code changed."""
+        neighbours = zip(pairwise(self.points), pairwise(self.codes), strict=True)
+        return (points for points, (old, new) in neighbours if old != new)
+
+    def step(self, base: int, head: int) -> tuple[float, float]:
+        """The log-ratio of the pooled points at two positions, and its standard error."""
+        old, new = self.levels[base], self.levels[head]
+        return log_ratio(old.value, new.value), self.deviation * math.sqrt(1 / old.weight + 1 / new.weight)
+
+    def by_points(self, base: int, head: int, factor: float | None = None, with_noise: bool = True) -> Claim:
+        """What the stored points alone say of two positions whose code differs."""
+        old, new, (step, error) = self.levels[base], self.levels[head], self.step(base, head)
+        ratio, way = new.value / old.value if old.value > 0 and new.value > 0 else None, _way(step)
+        if old.setup != new.setup:
+            return Claim(Status.UNDECIDED, Basis.OTHER_SETUP)
+        if self.least_exact is not None:
+            least = max(math.log(factor), self.reach) if factor else self.least_exact
+            return Claim(way if abs(step) > least else Status.SAME, Basis.EXACT, ratio)
+        explained = (
+            min(max(MARKED_DEVIATIONS * error, self.explains(min(old.weight, new.weight))), math.log(ALWAYS_MARKED))
+            * with_noise
+        )
+        if abs(step) > max(math.log(factor or FACTOR), explained):
+            return Claim(way, Basis.UNCONFIRMED, ratio)
+        if abs(step) > max(LIMIT, SUSPECT_DEVIATIONS * error):
+            return Claim(Status.UNDECIDED, Basis.SUSPECTED, ratio)
+        return Claim(
+            Status.SAME if abs(step) + SUSPECT_DEVIATIONS * error < LIMIT else Status.UNDECIDED, Basis.POINTS, ratio
+        )
+
+    def between(self, base: int, head: int, factor: float | None = None, with_noise: bool = True) -> Claim:
+        """The strongest claim about two measured positions. A `factor` replaces both thresholds.
+
+        The site's evidence.js follows this step by step, and a test holds the two together.
+        """
+        old, new, least = self.levels[base], self.levels[head], math.log(factor) if factor else LIMIT
+        verdict = self.direct.get((old.code, new.code))
+        tested = _claim_of(verdict) if verdict else _reversed(self.direct.get((new.code, old.code)))
+        if tested and tested.status in (Status.SLOWER, Status.FASTER):
+            below = factor and abs(math.log(tested.ratio or math.inf)) < least
+            return tested._replace(status=Status.SAME) if below else tested
+        if old.code == new.code:
+            return Claim(Status.SAME, Basis.SAME_CODE, 1.0)
+        stored, effect = self.by_points(base, head, factor, with_noise), new.effect - old.effect
+        if tested and (tested.status is Status.SAME or not _allows(tested, stored)):
+            return tested
+        if stored.basis is Basis.EXACT:
+            return stored
+        chained = old.untested == new.untested and not tested  # each change of code between the two has been tested
+        if abs(effect) >= least and (chained or math.log(stored.ratio or 1) / effect > 0.5):
+            return Claim(_way(effect), Basis.INTERLEAVED, math.exp(effect))
+        if chained and old.undecided == new.undecided and stored.basis is not Basis.UNCONFIRMED:
+            return Claim(Status.SAME, Basis.INTERLEAVED, math.exp(effect))
+        return tested if tested and stored.basis is not Basis.UNCONFIRMED else stored
+
+
+def share_spikes(tracks: Iterable[Track]) -> None:
+    """Tells each noisy track how far a point strays once in a thousand, among the repeats of all that are like it.
+
+    One series is too short to show that, and a comparison looks at hundreds.
+    """
+    alike = defaultdict(list)
+    for track in tracks:
+        if not track.steady:
+            alike[track.key.machine, track.key.metric.signal, track.key.series.on_gpu].append(track)
+    for group in alike.values():
+        moves = [move for track in group for move in track.moves_between_repeats()]
+        spike = float(np.quantile(moves or [0], 0.999))
+        for track in group:
+            track.spike = spike
+
+
+def _way(step: float) -> Status:
+    return Status.SLOWER if step > 0 else Status.FASTER
+
+
+def _claim_of(verdict: Verdict) -> Claim:
+    return Claim(verdict.status, Basis.INTERLEAVED, verdict.ratio, verdict.low, verdict.high)
+
+
+def _reversed(verdict: Verdict | None) -> Claim | None:
+    if not verdict:
+        return None
+    status = {Status.SLOWER: Status.FASTER, Status.FASTER: Status.SLOWER}.get(verdict.status, verdict.status)
+    return Claim(status, Basis.INTERLEAVED, *(x and 1 / x for x in (verdict.ratio, verdict.high, verdict.low)))
+
+
+def _allows(tested: Claim, stored: Claim) -> bool:
+    """Whether a comparison that stayed undecided leaves room for half of the change that the stored points show."""
+    return not (tested.low and tested.high and stored.ratio) or tested.low <= math.sqrt(stored.ratio) <= tested.high
+
+
+def logs_of(points: list[Point]) -> Values:
+    """Values that are not all positive have no logarithms, so their share of the usual size stands in."""
+    values = np.array([point.value for point in points], dtype=float)
+    return np.log(values) if values.min() > 0 else np.clip(values / (np.abs(values).mean() or 1), -50, 50)
+
+
+def _codes(points: list[Point], contents: Sequence[object], trials: Sequence[Trial]) -> list[int]:
+    """A number for each point, equal where the code is. Without a footprint, a point goes by the library's files.
+
+    Any machine's comparison can show that two commits have one footprint.
+    """
+    joined = {(contents[trial.base], contents[trial.head]) for trial in trials if trial.verdict.same_code}
+    by_footprint: dict[str, int] = {}
+    by_files: dict[object, int] = {}
+    unmarked: dict[object, int] = {}  # `by_files` of the points without a footprint
+    codes: list[int] = []
+    for index, point in enumerate(points):
+        files = contents[point.position]
+        code = by_footprint.get(point.footprint, unmarked.get(files)) if point.footprint else by_files.get(files)
+        if code is None and joined:
+            code = next((by_files[base] for base, head in joined if head == files and base in by_files), None)
+        codes.append(code := index if code is None else code)
+        by_files.setdefault(files, code)
+        if point.footprint:
+            by_footprint.setdefault(point.footprint, code)
+        else:
+            unmarked.setdefault(files, code)
+    return codes

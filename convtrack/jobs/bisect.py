@@ -1,0 +1,62 @@
+"""Narrows a confirmed alert to one commit."""
+
+from collections.abc import Callable
+
+from ..analysis.alerts import Alert, Analysis
+from ..analysis.findings import Finding, State
+from ..measure.suite import Case
+from ..store.comparisons import Status
+from .confirm import Confirmer
+
+
+class Bisector:
+    def __init__(self, confirmer: Confirmer, say: Callable[[str], None]) -> None:
+        self._confirmer, self._say = confirmer, say
+        self._checker, self._branch = confirmer.checker, confirmer.branch
+
+    def narrow(self, alert: Alert) -> None:
+        """By its worst confirmed series. The others are then tested at the commit found, and may turn out to differ."""
+        proved = [f for f in alert.findings if f.state is State.CONFIRMED and f not in alert.settled]
+        wide = [f for f in proved if len(self._branch.library_range(f.base, f.head)) > 1]
+        left = [(finding, case) for finding in wide if (case := self._confirmer.case_of(finding))]
+        if not left:
+            self._say(f"Alert {alert.id} has no confirmed range of commits that this machine can measure")
+        while left:
+            base, head = self._bisect(*left[0])
+            together = list(dict.fromkeys(case for f, case in left if f.base <= base and head <= f.head))
+            explained = {(v.series, v.metric) for v in self._confirmer.compare(base, head, together) if v.bad}
+            left = [(f, case) for f, case in left[1:] if (f.series, f.metric.quantity) not in explained]
+
+    def _bisect(self, finding: Finding, case: Case) -> tuple[int, int]:
+        """The narrowest range that holds the change: one commit, unless those before it do not run."""
+        commits, good = self._branch.commits, finding.base
+        known = Analysis(self._checker.project, self._branch)
+        tracks = [track for key, track in known.tracks.items() if key.series == finding.series]
+        candidates = self._branch.library_range(good, finding.head)
+        *_, bad = known.changing(tracks, good, finding.head) or candidates
+        # A commit with the footprint of one that is known needs no timing.
+        ends = [self._checker.footprint(commits[position], case) for position in (good, bad)]
+        judged = {} if ends[0] == ends[1] else {ends[0]: "good", ends[1]: "bad"}
+        skipped: set[int] = set()
+        while left := [position for position in candidates if good < position < bad and position not in skipped]:
+            middle = left[len(left) // 2]
+            footprint = self._checker.footprint(commits[middle], case) if judged else None
+            if footprint and footprint in judged:
+                outcome, why = judged[footprint], " (same code)"
+            else:
+                outcome, why = self._judge(finding, case, middle)
+                judged |= {footprint: outcome} if footprint and not why else {}
+            good, bad = middle if outcome == "good" else good, middle if outcome == "bad" else bad
+            skipped |= {middle} - {good, bad}
+            self._say(f"{commits[middle][:8]}: {outcome}{why}")
+        return good, bad
+
+    def _judge(self, finding: Finding, case: Case, position: int) -> tuple[str, str]:
+        """The question is only which of two known levels a commit is at, so halfway is the threshold."""
+        half, commits = max(0.01, (finding.ratio or 1.04) ** 0.5 - 1), self._branch.commits
+        seconds = self._confirmer.seconds / 3
+        report = self._checker.check(commits[finding.base], commits[position], [case], half, seconds, explain=False)
+        [verdict] = report.verdicts
+        if verdict.status is finding.kind or (finding.kind is Status.SLOWER and (verdict.ratio or 0) > 1 + half):
+            return "bad", ""
+        return ("good", "") if verdict.pairs else ("passed over", f" ({verdict.detail})")

@@ -1,0 +1,122 @@
+"""A footprint is a hash of the code that a measurement ran. Two with the same footprint are repeats of one."""
+
+import csv
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import syntax
+from ..store.results import WHOLE_PACKAGE
+from .client import Build
+
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in", "meson.build", "CMakeLists.txt", "Cargo.toml")
+_NOT_CODE = ("__pycache__", ".dist-info", ".egg-info")
+
+
+class Loaded(NamedTuple):
+    """What a process had imported when its measurement ended."""
+
+    files: frozenset[str] = frozenset()
+    whole: bool = False  # it may have run other code: in a child process, or for other cases
+
+    def __or__(self, other: "Loaded") -> "Loaded":
+        return Loaded(self.files | other.files, self.whole or other.whole)
+
+
+class Footprint(NamedTuple):
+    id: str
+    modules: tuple[str, ...]  # the project's files that were loaded, or just WHOLE_PACKAGE
+    dependencies: tuple[str, ...]  # the top-level names of the other packages that were
+
+
+class Package:
+    """The project as one build has installed it. Read it before the next commit is installed there."""
+
+    def __init__(self, build: Build, project: str, tracker: Iterable[str] = ()) -> None:
+        """`tracker` has folders of the package that are no part of what is measured."""
+        self._build, self._tracker = build, tuple(tracker)
+        read = _distributions if build.path else _distributions.__wrapped__  # a hostenv's packages never change
+        self._versions, self._own = read(build.sites, _normalized(project))
+        self._digests: dict[str, str] = {}
+        self._roots = (str(build.path),) if build.path else build.sites
+
+    def footprint(self, loaded: Loaded) -> Footprint | None:
+        """None where the project's code cannot be told from the rest, as after an editable install."""
+        source = self._build.source and f"{self._build.source}{os.sep}"
+        if not self._files or (source and any(name.startswith(source) for name in loaded.files)):
+            return None
+        if loaded.whole:
+            return self.of_modules((WHOLE_PACKAGE,), tuple(sorted(self._versions)))
+        modules = {name for name in _relative(loaded.files, self._roots) if name in self._files}
+        tops = {name.partition("/")[0] for name in _relative(loaded.files, self._build.sites)}
+        return self.of_modules(tuple(sorted(modules)), tuple(sorted(tops & self._versions.keys()))) if modules else None
+
+    def of_modules(self, modules: tuple[str, ...], dependencies: tuple[str, ...]) -> Footprint:
+        """The footprint of a measurement that loads these. Where it equals another build's, it does load these."""
+        names = [name for name in self._files if name.endswith(".py")] if modules == (WHOLE_PACKAGE,) else modules
+        code = [(name, self._digest(name)) for name in sorted(names)]
+        versions = [self._versions.get(name) for name in dependencies]
+        digest = hashlib.sha256(repr([code, self._other_files, versions]).encode()).hexdigest()[:10]
+        return Footprint(digest, modules, dependencies)
+
+    @cached_property
+    def _files(self) -> dict[str, Path]:
+        """The project's own, and whatever else no other distribution claims."""
+        tops = (top for root in map(Path, self._roots) for top in sorted(root.glob("*")) if not _is_metadata(top.name))
+        ours = (top for top in tops if self._build.path or top.name not in self._versions)
+        found = {path.relative_to(top.parent).as_posix(): path for top in ours for path in (top, *top.rglob("*"))}
+        found |= {} if self._build.path else self._own
+        code = (name for name in found if not any(map(_is_metadata, name.split("/"))))
+        return {name: found[name] for name in code if found[name].is_file() and not name.startswith(self._tracker)}
+
+    def _digest(self, name: str) -> str | None:
+        if name not in self._digests and (path := self._files.get(name)):
+            self._digests[name] = syntax.digest(path.read_bytes()) if name.endswith(".py") else _hash(path)
+        return self._digests.get(name)
+
+    @cached_property
+    def _other_files(self) -> list[tuple[str, str | None]]:
+        """Data, compiled code and the build's own files, any of which a measurement may depend on unseen."""
+        found = [(name, self._digest(name)) for name in sorted(self._files) if not name.endswith(".py")]
+        source = self._build.source
+        return found + [(name, _hash(source / name)) for name in _BUILD_FILES if source and (source / name).is_file()]
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _is_metadata(name: str) -> bool:
+    return name.endswith(_NOT_CODE)
+
+
+def _normalized(name: str) -> str:
+    return name.lower().replace("-", "_").replace(".", "_")
+
+
+def _relative(files: Iterable[str], roots: Iterable[str]) -> Iterator[str]:
+    prefixes = [f"{root}{os.sep}" for root in roots]
+    return (name.removeprefix(prefix) for name in files for prefix in prefixes if name.startswith(prefix))
+
+
+@cache
+def _distributions(sites: tuple[str, ...], project: str) -> tuple[dict[str, str], dict[str, Path]]:
+    """The version behind each top-level name of the other distributions, and the files of the project's own."""
+    versions: dict[str, str] = {}
+    own: dict[str, Path] = {}
+    for found in metadata.distributions(path=list(sites)):
+        about = found.metadata
+        rows = csv.reader((found.read_text("RECORD") or "").splitlines())
+        names = [row[0] for row in rows if row and not row[0].startswith(("..", "/"))]
+        if _normalized(about["Name"] or "") == project:
+            own |= {name: Path(str(found.locate_file(name))) for name in names}
+        else:
+            for top in {name.partition("/")[0] for name in names}:
+                if not _is_metadata(top):
+                    versions[top] = f"{versions.get(top, '')} {about['Name']} {about['Version']}"
+    return {top: " ".join(sorted(text.split())) for top, text in versions.items()}, own

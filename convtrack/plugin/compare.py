@@ -1,0 +1,171 @@
+"""The table of `asv compare` and `asv continuous`: asv's columns and flags, with the evidence's verdicts."""
+
+import math
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.console import log
+from tabulate import tabulate
+
+from ..analysis.alerts import Analysis
+from ..analysis.evidence import Basis, Claim, Track
+from ..project import Project
+from ..report import wording
+from ..series import Outcome
+from ..store.comparisons import Status
+from ..store.history import Point
+
+_MARKS = {Status.SLOWER: "+", Status.FASTER: "-"}
+_SECTIONS = {
+    "Benchmarks that have improved:": "-*",
+    "Benchmarks that have stayed the same:": " ",
+    "Benchmarks that have got worse:": "+!",
+    "Benchmarks that are not comparable:": "x",
+}
+_COUNTED = (Status.SAME, Status.SLOWER, Status.FASTER, Status.UNDECIDED)
+
+
+class Row(NamedTuple):
+    mark: str  # as in asv: + worse, - better, ! broken, * repaired, x not comparable
+    before: str
+    after: str
+    ratio: float | None
+    name: str
+    verdict: str
+    counted_as: str
+
+
+def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **options: Any) -> Any:
+    """Prints the rows that both commits have, or that broke. Returns whether any got worse, and any better."""
+    project, selection = Project(conf), getattr(conf, "selection", None)
+    machine, environments = options.get("machine"), options.get("env_names")
+    if selection:  # `asv continuous` has just measured these
+        machine, environments = conf.measured_in
+    if len(commits := list(filter(None, map(project.repository.find, (hash_1, hash_2))))) < 2:
+        log.warning("This clone lacks one of the commits, so the marks are asv's own, and may be noise")
+        return asvs(conf, hash_1, hash_2, **options)
+    known = Analysis(project, project.branch_with(*commits), machine=machine)
+    for warning in known.history.warnings:
+        if "outside the first-parent" not in warning:
+            log.warning(warning)
+    base, head = (known.branch.positions[commit] for commit in commits)
+    runs = [
+        run
+        for run in known.history.runs
+        if run.position in (base, head) and run.environment in (environments or [run.environment])
+    ]
+    for commit, position in zip(commits, (base, head), strict=True):
+        if not any(run.position == position for run in runs):
+            raise util.UserError(f"Did not find results for commit {commit}")
+
+    wanted = selection and {case.series for cases in selection.cases.values() for case in cases}
+    names = {run.environment for run in runs}
+    tracks = [t for key, t in known.tracks.items() if key.environment in names and (not wanted or key.series in wanted)]
+    table = _Table(known, Benchmarks.load(conf), base, head, _given(options["factor"]), options["use_stats"])
+    rows = sorted(table.rows(tracks, labelled=len(names) > 1), key=lambda row: row.name)
+    log.flush()
+    _print(rows, commits, options)
+    print(f"\n{_summary(rows)}")
+    for commit, position in zip(commits, (base, head), strict=True):
+        if table.alone[position]:
+            print(f"Not compared: {wording.count(table.alone[position], 'row')} that only {commit[:8]} has.")
+    if not selection and (reasons := reduce(or_, (run.not_run for run in runs))):  # `continuous` has said so already
+        print(wording.not_run(reasons))
+    if any(row.counted_as == Status.UNDECIDED or Basis.UNCONFIRMED in row.verdict for row in rows):
+        print(f"To decide the rest: {wording.command(project.extension.command, 'check', *(c[:8] for c in commits))}")
+    return any(row.mark in "+!" for row in rows), any(row.mark in "-*" for row in rows)
+
+
+def _given(factor: float) -> float | None:
+    """asv's default cannot be told from a value on the command line."""
+    return factor if any(re.match(r"-f|--f", argument) for argument in sys.argv) else None
+
+
+class _Table:
+    def __init__(self, known: Analysis, listed: Any, base: int, head: int, factor: float | None, stats: bool) -> None:
+        self._known, self._listed, self._places = known, listed, (base, head)
+        self._factor, self._stats = factor, stats
+        self.alone: Counter[int] = Counter()  # by position, the rows that the other commit lacks
+
+    def rows(self, tracks: list[Track], labelled: bool) -> Iterator[Row]:
+        for track in tracks:
+            key = track.key
+            # A ratio judges its series' time, and so its verdict stands on that row.
+            time = next((m for m in key.series.metrics if m.name == key.metric.quantity), key.metric)
+            times = self._at(self._known.history.tracks.get(key._replace(metric=time), []))
+            judged = self._at(track.all_points)
+            metric, shown = (time, times) if all(times) else (key.metric, judged)
+            name = key.series.asv_name(metric)
+            unit = self._listed.get(name.partition("(")[0], {}).get("unit", metric.unit)
+            if found := self._judge(track, *judged):
+                label = f"{name} [{key.machine}/{key.environment}]" if labelled else name
+                before, after = (_value(point, unit) for point in shown)
+                yield Row(found[0], before, after, found[1], label, *found[2:])
+
+    def _at(self, points: list[Point]) -> list[Point | None]:
+        found = {point.position: point for point in points if point.position in self._places}
+        return list(map(found.get, self._places))
+
+    def _judge(self, track: Track, old: Point | None, new: Point | None) -> tuple[str, float | None, str, str] | None:
+        """The mark, the ratio, the verdict, and what the summary counts it as."""
+        ran = [bool(point and point.value is not None) for point in (old, new)]
+        if new and (new.outcome.broken or (ran[0] and not ran[1])):
+            if old and old.outcome.broken:
+                return " ", None, Status.ALREADY_BROKEN.value, Status.ALREADY_BROKEN.value
+            how = Status.UNSUPPORTED.value if new.outcome is Outcome.UNSUPPORTED else new.outcome.value
+            return "!", None, f"{how}: {new.detail[:60]}".removesuffix(": "), "broken"
+        if old and old.outcome.broken and ran[1]:
+            return "*", None, "works again", "repaired"
+        if not (old and new and all(ran)):
+            self.alone.update(place for place, has in zip(self._places, ran, strict=True) if has)
+            return None
+        claim = track.between(*self._places, self._factor, self._stats)
+        mark = "x" if claim.basis is Basis.OTHER_SETUP else _MARKS.get(claim.status, " ")
+        busy = (old.disturbed or new.disturbed) and claim.basis not in (Basis.INTERLEAVED, Basis.SAME_CODE)
+        return mark, claim.ratio, _words(claim, track) + "; the machine was busy" * busy, claim.status.value
+
+
+def _words(claim: Claim, track: Track) -> str:
+    interval = f" ({wording.percent(claim.low)} to {wording.percent(claim.high)})" if claim.low != claim.high else ""
+    return claim.words(track.key.metric.timed) + interval
+
+
+def _value(point: Point | None, unit: str) -> str:
+    if point is None or point.outcome is Outcome.UNSUPPORTED:
+        return "n/a"
+    error = None if point.low is None or point.high is None else (point.high - point.low) / 2
+    return str(util.human_value(point.value, unit, err=error))
+
+
+def _print(rows: list[Row], commits: list[str], options: dict[str, Any]) -> None:
+    labels = [f" <{name}>" if (name := options["commit_names"].get(commit)) else "" for commit in commits]
+    sides = (f"{side} [{c[:8]}]{label}" for side, c, label in zip(("Before", "After"), commits, labels, strict=True))
+    headers = ["Change", *sides, "Ratio", "Benchmark (Parameter)", "Verdict"]
+    if options["sort"] == "ratio":
+        rows = sorted(rows, key=lambda row: -(row.ratio or math.inf))
+    for title, marks in _SECTIONS.items() if options["split"] else [("All benchmarks:", "+-!*x ")]:
+        if shown := [row for row in rows if row.mark in marks and (row.mark in "+-!" or not options["only_changed"])]:
+            cells = [
+                [*row[:3], f"{row.ratio:.2f}" if row.ratio else "n/a", *map(wording.plain, row[4:6])] for row in shown
+            ]
+            print("" if options["only_changed"] else f"\n{title}\n")
+            print(tabulate(cells, headers, tablefmt="github", disable_numparse=True))
+
+
+def _summary(rows: list[Row]) -> str:
+    counts = Counter(dict.fromkeys(map(str, _COUNTED), 0))
+    counts.update(row.counted_as for row in rows)
+    within = {Status.SAME.value: Basis.SAME_CODE, Status.UNDECIDED.value: Basis.SUSPECTED}
+    parts = []
+    for word, count in counts.items():
+        basis = within.get(word, Basis.UNCONFIRMED)
+        part = sum(basis in row.verdict for row in rows if row.counted_as == word)
+        parts.append(f"{count} {word}" + f" ({part} {'with the ' * (basis is Basis.SAME_CODE)}{basis})" * bool(part))
+    return f"{', '.join(parts)}."
