@@ -1,8 +1,7 @@
-"""`convkit check` or `asv continuous` on the short CPU shapes, with slowdowns put into randomly chosen series."""
+"""`convkit check` on the short CPU shapes, with slowdowns put into randomly chosen series."""
 
 import json
 import random
-import re
 from time import monotonic
 from typing import Annotated
 
@@ -16,18 +15,9 @@ def _check(box: Sandbox) -> dict[str, str]:
     return {verdict["series"]: verdict["status"] for verdict in report["verdicts"]}
 
 
-def _asv_continuous(box: Sandbox) -> dict[str, str]:
-    """At the same threshold of 2%."""
-    output = box.run("asv", "continuous", "HEAD~1", "HEAD", "--factor", "1.02", "--bench", "Cpu.time_conv").stdout
-    rows = re.findall(r"^\| ([+-]) .*time_conv\('([^']+)', '([^']+)'\)", output, re.MULTILINE)
-    changed = {f"cpu/{case}/{backend}": "slower" if sign == "+" else "faster" for sign, case, backend in rows}
-    return dict.fromkeys(short_cpu_series(), "same") | changed
-
-
 def main(
     runs: int = 20,
     slower: Annotated[list[float] | None, typer.Option(help="Slow one series by this many percent.")] = None,
-    peer: Annotated[bool, typer.Option(help="Measure `asv continuous` instead.")] = False,
     seed: int = 0,
 ) -> None:
     """Prints a line of JSON for each run."""
@@ -42,7 +32,7 @@ def main(
                 box.slow_down(name, 1 + percent / 100)
             box.commit("Change")
             start = monotonic()
-            statuses = (_asv_continuous if peer else _check)(box)
+            statuses = _check(box)
         untouched = {name: status for name, status in statuses.items() if name not in slowed}
         outcome = {
             "seed": run,

@@ -14,8 +14,8 @@ COMMITS = 20
 
 
 class Way(StrEnum):
-    EVERY = "every"  # asv run on every commit, then `convkit regressions --confirm` and `convkit bisect`
-    ENDS = "ends"  # asv run on the two ends, then `convkit bisect`
+    EVERY = "every"  # asv run on every commit, then `convkit bisect`
+    ENDS = "ends"  # the same on the two ends
     ASV_FIND = "asv-find"
 
 

@@ -11,6 +11,7 @@ from time import monotonic
 
 import typer
 
+from convtrack.jobs.confirm import LIMIT_VARIABLE
 from convtrack.project import Project
 from convtrack.store import history
 
@@ -76,6 +77,7 @@ def _check_and_clear(box: Sandbox, slow: set[str]) -> None:
 
 def main(count: int = 100, commits: int = 7, seed: int = 0) -> None:
     """Prints a line of JSON for each run, until `count` were killed. Stops at the first loss."""
+    os.environ[LIMIT_VARIABLE] = "0"
     with sandbox() as box:
         for outcome in kills(box, count, commits, seed):
             print(json.dumps(outcome), flush=True)
