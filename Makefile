@@ -15,7 +15,6 @@ install: .venv/installed
 run: install
 	$(BIN)/asv run "HEAD --max-count=$(COMMITS)" || [ $$? = 2 ]
 	$(BIN)/asv publish
-	@echo "Open file://$(CURDIR)/html/index.html, or serve it with: $(BIN)/asv preview"
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -21,7 +21,7 @@ _FINALISTS = 3
 
 
 def finalists(call: Call, candidates: Iterable[tuple[Name, Runner]]) -> tuple[dict[Name, float], float]:
-    """The device time of the fastest right candidates, and torch's, taken in turns.
+    """The device time of the fastest right candidates, and torch's, interleaved.
 
     On random tensors of its own: the caller's may be all zeros, or hold a NaN.
     """
