@@ -34,8 +34,13 @@ def _digest(series: Series) -> str:
     return hashlib.sha256(series.name.encode()).hexdigest()[:8]
 
 
+def _closed_by_us(number: int) -> bool:
+    [issue] = _api(f"issues/{number}")
+    return (issue["closed_by"] or {}).get("login") == _BOT
+
+
 def sync_issues(overview: Overview) -> Iterator[str]:
-    """Open, update and close issues, and say what was done. An issue that a person closed stays closed."""
+    """Open, update, close and reopen issues, and say what was done. An issue that a person closed stays closed."""
     listed = [issue for page in _api("issues?state=all&per_page=100&creator=github-actions%5Bbot%5D") for issue in page]
     marked = [(issue, _ALERT_MARK.match(issue["body"] or "")) for issue in listed if issue["user"]["login"] == _BOT]
     issues = [(issue, mark) for issue, mark in marked if mark]
@@ -59,6 +64,9 @@ def sync_issues(overview: Overview) -> Iterator[str]:
         elif not wanted:
             _api(f"issues/{found[0]['number']}", "PATCH", body=body, state="closed")
             yield f"Closed issue {found[0]['number']}"
+        elif found[0]["state"] == "closed" and _closed_by_us(found[0]["number"]):
+            _api(f"issues/{found[0]['number']}", "PATCH", title=title, body=body, state="open")
+            yield f"Reopened issue {found[0]['number']}"
         elif found[0]["body"] != body:
             _api(f"issues/{found[0]['number']}", "PATCH", title=title, body=body)
             yield f"Updated issue {found[0]['number']}"

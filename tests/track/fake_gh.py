@@ -29,7 +29,10 @@ if args.method == "POST":
 elif args.method == "PATCH":
     answer = items[int(parts[-1]) - 1]
     answer.update(body)
+    if "state" in body:
+        answer["closed_by"] = answer["user"] if body["state"] == "closed" else None
 else:
+    items = items[int(parts[-1]) - 1] if parts[-1].isdecimal() else items
     answer = [items] if args.slurp else items
 Path(args.state).write_text(json.dumps(state))
 if args.jq:

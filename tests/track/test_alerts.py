@@ -268,6 +268,13 @@ def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
     [issue] = sync()
     assert story.commits[10][:8] in issue["title"]
     assert "@someone" not in issue["body"]
+    for decision, state in ("accepted", "closed"), ("open", "open"):
+        story.box.run("convkit", "triage", story.commits[10][:8], decision).check_returncode()
+        assert [issue["state"] for issue in sync()] == [state]
+    kept = gh.read_text()
+    gh.write_text(json.dumps({"issues": [issue | {"state": "closed", "closed_by": {"login": "a-person"}}]}))
+    assert [issue["state"] for issue in sync()] == ["closed"]
+    gh.write_text(kept)
     story.compare(9, 29, "same")
     assert [issue["state"] for issue in sync()] == ["closed"]
 
