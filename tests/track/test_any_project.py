@@ -172,9 +172,24 @@ def test_the_nightly_measures_what_is_missing_and_names_the_commit(tmp_path):
     commits = [toy.commit(count=2 if number >= 1 else 1) for number in range(4)]
     [alert] = toy.json("nightly", "--cap", "1")["alerts"]
     assert (alert["head"], alert["commits"], alert["state"]) == (commits[1], 1, "confirmed")
-    toy.write("perf/suite/later.py", "def track_new(): return 1")
-    done = toy.run("convtrack", "nightly", "--cap", "1")
-    assert "Measured 1 series at 1 commit" in done.stderr and "later.track_new" in done.stderr
+
+
+def test_a_case_that_once_lacked_memory_is_tried_again(tmp_path):
+    source = """
+        import os
+        class NoRoom(NotImplementedError):
+            outcome = "absent"
+        class Large:
+            def setup(self):
+                if os.environ.get("FULL"):
+                    raise NoRoom("too little memory")
+            def track_size(self): return 1
+    """
+    toy = Toy(tmp_path / "project", source)
+    toy.write("perf/suite/other.py", "def track_small(): return 1")
+    assert "Not run: 1 series (too little memory)" in toy.run("asv", "run", "HEAD^!", FULL="1").stdout
+    done = toy.run("convtrack", "nightly")
+    assert "Measured 1 series at 1 commit" in done.stderr and "Large.track_size" in done.stderr
 
 
 def test_backfill_builds_each_commit_on_a_worker(tmp_path):

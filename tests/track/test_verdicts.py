@@ -6,6 +6,7 @@ import pytest
 from convtrack.analysis.verdicts import judge
 from convtrack.cli.check import MAX_MARKDOWN_BYTES, render
 from convtrack.cli.output import Format
+from convtrack.conv import naming
 from convtrack.series import plain_series
 from convtrack.store.comparisons import Report, Status, Verdict
 
@@ -53,6 +54,8 @@ def test_a_report_opens_with_what_was_not_measured():
     assert text.startswith("**Not measured: this change touches GPU code")
     assert "1 undecided" in text
     assert "same" not in text
+    ran = [Verdict(naming.series_named("operators/a/triton"), Status.SAME, 1.0)]
+    assert "GPU code" not in render(report(ran, ["convkit/backends/triton/a.py"]), Format.TEXT, ("convkit/backends",))
 
 
 def test_markdown_keeps_text_as_text_and_fits_a_comment():
