@@ -13,7 +13,7 @@ function rowOf(series, chart, metric, about, before, after) {
   }
   const claim = between(about, before[`${metric} level`], after[`${metric} level`]);
   const shown = claim.status in TONES || claim.basis === "suspected";
-  return { ...row, status: claim.status, verdict: words(claim, about.timed), shown, size: claim.ratio ? Math.log(claim.ratio) : null };
+  return { ...row, status: claim.status, verdict: words(claim, about.timed), shown, size: claim.ratio && claim.basis !== "same code" ? Math.log(claim.ratio) : null };
 }
 
 function shown(row, side) {
