@@ -23,6 +23,9 @@ class Kernels:
             "transposed",
             "overlap-add",
             "weight-gradient",
+            "strided",
+            "few-filters",
+            "grouped-gradient",
         ),
     )
     version = "1"

@@ -7,6 +7,7 @@ from functools import cache
 import torch
 
 from ..call import Call, Runner
+from .config import Epilogue, FusedRunner
 
 _OLDEST_TRITON = (3, 6)
 
@@ -27,6 +28,13 @@ def prepare(call: Call, only_if_faster: bool = False) -> Runner:
     from .select import select_runner
 
     return select_runner(call, only_if_faster)
+
+
+def prepare_fused(call: Call, epilogue: Epilogue) -> FusedRunner:
+    """A forward call and its epilogue, on the untuned choice of kernel. Raises UnsupportedError."""
+    from .select import select_fused_runner
+
+    return select_fused_runner(call, epilogue)
 
 
 @cache

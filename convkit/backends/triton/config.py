@@ -1,7 +1,11 @@
 """What a kernel is compiled for: the GPU, the layer, and the choice of tile."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd, prod
+from typing import Literal
+
+from torch import Tensor
 
 from ...problem import Shape
 
@@ -34,22 +38,58 @@ class Config:
     The weight's gradient has the same three sides, but sums over the pixels.
     """
 
-    family: str  # "gemm", "hopper", "depthwise", "strips", "toeplitz", "overlap" or "gradient"
-    pixels: int  # strips and toeplitz: runs of pixels
+    family: str  # "halo", "hopper", "gemm", "depthwise", "strips", "toeplitz", "overlap", "gradient" or "halo_gradient"
+    pixels: int  # strips and toeplitz: runs of pixels; halo_gradient: the most in a box
     filters: int  # toeplitz: pixels in a run
-    depth: int = 0  # how much of the reduction one step takes; strips: pixels in a run
+    depth: int = 0  # how much of the reduction one step takes; strips: pixels in a run; halo_gradient: a chunk
     warps: int = 4
     stages: int = 1
     splits: int = 1  # blocks that share one tile's reduction
     pack: bool = True  # gemm: first copy the arguments to channels-last with aligned rows
-    merge: int = 1  # gemm: groups that run as one, with block-diagonal weights
-    swap: bool = False  # hopper: filters are the MMA's rows, and pixels its columns
+    merge: int = 1  # gemm: groups that run as one, with block-diagonal weights; halo_gradient: chunks of channels
+    swap: bool = False  # halo and hopper: filters are the MMA's rows, and pixels its columns
     resident: int = 1  # hopper: blocks on each multiprocessor
 
     @property
     def summary(self) -> str:
         split = f", split in {self.splits}" if self.splits > 1 else ""
         return f"{self.family} {self.pixels}×{self.filters}×{self.depth}{split}"
+
+
+# Each with the number of its parameters, which are torch's.
+ACTIVATIONS = dict.fromkeys(["relu", "hardswish", "sigmoid", "silu", "gelu", "gelu_tanh", "tanh"], 0)
+ACTIVATIONS |= {"leaky_relu": 1, "hardtanh": 2}
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What a forward kernel does to its result before storing it.
+
+    The convolution is rounded to the result's type first, as it would be without fusion. The rest is done in fp32.
+    """
+
+    activation: str | None = None
+    parameters: tuple[float, ...] = ()
+    residual: Literal["before", "after"] | None = None  # the activation: add a tensor of the result's shape
+    statistics: bool = False  # also give the mean and variance of each sample's channels, as they are stored
+
+    def __post_init__(self) -> None:
+        if self.activation is not None and self.activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {self.activation!r}: choose from {', '.join(ACTIVATIONS)}")
+        if len(self.parameters) != (count := ACTIVATIONS.get(self.activation or "", 0)):
+            raise ValueError(f"the activation {self.activation} takes {count} parameters, not {self.parameters}")
+        if self.residual not in ("before", "after", None):
+            raise ValueError(f'a residual is added "before" or "after" the activation, not {self.residual!r}')
+
+    @property
+    def changes_values(self) -> bool:
+        return bool(self.activation or self.residual)
+
+
+PLAIN = Epilogue()
+
+# From input, weight, bias and residual to the result, and its fp32 mean and biased variance, [2, batch, filters].
+FusedRunner = Callable[[Tensor, Tensor, Tensor | None, Tensor | None], tuple[Tensor, Tensor | None]]
 
 
 @dataclass(frozen=True)

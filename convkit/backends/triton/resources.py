@@ -35,13 +35,16 @@ FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
     "transposed": ({"x": [32, 256, 28, 28], "w": [256, 128, 4, 4], "stride": 2, "transposed": True}, -1),
     "overlap-add": ({"x": [32, 64, 112, 112], "w": [64, 3, 3, 3], "stride": 2, "transposed": True}, -1),
     "weight-gradient": ({"x": [32, 128, 28, 28], "w": [128, 128, 3, 3], "layout": CHANNELS_LAST}, 0),
+    "strided": ({"x": [64, 128, 56, 56], "w": [128, 128, 3, 3], "stride": 2, "layout": CHANNELS_LAST}, -1),
+    "few-filters": ({"x": [1, 128, 512, 512], "w": [3, 128, 3, 3], "padding": 1, "layout": CHANNELS_LAST}, -1),
+    "grouped-gradient": ({"x": [32, 128, 56, 56], "w": [128, 4, 3, 3], "groups": 32, "layout": CHANNELS_LAST}, 0),
 }
 
 
 def of_family(family: str, gpu: Gpu = H100) -> dict[str, Any]:
     layer, index = FAMILIES[family]
     call = _call(_problem(layer | {"dtype": "float16", "bias": True}))
-    call = call.for_weight_gradient(bias=True) if family == "weight-gradient" else call
+    call = call.for_weight_gradient(bias=True) if family.endswith("gradient") else call
     return _of_launch(untuned_plan(call, gpu).launches[index], gpu)
 
 
@@ -81,4 +84,4 @@ def _of_launch(launch: Launch, gpu: Gpu) -> dict[str, Any]:
     }
 
 
-_TILE_FIELDS = ("pixels", "filters", "tail", "depth", "warps", "stages", "swap")
+_TILE_FIELDS = ("pixels", "filters", "tail", "depth", "chunk", "atoms", "groups", "warps", "stages", "swap")

@@ -9,13 +9,14 @@ from torch import Tensor
 from ...tuning import cache
 from ..call import Call, Runner, UnsupportedError
 from . import tuning, tuning_cache
-from .config import Gpu
+from .config import PLAIN, Epilogue, FusedRunner, Gpu
 from .heuristics import rule
+from .heuristics.against_torch import beats_torch
 from .heuristics.candidates import candidates
 from .planning.geometry import MAX_INDEX, geometry
 from .planning.launch import Plan
 from .planning.plan import build
-from .runtime.runner import gpu_of, gpu_runner, interpreted_runner
+from .runtime.runner import fused_runner, gpu_of, gpu_runner, interpreted_runner
 from .tuning_cache import Tuned
 
 INTERPRETER = Gpu(80, 8, 166_912)  # few multiprocessors, so that small tests reach the large tiles
@@ -26,17 +27,28 @@ def select_runner(call: Call, only_if_faster: bool = False) -> Runner:
     check_supported(call)
     if call.device.type == "cpu":
         if call.problem.dtype == "bfloat16":
-            return _through_float32(call)
+            run = _through_float32(call, PLAIN)
+            return lambda x, w, bias: run(x, w, bias, None)[0]
         return interpreted_runner(call, untuned_plan(call, INTERPRETER))
     g, gpu = geometry(call), gpu_of(call.device)
     tuned = tuned_for(call)
-    if only_if_faster and not (tuned.winner == "triton" if tuned else rule.beats_torch(g, gpu)):
+    if only_if_faster and not (tuned.winner == "triton" if tuned else beats_torch(g, gpu)):
         raise UnsupportedError("torch is expected to be faster")
     return gpu_runner(call, build(g, tuned.config, gpu) if tuned else untuned_plan(call, gpu))
 
 
-def untuned_plan(call: Call, gpu: Gpu) -> Plan:
-    g = geometry(call)
+def select_fused_runner(call: Call, epilogue: Epilogue) -> FusedRunner:
+    check_supported(call)
+    if call.weight_gradient:
+        raise UnsupportedError("only forward kernels have an epilogue")
+    on_cpu = call.device.type == "cpu"
+    if on_cpu and call.problem.dtype == "bfloat16":
+        return _through_float32(call, epilogue)
+    return fused_runner(call, epilogue, untuned_plan(call, INTERPRETER if on_cpu else gpu_of(call.device), epilogue))
+
+
+def untuned_plan(call: Call, gpu: Gpu, epilogue: Epilogue = PLAIN) -> Plan:
+    g = geometry(call, epilogue)
     try:
         return build(g, rule.choose(g, gpu), gpu)
     except UnsupportedError:
@@ -73,15 +85,16 @@ def check_supported(call: Call) -> None:
         raise UnsupportedError("it counts pixels and weights in 32 bits")
 
 
-def _through_float32(call: Call) -> Runner:
+def _through_float32(call: Call, epilogue: Epilogue) -> FusedRunner:
     """The interpreter's bfloat16 arithmetic is wrong."""
-    run = select_runner(replace(call, problem=replace(call.problem, dtype="float32")))
+    call = replace(call, problem=replace(call.problem, dtype="float32"))
+    run = fused_runner(call, epilogue, untuned_plan(call, INTERPRETER, epilogue))
 
-    def widened(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-        wide_bias = None if bias is None else bias.float()
-        result = run(x.float(), w.float(), wide_bias).bfloat16()
+    def widened(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        wide_bias, residual = (None if tensor is None else tensor.float() for tensor in (bias, residual))
+        result, statistics = run(x.float(), w.float(), wide_bias, residual)
         if call.weight_gradient and bias is not None and wide_bias is not None:
             bias.copy_(wide_bias)
-        return result
+        return result.bfloat16(), statistics
 
     return widened

@@ -19,7 +19,9 @@ print(json.dumps({family: resources.of_family(family, gpu) for family in resourc
 PORTABLE = {"gemm", "pack", "reduce", "depthwise", "strips", "toeplitz", "collect", "gradient"}
 
 
-@pytest.mark.parametrize(("gpu", "kernels"), [("H100", PORTABLE | {"hopper"}), ("A100", PORTABLE)])
+@pytest.mark.parametrize(
+    ("gpu", "kernels"), [("H100", PORTABLE | {"hopper", "halo", "halo_gradient"}), ("A100", PORTABLE)]
+)
 def test_every_family_compiles_without_spills(gpu, kernels):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     families = json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, gpu], env=environment))

@@ -9,6 +9,9 @@ pytest.importorskip("triton")
 
 from convkit.backends.call import Call
 from convkit.backends.triton.config import A100, H100
+from convkit.backends.triton.heuristics.against_torch import beats_torch
+from convkit.backends.triton.planning.geometry import geometry
+from convkit.backends.triton.planning.patches import choose_patch
 from convkit.backends.triton.runtime.compiler import variant
 from convkit.backends.triton.select import untuned_plan
 from tests.places import parse_problem
@@ -19,6 +22,11 @@ GPUS = pytest.mark.parametrize("gpu", [H100, A100], ids=["h100", "a100"])
 def plan(gpu, layout, **layer):
     problem = parse_problem(layer | {"dtype": "float16", "bias": True, "layout": layout})
     return problem, untuned_plan(Call(problem, torch.device("cpu"), layout, layout), gpu)
+
+
+def planned_geometry(**layer):
+    problem = parse_problem({"dtype": "float16", "layout": "channels_last"} | layer)
+    return geometry(Call(problem, torch.device("cpu"), "channels_last", "channels_last"))
 
 
 @GPUS
@@ -45,6 +53,30 @@ def test_200_sizes_of_a_layer_compile_at_most_8_kernels(gpu, layout, channels, f
     assert 1 <= len(kernels) <= 8
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize(
+    "w", [[3, 128, 3, 3], [32, 16, 5, 5], [64, 12, 5, 5], [64, 64, 3, 3], [96, 96, 3, 3, 3], [1280, 320, 3, 3]], ids=str
+)
+def test_any_images_through_a_layer_compile_at_most_8_kernels(w, layout):
+    r = random.Random(0)
+    kernels = set()
+    for _ in range(60):
+        x = [r.choice([1, 2, 7, 32]), w[1], *(int(2 ** r.uniform(1, 18 / len(w[2:]))) for _ in w[2:])]
+        _, planned = plan(H100, layout, x=x, w=w, padding=w[-1] // 2)
+        kernels.update(variant(launch, H100) for launch in planned.launches)
+    assert "halo" in {kernel.name for kernel in kernels} and len(kernels) <= 8
+
+
+@pytest.mark.parametrize("filters", [3, 64])
+def test_a_weight_gradient_that_packs_both_tensors_keeps_within_the_scratch_bound(filters):
+    layer = {"x": [16, 8, 1024, 1024], "w": [filters, 8, 3, 3], "dtype": "float16", "layout": "contiguous"}
+    problem = parse_problem(layer)
+    call = Call(problem, torch.device("cpu"), "contiguous", "contiguous").for_weight_gradient(bias=True)
+    planned = untuned_plan(call, H100)
+    assert planned.scratch_bytes <= problem.bytes + 64e6
+    assert planned.launches[-1].kernel.__name__ == "sum_gradients"  # the fallback is one block, and would take seconds
+
+
 @GPUS
 @pytest.mark.parametrize(
     "layer",
@@ -65,3 +97,25 @@ def test_a_batch_that_is_merged_into_one_sample_gets_wide_offsets(batch, wide):
     _, planned = plan(A100, "channels_last", x=[batch, 32, 512, 512], w=[32, 32, 1, 1])
     [launch] = planned.launches
     assert (launch.args["batch"], launch.args["L"].wide) == (1, wide)
+
+
+@pytest.mark.parametrize(("side", "used"), [(14, 0.85), (17, 0.6), (28, 0.85), (56, 1), (224, 1)])
+def test_patches_fit_the_images_of_common_models(side, used):
+    g = planned_geometry(x=[64, 64, side, side], w=[64, 64, 3, 3], padding=1)
+    assert g.pixels >= used * 224 * choose_patch(g, 224, 1).count(g)
+
+
+@pytest.mark.parametrize(
+    ("layer", "ours"),
+    [
+        ({"x": [1, 48, 720, 1280], "w": [48, 48, 3, 3]}, True),
+        ({"x": [2, 64, 28, 28], "w": [128, 64, 1, 1]}, True),
+        ({"x": [64, 2048, 14, 14], "w": [1024, 2048, 1, 1]}, False),
+        ({"x": [64, 2048, 14, 14], "w": [4096, 2048, 1, 1], "bias": True}, True),
+        ({"x": [64, 24, 128, 128], "w": [96, 24, 3, 3], "stride": 2}, False),
+    ],
+    ids=["few filters", "a short call", "a long GEMM", "a long GEMM with a bias", "strided rows of 48 bytes"],
+)
+def test_auto_leaves_to_torch_what_cudnn_does_best(layer, ours):
+    g = planned_geometry(**layer)
+    assert (beats_torch(g, H100), beats_torch(g, A100)) == (ours, False)

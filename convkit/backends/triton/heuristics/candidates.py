@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from math import isfinite
 
 from ..config import Config, Gpu
 from ..planning.geometry import Geometry
@@ -18,7 +19,14 @@ HOPPER_TILES = [
     (128, 64, True),
     (256, 128, True),
 ]
-_MAX_TILES = 9
+HALO_TILES = [
+    *[(64, filters, False) for filters in (32, 64, 128)],
+    *[(128, filters, False) for filters in (8, 16, 32, 96, 128, 160, 192)],
+    *[(256, filters, False) for filters in (8, 16, 32, 48, 64, 96)],
+    *[(512, filters, False) for filters in (16, 32)],
+    *[(pixels, 64, True) for pixels in (128, 192, 208, 224, 256)],
+]
+_MAX_TILES = 11
 _MAX_SPLITS = 3
 
 
@@ -56,6 +64,8 @@ def _others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
 
     if tiles.hopper_takes(g, gpu) and layer.channels >= 8:
         menu = [tiles.hopper_tile(g, gpu, *size) for size in HOPPER_TILES if size[1] < 2 * max(layer.filters, 16)]
+        if tiles.halo_takes(g, gpu):
+            menu += [tiles.halo_tile(g, *size) for size in HALO_TILES if size[1] < 2 * max(layer.filters, 8)]
         yield from _most_promising(g, gpu, menu, 3 if narrow else _MAX_TILES)
         if layer.filters <= 16:
             yield tiles.gemm_tile(g, gpu, 64, 16)
@@ -69,6 +79,6 @@ def _most_promising(g: Geometry, gpu: Gpu, menu: list[Config], count: int) -> It
     def estimate(c: Config) -> float:
         return microseconds(g, c, gpu)
 
-    ranked = [sorted(with_splits(g, c, gpu), key=estimate) for c in menu]
+    ranked = [sorted(with_splits(g, c, gpu), key=estimate) for c in menu if isfinite(estimate(c))]
     for splits in islice(sorted(ranked, key=lambda splits: estimate(splits[0])), count):
         yield from splits[:_MAX_SPLITS]

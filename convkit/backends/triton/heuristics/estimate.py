@@ -1,10 +1,11 @@
-"""A model of a tile's time, to compare tiles without running them.
+"""A model of a forward tile's time, to compare tiles without running them.
 
-The constants are a least-squares fit to H100 timings of the Hopper kernel on about 100 layers.
+The constants are least-squares fits to H100 timings of about 500 layers, half of them on a dozen tiles or more.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf, prod
 
 from ..config import Config, Gpu
 from ..planning.boxes import choose_box, count_boxes, live_taps
@@ -12,15 +13,32 @@ from ..planning.builder import packed_channels
 from ..planning.geometry import Geometry, ceil_div
 
 # Rates are for each microsecond and multiprocessor, and times are in microseconds.
-_MMA_RATE = 7.6e6  # pixels × filters × bytes of depth
+_MMA_RATE = 5.92e6  # pixels × filters × bytes of depth
 _LOAD_RATE = 1.17e5  # bytes
 _SHARED_LOAD_RATE = 7.4e4  # bytes, when every multiprocessor loads at once
 _STEP_LATENCY = 0.125
-_STORE_TIME = 9.4e-5  # for each result
+_STORE_TIME = 6.08e-5  # for each result
+_SCATTER_TIME = 4.48e-5  # more, where lines are no whole vectors
 _TILE_TIME = 0.21
 _STORE_OVERLAP = 1.6  # how much of the store a second resident block hides
 _REDUCE_LAUNCH = 2.0
 _REDUCE_TIME = 1.8e-6  # for each partial sum
+_START = 1.52
+
+# TMA's time for a row of a box. It takes much longer if the channels end within the row.
+_ROW_TIME, _PARTIAL_ROW_TIME = 9.5e-4, 2e-3
+
+# The halo kernel.
+_CLOCK = 1575.0  # cycles, as they pass under load
+_TAP_LATENCY, _TURN_TIME = 0.1, 0.28
+_HALO_STORE_TIME, _SINGLE_STORE_TIME, _BROKEN_RUN_TIME = 4.22e-5, 5.44e-5, 4.75e-5  # the second where not in vectors
+_HALO_TILE_TIME = 0.509
+_HALO_START = 1.44
+
+# For the whole GPU, in bytes.
+_MEMORY_RATE = 2.6e6
+_SINGLE_LOAD_RATE = 1.37e6  # more, to pack planes that are no whole vectors
+_PACK_LAUNCH, _PACK_RATE = 1.26, 1.24e6
 
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
 
@@ -39,14 +57,51 @@ def count_work(g: Geometry, c: Config) -> tuple[int, float]:
 def with_splits(g: Geometry, c: Config, gpu: Gpu) -> Iterator[Config]:
     """`c`, and every split of it that still fits on the GPU in one wave."""
     yield c
+    if c.swap or c.family == "halo":
+        return
     tiles, steps = count_work(g, c)
     for splits in _SPLITS:
-        if tiles * splits <= gpu.multiprocessors * c.resident and steps >= 3 * splits and not c.swap:
+        if tiles * splits <= gpu.multiprocessors * c.resident and steps >= 3 * splits:
             yield replace(c, splits=splits)
 
 
 def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
-    """Leaves out what is the same for every tile, such as the launch and the packing."""
+    """Of the whole call. Infinite for a tile that does not fit."""
+    layer = g.layer
+    padded = packed_channels(g, c) != layer.channels * c.merge
+    packed = g.input_bytes * (padded or not layer.x_last) + g.weight_bytes * (
+        padded or not layer.w_last or layer.w_swapped
+    )
+    before = packing(packed) if packed and c.pack else 0
+    if c.pack and not layer.x_last and prod(g.size) % 8:
+        before += g.input_bytes / _SINGLE_LOAD_RATE
+    if c.family == "halo":
+        return before + _HALO_START + overlapped(_halo(g, c, gpu), memory_time(g))
+    return before + _START + overlapped(_boxes(g, c, gpu), memory_time(g))
+
+
+def memory_time(g: Geometry) -> float:
+    """To move each tensor once. A stride longer than the kernel leaves input unread."""
+    read = prod(min(1, taps / stride) for taps, stride in zip(g.layer.kernel, g.layer.input_stride, strict=True))
+    return (g.input_bytes * read + g.weight_bytes + g.result_bytes) / _MEMORY_RATE
+
+
+def packing(size: int) -> float:
+    return _PACK_LAUNCH + size / _PACK_RATE
+
+
+def overlapped(*times: float) -> float:
+    """Of things that run at once. Those that take about as long as the longest get in its way."""
+    return float(sum(time**6 for time in times) ** (1 / 6))
+
+
+def row_time(channels: int, depth: int) -> float:
+    """TMA's mean time for `depth` of a pixel's channels."""
+    return _ROW_TIME + (channels % depth != 0) * _PARTIAL_ROW_TIME / ceil_div(channels, depth)
+
+
+def _boxes(g: Geometry, c: Config, gpu: Gpu) -> float:
+    """The hopper and gemm kernels, which load each tap's pixels anew."""
     tiles, steps = count_work(g, c)
     items = tiles * c.splits
     waves = ceil_div(items, gpu.multiprocessors)
@@ -58,8 +113,30 @@ def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
         c.pixels * c.filters * step_bytes / _MMA_RATE,
         loaded / _LOAD_RATE,
         loaded * busy / _SHARED_LOAD_RATE,
+        (c.family == "hopper") * (c.pixels + c.filters) * row_time(packed_channels(g, c), c.depth),
         _STEP_LATENCY / together,
     )
-    store = (c.pixels * c.filters * _STORE_TIME + _TILE_TIME) / (_STORE_OVERLAP if together > 1 else 1)
+    singly = not g.layer.y_last and g.out[2] % g.vector != 0
+    store = (c.pixels * c.filters * (_STORE_TIME + singly * _SCATTER_TIME) + _TILE_TIME) / (
+        _STORE_OVERLAP if together > 1 else 1
+    )
     reduce = _REDUCE_LAUNCH + _REDUCE_TIME * c.splits * g.pixels * g.all_filters if c.splits > 1 else 0
     return waves * (steps / c.splits * step + store) + reduce
+
+
+def _halo(g: Geometry, c: Config, gpu: Gpu) -> float:
+    from ..planning.halo import schedule  # Gluon is loaded only where it runs
+
+    if (found := schedule(g, c, gpu)) is None:
+        return inf
+    tile, patch, work, memory, blocks = found
+    waves, steps = ceil_div(work.items, blocks), g.layer.taps * work.chunks
+    row = row_time(packed_channels(g, c), c.depth)
+    row = max(row, work.items / waves / gpu.multiprocessors * tile.row_bytes / _SHARED_LOAD_RATE)
+    patches = g.layer.kernel[0] * work.chunks * patch.lines * patch.pitch * row
+    weights = steps * c.filters * row
+    multiplying = steps * overlapped(tile.tap_cycles / _CLOCK, _TAP_LATENCY) + _TURN_TIME
+    each_result = _HALO_STORE_TIME + (tile.vector == 1) * _SINGLE_STORE_TIME + patch.broken_runs(g) * _BROKEN_RUN_TIME
+    store = c.pixels * c.filters * each_result + _HALO_TILE_TIME
+    later = overlapped(multiplying, patches + (not memory.resident) * weights, (multiplying + store) / 2)
+    return overlapped(multiplying, patches + weights) + (waves - 1) * later + store

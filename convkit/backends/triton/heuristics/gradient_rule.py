@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..config import Config, Gpu
 from ..planning.geometry import Geometry, ceil_div, power_of_two
 from ..planning.gradient import count_tiles, plane_alignment
+from .estimate import memory_time, overlapped, packing
 from .tiles import mergeable_groups, on_tensor_cores
 
 # filters, taps × channels, pixels in a step
@@ -17,14 +18,14 @@ _LOAD_RATE = 8.5e4  # of a multiprocessor
 _STEP_LATENCY, _ISSUE_RATE = 0.22, 1.1e5  # of a block; other blocks on its multiprocessor hide these
 _STORE_TIME, _SCATTER_TIME = 8e-5, 1.5e-3  # for each result of a block; a contiguous weight is stored singly
 _SUM_LAUNCH, _SUM_TIME, _SUM_SCATTER_TIME = 1.4, 1.6e-6, 1.1e-5  # the last two for each partial sum, and each weight
-_COPY_RATE = 1.1e6
-_CUDNN_START, _CUDNN_RATE = 10.0, 3.4e8  # multiply-adds
+_START, _GATHER_TIME = 1.85, 9.57e-5  # the second for each gradient that is loaded singly
 
 _MAX_PARTIAL_SUMS = 14e6
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
-    return min(_configs(g, gpu, _MENU if g.item_bytes == 2 else _MENU[:1]), key=lambda c: microseconds(g, c, gpu))
+    menu = [*_configs(g, gpu, _MENU if g.item_bytes == 2 else _MENU[:1]), *_halo_configs(g, gpu)]
+    return min(menu, key=lambda c: microseconds(g, c, gpu))
 
 
 def without_scratch(g: Geometry, gpu: Gpu) -> Config:
@@ -32,37 +33,46 @@ def without_scratch(g: Geometry, gpu: Gpu) -> Config:
 
 
 def others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
-    """The two most promising splits of each tile."""
+    """The two most promising splits of each portable tile, and six configs of the halo kernel."""
+    yield from sorted(_halo_configs(g, gpu), key=lambda c: microseconds(g, c, gpu))[:6]
     for sides in _MENU + _MORE:
         yield from sorted(_configs(g, gpu, [sides]), key=lambda c: microseconds(g, c, gpu))[:2]
 
 
-def beats_torch(g: Geometry, gpu: Gpu) -> bool:
-    """cuDNN is faster on dense layers. But torch transposes contiguous tensors, and sums the bias apart."""
-    layer, weights = g.layer, g.all_filters * g.layer.reduction
-    if g.item_bytes > 2:
-        return False
-    if layer.groups > 1:
-        return layer.channels > 1 or layer.taps <= 9
-    result_bytes = 2 * g.pixels * g.all_filters
-    copied = (not layer.x_last) * (result_bytes + 2 * weights) + g.bias * (result_bytes + 4 * _COPY_RATE)
-    cudnn = _CUDNN_START + g.pixels * weights / _CUDNN_RATE + copied / _COPY_RATE
-    return layer.channels <= 4 or microseconds(g, choose(g, gpu), gpu) + 2 < cudnn
-
-
 def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
-    """Leaves out what is the same for every tile, such as the launch and the packing."""
+    """Of the whole call."""
+    if c.family == "halo_gradient":
+        from . import halo_gradient_rule  # Gluon is loaded only where it runs
+
+        return halo_gradient_rule.microseconds(g, c, gpu)
+    return c.pack * packing(g.input_bytes) + _START + overlapped(_portable(g, c, gpu), memory_time(g))
+
+
+def _portable(g: Geometry, c: Config, gpu: Gpu) -> float:
     blocks = ceil_div(count_tiles(g, c) * c.splits, gpu.multiprocessors)  # on one multiprocessor
     loaded, area = (c.filters + c.depth) * c.pixels * g.item_bytes, c.filters * c.depth
     by_registers = 1 if c.warps == 8 else 2 if area >= 128 * 128 else 4
     together = min(blocks, by_registers, max(1, gpu.shared_bytes // (loaded * c.stages)))
     step = loaded / _LOAD_RATE + (_STEP_LATENCY + loaded / _ISSUE_RATE) / together
+    step += _gathers(g) * c.filters * c.pixels * _GATHER_TIME
     steps = ceil_div(ceil_div(g.pixels, c.pixels), c.splits)
     weights, scattered = g.all_filters * g.layer.reduction, not g.layer.w_last
     if c.splits == 1:
         return blocks * (steps * step + area * (_STORE_TIME + scattered * _SCATTER_TIME))
     adding = _SUM_LAUNCH + weights * (c.splits * _SUM_TIME + scattered * _SUM_SCATTER_TIME)
     return blocks * (steps * step + area * _STORE_TIME) + adding
+
+
+def _gathers(g: Geometry) -> bool:
+    """Whether the result's gradient cannot be loaded as vectors."""
+    return g.all_filters % 4 != 0 if g.layer.y_last else plane_alignment(g) == 1
+
+
+def _halo_configs(g: Geometry, gpu: Gpu) -> Iterator[Config]:
+    if gpu.is_hopper:
+        from . import halo_gradient_rule
+
+        yield from halo_gradient_rule.configs(g, gpu)
 
 
 def _configs(g: Geometry, gpu: Gpu, menu: list[tuple[int, int, int]]) -> Iterator[Config]:
@@ -84,7 +94,7 @@ def _tile(g: Geometry, gpu: Gpu, filters: int, columns: int, pixels: int) -> Con
         power_of_two(layer.filters * merge, 16, filters),
         power_of_two(layer.reduction * merge, 16, columns),
     )
-    if not on_tensor_cores(g):
+    if not on_tensor_cores(g) or _gathers(g):  # a larger tile would spill
         filters, columns = min(filters, 64), min(columns, 64)
     vectors = direct or layer.channels * merge % 4 == 0
     pixels = max(16, pixels * 2 // g.item_bytes)

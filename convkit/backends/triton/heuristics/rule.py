@@ -4,16 +4,14 @@ The layer decides on a short menu of tiles, and the sizes only choose from it. T
 kernels that one layer compiles, however many lengths and batch sizes go through it.
 """
 
-from ..config import Config, Gpu
+from math import isfinite
+
+from ..config import Config, Gpu, Layer
 from ..planning.builder import scratch_limit
-from ..planning.geometry import Geometry, ceil_div, products, round_up
+from ..planning.geometry import Geometry, ceil_div, power_of_two, products, round_up
 from ..planning.plan import pixel_alignment
 from . import gradient_rule, tiles
 from .estimate import microseconds, with_splits
-
-# On an H100, for each microsecond: half-precision multiply-adds, and bytes of result that get their bias.
-_CUDNN_RATE = 3.2e8
-_BIAS_RATE = 7.5e5
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
@@ -35,40 +33,13 @@ def choose(g: Geometry, gpu: Gpu) -> Config:
     if layer.pointwise and layer.y_last and layer.filters % 8 and _fills_gpu(g, gpu, 128, 128):
         return tiles.gemm_tile(g, gpu, 128, 128)  # storing rows that are not aligned is most of the work
     if tiles.hopper_takes(g, gpu):
-        return _fastest(g, gpu, [tiles.hopper_tile(g, gpu, *size) for size in _hopper_menu(layer.filters)])
+        return _fastest(g, gpu, _dense_menu(g, gpu))
     return _fastest(g, gpu, [tiles.gemm_tile(g, gpu, 64, 64), tiles.gemm_tile(g, gpu, 128, 128)])
 
 
 def without_scratch(g: Geometry, gpu: Gpu) -> Config:
     """For the rare call whose packed copies would be too large."""
     return gradient_rule.without_scratch(g, gpu) if g.gradient else tiles.gemm_tile(g, gpu, 128, 64, 64, pack=False)
-
-
-def beats_torch(g: Geometry, gpu: Gpu) -> bool:
-    """Whether the untuned choice is expected to be faster than torch. Only Hopper has been measured."""
-    layer = g.layer
-    if not gpu.is_hopper:
-        return False
-    if g.gradient:
-        return gradient_rule.beats_torch(g, gpu)
-    if tiles.is_depthwise(layer):
-        vectors = layer.rank == 1 or g.size[2] % 8 == 0
-        return layer.taps <= (27 if layer.x_last else 9) or (tiles.toeplitz_takes(g) and vectors) or _strips_pay(g)
-    if not tiles.on_tensor_cores(g):
-        return False
-    results, bare = g.pixels * g.all_filters, layer.x_last and not g.bias  # torch then runs cuDNN and nothing else
-    if bare and layer.w_swapped and layer.groups == 1 and min(layer.channels, layer.filters) > 16:
-        return False  # we would have to transpose the weight
-    if bare and not layer.w_swapped and layer.groups > 1 and layer.channels <= 16 and g.item_bytes == 2:
-        return results < 1e6
-    if layer.pointwise and layer.filters % 8:
-        return True  # cuDNN is slow to store rows that are not aligned
-    multiplies = results * layer.reduction // layer.phases * g.item_bytes // 2
-    if (layer.rank == 1 and not layer.pointwise) or not layer.x_last or layer.channels < 256 or multiplies < 3e9:
-        return True
-    # A long GEMM in its own layout is where cuDNN is at its best. It adds the bias in a second pass.
-    cudnn = multiplies / _CUDNN_RATE + g.bias * results * g.item_bytes / _BIAS_RATE
-    return microseconds(g, choose(g, gpu), gpu) < cudnn
 
 
 def _has_room_for_products(g: Geometry) -> bool:
@@ -82,6 +53,40 @@ def _fastest(g: Geometry, gpu: Gpu, menu: list[Config]) -> Config:
 
 def _fills_gpu(g: Geometry, gpu: Gpu, pixels: int, filters: int) -> bool:
     return ceil_div(g.pixels, pixels) * ceil_div(g.all_filters, filters) >= gpu.multiprocessors * 3 // 4
+
+
+def _dense_menu(g: Geometry, gpu: Gpu) -> list[Config]:
+    """With the kernels that pack and reduce, eight at most. hopper is quicker on small calls, and halo on large."""
+    layer = g.layer
+    boxes = _hopper_menu(layer.filters)
+    if not tiles.halo_takes(g, gpu):
+        return [tiles.hopper_tile(g, gpu, *size) for size in boxes]
+    patches = _halo_menu(layer)
+    if layer.filters <= 96:
+        boxes = boxes[: 6 - len(patches)]
+    elif layer.taps == 1:
+        boxes = [(64, 32), *boxes[:2], boxes[3] if boxes[3][0] == 128 else boxes[2]]
+    else:
+        boxes = [(64, 32), (64, 64), (128, 128)]
+    menu = [tiles.hopper_tile(g, gpu, *size) for size in boxes] + [tiles.halo_tile(g, *size) for size in patches]
+    packs = not (layer.x_last and layer.w_last) or layer.w_swapped or layer.channels % g.vector
+    return menu[: 6 if packs else 7]
+
+
+def _halo_menu(layer: Layer) -> list[tuple[int, int, bool]]:
+    """As pixels × filters, and whether they are swapped. 224 pixels fit images of 14, 28 and 56."""
+    filters, pointwise = layer.filters, layer.taps == 1
+    if filters <= 32:
+        width = power_of_two(filters, 8)
+        return [(pixels, width, False) for pixels in (128, 256, 512)[: 2 if width == 8 or pointwise else 3]]
+    if filters <= 64:
+        other = (256, 48, False) if filters <= 48 else (192, 64, True) if layer.y_last else (256, 64, False)
+        return [(128, 64, True), *[(224, 64, True), (256, 64, True), other] * (not pointwise)]
+    if filters <= 96:
+        return [(128, 96, False), *[(256, 96, False), (128, 64, True)] * (not pointwise)]
+    first, second = sorted((128, 192, 160, 96), key=lambda width: round_up(filters, width))[:2]
+    last = (128, second, False) if round_up(filters, second) <= 1.1 * filters else (256, 64, True)
+    return [(128, first, False), *([(64, 128, False)] if pointwise else [(128, 64, True), (224, 64, True)]), last]
 
 
 def _hopper_menu(filters: int) -> list[tuple[int, int]]:
@@ -99,7 +104,7 @@ def _hopper_menu(filters: int) -> list[tuple[int, int]]:
     return [(64, 64), (64, 128), (128, 128), *wide, (64, 32)][:5]
 
 
-def _strips_pay(g: Geometry) -> bool:
+def strips_pay(g: Geometry) -> bool:
     """A small call of few taps is over sooner than the launch that transposes its weight."""
     return tiles.strips_take(g) and (g.layer.taps > 9 or g.pixels * g.all_filters >= 1e6)
 
@@ -110,7 +115,7 @@ def _depthwise(g: Geometry, gpu: Gpu) -> Config:
         if layer.kernel[2] >= 64:  # a run loads a filter's length more than it stores, so it should be as long
             return tiles.toeplitz_tile(g, 128, 64)
         return tiles.toeplitz_tile(g, 64, 32 if layer.rank == 1 else 16)
-    if _strips_pay(g):
+    if strips_pay(g):
         length = min((8, 7), key=lambda length: round_up(g.out[2], length))
         if layer.groups <= 16:
             return tiles.strips_tile(g, 32, 16, length)
@@ -135,7 +140,13 @@ def _small_groups(g: Geometry, gpu: Gpu) -> Config:
 def _few_channels(g: Geometry, gpu: Gpu) -> Config:
     """A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing."""
     layer = g.layer
-    if layer.phase_reduction <= tiles.MAX_UNROLLED:
+    short = layer.phase_reduction <= tiles.MAX_UNROLLED
+    fills_rows = layer.channels > 8 and (not short or (layer.x_last and layer.channels == 16))
+    if fills_rows and tiles.halo_takes(g, gpu) and _fills_gpu(g, gpu, 512, 64):
+        halo = _fastest(g, gpu, [tiles.halo_tile(g, *size) for size in _halo_menu(layer)[:3]])
+        if isfinite(microseconds(g, halo, gpu)):
+            return halo
+    if short:
         gathers = not layer.x_last or layer.channels % 4
         step_bytes = (
             128 if g.item_bytes == 4 or (gathers and layer.phase_reduction > 96 and layer.filters <= 32) else 64
@@ -149,5 +160,5 @@ def _contiguous_pointwise(g: Geometry, gpu: Gpu) -> Config:
     """A plain GEMM that needs no packing, if the rows of the input are aligned."""
     side = 128 if _fills_gpu(g, gpu, 128, 128) else 64
     if pixel_alignment(g) == 1 and tiles.hopper_takes(g, gpu):
-        return _fastest(g, gpu, [tiles.hopper_tile(g, gpu, side, side)])
+        return _fastest(g, gpu, [tiles.hopper_tile(g, gpu, side, power_of_two(g.layer.filters, 16, side))])
     return tiles.gemm_tile(g, gpu, side, side, 128 if side == 128 else 256, pack=False)

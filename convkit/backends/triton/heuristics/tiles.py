@@ -39,6 +39,23 @@ def hopper_tile(g: Geometry, gpu: Gpu, pixels: int, filters: int, swap: bool = F
     return Config("hopper", pixels, filters, step_bytes // g.item_bytes, warps, stages, swap=swap, resident=resident)
 
 
+def halo_takes(g: Geometry, gpu: Gpu) -> bool:
+    """A dilated or very wide kernel has a halo so large that loading each tap's pixels anew is better."""
+    layer = g.layer
+    lines, columns = ((layer.kernel[axis] - 1) * layer.dilation[axis] for axis in (1, 2))
+    patch = (16 + lines) * (8 + columns) if layer.rank > 1 else 128 + columns  # for 128 pixels
+    compact = patch <= 128 * min(3, layer.kernel[1] * layer.kernel[2])
+    return gpu.is_hopper and on_tensor_cores(g) and layer.groups == 1 and max(layer.stride) == 1 and compact
+
+
+def halo_tile(g: Geometry, pixels: int, filters: int, swap: bool = False) -> Config:
+    """Short rows waste less on channels that do not exist, but cost more for each."""
+    row_bytes = g.layer.channels * g.item_bytes
+    costs = {128: 1, 64: 1.06, 32: 1.45} if g.layer.taps > 1 else {power_of_two(row_bytes, 32, 128): 1}
+    step_bytes = min(costs, key=lambda size: round_up(row_bytes, size) * costs[size])
+    return Config("halo", pixels, filters, step_bytes // g.item_bytes, swap=swap)
+
+
 def mergeable_groups(layer: Layer, channels: int) -> int:
     """How many small groups to run as one, so that together they have up to `channels` channels."""
     return max((n for n in range(1, channels // layer.channels + 1) if layer.groups % n == 0), default=1)

@@ -17,11 +17,13 @@ def collect(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
+    residual: Tensor,
     batch: Tensor,
     size: Ints,
     out: Ints,
     L: tl.constexpr,
     T: tl.constexpr,
+    E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """Without `w`, the channels of `x` are the products, in the weight's order. `T.depth` taps are unrolled."""
@@ -56,4 +58,4 @@ def collect(
             if w is not None:
                 term *= tl.load(w + index, exists & (columns < K), 0.0).to(tl.float32)
             total += term
-    store_tile(y, pixels_first(total, PIXEL_AXIS), pixel, k, k < K, batch, out, L)
+    store_tile(y, residual, pixels_first(total, PIXEL_AXIS), (pixel, k, k < K), batch, out, L, E)

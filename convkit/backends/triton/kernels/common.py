@@ -6,6 +6,8 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+from .epilogue import store_result
+
 Tensor: TypeAlias = tl.tensor
 Ints: TypeAlias = tl.tuple
 
@@ -86,30 +88,39 @@ def sample_offset(sample: Tensor, size: Ints, L: tl.constexpr) -> Tensor:
 
 @triton.jit
 def store_tile(
-    y: Tensor, tile: Tensor, pixel: Tensor, k: Tensor, k_mask: Tensor, batch: Tensor, out: Ints, L: tl.constexpr
+    y: Tensor, residual: Tensor, tile: Tensor, place: Ints, batch: Tensor, out: Ints, L: tl.constexpr, E: tl.constexpr
 ) -> None:
-    """Store a [pixels, filters] tile in the result's layout."""
+    """Store a [pixels, filters] tile in the result's layout. `place` is its pixels, its filters and their mask."""
     K: tl.constexpr = L.groups * L.filters
+    pixel, k, k_mask = place
     tile = tile.to(y.dtype.element_ty)
     plane = out[0] * out[1] * out[2]
     if L.y_last:
         mask = (pixel < batch * plane)[:, None] & k_mask[None, :]
-        tl.store(y + pixel.to(tl.int64)[:, None] * K + k[None, :], tile, mask)
+        store_result(y, residual, pixel.to(tl.int64)[:, None] * K + k[None, :], tile, mask, E)
     elif plane % 8 == 0:
         # A branch, not a second kernel: `// 8 * 8` proves to the compiler that 16-byte stores are safe.
-        _store_planes(y, tile, pixel, k, k_mask, batch, plane // 8 * 8, K)
+        _store_planes(y, residual, tile, place, batch, plane // 8 * 8, K, E)
     else:
-        _store_planes(y, tile, pixel, k, k_mask, batch, plane, K)
+        _store_planes(y, residual, tile, place, batch, plane, K, E)
 
 
 @triton.jit
 def _store_planes(
-    y: Tensor, tile: Tensor, pixel: Tensor, k: Tensor, k_mask: Tensor, batch: Tensor, plane: Tensor, K: tl.constexpr
+    y: Tensor,
+    residual: Tensor,
+    tile: Tensor,
+    place: Ints,
+    batch: Tensor,
+    plane: Tensor,
+    K: tl.constexpr,
+    E: tl.constexpr,
 ) -> None:
+    pixel, k, k_mask = place
     start = (pixel // plane * plane).to(tl.int64) * K + pixel % plane
     offset = tl.expand_dims(start, 1 - LANE_AXIS) + tl.expand_dims(k.to(tl.int64) * plane, LANE_AXIS)
     mask = tl.expand_dims(pixel < batch * plane, 1 - LANE_AXIS) & tl.expand_dims(k_mask, LANE_AXIS)
-    tl.store(y + offset, pixels_first(tile, LANE_AXIS), mask)
+    store_result(y, residual, offset, pixels_first(tile, LANE_AXIS), mask, E)
 
 
 @triton.jit

@@ -25,11 +25,13 @@ def depthwise(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
+    residual: Tensor,
     batch: Tensor,
     size: Ints,
     out: Ints,
     L: tl.constexpr,
     T: tl.constexpr,
+    E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """`T.depth` taps are unrolled, so that their loads are in flight together."""
@@ -58,4 +60,4 @@ def depthwise(
             a = tl.load(x + x_offset(tl.zeros_like(tap), down, across, along, size, L), read, 0.0)
             b = tl.load(w + columns * L.taps + tap, only_if(columns < K, tap, L.taps), 0.0)
             total += a.to(tl.float32) * b.to(tl.float32)
-    store_tile(y, pixels_first(total, PIXEL_AXIS), pixel, k, k < K, batch, out, L)
+    store_tile(y, residual, pixels_first(total, PIXEL_AXIS), (pixel, k, k < K), batch, out, L, E)

@@ -31,6 +31,7 @@ def gemm(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
+    residual: Tensor,
     batch: Tensor,
     size: Ints,
     out: Ints,
@@ -38,6 +39,7 @@ def gemm(
     T: tl.constexpr,
     ALIGN: tl.constexpr,
     SPLIT: tl.constexpr,
+    E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """With SPLIT, `y` takes fp32 partial sums, [splits, pixels, filters]. ALIGN divides the width."""
@@ -90,7 +92,7 @@ def gemm(
         row = (split * pixels + pixel).to(tl.int64) * (L.groups * L.filters)
         tl.store(y + row[:, None] + k[None, :], total, (pixel < pixels)[:, None] & k_mask[None, :])
     else:
-        store_tile(y, total, pixel, k, k_mask, batch, out, L)
+        store_tile(y, residual, total, (pixel, k, k_mask), batch, out, L, E)
 
 
 @triton.jit

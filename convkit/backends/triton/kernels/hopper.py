@@ -23,6 +23,8 @@ sync_warps = getattr(gl, "barrier", None) or gl.thread_barrier
 def hopper(
     bias: Tensor,
     y: Tensor,
+    residual: Tensor,
+    moments: Tensor,
     partial: Tensor,
     work: Ints,
     boxes: Ints,
@@ -32,6 +34,7 @@ def hopper(
     w_map: Tensor,
     tail_map: Tensor,
     T: gl.constexpr,
+    E: gl.constexpr,
     OVERLAP: gl.constexpr,
 ) -> None:
     """`work`, `boxes`, `out` and `axes` are described at `locate`.
@@ -52,11 +55,13 @@ def hopper(
         mbarrier.init(empty.index(slot), count=1)
     sm90.fence_async_shared()
 
+    # A tuple cannot hold None. `E` says which of these two exist.
+    targets = (y, partial, y if residual is None else residual, partial if moments is None else moments)
     ring = (xs, ws, tails, full, empty)
     shape = (work, boxes, out, axes)
     gl.warp_specialize(
         [
-            (_multiply, (ring, shape, bias, (y, partial), T, OVERLAP)),
+            (_multiply, (ring, shape, bias, targets, T, E, OVERLAP)),
             (_load, (ring, shape, x_map, w_map, tail_map, T, OVERLAP)),
         ],
         [1],
@@ -105,7 +110,9 @@ def _load(
 
 
 @gluon.jit
-def _multiply(ring: Ints, shape: Ints, bias: Tensor, targets: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
+def _multiply(
+    ring: Ints, shape: Ints, bias: Tensor, targets: Ints, T: gl.constexpr, E: gl.constexpr, OVERLAP: gl.constexpr
+) -> None:
     xs, ws, tails, full, empty = ring
     work = shape[0]
     slot = 0
@@ -135,9 +142,9 @@ def _multiply(ring: Ints, shape: Ints, bias: Tensor, targets: Ints, T: gl.conste
             total = sm90.warpgroup_mma_wait(0, (total,))
         _release_previous(empty, slot, steps > 0, T)
 
-        finish(targets, total, origin, group, k, split, shape, T)
+        finish(targets, total, (origin, group, k, split), shape, T, E)
         if T.tail:
-            finish(targets, rest, origin, group, k + T.filters, split, shape, T)
+            finish(targets, rest, (origin, group, k + T.filters, split), shape, T, E)
 
 
 @gluon.jit

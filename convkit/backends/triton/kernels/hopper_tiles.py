@@ -4,6 +4,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from .common import Ints, Tensor
+from .epilogue import store_moments, store_result
+from .ptx import narrow
 
 
 @gluon.jit
@@ -107,56 +109,69 @@ def begin(
 
 
 @gluon.jit
-def finish(
-    targets: Ints, total: Tensor, origin: Ints, group: Tensor, k: Tensor, split: Tensor, shape: Ints, T: gl.constexpr
-) -> None:
-    y, partial = targets
-    place = (origin, group, k, split)
+def finish(targets: Ints, total: Tensor, place: Ints, shape: Ints, T: gl.constexpr, E: gl.constexpr) -> None:
+    """`targets` are the result, the partial sums, the residual and the moments."""
+    y = targets[0]
     if T.swap:  # never split: the addresses of its partial sums would not fit in the registers
-        _store_result(y, gl.permute(_narrow(total, y), (1, 0)), place, shape, T)
+        _store_result(targets, gl.permute(narrow(total, y), (1, 0)), place, shape, T, E)
     elif shape[0][1] > 1:
-        _store(partial, total, place, shape, True, 1, T)
+        offset, inside, _, k_mask = _addresses(total, place, shape, True, 1, T)
+        gl.store(targets[1] + offset, total, inside[:, None] & k_mask[None, :])
     else:
-        _store_result(y, _narrow(total, y), place, shape, T)
+        _store_result(targets, narrow(total, y), place, shape, T, E)
 
 
 @gluon.jit
-def _store_result(y: Tensor, tile: Tensor, place: Ints, shape: Ints, T: gl.constexpr) -> None:
+def _store_result(targets: Ints, tile: Tensor, place: Ints, shape: Ints, T: gl.constexpr, E: gl.constexpr) -> None:
     """Store through the layout in which a warp's stores fill whole cache lines."""
     _, boxes, out, axes = shape
-    VECTOR: gl.constexpr = 128 // y.dtype.element_ty.primitive_bitwidth
+    VECTOR: gl.constexpr = 16 // T.item_bytes
     runs = (out[3] % VECTOR == 0) & (1 << boxes[2][1] >= VECTOR)
     if T.transposed:
         runs = runs & (axes[2][2] == 1)
     if T.y_last:
         LANES: gl.constexpr = min(8, tile.shape[1] // VECTOR)
         ROWWISE: gl.constexpr = gl.BlockedLayout([1, VECTOR], [32 // LANES, LANES], [T.warps, 1], [1, 0])
-        _store(y, gl.convert_layout(tile, ROWWISE), place, shape, True, 1, T)
+        _store(targets, gl.convert_layout(tile, ROWWISE), place, shape, True, 1, T, E)
     elif runs:
         RUNS: gl.constexpr = min(32, T.pixels // VECTOR)
         VECTORS: gl.constexpr = gl.BlockedLayout([VECTOR, 1], [RUNS, 32 // RUNS], [1, T.warps], [0, 1])
-        _store(y, gl.convert_layout(tile, VECTORS), place, shape, False, VECTOR, T)
+        _store(targets, gl.convert_layout(tile, VECTORS), place, shape, False, VECTOR, T, E)
     else:
         SINGLES: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [1, T.warps], [0, 1])
-        _store(y, gl.convert_layout(tile, SINGLES), place, shape, False, 1, T)
-
-
-@gluon.jit
-def _narrow(total: Tensor, y: Tensor) -> Tensor:
-    """Convert in pairs. After single conversions ptxas waits for each wgmma before it starts the next."""
-    if y.dtype.element_ty == gl.float32:
-        return total
-    else:
-        HALF: gl.constexpr = y.dtype.element_ty == gl.float16
-        ASM: gl.constexpr = "cvt.rn.f16x2.f32 $0, $2, $1;" if HALF else "cvt.rn.bf16x2.f32 $0, $2, $1;"
-        return gl.inline_asm_elementwise(ASM, "=r,r,r", [total], y.dtype.element_ty, True, 2)
+        _store(targets, gl.convert_layout(tile, SINGLES), place, shape, False, 1, T, E)
 
 
 @gluon.jit
 def _store(
-    y: Tensor, tile: Tensor, place: Ints, shape: Ints, LAST: gl.constexpr, RUN: gl.constexpr, T: gl.constexpr
+    targets: Ints,
+    tile: Tensor,
+    place: Ints,
+    shape: Ints,
+    LAST: gl.constexpr,
+    RUN: gl.constexpr,
+    T: gl.constexpr,
+    E: gl.constexpr,
 ) -> None:
-    """LAST is channels-last. Otherwise pixels come in aligned runs of RUN that are neighbours in the result."""
+    y, _, residual, moments = targets
+    offset, inside, k, k_mask = _addresses(tile, place, shape, LAST, RUN, T)
+    tile = store_result(y, residual, offset, tile, inside[:, None] & k_mask[None, :], E)
+    if E.statistics:  # each box then lies in one sample
+        origin, work, boxes, axes = place[0], shape[0], shape[1], shape[3]
+        number = origin[0]
+        for axis in gl.static_range(3):
+            number = number * boxes[axis][0] + (origin[1 + axis] >> boxes[axis][1])
+            if T.transposed:
+                number = number * axes[axis][2] + origin[4 + axis]
+        store_moments(moments, number, (tile,), (inside,), k, (k_mask, work[3] * work[5]))
+
+
+@gluon.jit
+def _addresses(tile: Tensor, place: Ints, shape: Ints, LAST: gl.constexpr, RUN: gl.constexpr, T: gl.constexpr) -> Ints:
+    """A tile's offsets, the mask of its pixels, its filters, and their mask.
+
+    LAST is channels-last. Otherwise pixels come in aligned runs of RUN that are neighbours in the result.
+    """
     origin, group, k, split = place
     work, boxes, out, axes = shape
     row = gl.arange(0, T.pixels, gl.SliceLayout(1, tile.type.layout))
@@ -181,4 +196,4 @@ def _store(
         if RUN > 1:
             rows = gl.max_contiguous(gl.multiple_of(rows, [RUN]), [RUN])
             row_mask = gl.max_constancy(row_mask, [RUN])
-    gl.store(y + rows[:, None] + columns[None, :], tile, row_mask[:, None] & (k < filters)[None, :])
+    return rows[:, None] + columns[None, :], row_mask, group * filters + k, k < filters

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from .common import Ints, Tensor, await_inputs, inside, sample_offset, tap_shift, window, x_offset
+from .epilogue import store_result
 
 
 @triton.jit
@@ -15,11 +16,13 @@ def strips(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
+    residual: Tensor,
     batch: Tensor,
     size: Ints,
     out: Ints,
     L: tl.constexpr,
     T: tl.constexpr,
+    E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """A block computes `T.pixels` strips, each `T.depth` long. `w` is taps × channels, and `T.stages` rows
@@ -51,9 +54,10 @@ def strips(
         rows = (x + x_offset(zero, down, across, zero, size, L), inside(mask, d + down, h + across, start * 0, size, L))
         totals = _add_row(totals, rows, col, size[2], w + first_tap * K + k, k < K, L, T)
 
-    y += (line * out[2] + start).to(tl.int64) * K + k
+    offset = (line * out[2] + start).to(tl.int64) * K + k
     for output in tl.static_range(T.depth):
-        tl.store(y + output * K, totals[output].to(y.dtype.element_ty), mask & (start + output < out[2]))
+        total = totals[output].to(y.dtype.element_ty)
+        store_result(y, residual, offset + output * K, total, mask & (start + output < out[2]), E)
 
 
 @triton.jit

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from .common import Ints, Tensor, await_inputs, inside, sample_offset, tap_shift, window, x_offset
+from .epilogue import store_result
 
 
 @triton.jit
@@ -16,11 +17,13 @@ def toeplitz(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
+    residual: Tensor,
     batch: Tensor,
     size: Ints,
     out: Ints,
     L: tl.constexpr,
     T: tl.constexpr,
+    E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """A block computes `T.pixels` runs, each `T.filters` long, of one filter."""
@@ -48,9 +51,9 @@ def toeplitz(
     line = (sample.to(tl.int64) * K + k) * lines + line % lines
     column = start + tl.arange(0, T.filters)[None, :]
     if out[2] % 8 == 0:
-        _store(y, total, line, column, sample < batch, out[2] // 8 * 8)
+        _store(y, residual, total, (line, column, sample < batch), out[2] // 8 * 8, E)
     else:
-        _store(y, total, line, column, sample < batch, out[2])
+        _store(y, residual, total, (line, column, sample < batch), out[2], E)
 
 
 @triton.jit
@@ -91,5 +94,6 @@ def _tap_by_tap(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T
 
 
 @triton.jit
-def _store(y: Tensor, total: Tensor, line: Tensor, column: Tensor, row_mask: Tensor, width: Tensor) -> None:
-    tl.store(y + line * width + column, total.to(y.dtype.element_ty), row_mask & (column < width))
+def _store(y: Tensor, residual: Tensor, total: Tensor, place: Ints, width: Tensor, E: tl.constexpr) -> None:
+    line, column, row_mask = place
+    store_result(y, residual, line * width + column, total.to(y.dtype.element_ty), row_mask & (column < width), E)

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from ...call import UnsupportedError
-from ..config import Config, Gpu
+from ..config import PLAIN, Config, Gpu
 from ..kernels.pack import pack
 from .geometry import Geometry, ceil_div, power_of_two, round_up
 from .launch import Buffer, Launch, Plan, Pointer
@@ -42,10 +42,13 @@ def packed_channels(g: Geometry, config: Config) -> int:
     return 4 if channels <= 4 and config.family == "gemm" else round_up(channels, g.vector)
 
 
+def intermediate(target: Pointer) -> dict[str, Any]:
+    """In place of `Builder.result`, for a kernel whose sums another one finishes."""
+    return {"y": target, "residual": None, "E": PLAIN}
+
+
 def scratch_limit(g: Geometry) -> int:
-    layer = g.layer
-    elements = g.batch * prod(g.size) * layer.groups * layer.channels + g.all_filters * (layer.reduction + g.pixels)
-    return elements * g.item_bytes + SPARE_SCRATCH_BYTES
+    return g.input_bytes + g.weight_bytes + g.result_bytes + SPARE_SCRATCH_BYTES
 
 
 class Builder:
@@ -58,6 +61,11 @@ class Builder:
         self.w = Pointer(Buffer.W, g.dtype)
         self.bias = Pointer(Buffer.BIAS, g.dtype) if g.bias else None
         self.y = Pointer(Buffer.Y, g.dtype)
+        residual = Pointer(Buffer.RESIDUAL, g.dtype) if g.epilogue.residual else None
+        # The arguments of whichever kernel stores the result. One that also leaves moments says so itself.
+        self.result: dict[str, Any] = {"y": self.y, "residual": residual, "E": replace(g.epilogue, statistics=False)}
+        self.moments: Pointer | None = None
+        self.moment_tiles = 0
         self.launches: list[Launch] = []
         self._scratch_bytes, self._limit = 0, scratch_limit(g)
 
@@ -72,6 +80,19 @@ class Builder:
         if 4 * count >= 2**31:
             raise UnsupportedError("it counts partial sums in 32 bits")
         return self.scratch(4 * count, "float32")
+
+    def reserve_moments(self, tiles: int) -> Pointer:
+        """Room for the count, mean and squared deviations of each filter, in `tiles` tiles of each sample."""
+        self.moment_tiles = tiles
+        self.moments = self.scratch(12 * self.g.batch * tiles * self.g.all_filters, "float32")
+        return self.moments
+
+    def spreading(self, blocks: int) -> int:
+        """The shared memory to ask for, so that every multiprocessor gets its share of the blocks.
+
+        Blocks that start while the kernel before still runs would crowd onto the first ones that it leaves.
+        """
+        return self.gpu.shared_bytes // (ceil_div(blocks, self.gpu.multiprocessors) + 1) + 1024
 
     def add(self, launch: Launch) -> None:
         self.launches.append(replace(launch, args=launch.args | {"OVERLAP": self.gpu.overlaps_launches}))
@@ -104,11 +125,23 @@ class Builder:
 
     def put_taps_first(self) -> None:
         """Copy a depthwise weight to taps × channels. To the pack kernel it is one sample of an input."""
-        layer, source = self.g.layer, self.w
-        packing = Packing(layer.groups, layer.groups, False, False, 1, False, 1024)
-        self.w, blocks = self._copy(packing, layer.taps)
-        args: dict[str, Any] = {"x": source, "packed_x": self.w, "batch": 1, "plane": layer.taps, "X": packing}
-        args |= {"w": source, "packed_w": self.w, "w_blocks": 0, "W": None, "L": layer}
+        layer = self.g.layer
+        self._pack_weight_as_input(Packing(layer.groups, layer.groups, False, False, 1, False, 1024), 1, layer.taps)
+
+    def pack_result_gradient(self) -> int:
+        """Make it channels-last with rows of whole vectors, and return their length. It takes the weight's place."""
+        g = self.g
+        width = round_up(g.all_filters, g.vector)
+        if width > g.all_filters or not g.layer.y_last:
+            packing = Packing(g.all_filters, width, g.layer.y_last, False, 1, False, 4096)
+            self._pack_weight_as_input(packing, g.batch, prod(g.out))
+        return width
+
+    def _pack_weight_as_input(self, packing: Packing, batch: int, plane: int) -> None:
+        source = self.w
+        self.w, blocks = self._copy(packing, batch * plane)
+        args: dict[str, Any] = {"x": source, "packed_x": self.w, "batch": batch, "plane": plane, "X": packing}
+        args |= {"w": source, "packed_w": self.w, "w_blocks": 0, "W": None, "L": self.g.layer}
         self.add(Launch(pack, (blocks, 1), args, warps=4))
 
     def _copy(self, packing: Packing, rows: int) -> tuple[Pointer, int]:

@@ -5,7 +5,7 @@ from math import prod
 
 from ....problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape
 from ...call import Call
-from ..config import Layer
+from ..config import PLAIN, Epilogue, Layer
 
 MAX_INDEX = 2**31 - 2**16  # leaves room for the overhang of the last tile
 _WIDE = MAX_INDEX // 4  # leaves room for offsets into the padding
@@ -20,6 +20,7 @@ class Geometry:
     dtype: str
     bias: bool
     gradient: bool = False  # of the weight
+    epilogue: Epilogue = PLAIN
 
     @property
     def pixels(self) -> int:
@@ -40,12 +41,24 @@ class Geometry:
         return ITEM_BYTES[self.dtype]
 
     @property
+    def input_bytes(self) -> int:
+        return self.batch * prod(self.size) * self.layer.groups * self.layer.channels * self.item_bytes
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.all_filters * self.layer.reduction * self.item_bytes
+
+    @property
+    def result_bytes(self) -> int:
+        return self.pixels * self.all_filters * self.item_bytes
+
+    @property
     def vector(self) -> int:
         """Elements in the widest load, 16 bytes."""
         return 16 // self.item_bytes
 
 
-def geometry(call: Call) -> Geometry:
+def geometry(call: Call, epilogue: Epilogue = PLAIN) -> Geometry:
     """Arguments that are dense in neither layout count as channels-last: the runner copies them so."""
     p = call.problem
     ones, zeros = (1,) * (3 - p.rank), (0,) * (3 - p.rank)
@@ -60,14 +73,15 @@ def geometry(call: Call) -> Geometry:
         dilation=ones + p.dilation,
         x_last=call.x_layout != CONTIGUOUS,
         w_last=(call.w_layout or (p.layout if call.weight_gradient else None)) != CONTIGUOUS,
-        y_last=p.layout == CHANNELS_LAST,
+        y_last=p.layout == CHANNELS_LAST or prod(p.y[2:]) == 1,  # the two layouts are then one
         tf32=call.tf32,
         wide=prod(p.x[1:]) >= _WIDE,
         w_swapped=p.transposed,
     )
     if p.transposed and (not layer.pointwise or p.output_padding):
         layer = replace(layer, transposed=True)
-    return _flattened(Geometry(layer, p.x[0], ones + p.x[2:], ones + p.y[2:], p.dtype, p.bias, call.weight_gradient))
+    sizes = (p.x[0], ones + p.x[2:], ones + p.y[2:])
+    return _flattened(Geometry(layer, *sizes, p.dtype, p.bias, call.weight_gradient, epilogue))
 
 
 def _flattened(g: Geometry) -> Geometry:
@@ -75,7 +89,7 @@ def _flattened(g: Geometry) -> Geometry:
     if not g.layer.pointwise:
         return g
     layer, batch, size = replace(g.layer, rank=1, dilation=(1, 1, 1)), g.batch, prod(g.size)
-    if layer.x_last and layer.y_last:
+    if layer.x_last and layer.y_last and not g.epilogue.statistics:
         batch, size = 1, batch * size  # the whole batch is now one sample
         layer = replace(layer, wide=size * layer.groups * layer.channels >= _WIDE)
     return replace(g, layer=layer, batch=batch, size=(1, 1, size), out=(1, 1, size))
@@ -90,7 +104,7 @@ def products(g: Geometry) -> tuple[Geometry, Layer]:
         layer, filters=columns, kernel=ones, stride=ones, padding=(0, 0, 0), y_last=last, transposed=False
     )
     adding = replace(layer, channels=columns, x_last=last, wide=prod(g.size) * layer.groups * columns >= _WIDE)
-    return _flattened(replace(g, layer=each_tap, out=g.size, bias=False)), adding
+    return _flattened(replace(g, layer=each_tap, out=g.size, bias=False, epilogue=PLAIN)), adding
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -4,11 +4,11 @@ from dataclasses import replace
 from math import gcd, prod
 from typing import Any
 
-from ..config import Config
+from ..config import Config, Layer
 from ..kernels.gradient import gradient, sum_gradients
 from .builder import Builder
 from .geometry import Geometry, ceil_div, round_up
-from .launch import Launch
+from .launch import Launch, Pointer
 
 
 def add_gradient(b: Builder, c: Config) -> None:
@@ -16,21 +16,29 @@ def add_gradient(b: Builder, c: Config) -> None:
     unmerged, split, align = b.g.layer, c.splits > 1, plane_alignment(b.g)
     b.pack(c)
     g = b.g
-    size = round_up(g.all_filters * (unmerged.reduction + 1), 8)
-    partial = b.partial_sums(c.splits * size if split else 0)
+    partial = b.partial_sums(c.splits * split_size(unmerged) if split else 0)
     args: dict[str, Any] = {"x": b.x, "dy": b.w, "dw": partial if split else b.y}
     args |= {"db": partial if split and b.bias else b.bias, "batch": g.batch, "size": g.size, "out": g.out}
     args |= {"divisors": tuple(map(_divisor, (prod(g.out) // align, g.out[2], g.out[1])))}
     args |= {"L": g.layer, "T": replace(c, splits=1), "ALIGN": align, "SPLIT": split}
     tiles = count_tiles(replace(g, layer=unmerged), c)
-    # Blocks that start while the kernel before still runs would crowd onto the multiprocessors that it left free.
-    share = b.gpu.shared_bytes // (ceil_div(tiles * c.splits, b.gpu.multiprocessors) + 1) + 1024
+    share = b.spreading(tiles * c.splits)
     b.add(Launch(gradient, (tiles, c.splits), args, c.warps, c.stages, min_shared_bytes=share))
     if split:
-        rows = 4 if size > 2**17 else 32  # a small weight has many splits, and too few elements to fill the GPU
-        columns = 2048 // rows if rows == 4 else 32
-        args = {"partial": partial, "dw": b.y, "db": b.bias, "splits": c.splits, "L": unmerged}
-        b.add(Launch(sum_gradients, (ceil_div(size, columns), 1), args | {"ROWS": rows, "COLUMNS": columns}, warps=4))
+        add_sum(b, partial, c.splits, unmerged)
+
+
+def split_size(layer: Layer) -> int:
+    """The partial sums of one split: a channels-last weight, then a bias."""
+    return round_up(layer.groups * layer.filters * (layer.reduction + 1), 8)
+
+
+def add_sum(b: Builder, partial: Pointer, splits: int, layer: Layer) -> None:
+    size = split_size(layer)
+    # A small weight has many splits, and too few elements to fill the GPU.
+    rows, columns = (32, 32) if size <= 2**17 else (8, 256) if size <= 2**19 else (4, 512)
+    args = {"partial": partial, "dw": b.y, "db": b.bias, "splits": splits, "L": layer}
+    b.add(Launch(sum_gradients, (ceil_div(size, columns), 1), args | {"ROWS": rows, "COLUMNS": columns}, warps=4))
 
 
 def count_tiles(g: Geometry, c: Config) -> int:

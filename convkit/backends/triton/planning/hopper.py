@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import Any
 
-from ..config import Config, Gpu
+from ..config import Config
 from ..kernels.hopper import hopper
 from .boxes import choose_box
-from .geometry import Geometry, ceil_div
+from .builder import Builder, intermediate
+from .geometry import ceil_div
 from .launch import Launch, Pointer, TensorMap
 
 
@@ -36,8 +37,8 @@ class Tile:
         return (self.pixels + self.filters + self.tail) * self.depth * self.item_bytes
 
 
-def hopper_launch(g: Geometry, c: Config, gpu: Gpu, x: Pointer, w: Pointer, tensors: dict[str, Any]) -> Launch:
-    layer = g.layer
+def hopper_launch(b: Builder, c: Config, partial: Pointer) -> Launch:
+    g, gpu, layer, x, w = b.g, b.gpu, b.g.layer, b.x, b.w
     filters = 1 << (c.filters.bit_length() - 1)
     align = 1 if layer.filters % 8 else 8
     sides = (c.pixels, filters, c.filters - filters, c.depth)
@@ -57,6 +58,11 @@ def hopper_launch(g: Geometry, c: Config, gpu: Gpu, x: Pointer, w: Pointer, tens
         return TensorMap(w, (g.all_filters, layer.taps, layer.channels), (rows, 1, c.depth), (1, 1, 1), layer.tf32)
 
     x_shape = (g.batch, *g.size, layer.groups * layer.channels)
+    tensors: dict[str, Any] = b.result | {"bias": b.bias, "partial": partial, "moments": None}
+    if c.splits > 1:
+        tensors |= intermediate(b.y)
+    elif g.epilogue.statistics and box[0] == 1:
+        tensors |= {"moments": b.reserve_moments(prod(counts[1:]) * layer.phases), "E": g.epilogue}
     args = tensors | {
         "work": (items, c.splits, filter_tiles, layer.groups, layer.channels, layer.filters),
         "boxes": tuple((n, side.bit_length() - 1) for n, side in zip(counts[1:], box[1:], strict=True)),

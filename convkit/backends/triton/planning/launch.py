@@ -13,6 +13,8 @@ class Buffer(IntEnum):
     BIAS = 2
     Y = 3
     SCRATCH = 4
+    RESIDUAL = 5
+    STATISTICS = 6
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class TensorMap:
     box: Shape  # the elements loaded along each axis
     steps: Shape  # the distance between them
     tf32: bool  # round while loading
+    strides: Shape | None = None  # in elements, if the tensor is not dense
+
+
+@dataclass(frozen=True)
+class RawTensorMap(TensorMap):
+    """One that the kernel uses by its address, in inline PTX. The kernel depends on nothing of it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class Launch:
     stages: int = 1
     max_registers: int | None = None
     min_shared_bytes: int = 0  # asking for more than it needs keeps a block alone on its multiprocessor
+    reserved_bytes: int | None = None  # the shared memory left to Triton, in a kernel that lays out the rest itself
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from ..kernels.gemm import gemm
 from ..kernels.reduce import reduce
 from ..kernels.strips import strips
 from ..kernels.toeplitz import toeplitz
-from .builder import Builder
+from .builder import Builder, intermediate
 from .geometry import Geometry, ceil_div, power_of_two, products
 from .gradient import add_gradient
 from .launch import Launch, Plan, Pointer
+from .statistics import add_statistics
 
 
 def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
@@ -27,9 +28,19 @@ def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
     elif config.family in ("depthwise", "strips", "toeplitz"):
         if config.family == "strips":
             b.put_taps_first()
-        b.add(_portable_launch(g, config, {"x": b.x, "w": b.w, "bias": b.bias, "y": b.y}))
+        b.add(_portable_launch(g, config, {"x": b.x, "w": b.w, "bias": b.bias} | b.result))
+    elif config.family == "halo_gradient":
+        from .halo_gradient import add_halo_gradient
+
+        add_halo_gradient(b, config)
+    elif config.family == "halo":
+        from .halo import add_halo
+
+        add_halo(b, config)
     else:
         _add_gemm(b, config)
+    if g.epilogue.statistics:
+        add_statistics(b)
     return b.plan()
 
 
@@ -40,13 +51,13 @@ def _add_gemm(b: Builder, config: Config) -> None:
     if config.family == "hopper":
         from .hopper import hopper_launch  # Gluon is loaded only where it runs
 
-        launch = hopper_launch(b.g, config, gpu, b.x, b.w, {"bias": b.bias, "y": b.y, "partial": partial})
+        launch = hopper_launch(b, config, partial)
         if b.launches and launch.grid[0] <= gpu.multiprocessors:
-            # Blocks that start while the pack kernel runs would crowd onto the multiprocessors that it left free.
-            launch = replace(launch, min_shared_bytes=gpu.shared_bytes // 2 + 1024)
+            launch = replace(launch, min_shared_bytes=b.spreading(launch.grid[0]))
         b.add(launch)
     else:
-        b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": b.bias, "y": partial if split else b.y}))
+        result = intermediate(partial) if split else b.result
+        b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": b.bias} | result))
     if split:
         _add_reduce(b, partial, config.splits)
 
@@ -55,7 +66,7 @@ def _add_reduce(b: Builder, partial: Pointer, splits: int) -> None:
     g = b.g
     filters = power_of_two(g.all_filters, most=64 if g.layer.y_last else 16)
     pixels = 512 // filters
-    args: dict[str, Any] = {"partial": partial, "y": b.y, "batch": g.batch, "out": g.out, "splits": splits}
+    args: dict[str, Any] = b.result | {"partial": partial, "batch": g.batch, "out": g.out, "splits": splits}
     args |= {"L": g.layer, "PIXELS": pixels, "FILTERS": filters}
     b.add(Launch(reduce, (ceil_div(g.pixels, pixels) * ceil_div(g.all_filters, filters), 1), args, warps=4))
 
@@ -66,9 +77,10 @@ def _add_overlap(b: Builder, config: Config) -> None:
     b.g, adding = products(g)
     b.pack(config)
     each_tap = b.scratch(4 * b.g.pixels * b.g.all_filters, "float32")
-    b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": None, "y": each_tap}))
+    b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": None} | intermediate(each_tap)))
     tile = Config("depthwise", 256, 1, min(adding.phase_taps, 16), pack=False)
-    b.add(_portable_launch(replace(g, layer=adding), tile, {"x": each_tap, "w": None, "bias": b.bias, "y": b.y}))
+    b.g = g
+    b.add(_portable_launch(replace(g, layer=adding), tile, {"x": each_tap, "w": None, "bias": b.bias} | b.result))
 
 
 def _portable_launch(g: Geometry, config: Config, tensors: dict[str, Any]) -> Launch:

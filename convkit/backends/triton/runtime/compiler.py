@@ -19,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 from ....problem import ITEM_BYTES
 from ...call import UnsupportedError
 from ..config import Gpu
-from ..planning.launch import Launch, Pointer, TensorMap
+from ..planning.launch import Launch, Pointer, RawTensorMap, TensorMap
 from .ptx_repair import repaired_cubin
 
 _TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
@@ -83,7 +83,7 @@ def parameters(launch: Launch) -> Iterator[Pointer | TensorMap | int]:
         elif value is not None:
             yield value
             if isinstance(value, TensorMap):  # Triton follows it with a shape and strides, unused here
-                yield from [0] * (2 * len(value.shape))
+                yield from [0] * (2 * len(_block(value)))
 
     yield from flatten(tuple(launch.args[name] for name in launch.kernel.arg_names if not name.isupper()))
     yield from [0] * HIDDEN_PARAMETERS
@@ -95,11 +95,18 @@ def _type(value: Any) -> Any:
     if isinstance(value, TensorMap):
         from triton.experimental.gluon.language import NVMMASharedLayout
 
-        rank, item_bytes = len(value.box), ITEM_BYTES[value.base.dtype]
-        block = [1] * (rank - 2) + [prod(value.box[:-1]), value.box[-1]]
-        layout = NVMMASharedLayout(value.box[-1] * item_bytes, 8 * item_bytes, rank=rank)
+        block, item_bytes = _block(value), ITEM_BYTES[value.base.dtype]
+        layout = NVMMASharedLayout(block[-1] * item_bytes, 8 * item_bytes, rank=len(block))
         return f"tensordesc<{_TYPES[value.base.dtype]}{block},{layout!r}>"
-    return tuple(map(_type, value)) if isinstance(value, tuple) else "i32"
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_type, value))  # a named tuple keeps its fields in the kernel
+    return "i32"
+
+
+def _block(tensor_map: TensorMap) -> list[int]:
+    """The box as Triton is told it."""
+    box = tensor_map.box
+    return [8, 32] if isinstance(tensor_map, RawTensorMap) else [1] * (len(box) - 2) + [prod(box[:-1]), box[-1]]
 
 
 def compile_with_triton(v: Variant) -> Any:
@@ -132,4 +139,6 @@ def compile_launch(launch: Launch, gpu: Gpu) -> Binary:
     binary = compile_variant(variant(launch, gpu))
     if binary.parameters != sum(1 for _ in parameters(launch)):
         raise UnsupportedError(f"Triton {triton.__version__} passes arguments in a way that convkit does not know")
+    if launch.reserved_bytes is not None and binary.shared_bytes > launch.reserved_bytes:
+        raise UnsupportedError(f"Triton {triton.__version__} takes {binary.shared_bytes} bytes of shared memory")
     return binary

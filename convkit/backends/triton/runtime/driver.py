@@ -106,7 +106,7 @@ class _Map:
     def _encode(self, address: int) -> None:
         m = self._spec
         rank, item_bytes = len(m.shape), ITEM_BYTES[m.base.dtype]
-        strides = [stride * item_bytes for stride in dense_strides(m.shape, CONTIGUOUS)[:-1]]
+        strides = [stride * item_bytes for stride in (m.strides or dense_strides(m.shape, CONTIGUOUS))[:-1]]
         box = [side * step for side, step in zip(m.box, m.steps, strict=True)]
         status = _cuda().cuTensorMapEncodeTiled(
             self.pointer,

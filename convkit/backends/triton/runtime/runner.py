@@ -1,5 +1,6 @@
 """Run a plan on tensors: on the GPU, or in Triton's interpreter."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,9 +9,11 @@ from torch import Tensor
 
 from ....problem import CHANNELS_LAST
 from ...call import Call, Runner, in_layout
-from ..config import Gpu
-from ..planning.launch import Plan, Pointer
+from ..config import PLAIN, Epilogue, FusedRunner, Gpu
+from ..planning.launch import Buffer, Launch, Plan, Pointer
 from .driver import Program
+
+Executor = Callable[[Launch, list[Any]], None]
 
 _C: Any = torch._C
 
@@ -38,38 +41,66 @@ def gpu_runner(call: Call, plan: Plan) -> Runner:
         launch((x_address, w_address, bias_address, y.data_ptr(), scratch.data_ptr()), current_stream(index))
         return y
 
-    return _on_dense_tensors(call, run)
+    if call.x_layout and (call.w_layout or call.weight_gradient):
+        return run
+    x_layout, w_layout = _dense_layouts(call)
+    return lambda x, w, bias: run(in_layout(x, x_layout), in_layout(w, w_layout), bias)
 
 
-def interpreted_runner(call: Call, plan: Plan) -> Runner:
-    """For tests without a GPU. Scratch memory and the result start as NaN, so that a gap shows."""
+def interpret(launch: Launch, buffers: list[Any]) -> None:
+    """Run a launch in Triton's interpreter. `buffers` has a tensor for each `Buffer`."""
+
+    def resolve(value: Any) -> Any:
+        if not isinstance(value, Pointer):
+            return value
+        buffer = buffers[value.buffer]
+        return buffer[value.offset :].view(getattr(torch, value.dtype)) if value.buffer == Buffer.SCRATCH else buffer
+
+    launch.kernel[launch.grid](**{name: resolve(value) for name, value in launch.args.items()} | {"OVERLAP": False})
+
+
+def interpreted_runner(call: Call, plan: Plan, execute: Executor = interpret) -> Runner:
+    """For tests without a GPU."""
+    run = fused_runner(call, PLAIN, plan, execute)
+    return lambda x, w, bias: run(x, w, bias, None)[0]
+
+
+def fused_runner(call: Call, epilogue: Epilogue, plan: Plan, execute: Executor = interpret) -> FusedRunner:
+    """On the CPU each launch goes to `execute`, and all that it should write starts as NaN, so that a gap shows."""
+    p, index = call.problem, call.device.index
+    program = Program(plan, gpu_of(call.device), index) if call.device.type == "cuda" else None
     shape, strides = call.result
+    x_layout, w_layout = _dense_layouts(call)
 
-    def run(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-        y = x.new_empty_strided(shape, strides).fill_(torch.nan)
-        scratch = x.new_full((plan.scratch_bytes,), 255, dtype=torch.uint8)
-        buffers: list[Any] = [x.detach(), w.detach(), None if bias is None else bias.detach().contiguous(), y, scratch]
+    def run(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        found = None if residual is None else (residual.shape, residual.dtype, residual.device)
+        if found != ((shape, x.dtype, x.device) if epilogue.residual else None):
+            raise ValueError(f"the residual must be {'like the result' if epilogue.residual else None}, not {found}")
+        x, w = _aligned(in_layout(x.detach(), x_layout)), _aligned(in_layout(w.detach(), w_layout))
+        bias = None if bias is None else _aligned(bias.detach().contiguous())
+        residual = None if residual is None else _aligned(in_layout(residual.detach(), p.layout))
+        y, scratch = x.new_empty_strided(shape, strides), x.new_empty(plan.scratch_bytes, dtype=torch.uint8)
+        statistics = x.new_empty((2, *shape[:2]), dtype=torch.float32) if epilogue.statistics else None
+        buffers = [x, w, bias, y, scratch, residual, statistics]
+        if program:
+            program.launch([0 if t is None else t.data_ptr() for t in buffers], _C._cuda_getCurrentRawStream(index))
+        else:
+            scratch.fill_(255)
+            for result in (y, statistics):
+                if result is not None:
+                    result.fill_(torch.nan)
+            for launch in plan.launches:
+                execute(launch, buffers)
+        return y, statistics
 
-        def resolve(value: Any) -> Any:
-            if not isinstance(value, Pointer):
-                return value
-            buffer = buffers[value.buffer]
-            return buffer[value.offset :].view(getattr(torch, value.dtype)) if buffer is scratch else buffer
-
-        for launch in plan.launches:
-            launch.kernel[launch.grid](**{name: resolve(value) for name, value in launch.args.items()})
-        return y
-
-    return _on_dense_tensors(call, run)
+    return run
 
 
 def _aligned(tensor: Tensor) -> Tensor:
     return tensor.clone() if tensor.data_ptr() & 15 else tensor
 
 
-def _on_dense_tensors(call: Call, run: Runner) -> Runner:
+def _dense_layouts(call: Call) -> tuple[str, str]:
+    """Those in which the kernels read the first two arguments."""
     second = call.problem.layout if call.weight_gradient else call.w_layout
-    if call.x_layout and second:
-        return run
-    x_layout, w_layout = call.x_layout or CHANNELS_LAST, second or CHANNELS_LAST
-    return lambda x, w, bias: run(in_layout(x, x_layout), in_layout(w, w_layout), bias)
+    return call.x_layout or CHANNELS_LAST, second or CHANNELS_LAST

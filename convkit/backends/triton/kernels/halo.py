@@ -1,0 +1,196 @@
+"""Dense layers of stride 1 on Hopper, in Gluon: a patch of the input is loaded once, with its halo, for all its taps.
+
+Warp roles. One warp loads patches by TMA, whose zero fill is the padding, and one loads the weights a tap at a time.
+Two warpgroups run wgmma. They take tiles in turns, so that one multiplies while the other stores.
+
+Pipeline. Blocks are persistent, and patches and weights each have a ring. A patch holds one chunk of channels at one
+depth, a pixel to a row of shared memory, so a tap is the same operand moved by some rows. Weights that fit in their
+ring are loaded only once.
+
+Constraints. Input and weight are channels-last with rows of whole vectors, and there is one group. Every size is a
+run-time argument, so one compiled tile serves all layers.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from . import ptx, ring
+from .common import Ints, Tensor, await_inputs
+from .halo_store import begin, store
+from .ring import divide
+
+MAX_PATCHES = gl.constexpr(8)  # their barriers come first, then the weights', and last the two for taking turns
+MAX_WEIGHTS = gl.constexpr(54)
+
+
+@gluon.jit
+def halo(
+    x_map: Tensor,
+    w_map: Tensor,
+    bias: Tensor,
+    y: Tensor,
+    residual: Tensor,
+    moments: Tensor,
+    work: Ints,
+    taps: Ints,
+    patch: Ints,
+    memory: Ints,
+    out: Ints,
+    T: gl.constexpr,
+    E: gl.constexpr,
+    OVERLAP: gl.constexpr,
+) -> None:
+    """The named tuples of `planning/halo.py` describe `work`, `taps`, `patch`, `memory` and `out`."""
+    patches, weights = _rings(memory, T)
+    ring.init(patches, 4)
+    ring.init(weights, 4)
+    if ptx.warp_id() >= 2:
+        ptx.init_barrier(_turn(ptx.warp_id() - 2, T), 4)
+    ptx.fence_barriers()
+    shape = (work, taps, patch, memory, out)
+    gl.warp_specialize(
+        [
+            (_multiply, (bias, y, residual, moments, shape, 0, T, E, OVERLAP)),
+            (_multiply, (bias, y, residual, moments, shape, 1, T, E, OVERLAP)),
+            (_load_patches, (shape, T, OVERLAP)),
+            (_load_weights, (shape, T, OVERLAP)),
+        ],
+        [4, 1, 1],
+        [232, 40, 40],
+    )
+
+
+@gluon.jit
+def _rings(memory: Ints, T: gl.constexpr) -> Ints:
+    base = ptx.shared_base(T.reserved_bytes)
+    first = base + ring.BARRIER_BYTES
+    patches = (first, memory.patch_bytes, memory.patches, base)
+    weights = (first + memory.patch_bytes * memory.patches, T.weight_bytes, memory.weights, base + 8 * MAX_PATCHES)
+    return patches, weights
+
+
+@gluon.jit
+def _turn(group: Tensor, T: gl.constexpr) -> Tensor:
+    """The barrier that lets a warpgroup start on its next tile."""
+    return ptx.shared_base(T.reserved_bytes) + 8 * (MAX_PATCHES + MAX_WEIGHTS + group)
+
+
+@gluon.jit
+def _locate(item: Tensor, work: Ints, patch: Ints, T: gl.constexpr) -> Ints:
+    """A tile's number among those of its filters, its first filter, and its column, line, plane and sample.
+
+    In this order, tiles that run together find each other's input in the L2 cache.
+    """
+    number, k = divide(item, work.filter_tiles)
+    rest, d = divide(number, work.planes)
+    rest, w = divide(rest, work.across)
+    sample, h = divide(rest, work.down)
+    return number, k * T.filters, w * patch.width, h * patch.height, d, sample
+
+
+@gluon.jit
+def _load_patches(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
+    work, taps, patch, memory, _ = shape
+    x_map = ptx.tensor_map("halo", 0)
+    ptx.prefetch(x_map)
+    patches, cursor = _rings(memory, T)[0], ring.start()
+    for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
+        _number, _k, w, h, d, sample = _locate(item, work, patch, T)
+        w, h, d = w - taps.padding[2], h - taps.padding[1], d - taps.padding[0]
+        await_inputs(OVERLAP)
+        for t in range(taps.kernel[0]):
+            for chunk in range(work.chunks):
+                target, full = ring.acquire(patches, cursor, patch.boxes * patch.box_rows * T.row_bytes)
+                for box in range(patch.boxes):
+                    corner = (chunk * T.depth, w + box * patch.box_rows, h, d + t * taps.dilation[0], sample)
+                    ptx.tma_load(target + box * patch.box_rows * T.row_bytes, x_map, full, corner)
+                cursor = ring.step(patches, cursor)
+
+
+@gluon.jit
+def _load_weights(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
+    work, taps, _, memory, _ = shape
+    w_map = ptx.tensor_map("halo", 1)
+    ptx.prefetch(w_map)
+    weights, cursor = _rings(memory, T)[1], ring.start()
+    plane = taps.kernel[1] * taps.kernel[2]
+    end = gl.where(memory.resident != 0, gl.program_id(0) + 1, work.items)
+    for item in range(gl.program_id(0), end, gl.num_programs(0)):
+        k = divide(item, work.filter_tiles)[1] * T.filters
+        await_inputs(OVERLAP)
+        for t in range(taps.kernel[0]):
+            for chunk in range(work.chunks):
+                for tap in range(t * plane, (t + 1) * plane):
+                    target, full = ring.acquire(weights, cursor, T.weight_bytes)
+                    ptx.tma_load(target, w_map, full, (chunk * T.depth, taps.first + tap * taps.direction, k))
+                    cursor = ring.step(weights, cursor)
+
+
+@gluon.jit
+def _multiply(
+    bias: Tensor,
+    y: Tensor,
+    residual: Tensor,
+    moments: Tensor,
+    shape: Ints,
+    GROUP: gl.constexpr,
+    T: gl.constexpr,
+    E: gl.constexpr,
+    OVERLAP: gl.constexpr,
+) -> None:
+    """Every other tile of the block. Its cursors skip the buffers of the tiles between."""
+    work, taps, patch, memory, out = shape
+    patches, weights = _rings(memory, T)
+    x_cursor, w_cursor = ring.start(), ring.start()
+    loads = taps.kernel[0] * work.chunks
+    steps = loads * taps.kernel[1] * taps.kernel[2]
+    turn_parity = gl.to_tensor(1 - GROUP)
+    if GROUP == 1:
+        x_cursor, w_cursor = ring.skip(patches, x_cursor, loads), ring.skip(weights, w_cursor, steps)
+
+    for item in range(gl.program_id(0) + GROUP * gl.num_programs(0), work.items, 2 * gl.num_programs(0)):
+        place = _locate(item, work, patch, T)
+        await_inputs(OVERLAP)
+        totals = begin(bias, place[1], out.filters, T)
+        ptx.wait(_turn(GROUP, T), turn_parity)
+        turn_parity ^= 1
+        # A step stays in flight while the one before it hands its buffers back.
+        x_held, w_held = gl.to_tensor(0), gl.to_tensor(0)
+        for _load in range(loads):
+            pixels, x_empty = ring.receive(patches, x_cursor)
+            x_cursor = ring.step(patches, x_cursor)
+            for r in range(taps.kernel[1]):
+                for s in range(taps.kernel[2]):
+                    # Resident weights stay in their first lap.
+                    filters, w_empty = ring.receive(weights, (w_cursor[0], w_cursor[1] & ~memory.resident))
+                    w_cursor = ring.step(weights, w_cursor)
+                    shift = (r * taps.dilation[1] * patch.pitch + s * taps.dilation[2]) * T.row_bytes
+                    totals = _add_tap(totals, pixels + shift, filters, patch, T)
+                    ptx.wait_for_earlier_wgmmas()
+                    ptx.arrive(w_held)
+                    ptx.arrive(gl.where(r + s == 0, x_held, 0))
+                    w_held = gl.where(memory.resident != 0, 0, w_empty)
+            x_held = x_empty
+        ptx.arrive(_turn(1 - GROUP, T))
+        x_cursor, w_cursor = ring.skip(patches, x_cursor, loads), ring.skip(weights, w_cursor, steps)
+        ptx.wait_for_wgmmas()
+        ptx.arrive(w_held)
+        ptx.arrive(x_held)
+        store(y, residual, moments, totals, place, patch, out, T, E)
+
+
+@gluon.jit
+def _add_tap(totals: Ints, pixels: Tensor, filters: Tensor, patch: Ints, T: gl.constexpr) -> Ints:
+    x = ptx.descriptor(pixels, patch.group_rows * T.row_bytes, 16, T.row_bytes)
+    w = ptx.descriptor(filters, 8 * T.row_bytes, 16, T.row_bytes)
+    ptx.begin_wgmmas()
+    for column in gl.static_range(0, T.row_bytes, 32):
+        added: Ints = ()
+        for block in gl.static_range(T.blocks):
+            rows, columns = ptx.advance(x, patch.block_rows[block] * T.row_bytes + column), ptx.advance(w, column)
+            if T.swap:
+                rows, columns = columns, rows
+            added += (ptx.wgmma(totals[block], rows, columns, T.kind, False),)
+        totals = added
+    ptx.commit_wgmmas()
+    return totals

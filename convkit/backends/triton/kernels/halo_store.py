@@ -1,0 +1,96 @@
+"""The halo kernel's accumulators: how they start, and how they reach the result.
+
+A warpgroup has one accumulator for each block of pixels. Its rows are the pixels and its columns the filters, or with
+`T.swap` the other way round.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from . import ptx
+from .common import Ints, Tensor
+from .epilogue import store_moments, store_result
+
+
+@gluon.jit
+def begin(bias: Tensor, k: Tensor, filters: Tensor, T: gl.constexpr) -> Ints:
+    """Accumulators that start from the bias."""
+    MMA: gl.constexpr = ptx.accumulator_layout(T.part_width)
+    PIXEL_AXIS: gl.constexpr = 1 if T.swap else 0
+    total: Ints = ()
+    for part in gl.static_range(T.parts):
+        start = gl.zeros([64, T.part_width], gl.float32, MMA)
+        if bias is not None:
+            if T.swap:
+                index = k + gl.arange(0, 64, gl.SliceLayout(1, MMA))
+            else:
+                index = k + part * T.part_width + gl.arange(0, T.part_width, gl.SliceLayout(0, MMA))
+            shift = gl.load(bias + index, index < filters, 0.0).to(gl.float32)
+            start, _ = gl.broadcast(gl.expand_dims(shift, PIXEL_AXIS), start)
+        total += (start,)
+    totals: Ints = ()
+    for _block in gl.static_range(T.blocks):
+        totals += (ptx.pin(total),)
+    return totals
+
+
+@gluon.jit
+def store(
+    y: Tensor,
+    residual: Tensor,
+    moments: Tensor,
+    totals: Ints,
+    place: Ints,
+    patch: Ints,
+    out: Ints,
+    T: gl.constexpr,
+    E: gl.constexpr,
+) -> None:
+    """`place` is the tile's number, and its first filter, column, line, plane and sample."""
+    number, first_filter, w, h, d, sample = place
+    LAYOUT: gl.constexpr = _store_layout(
+        T.y_last, T.vector, 64 if T.swap else T.part_width, T.part_width if T.swap else 64
+    )
+    narrowed: Ints = ()  # all first, which frees half of the registers
+    for block in gl.static_range(T.blocks):
+        total = ptx.pin(totals[block])
+        for part in gl.static_range(T.parts):
+            tile = ptx.narrow(total[part], y)
+            narrowed += (gl.permute(tile, (1, 0)) if T.swap else tile,)
+
+    filters, plane = out.filters // T.vector * T.vector, out.depth * out.height * out.width
+    start = (sample * plane).to(gl.int64) * filters
+    height = gl.minimum(patch.height, out.height - h)
+    width = gl.minimum(patch.width, out.width - w)
+    PIXELS: gl.constexpr = narrowed[0].shape[0]
+    FILTERS: gl.constexpr = narrowed[0].shape[1]
+    for panel in gl.static_range(T.filters // FILTERS):
+        k = first_filter + panel * FILTERS + gl.arange(0, FILTERS, gl.SliceLayout(0, LAYOUT))
+        stored: Ints = ()
+        insides: Ints = ()
+        for piece in gl.static_range(T.pixels // PIXELS):
+            pixel = (piece * PIXELS if T.swap else 0) + gl.arange(0, PIXELS, gl.SliceLayout(1, LAYOUT))
+            row = ptx.opaque(patch.block_rows[0 if T.swap else piece]) + (pixel >> 3) * patch.group_rows + (pixel & 7)
+            down = row * patch.inverse_pitch >> 20
+            along = row - down * patch.pitch
+            inside = (down < height) & (along < width)
+            pixel = (d * out.height + h + down) * out.width + w + along
+            if T.y_last:
+                offset = (start + pixel.to(gl.int64) * filters)[:, None] + k[None, :]
+            else:
+                offset = pixel[:, None] + (start + k.to(gl.int64) * plane)[None, :]
+            tile = gl.convert_layout(narrowed[piece if T.swap else piece * T.parts + panel], LAYOUT)
+            stored += (store_result(y, residual, offset, tile, inside[:, None] & (k < filters)[None, :], E),)
+            insides += (inside,)
+        if moments is not None:
+            store_moments(moments, number, stored, insides, k, (k < filters, filters))
+
+
+@gluon.constexpr_function
+def _store_layout(y_last: bool, vector: int, filters: int, pixels: int) -> gl.BlockedLayout:
+    """For pixels × filters, such that a warp's lanes store neighbours."""
+    if not y_last:
+        lanes = min(32, pixels)
+        return gl.BlockedLayout([1, 1], [lanes, 32 // lanes], [1, 4], [0, 1])
+    lanes = min(32, filters // vector)
+    return gl.BlockedLayout([1, vector], [32 // lanes, lanes], [4, 1], [1, 0])

@@ -1,0 +1,160 @@
+"""The two halo kernels on seeded random layers, against fp64: on the GPU, or simulated."""
+
+import random
+from dataclasses import replace
+from math import isfinite
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+pytest.importorskip("triton")
+
+from convkit.backends.triton.config import Config
+from convkit.backends.triton.heuristics import halo_gradient_rule
+from convkit.backends.triton.heuristics.candidates import HALO_TILES
+from convkit.backends.triton.heuristics.estimate import microseconds
+from convkit.backends.triton.heuristics.tiles import halo_tile
+from convkit.backends.triton.planning.geometry import geometry
+from convkit.backends.triton.planning.plan import build
+from convtrack.conv.accuracy import error, in_float64
+from convtrack.conv.inputs import make_gradient
+from convtrack.conv.references import bind, with_backward
+from tests.backends.triton.device import DEVICE, GPU, needs_hopper, prepare, runner
+
+ON_GPU = DEVICE == "cuda"
+REPEATS = 5 if ON_GPU else 0
+TOLERANCE = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 1e-3}  # an ulp of the largest value; fp32 is TF32
+
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
+
+
+@pytest.fixture(autouse=True)
+def _hopper():
+    needs_hopper()
+
+
+def random_layer(r, channels, filters, strides):
+    """On a GPU, large enough that blocks take several tiles and their rings go round."""
+    rank = r.choice([1, 2, 2, 2, 3])
+    kernel = [r.choice(sizes) for sizes in [(1, 2, 3), (1, 2, 3, 3, 3, 5), (1, 3, 3, 3, 4, 7)][-rank:]]
+    stride = [r.choice(strides) for _ in kernel]
+    dilation = [r.choice([1, 1, 2]) if step == 1 else 1 for step in stride]
+    extents = [(40_000,), (150, 150), (6, 60, 60)] if ON_GPU else [(600,), (20, 24), (1, 12, 16)]
+    size = [
+        d * (k - 1) + s * r.randint(1 + n // 3, n)
+        for k, s, d, n in zip(kernel, stride, dilation, extents[rank - 1], strict=True)
+    ]
+    layer = {"x": [r.randint(1, 5 if ON_GPU else 2), channels, *size], "w": [filters, channels, *kernel]}
+    return layer | {"stride": stride, "dilation": dilation, "padding": [r.randint(0, k - 1) for k in kernel]}
+
+
+def assert_right(run, exact, dtype):
+    """A race shows as a result that moves. Each result gets the memory of the last, so that a gap shows too."""
+    first = run()
+    assert max(map(error, first, exact)) < TOLERANCE[dtype]
+    for _ in range(REPEATS):
+        again = run()
+        assert all(map(torch.equal, first, again))
+        for tensor in again:
+            tensor.fill_(torch.nan)
+        del again, tensor
+
+
+def poisoned(x):
+    """With an inf in its very last pixel, next to the padding and to the overhang of a tile."""
+    x = x.clone()
+    x[(-1,) * x.dim()] = torch.inf
+    return x
+
+
+def reached(layer_of, x):
+    """Where a linear function of `x` is not finite, found without arithmetic on infinities."""
+    return layer_of((~x.isfinite()).double()) > 0.5
+
+
+def check_forward(layer, layout, dtype, tile):
+    problem, inputs, call = prepare(layer, layout, dtype)
+    g = geometry(call)
+    config = halo_tile(g, *tile)
+    while not isfinite(microseconds(g, config, GPU)):
+        config = replace(config, depth=config.depth // 2)
+    run, conv = runner(call, build(g, config, GPU)), bind(F, problem)
+    assert_right(lambda: [run(*inputs)], [conv(*in_float64(inputs))], dtype)
+    x, ones = poisoned(inputs.x), torch.ones_like(inputs.w, dtype=torch.float64)
+    assert torch.equal(~run(x, *inputs[1:]).isfinite(), reached(lambda x: conv(x, ones, None), x))
+
+
+@pytest.mark.parametrize("seed", range(3 * len(HALO_TILES)) if ON_GPU else range(0, 3 * len(HALO_TILES), 8))
+def test_forward(seed):
+    r, tile = random.Random(seed), HALO_TILES[seed % len(HALO_TILES)]
+    channels = r.choice([16, 20, 24, 64, 96, 136, 256] if ON_GPU else [16, 24, 40])
+    filters = r.choice([tile[1], tile[1] - 5, tile[1] + 8, 3 * tile[1]][: 4 if ON_GPU else 3])
+    layer = random_layer(r, channels, filters, [1]) | {"bias": seed % 5 > 0}
+    # The interpreter, which runs the packing, is slow, and wrong in bfloat16.
+    if ON_GPU and seed % 4 == 3:
+        layer |= {"w": [channels, filters, *layer["w"][2:]], "transposed": True}
+    layout = r.choice(["channels_last", "channels_last", "contiguous"]) if ON_GPU else "channels_last"
+    check_forward(layer, layout, r.choice(list(TOLERANCE)) if ON_GPU else "float16", tile)
+
+
+@pytest.mark.parametrize(
+    ("layer", "layout", "tile"),
+    [
+        ({"x": [9, 16, 14, 14], "w": [24, 16, 3, 3], "padding": 1}, "channels_last", (224, 64, True)),
+        ({"x": [1, 16, 4, 130], "w": [8, 16, 3, 3], "padding": 1}, "contiguous", (256, 8, False)),
+        (
+            {"x": [1, 16, 9, 20], "w": [16, 8, 3, 2], "padding": [2, 0], "transposed": True},
+            "channels_last",
+            (128, 8, False),
+        ),
+        ({"x": [1, 448, 70, 8], "w": [8, 448, 3, 3], "padding": 1}, "channels_last", (64, 8, False)),
+    ],
+    ids=["wrapped lines", "segments", "transposed", "weights that go round their ring"],
+)
+def test_forward_arrangements(layer, layout, tile):
+    check_forward(layer, layout, "float16", tile)
+
+
+@pytest.mark.parametrize("seed", range(48 if ON_GPU else 12))
+def test_weight_gradient(seed):
+    r = random.Random(seed)
+    channels, filters = (
+        r.choice([8, 16, 32, 40, 64, 136][: 6 if ON_GPU else 4]),
+        r.choice([8, 64, 72, 3, 200][: 5 if ON_GPU else 3]),
+    )
+    layer = random_layer(r, channels, filters, [1, 1, 2, 3])
+    layout = r.choice(["channels_last", "channels_last", "contiguous"]) if ON_GPU else "channels_last"
+    dtype = r.choice(["float16", "bfloat16"]) if ON_GPU else "float16"
+    problem, inputs, call = prepare(layer, layout, dtype)
+    call, dy = call.for_weight_gradient(bias=True), make_gradient(problem, DEVICE)
+    exact = with_backward(bind(F, problem), dy)(*in_float64(inputs))[2:]
+    x, ones = poisoned(inputs.x), with_backward(bind(F, problem), torch.ones_like(dy))
+    infinite = reached(lambda x: ones(x, *in_float64(inputs)[1:])[2], x)
+
+    g = geometry(call)
+    configs = list(halo_gradient_rule.configs(g, GPU))
+    # The interpreter takes seconds to add up the splits of all but the smallest weights.
+    splits = [3, r.choice(configs).splits] if ON_GPU else [3] * (inputs.w.numel() < 3000)
+    for config in (replace(r.choice(configs), splits=n) for n in [1, *splits]):
+        run = runner(call, build(g, config, GPU))
+
+        def gradients(x=inputs.x, run=run):
+            db = torch.full_like(inputs.bias, torch.nan)
+            return run(x, dy, db), db
+
+        assert_right(gradients, exact, dtype)
+        assert torch.equal(~gradients(x)[0].isfinite(), infinite), config
+
+
+@pytest.mark.gpu
+def test_the_bias_is_summed_before_its_buffer_is_refilled():
+    """Blocks take many short tiles, so the loader waits for the very buffer whose rows a warp read last."""
+    layer = {"x": [4, 136, 80, 114], "w": [64, 136, 5, 7], "padding": [3, 0], "stride": [1, 2], "dilation": [2, 1]}
+    problem, (x, _, db), call = prepare(layer, "channels_last")
+    call, dy = call.for_weight_gradient(bias=True), make_gradient(problem, DEVICE)
+    run = runner(call, build(geometry(call), Config("halo_gradient", 128, 64, 32, stages=4, splits=29), GPU))
+    exact = dy.double().sum((0, 2, 3))
+    for _ in range(500):
+        run(x, dy, db)
+        assert error(db, exact) < TOLERANCE["float16"]
