@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import convkit
+from convkit.backends import mkldnn
 from convtrack.conv.accuracy import verify_step
 from convtrack.conv.inputs import make_gradient, make_inputs
 from convtrack.conv.references import bind, with_backward
@@ -25,7 +26,9 @@ def check(place, problem, inputs=None, dy=None):
     inputs = inputs or make_inputs(problem, place.device)
     dy = make_gradient(problem, place.device) if dy is None else dy
     ours = with_backward(bind(convkit, problem, backend=place.backend), dy)(*inputs)
-    verify_step(problem, inputs, dy, ours, with_backward(bind(F, problem), dy)(*inputs), place.ulps(problem))
+    with torch.backends.mkldnn.flags(enabled=not mkldnn.miscomputes(problem), allow_tf32=None):
+        torchs = with_backward(bind(F, problem), dy)(*inputs)
+    verify_step(problem, inputs, dy, ours, torchs, place.ulps(problem))
 
 
 @pytest.mark.parametrize("make", [random_problem, random_transposed_problem])

@@ -31,7 +31,8 @@ def may_take_shape(call: Call) -> bool:
     p = replace(call.problem, dtype="float32", layout=CONTIGUOUS)
     tuning_folder = cache.path_of(call, "setup").parents[1]
     tuned = not cache.is_ignored(replace(call, deterministic=False)) and os.path.isdir(tuning_folder)
-    return tuned or _by_rule(p) is not None or mkldnn.miscomputes(replace(p, dtype="bfloat16"))
+    unsafe = any(mkldnn.miscomputes(replace(p, dtype=dtype)) for dtype in ("bfloat16", "float16"))
+    return tuned or _by_rule(p) is not None or unsafe
 
 
 def _by_rule(p: Problem) -> str | None:

@@ -50,9 +50,11 @@ def prepare_packed(call: Call, packed: Tensor) -> Runner:
 
 
 def miscomputes(p: Problem) -> bool:
-    """Whether oneDNN's AMX kernels can get the result or a gradient wrong, as in pytorch/pytorch#169688."""
-    strided_side = p.x if p.transposed else p.y
-    return p.dtype == "bfloat16" and strided_side[-1] == 1 and p.stride[-1] > 1 and has_amx()
+    """Whether oneDNN's AMX kernels can get the result or a gradient wrong, as in pytorch/pytorch#169688, or crash."""
+    if p.stride[-1] == 1 or p.dtype not in ("bfloat16", "float16") or not has_amx():
+        return False
+    dense_side, strided_side = (p.y, p.x) if p.transposed else (p.x, p.y)
+    return strided_side[-1] == 1 if p.dtype == "bfloat16" else dense_side[-1] == 1
 
 
 def _check(p: Problem) -> None:
@@ -63,7 +65,7 @@ def _check(p: Problem) -> None:
     ):
         raise UnsupportedError(f"this CPU lacks the instructions that it needs for {p.dtype}")
     if miscomputes(p):
-        raise UnsupportedError("this CPU lacks a correct kernel for a strided bfloat16 result one column wide")
+        raise UnsupportedError(f"this CPU lacks a correct kernel for a strided {p.dtype} layer one column wide")
     aten.check_output_padding(p)
 
 

@@ -105,6 +105,13 @@ ONE_COLUMN = [
 ]
 
 
+def test_a_strided_fp16_input_one_column_wide():
+    """On a CPU with AMX, oneDNN ends the process when every tap lies in the padding."""
+    x, w, bias = torch.randn(1, 3, 4, 1).half(), torch.randn(24, 3, 2, 1).half(), torch.randn(24).half()
+    y = convkit.conv2d(x, w, bias, stride=(1, 2), padding=(0, 1), dilation=(1, 2))
+    assert torch.equal(y, bias.view(1, 24, 1, 1).expand(1, 24, 3, 2))
+
+
 def assert_right_in_bf16(found, expected):
     torch.testing.assert_close(found.float(), expected, rtol=0, atol=0.03 * expected.abs().max().item())
 
