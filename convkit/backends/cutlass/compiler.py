@@ -1,17 +1,17 @@
 """Compile kernels into shared libraries, in parallel and once for all processes."""
 
+import functools
 import os
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
 from pathlib import Path
 
 import jinja2
 from filelock import FileLock
 
 from ... import files
-from ...tuning import cache as stored
+from ...tuning import cache
 from ..call import UnsupportedError
 from . import toolchain
 from .kernels import Kernel
@@ -26,13 +26,13 @@ _FLAGS = (
 )
 
 
-@cache
+@functools.cache
 def source(kernel: Kernel) -> str:
     template = Path(__file__).with_name("fprop.cu.jinja").read_text(encoding="utf-8")
     return jinja2.Template(template, undefined=jinja2.StrictUndefined).render(k=kernel)
 
 
-@cache
+@functools.cache
 def _versions(nvcc: str, headers: Path) -> str:
     return subprocess.check_output([nvcc, "--version"], text=True) + (headers / "cutlass/version.h").read_text()
 
@@ -41,13 +41,13 @@ def library_path(kernel: Kernel, capability: int) -> Path:
     nvcc, headers = toolchain.nvcc(), toolchain.headers()
     if not nvcc or not headers:
         raise UnsupportedError(toolchain.missing())
-    digest = stored.digest(repr((source(kernel), _FLAGS, _versions(nvcc, headers))))
+    digest = cache.digest(repr((source(kernel), _FLAGS, _versions(nvcc, headers))))
     return files.cache_folder() / "cutlass" / f"{kernel.dtype}-sm{capability}-{digest}.so"
 
 
 def compile_all(kernels: list[Kernel], capability: int) -> list[Path]:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(partial(compile_one, capability=capability), kernels))
+        return list(pool.map(functools.partial(compile_one, capability=capability), kernels))
 
 
 def compile_one(kernel: Kernel, capability: int) -> Path:
