@@ -12,6 +12,7 @@ from .estimate import memory_time, microseconds, overlapped
 
 # Times are in microseconds, and rates are for each.
 _QUICKER_THAN_ANY = 5.0  # calls that we estimate at less are all latency, of which ours has less
+_LEVEL = 0.97  # estimates closer than this are a tie, which goes to torch
 _POINTWISE_START, _START, _GRADIENT_START = 2.5, 5.5, 3.0
 _RATE, _GRADIENT_RATE = 3.5e8, 2.8e8  # half-precision multiply-adds, given 128 filters or more
 _TERM_TIME = 1.5e-3  # for each term of a result's sum, however few results there are
@@ -44,7 +45,7 @@ def beats_torch(g: Geometry, gpu: Gpu) -> bool:
     start, memory = (_POINTWISE_START, 0.75 * memory_time(g)) if layer.taps == 1 else (_START, memory_time(g))
     cudnn = start + overlapped(_arithmetic(g, _RATE), memory, layer.reduction * _TERM_TIME)
     torchs = cudnn + _around_cudnn(g, copies=not layer.x_last and layer.taps > 1)
-    return microseconds(g, config, gpu) < max(torchs, _QUICKER_THAN_ANY)
+    return microseconds(g, config, gpu) < max(_LEVEL * torchs, _QUICKER_THAN_ANY)
 
 
 def _depthwise_wins(g: Geometry) -> bool:
