@@ -80,7 +80,7 @@ def _of_launch(launch: Launch, gpu: Gpu) -> dict[str, Any]:
         "tile": " ".join(f"{key}={tile[key]}" for key in _TILE_FIELDS if tile.get(key)),
         "registers": int(counts["REG"]),
         "spill_bytes": int(counts["STACK"]),
-        "shared_bytes": binary.shared_bytes,
+        "shared_bytes": binary.shared_bytes if launch.reserved_bytes is None else launch.min_shared_bytes,
     }
 
 

@@ -28,6 +28,8 @@ def test_every_family_compiles_without_spills(gpu, kernels):
     assert {usage["kernel"] for usage in families.values()} == kernels
     assert {name: usage["spill_bytes"] for name, usage in families.items() if usage["spill_bytes"]} == {}
     assert all(16 <= usage["registers"] <= 255 for usage in families.values())
+    # These lay out their shared memory themselves, so Triton counts only a few kilobytes of it.
+    assert all(usage["shared_bytes"] > 100_000 for usage in families.values() if usage["kernel"].startswith("halo"))
 
 
 PACKED = """
