@@ -15,8 +15,7 @@ from .errors import UnavailableError
 from .harness import Check, Subject, Timed, race
 from .references import Convolution, function_name
 
-_RATIO_SECONDS = 0.12
-_WALL_ROUNDS, _DEVICE_ROUNDS = 20, 10
+_WALL_RACE, _DEVICE_RACE = (20, 0.12), (10, 0.03)  # at most so many rounds and seconds for a ratio
 _last_setup: dict[object, dict[str, Any]] = {}
 
 
@@ -64,7 +63,7 @@ class ConvBenchmark:
     param_names = ("case", "backend")
     version = "1"  # by default asv drops a benchmark's history when its source changes
     number = rounds = 1  # `timer` has a batch of calls, and divides by their number
-    repeat = (4, 10, 0.4)  # with fewer than 10 samples, `asv compare` calls even large changes insignificant
+    repeat = (3, 10, 0.04)  # verdicts come from the ratio, which gets more time
     warmup_time = 0
     timeout = float(os.environ.get("CONVKIT_TIMEOUT", 120))
 
@@ -119,7 +118,7 @@ class ConvBenchmark:
         """Our time over the reference's, interleaved in this process, as samples for asv."""
         subject = self.subject
         sides = {"ours": self.ours, "torch": subject.prepare(subject.reference, None)}
-        taken = race(sides, _DEVICE_ROUNDS if subject.in_device_time else _WALL_ROUNDS, _RATIO_SECONDS)
+        taken = race(sides, *(_DEVICE_RACE if subject.in_device_time else _WALL_RACE))
         return {"samples": [a / b for a, b in zip(*taken.values(), strict=True)], "number": 1}
 
     # What convtrack's plugin asks of a case.
