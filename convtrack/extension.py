@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,16 @@ from .series import Metric, Series, asv_name, plain_series
 class Gpu(NamedTuple):
     name: str
     id: str  # as CUDA_VISIBLE_DEVICES takes it
+
+
+@dataclass(frozen=True)
+class PythonOptions:
+    """The options that only `check --python` takes."""
+
+    model: str | None = None
+    backward: bool = False
+    threads: int | None = None
+    scripts: str | None = None
 
 
 class Extension:
@@ -51,9 +62,17 @@ class Extension:
         return lambda series: True
 
     def compare_pythons(
-        self, pythons: Sequence[str], pattern: str | None, threshold: float, seconds: float, progress: Any
-    ) -> Any:
-        """A report on one dependency in two interpreters."""
+        self,
+        pythons: Sequence[str],
+        pattern: str | None,
+        limits: tuple[float, float],
+        options: PythonOptions,
+        form: Any,
+    ) -> bool:
+        """Prints a report on one dependency in two interpreters, and returns whether it is bad news.
+
+        `limits` are the threshold and the seconds.
+        """
         raise TrackError("--python is for convkit's benchmarks")
 
     def threads(self) -> int:
@@ -73,11 +92,11 @@ class Extension:
         return environ
 
     def describe_charts(self, root: Path) -> dict[str, dict[str, Any]]:
-        """By chart, the `words` that are shown with it, and whatever else `views` need."""
+        """By chart, the `title` and the `words` that are shown with it, and whatever else `views` need."""
         return {}
 
     def view_data(self, machine: Mapping[str, Any], tracks: Mapping[Any, Any]) -> dict[str, Any]:
-        """What `views` need of one machine's history."""
+        """What `views` need of one machine's history, or nothing if they have nothing to show."""
         return {}
 
     def after_nightly(self, project: Any, say: Callable[[str], None], pattern: str | None, python: str | None) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -29,11 +29,24 @@ def _fraction(text: str) -> float:
     return value / 100
 
 
+def _with_python(text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="With --python", **settings)
+
+
 def check(
     base: Annotated[str | None, typer.Argument(help="Default: where this branch left main; on main, HEAD.")] = None,
     head: Annotated[str | None, typer.Argument(help="Default: the working tree, uncommitted edits included.")] = None,
     python: Annotated[
         tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Compare the torch of two interpreters instead.")
+    ] = None,
+    model: Annotated[
+        str | None, _with_python("Compare a whole model, and then its layers: see `bench`.", metavar="MODULE:FUNCTION")
+    ] = None,
+    backward: Annotated[bool, _with_python("The backward pass too.", "--backward")] = False,
+    threads: Annotated[int | None, _with_python("CPU threads. Default: 1.", min=1, max=4096)] = None,
+    scripts: Annotated[
+        str | None,
+        _with_python("Write a script for each slower layer here. With --model: slower-layers.", metavar="FOLDER"),
     ] = None,
     bench: BenchOption = None,
     workloads: WorkloadsOption = None,
@@ -51,19 +64,23 @@ def check(
     """Is this change slower? Measures two versions interleaved."""
     if python and (base or changed_only):
         raise TrackError("--python compares two versions of torch, and takes no commits and no --changed-only")
-    project = None if python else Project.find(config)
-    known = project.extension if project else extension.for_convolutions()
+    options = extension.PythonOptions(model, backward, threads, scripts)
+    if not python and options != extension.PythonOptions():
+        raise TrackError("--model, --backward, --threads and --scripts need --python")
+    if model and workloads:
+        raise TrackError("--model brings its own layers, and takes no --workloads")
+    if python:
+        (known := extension.for_convolutions()).choose_workloads(workloads)
+        raise typer.Exit(int(known.compare_pythons(python, bench, (threshold, seconds), options, form)))
+    project = Project.find(config)
+    known = project.extension
     is_chosen = known.choose_workloads(workloads)
-    with progress("Decided") as update:
-        if project:
-            old = project.repository.resolve(base) if base else project.default_base()
-            new = project.repository.resolve(head) if head else None
-            with checking.checker(project, bench, environment, say) as checker:
-                checker.listed_with = [new, old]
-                cases = checker.select(bench, among=is_chosen)
-                report = checker.check(old, new, cases, threshold, seconds, update, changed_only=changed_only)
-        else:
-            report = known.compare_pythons(python or (), bench, threshold, seconds, update)
+    old = project.repository.resolve(base) if base else project.default_base()
+    new = project.repository.resolve(head) if head else None
+    with progress("Decided") as update, checking.checker(project, bench, environment, say) as checker:
+        checker.listed_with = [new, old]
+        cases = checker.select(bench, among=is_chosen)
+        report = checker.check(old, new, cases, threshold, seconds, update, changed_only=changed_only)
     if form is Format.JSON:
         print_json(report.as_json())
     else:

@@ -1,9 +1,6 @@
 """Several backends on one case: their times interleaved, their errors, and who wins."""
 
-import importlib
 import math
-import os
-import sys
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from statistics import median, quantiles
@@ -30,6 +27,7 @@ from .harness import Subject, Timed, race
 from .inputs import Inputs
 from .problem import Problem
 from .references import Convolution, bind, bind_function, fused_cudnn
+from .user_model import ModelError, imported, summary
 from .workloads import Workload
 
 SECONDS = 0.3
@@ -66,30 +64,34 @@ class Row:
     cells: dict[str, Cell] = field(default_factory=dict)
     torch_picks: str = ""
     refused: str = ""  # why nothing was run
+    baseline: str = ""  # is shown, and does not compete
+
+    @property
+    def timed(self) -> list[str]:
+        """The backends that compete and have a time, the fastest first."""
+        names = (name for name, cell in self.cells.items() if cell.samples and name != self.baseline)
+        return sorted(names, key=lambda name: self.cells[name].seconds or 0)
 
     @property
     def winner(self) -> str:
-        """A tie, unless the fastest surely beats the next: in every sample, or by `check`'s own test."""
-        timed = sorted(
-            (name for name, cell in self.cells.items() if cell.samples), key=lambda n: self.cells[n].seconds or 0
-        )
-        if len(timed) < 2:
+        """A tie, unless the fastest surely beats the next."""
+        if len(timed := self.timed) < 2:
             return timed[0] if timed else ""
-        first, second = (self.cells[name].samples for name in timed[:2])
-        ratios = [math.log(b / a) for a, b in zip(first, second, strict=True)]
-        apart = max(first) * (1 + THRESHOLD) < min(second)  # however wide the spread
-        return (
-            timed[0]
-            if apart or judge(plain_series(self.case.name), ratios, THRESHOLD, 1).status is Status.SLOWER
-            else TIE
-        )
+        return timed[0] if surely_faster(*(self.cells[name].samples for name in timed[:2])) else TIE
+
+
+def surely_faster(first: list[float], second: list[float]) -> bool:
+    """Of interleaved samples: in every one of them, however wide the spread, or by `check`'s own test."""
+    ratios = [math.log(b / a) for a, b in zip(first, second, strict=True)]
+    apart = max(first) * (1 + THRESHOLD) < min(second)
+    return apart or judge(plain_series(""), ratios, THRESHOLD, 1).status is Status.SLOWER
 
 
 class Contender:
     """One of our backends, "auto", "torch", fused cuDNN, or `module:function` with the signature of torch's."""
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        self.name = name
+    def __init__(self, name: str, device: torch.device, competes: bool = True) -> None:
+        self.name, self.competes = name, competes
         self._function = _imported(name) if ":" in name else None
         if not self._function and name not in (known := ("auto", "torch", *BACKENDS, FUSED)):
             raise TrackError(f"unknown backend {name}: choose {', '.join(known)} or module:function")
@@ -108,18 +110,10 @@ class Contender:
 
 
 def _imported(name: str) -> Any:
-    module, _, path = name.partition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     try:
-        found: Any = importlib.import_module(module)
-        for attribute in path.split("."):
-            found = getattr(found, attribute)
-    except Exception as error:  # whatever the user's module raises
-        raise TrackError(f"{name} cannot be imported: {_summary(error)}") from None
-    if not callable(found):
-        raise TrackError(f"{name} is not a function")
-    return found
+        return imported(name)
+    except ModelError as error:
+        raise TrackError(str(error)) from None
 
 
 def library_problem(p: Problem) -> convkit.problem.Problem:
@@ -141,7 +135,7 @@ def subject_of(p: Problem, device: torch.device, backward: bool, tune: bool) -> 
 def measure(
     case: Workload, contenders: list[Contender], device: torch.device, backward: bool, tune: bool, seconds: float
 ) -> Row:
-    row = Row(case)
+    row = Row(case, baseline=next((side.name for side in contenders if not side.competes), ""))
     try:
         subject = subject_of(case.problem, device, backward, tune)
         answers = [_each(subject.reference(*given)) for given in (subject.inputs, accuracy.in_float64(subject.inputs))]
@@ -159,11 +153,11 @@ def measure(
             sides[contender.name] = subject.prepare(contender.bind(subject), partial(_check, cell, *right), own)
         except Exception as error:
             known = {UnsupportedError: "unsupported", WrongResultError: "wrong"}.get(type(error))
-            cell.status, cell.detail = known or "failed", str(error) if known else _summary(error)
+            cell.status, cell.detail = known or "failed", str(error) if known else summary(error)
     for _ in range(_MAX_RACES):
         for name, samples in race(sides, _ROUNDS, seconds, least=LEAST_PAIRS + 1).items():
             row.cells[name].samples += samples
-        times = sorted(cell.seconds for cell in row.cells.values() if cell.seconds)
+        times = [row.cells[name].seconds or 0 for name in row.timed]
         if row.winner != TIE or times[1] < times[0] * _WORTH_MORE_TIME:
             break
     return row
@@ -187,7 +181,3 @@ def _check(cell: Cell, expected: tuple[Any, ...], exact: tuple[Any, ...], result
 def _picked(p: Problem, inputs: Inputs) -> str:
     name = aten.torchs_choice(library_problem(p), *inputs).name.lower()
     return next((ours for ours in ("mkldnn", "cudnn") if name.startswith(ours)), "thnn" if "slow" in name else name)
-
-
-def _summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"

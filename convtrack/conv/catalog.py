@@ -28,6 +28,7 @@ BACKENDS = {
     "overhead": ["auto", "mkldnn", "thnn", "triton", "cudnn"],
     "all-cores": ["mkldnn", "thnn"],
 }
+USUAL_SUITES = {"cpu": "cpu_mkldnn_vs_thnn", "gpu": "gpu_models"}
 _ON_GPU = ("triton", "cudnn", TUNED, "cutlass", FUSED)
 _TINY = {
     "tiny-cpu": {"x": [1, 8, 4, 4], "w": [8, 8, 3, 3], "bias": True},
@@ -55,6 +56,7 @@ class Spec:
     problem: Problem
     tags: tuple[str, ...] = ()
     model: str = ""
+    origin: str = ""
 
     @property
     def name(self) -> str:
@@ -114,7 +116,8 @@ def of_cases(group: str, cases: list[workloads.Workload]) -> Iterator[Spec]:
     for case in cases:
         p = case.problem
         fusable = p.bias and p.layout == CHANNELS_LAST and not p.transposed
-        yield from (Spec(group, case.name, name, p, case.tags) for name in BACKENDS[group] if name != FUSED or fusable)
+        backends = (name for name in BACKENDS[group] if name != FUSED or fusable)
+        yield from (Spec(group, case.name, name, p, case.tags, origin=case.origin) for name in backends)
 
 
 def _groups_of(suite: str) -> list[str]:

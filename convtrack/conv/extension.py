@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..extension import Extension, Gpu
+from ..extension import Extension, Gpu, PythonOptions
 from ..series import Metric, Series
 from . import catalog, naming, scoreboard, workloads
 
@@ -68,11 +68,20 @@ class ConvExtension(Extension):
         return lambda series: bool(series.group)
 
     def compare_pythons(
-        self, pythons: Sequence[str], pattern: str | None, threshold: float, seconds: float, progress: Any
-    ) -> Any:
-        from . import upgrades
+        self,
+        pythons: Sequence[str],
+        pattern: str | None,
+        limits: tuple[float, float],
+        options: PythonOptions,
+        form: Any,
+    ) -> bool:
+        from ..cli.output import progress
+        from . import model_upgrade, upgrades
+        from .cli import upgrade_report
 
-        return upgrades.compare(pythons, pattern, threshold, seconds, progress)
+        with progress("Decided") as update:
+            found = (model_upgrade if options.model else upgrades).compare(pythons, pattern, *limits, update, options)
+        return (upgrade_report.of_model if options.model else upgrade_report.of_layers)(found, form)
 
     def threads(self) -> int:
         return catalog.threads()

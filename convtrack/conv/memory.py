@@ -49,6 +49,20 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that it takes
 
 
+def peak_bytes(call: Callable[[], object], device: torch.device) -> int | None:
+    """The most that this process holds during a call: in tensors on a GPU, or else in all, where Linux tells."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        call()
+        return torch.cuda.max_memory_allocated(device)
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+        call()
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return None
+
+
 def peak_gpu_bytes(convolution: Callable[..., object], inputs: tuple[object, ...]) -> int:
     """The most memory that one call holds at once: its result and its scratch space."""
     torch.cuda.reset_peak_memory_stats()

@@ -1,34 +1,40 @@
 """Will another torch be slower? A ratio to torch cannot tell, so the two versions are compared interleaved."""
 
 import contextlib
-import json
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import locks, machine
 from ..analysis.verdicts import THRESHOLD
 from ..errors import TrackError
-from ..extension import for_convolutions
+from ..extension import PythonOptions, for_convolutions
 from ..measure import check
-from ..measure.client import Build, NotMeasuredError
+from ..measure.client import NotMeasuredError
 from ..measure.comparison import Comparison, Progress
 from ..measure.side import Version
 from ..measure.suite import Suite, Uses
 from ..project import Project
+from ..series import Series
 from ..store import comparisons, history
-from ..store.comparisons import Report
-from . import catalog
+from ..store.comparisons import Report, Status, Verdict
+from . import catalog, interpreters, workloads
 from .extension import torch_build
 
-_VERSIONS = """
-import json, runpy, sys, torch
-print(json.dumps({"torch": str(torch.__version__), **runpy.run_path(sys.argv[1])["software"]()}))
-"""
+_USUAL = PythonOptions()
+
+
+class Layers(NamedTuple):
+    """A report on single convolutions, with each one's case, its time with the old torch, and its script."""
+
+    report: Report
+    workloads: dict[str, workloads.Workload]
+    seconds: dict[Series, float]
+    scripts: dict[str, str]
 
 
 def compare(
@@ -37,48 +43,53 @@ def compare(
     threshold: float = THRESHOLD,
     seconds: float = check.SECONDS,
     progress: Progress = lambda decided, total: None,
-) -> Report:
-    """On the CPU, and on the GPU if both have one. The interpreters need only torch."""
+    options: PythonOptions = _USUAL,
+    source: Path | None = None,
+    device: str | None = None,
+) -> Layers:
+    """On `device`, or else on the CPU, and on the GPU if both have one. The interpreters need only torch."""
     extension = for_convolutions()
     extension.request([pattern or ""], Path.cwd())
-    builds = list(map(_build, pythons))
-    old, new = map(_versions, builds)
+    versions, threads = list(map(interpreters.versions, pythons)), options.threads or extension.threads()
+    settings = {"CONVKIT_BACKWARD": "1" * options.backward} | ({"CONVKIT_WORKLOADS": str(source)} if source else {})
+    builds = [interpreters.build(python, interpreters.LAYERS, threads, settings) for python in pythons]
+    devices = [device] if device else ["cpu", "cuda"][: 1 + on_gpu(versions)]
     with locks.scratch() as folder:
         try:
             cases = Suite(builds[1], extension, folder).cases
         except NotMeasuredError as error:
             raise TrackError(f"{pythons[1]} cannot run the benchmarks: {error.detail}") from None
-        on_gpu = "cuda" in old and "cuda" in new
-        cases = [c for c in cases if c.series.matches(pattern) and (on_gpu or c.traits.uses is not Uses.GPU)]
-        if not (cases := [case for case in cases if not case.traits.skip_reason]):
+        cases = [case for case in cases if ("cuda" if case.traits.uses is Uses.GPU else "cpu") in devices]
+        if not (cases := [case for case in cases if case.series.matches(pattern) and not case.traits.skip_reason]):
             raise TrackError(f"no case matches {pattern or ''!r}; long ones need CONVKIT_INCLUDE=long")
-        versions = [Version(build, folder) for build in builds]
-        verdicts = Comparison(versions, threshold, seconds, width=extension.threads()).run(cases, progress)
+        comparison = Comparison([Version(build, folder) for build in builds], threshold, seconds, width=threads)
+        verdicts = comparison.run(cases, progress)
+    chosen = source or os.environ.get("CONVKIT_WORKLOADS")
+    named = {
+        f"{group}/{case.name}/{catalog.TORCH}": case
+        for group in {verdict.series.group for verdict in verdicts}
+        for case in workloads.load(chosen or catalog.USUAL_SUITES[group])
+    }
+    scripts = {}
+    for verdict in verdicts:
+        if options.scripts and verdict.status is Status.SLOWER:
+            from . import reproducer  # which imports torch
+
+            case, place = named[verdict.series.name], "cuda" if verdict.series.on_gpu else "cpu"
+            text = reproducer.script(case.problem, verdict, versions, place, threads, options.backward)
+            scripts[verdict.series.name] = str(reproducer.write(Path(options.scripts), case.name, text))
+    return Layers(report_on(versions, threshold, verdicts), named, comparison.base_values, scripts)
+
+
+def on_gpu(versions: Sequence[Mapping[str, str]]) -> bool:
+    return all("cuda" in side for side in versions)
+
+
+def report_on(versions: Sequence[dict[str, str]], threshold: float, verdicts: list[Verdict]) -> Report:
+    old, new = versions
     differing = [name for name in old | new if name == "torch" or old.get(name) != new.get(name)]
-    base, head = (", ".join(f"{name} {side[name]}" for name in differing if name in side) for side in (old, new))
-    return Report(base, head, machine.name(extension), threshold, [], verdicts)
-
-
-def _build(python: str) -> Build:
-    """Another Python must find its own torch."""
-    extension, dropped = for_convolutions(), () if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
-    environ = extension.environ({name: value for name, value in os.environ.items() if name not in dropped})
-    found = os.path.abspath(python) if os.sep in python else python
-    build = Build(found, environ, Path(__file__).with_name("torch_benchmarks"), preload=extension.preload)
-    return replace(build, keeps_server=True, lends_runner=True)
-
-
-def _versions(build: Build) -> dict[str, str]:
-    command = [build.python, "-c", _VERSIONS, str(Path(__file__).with_name("versions.py"))]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, env=build.environ, cwd=build.suite)
-    except OSError as error:
-        raise TrackError(f"{build.python} cannot be run: {error.strerror}") from None
-    try:
-        return dict(json.loads(done.stdout.splitlines()[-1]))
-    except (IndexError, TypeError, ValueError):
-        cause = done.stderr.strip().rpartition("\n")[2] or "it printed no versions"
-        raise TrackError(f"{build.python} is not a Python with torch: {cause}") from None
+    base, head = (", ".join(f"{name} {side[name]}" for name in differing if name in side) for side in versions)
+    return Report(base, head, machine.name(for_convolutions()), threshold, [], verdicts)
 
 
 def compare_with_the_last_torch(
@@ -92,7 +103,7 @@ def compare_with_the_last_torch(
     cases = pattern and "|".join({re.escape(series.short) for series in named if series.matches(pattern)})
     try:
         with contextlib.nullcontext(python) if python else _python_with_torch(old, project.env_dir) as found:
-            report = compare((found, sys.executable), cases or pattern, seconds=check.SECONDS * 3)
+            report = compare((found, sys.executable), cases or pattern, seconds=check.SECONDS * 3).report
         comparisons.store_upgrade(project, report)
     except TrackError as error:
         say(f"Warning: the upgrade is not compared, and the next night will try again: {error}")

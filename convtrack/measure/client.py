@@ -1,6 +1,7 @@
 """Starts measuring processes, and asks them for measurements. They all end when this process does."""
 
 import contextlib
+import importlib
 import json
 import os
 import signal
@@ -14,10 +15,9 @@ from multiprocessing.reduction import sendfds
 from pathlib import Path
 from typing import IO, Any, Self
 
-import asv_runner
-
 from ..series import Outcome
 
+CRASHED = "the measuring process crashed"
 _START_SECONDS = 600.0  # for a server's imports
 # Imports each package from its own folder, and nothing else of the folders that hold them.
 _BOOTSTRAP = """
@@ -53,7 +53,7 @@ class Build:
     preload: str = ""  # a module for the server to import
     imports_suite: bool = False  # whether the server imports the benchmarks too, as asv's "forkserver" does
     keeps_server: bool = False  # whether that server does for every commit
-    lends_runner: bool = False  # whether `python` needs our asv_runner
+    lent: tuple[str, ...] = ()  # packages of ours that `python` needs, and may lack
 
 
 def _log_file() -> IO[bytes]:
@@ -65,8 +65,8 @@ class _Server:
         self._lock, self.log = threading.Lock(), _log_file()
         self._control, control = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        folders = {"convtrack": str(Path(__file__).parents[2])}
-        folders |= {"asv_runner": str(Path(asv_runner.__file__).parents[1])} if build.lends_runner else {}
+        packages = map(importlib.import_module, ("convtrack", *build.lent))
+        folders = {package.__name__: str(Path(package.__path__[0]).parent) for package in packages}
         arguments = [control.fileno(), lifeline, build.preload, str(build.suite) if build.imports_suite else ""]
         with control, open(lifeline, "rb"):
             self._process = subprocess.Popen(
@@ -132,7 +132,7 @@ class Session:
             answered = self._connection.poll(timeout)
             reply = json.loads(self._connection.recv_bytes()) if answered else None
         except (EOFError, OSError):
-            reply = {"outcome": Outcome.FAILED, "detail": "the measuring process crashed"}
+            reply = {"outcome": Outcome.FAILED, "detail": CRASHED}
         reply = reply or {"outcome": Outcome.FAILED, "detail": f"no answer in {timeout:g} s"}
         if "value" in reply:
             return reply["value"]

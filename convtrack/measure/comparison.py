@@ -15,7 +15,7 @@ from typing import Any
 from .. import machine
 from ..analysis.findings import BROKEN_AS
 from ..analysis.verdicts import judge, log_ratio
-from ..series import Outcome
+from ..series import Outcome, Series
 from ..store.comparisons import Status, Verdict
 from .client import NotMeasuredError
 from .interleave import interleave
@@ -41,6 +41,7 @@ class _Trial:
     verdict: Verdict
     uses: Uses
     log_ratios: list[float] = field(default_factory=list)
+    base_values: list[float] = field(default_factory=list)
     spent: float = 0
     busy: bool = False
     same_code: bool = False
@@ -66,8 +67,9 @@ class Comparison:
         family: int = 0,
         width: int = 1,
         strict: bool = False,
+        pair_seconds: float = 0,
     ) -> None:
-        self._versions, self._strict = versions, strict
+        self._versions, self._strict, self._pair_seconds = versions, strict, pair_seconds
         self._threshold, self._seconds, self._family, self._width = threshold, seconds, family, width
         self._lock, self._stopped = threading.Lock(), False
 
@@ -88,6 +90,11 @@ class Comparison:
         if explain:
             self._explain([t for t in trials if t.verdict.status in (Status.SLOWER, Status.FASTER)][:_MAX_EXPLAINED])
         return [trial.verdict for trial in trials]
+
+    @property
+    def base_values(self) -> dict[Series, float]:
+        """After `run`, the median value of each series in the first build."""
+        return {trial.case.series: median(trial.base_values) for trial in self._trials if trial.base_values}
 
     def _lane(self, uses: Uses, cores: list[int] | None) -> None:
         base, head = (Side(version) for version in self._versions)
@@ -153,7 +160,8 @@ class Comparison:
             elif not base.error and not head.error:
                 rounds = _MAX_ROUNDS if case.metric.timed else 1
                 least = 1 if max(first.get("seconds", 0) for first in seen) > 1 else 2
-                values = interleave([side.sample for side in sides], rounds, _PAIR_SECONDS[trial.uses], least)[::order]
+                seconds = self._pair_seconds or _PAIR_SECONDS[trial.uses]
+                values = interleave([side.sample for side in sides], rounds, seconds, least)[::order]
         if values and not number:
             old, new = (side.footprint(case) for side in sides)
             trial.same_code = bool(old and old == new)
@@ -166,6 +174,7 @@ class Comparison:
             trial.verdict = _without_values(trial.verdict, base.error, head.error)
         elif values:
             trial.log_ratios.append(median(map(log_ratio, *values)))
+            trial.base_values.append(median(values[0]))
             trial.verdict = self._judge(trial, median(values[0]), median(values[1]))
         trial.spent += monotonic() - start
         self._progress(sum(not t.open for t in self._trials), len(self._trials))

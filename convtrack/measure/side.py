@@ -90,11 +90,15 @@ class Side:
             self.end_process()
         self._process = case.process
         self.open(case, 1, None)
-        facts = None
-        with contextlib.suppress(NotMeasuredError):
-            facts = None if self.error else self._ask("explain")
+        facts = self.facts()
         self.tear_down()
         return facts
+
+    def facts(self) -> Any:
+        """What the open case's `explain_call` gives, or None after an error."""
+        with contextlib.suppress(NotMeasuredError):
+            return None if self.error else self._ask("explain")
+        return None
 
     def _ask(self, action: str, **arguments: Any) -> Any:
         assert self._session, "no case is open"

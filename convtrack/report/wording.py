@@ -74,19 +74,19 @@ def _fact(value: object) -> str:
 
 
 def plain(text: object) -> str:
-    """One line without control characters, which a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(text))
+    """One line without the characters that a terminal would obey, that reverse text, or that XML forbids."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+", " ", str(text))
 
 
 def markdown(text: object) -> str:
     """Text that stays text on GitHub: no markup, link, mention or issue reference."""
     escaped = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", plain(text))
-    return re.sub(r"(@|#|://|www\.)", "\\1\u200b", escaped)
+    return re.sub(r"(?i)(@|#|://|www\.|\bgh-)", "\\1\u200b", escaped)
 
 
 def csv_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    """A spreadsheet would run text that starts like a formula, and a reader may skip a row that starts with #."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"'*[-=+@#\t\r]", value) else value
 
 
 def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -64,8 +64,8 @@ def test_anyones_kernel_is_checked_and_measured_beside_ours(convkit_cli):
 def test_without_arguments_the_cpu_gets_mkldnn_against_thnn(convkit_cli):
     done = convkit_cli("bench", "--device", "cpu", "--bench", "c512-4x4", "--format", "markdown")
     header, _, row = (line for line in done.out.splitlines() if line.startswith("|"))
-    assert header.endswith("| groups | mkldnn | thnn | mkldnn is | results agree | torch picks |")
-    assert row.startswith("| 1×512×4×4 | 512×512×3×3 | 1 | 1 | 1 |") and row.endswith("| yes | thnn |")
+    assert header.endswith("| groups | mkldnn | thnn | mkldnn is | results agree | torch picks | torch |")
+    assert row.startswith("| 1×512×4×4 | 512×512×3×3 | 1 | 1 | 1 |") and "| yes | thnn |" in row
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,15 @@ def test_auto_follows_tuning_on_the_cpu(convkit_cli, winner, operator):
 def test_workloads_prints_a_file_that_reads_the_same(convkit_cli, form):
     Path("again").write_text(convkit_cli("workloads", "reported_slow", "--format", form).out)
     assert convkit_cli("workloads", "again").out == convkit_cli("workloads", "reported_slow").out != ""
+
+
+def test_names_and_uneven_padding_come_back_from_csv(convkit_cli):
+    names = ["-rf", "=a", "'=a", "#1", "it's"]
+    cases = [{"name": name, "x": [1, 2, 9], "w": [2, 2, 3], "padding": 1, "padding_end": -1} for name in names]
+    Path("cases.json").write_text(json.dumps(cases))
+    Path("again").write_text(convkit_cli("workloads", "cases.json", "--format", "csv").out)
+    again = json.loads(convkit_cli("workloads", "again", "--format", "json").out)
+    assert [(case["name"], case["x"], case["padding_end"]) for case in again] == [(n, [1, 2, 9], [-1]) for n in names]
 
 
 @pytest.mark.gpu

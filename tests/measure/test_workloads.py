@@ -1,4 +1,7 @@
 import json
+import random
+import warnings
+from dataclasses import replace
 
 import pytest
 
@@ -20,10 +23,10 @@ b,2x2x9,4x2x3,,,,,channels_last,
 
 @pytest.fixture
 def load(tmp_path):
-    def load(content, encoding="utf-8"):
+    def load(content, encoding="utf-8", **options):
         path = tmp_path / "cases"
         path.write_bytes((content if isinstance(content, str) else json.dumps(content, indent=0)).encode(encoding))
-        return workloads.load(path)
+        return workloads.load(path, **options)
 
     return load
 
@@ -57,11 +60,12 @@ SAVED = {
     "title and blank rows": "My layers, v2\n,,\n" + CSV.replace("\n", "\n\n,,,\n") + "# the end\n",
     "two files joined": CSV.replace("\nb,", f"\n{CSV.splitlines()[0]}\nb,"),
     "other words": CSV.replace("float16,true", "Half,yes").replace("channels_last", "NHWC").replace(",3\n", ",3.0\n"),
+    "rows commented out": CSV + '# old,1x3x8x8,4x3x3x3\n#"older,1x3x8x8,4x3x3x3\n',
     "brackets": CSV.replace("1x4x8x8", '"torch.Size([1, 4, 8, 8])"').replace("1x0", "(1, 0)").replace("4x2x3", "4×2×3"),
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("saved", SAVED)
 def test_csv_as_people_save_it(load, saved, encoding):
     assert load(SAVED[saved], encoding) == EXPECTED
@@ -102,7 +106,16 @@ def test_a_bad_case_is_named_with_its_line_and_cause(load, change, cause):
         ('[{"x": [1, 1, 4],\n"w": [1, 1, 2]', "line 2: this is not JSON"),
         ('[{"x": [1, 1, 4], "w": [1, 1, 2], "X": [1, 1, 5]}]', "line 1: x is given twice"),
         ("[1, 2]", "one object for each case"),
-        ("# shapes\nic3ih224oc8oh112kh3sh2", "line 2: oh112 needs a padding of 0 before the input and 1 after"),
+        ('x,w,name\n1x1x4,1x1x2,"5 inch\n1x1x4,1x1x2,b\n1x1x4,1x1x2,c', "line 2: a quote opens here"),
+        ('x,w,name\n1x1x4,1x1x2,"5 inch\n1x1x4,1x1x2,"7 inch\n', "line 2: a quote opens here"),
+        ("N,C,H,W,K,S\n1,2,8,8,4,2", "line 1: without an R, S may be the stride"),
+        ("N,C,H,W,K,R,S,P,Q\n1,2,8,8,4,3,3,6,6", "line 1: P is the output's size for cuDNN"),
+        ("N,C,H,W,K,R,S,D\n1,2,8,8,4,3,3,2", "line 1: without a T, D may be the dilation"),
+        ("N,C,H,W,K\n1,2,8,8,3", "line 1: K is the number of filters"),
+        ("N,C,H,W,K,R,S\n1,2,8,8,4,3,3\n1,2,,8,4,3,3", "line 3: H is empty"),
+        ("log\nMIOpenDriver conv -n 1 -c", "line 2: -c has no value"),
+        ("MIOpenDriver conv -n $N", r"line 1: -n \(--batchsize\) must be a whole number"),
+        ("MIOpenDriver conv -c 6 -k 8 -g 4", "must both divide"),
         ("ic3ih8oc8kh3\nic3ih8oc8", "line 2: kh must be given"),
         ("ic3id4ih8oc8kd1kh3", "line 1: it must give"),
         ("g2ic3ih8oc8kh3", "ic3 does not divide"),
@@ -128,6 +141,76 @@ def test_benchdnn_defaults_and_deduced_sizes(load):
     assert square == Workload("net:a", Problem((2, 8, 10, 10), (4, 8, 3, 3), (2, 2), (1, 1), (1, 1)), count=3)
     assert cube.problem == Problem((1, 4, 6, 6, 6), (6, 2, 3, 3, 3), (1, 1, 1), (2, 2, 2), (2, 2, 2), groups=2)
     assert (line.problem.y, again.problem.y, again.name) == ((3, 2, 3), (2, 1, 4, 6), "b (line 5)")
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_any_benchdnn_padding_gives_the_result_that_it_names(load, transposed):
+    r = random.Random(0)
+    for _ in range(200):
+        size, out, kernel, stride, before = (r.randint(1, most) for most in (9, 9, 5, 3, 3))
+        with warnings.catch_warnings(action="ignore"):
+            [case] = load(f"ic2iw{size}oc4ow{out}kw{kernel}sw{stride}pw{before - 1}", transposed=transposed)
+        p, written = case.problem, case.as_json()
+        cropped = sum(case.uneven.padding + case.uneven.padding_end) - 2 * p.padding[0] if case.uneven else 0
+        assert p.y == (2, 4, out + cropped * transposed)
+        assert (written["x"], written["padding"]) == ((2, 2, size), (before - 1,))
+        assert load(workloads.to_json([case])) == [case]
+
+
+def test_uneven_padding_runs_as_a_model_would_run_it(load):
+    [same] = load([CASE | {"w": [6, 4, 4, 3], "padding": "same"}])
+    assert (same.problem.x, same.problem.padding, same.problem.y) == ((1, 4, 9, 8), (1, 1), (1, 6, 8, 8))
+    [up] = load("ic4ih5oc2oh10kh3sh2ph1", transposed=True)
+    assert (up.problem.w, up.problem.output_padding, up.uneven) == ((4, 2, 3, 3), (1, 1), None)
+    with pytest.warns(WorkloadWarning, match="line 1: .* give --transposed"):
+        load("ic4ih5oc2oh10kh3sh2ph1")
+    with pytest.raises(WorkloadError, match="is for benchdnn files"):
+        load(CSV, transposed=True)
+
+
+ASYMMETRIC = Problem((2, 8, 10, 12), (4, 8, 3, 5), (1, 1), (1, 2), (1, 1))
+DRIVER = "./bin/MIOpenDriver convfp16 -n 2 -c 8 -H 10 -W 12 -k 4 -y 3 -x 5 -p 1 -q 2 -u 1 -v 1 -l 1 -j 1 -m conv -g 1"
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        (f"{DRIVER} -F 1", 1),
+        (f"#!/bin/sh\n# {DRIVER} -n 3\n" + DRIVER.replace(" -y", " \\\n  -y") + " 2>&1 | tee -n log", 1),
+        (f'{{"time": 1, "message": "{DRIVER}"}}\n{{"time": 2, "message": "{DRIVER}"}}', 2),
+        (
+            f"[rank0]: MIOpen(HIP): Command [LogCmdFindConvolution] {DRIVER} -F 1 -t 1\nloss 0.3\n"
+            + "".join(f"MIOpen(HIP): Command [LogCmdConvolution] {DRIVER} -F {way} -t 1\n" for way in (1, 2, 4) * 3)
+            + "MIOpen(HIP): Command [LogCmdBNorm] ./bin/MIOpenDriver bnormfp16 -n 2 -c 4",
+            3,
+        ),
+    ],
+)
+def test_miopen_commands_wherever_they_stand(load, text, count):
+    assert load(text) == [Workload("n2-c8-10x12-k4-3x5-s1", replace(ASYMMETRIC, dtype="float16"), count=count)]
+
+
+def test_miopen_defaults_volumes_and_transposed_layers(load):
+    volume = "convbfp16 -n 1 -c 4 --in_d 5 --fil_d 1 --conv_stride_d 2 --spatial_dim 3 --in_layout NDHWC -b 1"
+    lines = [volume, "convint8 -n 1", "conv -c 8 -k 6 -g 2 -m trans -u 2 -Y 1", "conv -z same -u 2 -v 2"]
+    with pytest.warns(WorkloadWarning, match="line 2: convint8"):
+        volume, up, same = (case.problem for case in load("".join(f"MIOpenDriver {line}\n" for line in lines)))
+    assert (volume.y, volume.dtype, volume.layout, volume.bias) == ((1, 32, 3, 30, 30), "bfloat16", "channels_last", 1)
+    assert (up.w, up.y, same.y) == ((8, 3, 3, 3), (100, 6, 66, 34), (100, 32, 16, 16))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "W,H,C,N,K,S,R,pad_w,pad_h\n12,10,8,2,4,5,3,2,1",
+        "Layers\n;n;c;h;w;k;y;x;padding\n;2;8;10;12;4;3;5;1x2",
+        "W (input - time),H (input),C (channels),N (batch size),K  (number of filters),R (filter width),"
+        "S (filter height),pad_h,pad_w,Vertical Stride,Horizontal Stride\n12,10,8,2,4,5,3,1,2,1,1",
+        "batch,in_channels,height,width,out_channels,kernel_size,ph,pw\n2,8,10,12,4,3x5,1,2",
+    ],
+)
+def test_a_column_for_each_size(load, text):
+    assert [case.problem for case in load(text)] == [ASYMMETRIC]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`convkit bench`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +12,11 @@ from convkit.backends import available_backends
 from ... import machine
 from ...cli.option_groups import with_option_groups
 from ...cli.output import TableFormat, TableFormatOption, progress, say
+from ...errors import TrackError
 from .. import bench as measuring
-from . import bench_plot, bench_report
+from .. import model_bench
+from ..user_model import Request
+from . import bench_plot, bench_report, model_report
 from .cases import Cases
 from .torch_setup import Setup, default_suite
 
@@ -22,7 +26,8 @@ BackendOption = Annotated[
         "--backend",
         "--backends",
         metavar="NAME",
-        help="A backend, auto, torch, cudnn-fused or module:function. Repeat it, or use commas. Default: our own.",
+        help="A backend, auto, torch, cudnn-fused or module:function. Repeat it, or use commas. "
+        "Default: ours and torch.",
     ),
 ]
 TuneOption = Annotated[bool, typer.Option("--tune", help="Let torch and convkit search for their best kernels first.")]
@@ -37,17 +42,36 @@ def contenders(names: list[str] | None, device: torch.device) -> list[measuring.
 @with_option_groups
 def bench(
     *,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="Returns a model and its inputs. Compares ways to run that."),
+    ] = None,
     cases: Cases,
     backend: BackendOption = None,
     setup: Setup,
     tune: TuneOption = False,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to time each case.")] = measuring.SECONDS,
+    seconds: Annotated[
+        float | None, typer.Option(min=0, help="How long to time each case. Default: 0.3, or 10 for a model.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the times too: .svg, .png or .pdf.")] = None,
     form: TableFormatOption = TableFormat.TEXT,
 ) -> None:
-    """Which backend is fastest for these shapes?"""
+    """Which way of running this model is fastest, or which backend for these shapes?"""
     device = setup.apply(tune)
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else machine.cpu()
+    about: dict[str, Any] = {"device": str(device), "hardware": hardware, "torch": str(torch.__version__)}
+    about |= {"threads": torch.get_num_threads(), "tf32": setup.tf32, "tuned": tune, "backward": setup.backward}
+    if model:
+        if cases != Cases() or backend or plot:
+            raise TrackError("--model takes no shapes, workloads, --dtype, --layout, --backend or --plot")
+        request = Request(model, os.getcwd(), str(device), about["threads"], setup.backward, setup.tf32, tune)
+        ways = model_bench.measure(request, model_bench.SECONDS if seconds is None else seconds, say)
+        print(model_report.render(ways, {"model": model} | about, form))
+        raise typer.Exit(int(any(way.status != "ok" for way in ways.values())))
+
     chosen, sides = cases.load(default_suite(device)), contenders(backend, device)
+    sides += [] if backend else [measuring.Contender("torch", device, competes=False)]
+    seconds = measuring.SECONDS if seconds is None else seconds
     if plot:
         bench_plot.check(plot)
     rows: list[measuring.Row] = []
@@ -58,11 +82,8 @@ def bench(
             if row.refused:
                 say(f"{case.name} is not run: {row.refused}")
 
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else machine.cpu()
-    about: dict[str, Any] = {"device": str(device), "hardware": hardware, "torch": str(torch.__version__)}
-    about |= {"threads": torch.get_num_threads(), "tf32": setup.tf32, "tuned": tune, "backward": setup.backward}
     report = bench_report.Report(about, [side.name for side in sides], rows)
-    duel = not (cases.workloads or cases.shape or backend) and report.backends == ["mkldnn", "thnn"]
+    duel = not (cases.workloads or cases.shape or backend) and report.backends == ["mkldnn", "thnn", "torch"]
     print(bench_report.render(report, form, duel))
     if plot:
         bench_plot.draw(report, plot)

@@ -40,7 +40,7 @@ class Report:
             return sum(known) if known and len(known) == len(ran) else None
 
         each = {name: total([row.cells[name].seconds for row in ran]) for name in self.backends}
-        return each | {"fastest of each": total([min(c.seconds for c in r.cells.values() if c.seconds) for r in ran])}
+        return each | {"fastest of each": total([row.cells[row.timed[0]].seconds for row in ran])}
 
 
 def render(report: Report, form: TableFormat, duel: bool) -> str:
@@ -89,7 +89,8 @@ def _figure(value: float | None) -> str:
 def _duel(report: Report) -> tuple[list[str], list[list[object]]]:
     lines: list[list[object]] = []
     for row in report.rows:
-        p, (mkldnn, thnn) = row.case.problem, (report.figures(row, name) for name in report.backends)
+        p, torchs = row.case.problem, _time(report.figures(row, "torch"))
+        mkldnn, thnn = (report.figures(row, name) for name in ("mkldnn", "thnn"))
         verdict = agree = ""
         if mkldnn["seconds"] and thnn["seconds"]:
             ratio = max(mkldnn["seconds"], thnn["seconds"]) / min(mkldnn["seconds"], thnn["seconds"])
@@ -98,9 +99,9 @@ def _duel(report: Report) -> tuple[list[str], list[list[object]]]:
         elif "wrong" in (mkldnn["status"], thnn["status"]):
             agree = "no"
         shape = [sizes(p.x), sizes(p.w), per_axis(p.stride), per_axis(p.padding)]
-        lines.append([*shape, p.groups, _time(mkldnn), _time(thnn), verdict, agree, row.torch_picks])
+        lines.append([*shape, p.groups, _time(mkldnn), _time(thnn), verdict, agree, row.torch_picks, torchs])
     shape = ["input", "weight", "stride", "padding", "groups"]
-    return [*shape, "mkldnn", "thnn", "mkldnn is", "results agree", "torch picks"], lines
+    return [*shape, "mkldnn", "thnn", "mkldnn is", "results agree", "torch picks", "torch"], lines
 
 
 def _as_json(report: Report) -> dict[str, Any]:

@@ -28,15 +28,17 @@ class Cases:
     w: Annotated[str | None, _shape_option("The weight, such as 64x64x3x3.", "--w", "--weight")] = None
     stride: Annotated[str | None, _shape_option("One number, or one for each axis.")] = None
     padding: Annotated[str | None, _shape_option("The same.")] = None
+    padding_end: Annotated[str | None, _shape_option("After the input, where that differs from before it.")] = None
     dilation: Annotated[str | None, _shape_option("The same.")] = None
     output_padding: Annotated[str | None, _shape_option("The same.")] = None
     groups: Annotated[int | None, typer.Option(rich_help_panel="One shape")] = None
     bias: Annotated[bool, typer.Option("--bias", rich_help_panel="One shape")] = False
-    transposed: Annotated[bool, typer.Option("--transposed", rich_help_panel="One shape")] = False
+    transposed: Annotated[bool, typer.Option("--transposed", help="The one shape, or a benchdnn file's, are.")] = False
 
     @property
     def shape(self) -> dict[str, Any]:
-        names = ("x", "w", "stride", "padding", "dilation", "output_padding", "groups", "bias", "transposed")
+        names = ["x", "w", "stride", "padding", "padding_end", "dilation", "output_padding", "groups", "bias"]
+        names += [] if self.workloads else ["transposed"]
         return {name: value for name in names if (value := getattr(self, name)) is not None and value is not False}
 
     def load(self, *defaults: str, huge: bool = False) -> list[Workload]:
@@ -52,7 +54,8 @@ class Cases:
             cases = [parse_case(self.shape | {"name": "shape"}, 1)] if self.shape else []
         except ValueError as error:
             raise WorkloadError(str(error)) from None
-        cases = matching(cases or [case for source in sources for case in files.load(source)], self.bench)
+        cases = cases or [case for source in sources for case in files.load(source, transposed=self.transposed)]
+        cases = matching(cases, self.bench)
         left_out = {
             case.name for case in cases if "huge" in case.tags and not (huge or catalog.is_named(case.name, self.bench))
         }

@@ -10,6 +10,7 @@ import typer
 from convkit.backends import triton
 
 from ...errors import TrackError
+from ..catalog import USUAL_SUITES
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Setup:
 
 
 def default_suite(device: torch.device) -> str:
-    return "gpu_models" if device.type == "cuda" else "cpu_mkldnn_vs_thnn"
+    return USUAL_SUITES["gpu" if device.type == "cuda" else "cpu"]
 
 
 def require_gpu(device: torch.device) -> None:

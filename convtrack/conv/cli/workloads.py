@@ -7,12 +7,11 @@ import typer
 
 from ...cli.option_groups import with_option_groups
 from ...cli.output import TableFormat, TableFormatOption, table
-from ..wording import sizes
 from ..workloads import Workload, load, suites, to_json
 from .cases import Cases
 
-_HEADERS = ["name", "x", "w", "stride", "padding", "dilation", "groups", "dtype", "bias", "layout", "transposed"]
-_HEADERS += ["output_padding", "count", "tags", "origin"]
+_HEADERS = ["name", "x", "w", "stride", "padding", "padding_end", "dilation", "groups", "dtype", "bias", "layout"]
+_HEADERS += ["transposed", "output_padding", "count", "tags", "origin"]
 
 
 @with_option_groups
@@ -40,8 +39,10 @@ def workloads(
 
 
 def _row(case: Workload) -> list[object]:
-    p = case.problem
-    shapes = [sizes(values).replace("×", "x") for values in (p.x, p.w, p.stride, p.padding, p.dilation)]
-    transposed = ["true" * p.transposed, sizes(p.output_padding).replace("×", "x")]
-    options = [p.groups, p.dtype, str(p.bias).lower(), p.layout, *transposed]
-    return [case.name, *shapes, *options, case.count, " ".join(case.tags), case.origin]
+    def cell(name: str, value: object) -> object:
+        if isinstance(value, tuple):
+            return (" " if name == "tags" else "x").join(map(str, value))
+        return str(value).lower() if isinstance(value, bool) else value
+
+    fields = case.as_json() | {"count": case.count}
+    return [cell(name, fields.get(name, "")) for name in _HEADERS]

@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from typing import Any
 
 from convtrack.conv import accuracy, catalog, workloads
 from convtrack.conv.benchmark import ConvBenchmark, once_per_case
@@ -13,19 +14,20 @@ class _Torch(ConvBenchmark):
     @classmethod
     @cache
     def specs(cls) -> dict[str, Spec]:
-        usual = "gpu_models" if cls.group == "gpu" else "cpu_mkldnn_vs_thnn"
-        cases = workloads.load(os.environ.get("CONVKIT_WORKLOADS") or usual)
+        cases = workloads.load(os.environ.get("CONVKIT_WORKLOADS") or catalog.USUAL_SUITES[cls.group])
         specs = (Spec(cls.group, case.name, catalog.TORCH, case.problem, case.tags) for case in cases)
         return {spec.name: spec for spec in specs}
 
     @once_per_case
     def setup(self, case: str, backend: str) -> None:
         spec = self.start(case, backend)
-        subject = Subject(spec.problem, spec.device)
+        subject = Subject(spec.problem, spec.device, backward=bool(os.environ.get("CONVKIT_BACKWARD")))
         self.conv = subject.reference
 
-        def check(y: object) -> None:
-            accuracy.require_close(y, self.conv(*accuracy.in_float64(subject.inputs)))  # type: ignore[arg-type]
+        def check(found: Any) -> None:
+            exact = self.conv(*accuracy.in_float64(subject.inputs))
+            for pair in zip(found, exact, strict=True) if isinstance(found, tuple) else [(found, exact)]:
+                accuracy.require_close(*pair)
 
         self.timer = self.verified(subject, self.conv, check).clock
 

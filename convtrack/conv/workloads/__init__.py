@@ -1,14 +1,15 @@
-"""Named problems, read from a built-in suite, JSON, CSV or a benchdnn shape file."""
+"""Named problems, read from a built-in suite, JSON, CSV, benchdnn's shapes or MIOpenDriver's command lines."""
 
-import codecs
 import json
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from ...errors import TrackError
-from . import benchdnn, json_file, table
+from . import benchdnn, json_file, miopen, table
 from .cases import FIELDS, LineError, Workload, WorkloadWarning, check_not_misspelt, parse_case, parse_problem
 
 __all__ = ["SUITES", "Workload", "WorkloadError", "WorkloadWarning", "load", "parse_problem", "suites", "to_json"]
@@ -16,6 +17,7 @@ __all__ = ["SUITES", "Workload", "WorkloadError", "WorkloadWarning", "load", "pa
 SUITES = Path(__file__).parents[1] / "suites"
 FOLDER, OLD_FOLDER = "benchmarks/workloads", "convkit/measure/suites"  # of users' suites, in a checkout
 MAX_BYTES = 20 * 10**6
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]  # the last is what Excel saves in the West
 
 
 class WorkloadError(TrackError, ValueError):
@@ -38,8 +40,11 @@ def suites(root: Path | None = None) -> list[str]:
     return list(_suite_files(root))
 
 
-def load(source: str | Path, root: Path | None = None) -> list[Workload]:
-    """The cases of a suite, given by name, or of a file. Its content tells its format."""
+def load(source: str | Path, root: Path | None = None, transposed: bool = False) -> list[Workload]:
+    """The cases of a suite, given by name, or of a file. Its content tells its format.
+
+    `transposed` says that a benchdnn file has deconvolutions.
+    """
     path = _suite_files(root).get(source, Path(source)) if isinstance(source, str) else source
     try:
         with path.open("rb") as file:
@@ -49,7 +54,7 @@ def load(source: str | Path, root: Path | None = None) -> list[Workload]:
     if len(raw) > MAX_BYTES:
         raise WorkloadError(f"{source} is over {MAX_BYTES // 10**6} MB: split it")
     try:
-        workloads, ignored = _parse(_read(_decoded(raw)))
+        workloads, ignored = _parse(_read(_decoded(raw), transposed))
     except LineError as error:
         raise WorkloadError(f"{source}, {error}") from None
     except ValueError as error:
@@ -67,31 +72,29 @@ def to_json(workloads: Iterable[Workload]) -> str:
 def _decoded(raw: bytes) -> str:
     if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise ValueError("it is a spreadsheet or an archive: save it as CSV")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16")
-    elif b"\0" in raw[:2]:
-        text = raw.decode("utf-16-le" if raw[0] else "utf-16-be")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252")  # what Excel saves in the West
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if (text := charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS).best()) is None:
+        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def _read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _read(text: str, transposed: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+    if benchdnn.recognises(text) and not table.find_header(text) and not miopen.recognises(text):
+        return benchdnn.read(text, transposed)
+    if transposed:
+        raise ValueError("--transposed is for benchdnn files: in this one, each case says whether it is transposed")
     start = text.lstrip()[:200].replace("\n", " ").replace(" ", "").replace("\t", "")
-    if start.startswith(("[{", "{", "[]")):
+    if start.startswith(("[{", "{", "[]")) and (json_file.has_shapes(text) or not miopen.recognises(text)):
         return json_file.read(text)
     if header := table.find_header(text):
         return table.read(text, *header)
-    if benchdnn.recognises(text):
-        return benchdnn.read(text)
+    if miopen.recognises(text):
+        return miopen.read(text)
     if start.startswith("["):
         return json_file.read(text)
-    raise ValueError(
-        "it is not JSON, CSV with a header that names x and w, or benchdnn shapes" if start else "it is empty"
+    formats = (
+        "JSON, CSV with a header that names x and w or N, C, H, W, K, R and S, benchdnn shapes or MIOpenDriver lines"
     )
+    raise ValueError(f"it is not {formats}" if start else "it is empty")
 
 
 def _parse(cases: Iterator[tuple[int, dict[str, Any]]]) -> tuple[list[Workload], dict[str, int]]:

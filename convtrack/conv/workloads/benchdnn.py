@@ -1,11 +1,12 @@
 """oneDNN's benchdnn shape files, such as `g1mb50ic3ih224oc64oh112kh7sh2ph3n"conv1"`."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from .cases import LineError, check_count
+from .cases import LineError, WorkloadWarning, check_count
 
 _KEY = r"(g|mb|ic|oc|[iokspd][dhw])(\d{1,12})_*"
 _DESCRIPTOR = re.compile(rf"(?P<sizes>(?:{_KEY})+)(?:n(?P<name>.*))?", re.IGNORECASE | re.ASCII)
@@ -18,26 +19,32 @@ def recognises(text: str) -> bool:
     return bool(first and re.match(rf"--\w|(?:{_KEY}){{2}}", first[1], re.IGNORECASE))
 
 
-def read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The line and the fields of each case."""
+def read(text: str, transposed: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The line and the fields of each case. The shapes of benchdnn's deconvolutions look like any others."""
     words = []
     for line, content in enumerate(text.split("\n"), 1):
         if content:
             words += [(line, word) for word in _WORD.findall(content) if not word.startswith("#") and word != "\\"]
             check_count(len(words))
     names: Counter[str] = Counter()
+    warned = transposed
     for line, word in words:
         try:
-            case = _case(word)
+            case, upsamples = _case(word, transposed)
         except ValueError as error:
             raise LineError(line, error) from None
+        if upsamples and not warned:
+            cause = "this strided shape has more outputs than inputs: if the file has deconvolutions, give --transposed"
+            warnings.warn(f"line {line}: {cause}", WorkloadWarning, 2)
+            warned = True
         names[case["name"]] += 1  # benchdnn lets names repeat
         if case["name"] and names[case["name"]] > 1:
             case["name"] += f" (line {line})"
         yield line, case
 
 
-def _case(word: str) -> dict[str, Any]:
+def _case(word: str, transposed: bool) -> tuple[dict[str, Any], bool]:
+    """Its fields, and whether it is strided and yet grows."""
     if word.startswith("--"):
         raise ValueError(f"{word[:40]} is an option of benchdnn: give a file of shapes alone")
     if not (found := _DESCRIPTOR.fullmatch(word)):
@@ -60,23 +67,28 @@ def _case(word: str) -> dict[str, Any]:
     axes = {"d": "ddd", "dhw": "dhw", "h": "hh", "hw": "hw", "w": "w"}.get(present)
     if axes is None:
         raise ValueError("it must give a width; a height, with or without a width; or a depth, with both or neither")
-    size, kernel, stride, padding, dilation = zip(*(_axis(sizes, axis) for axis in axes), strict=True)
+    size, kernel, stride, dilation, before, after = zip(*(_axis(sizes, a, transposed) for a in axes), strict=True)
+    first, second = (sizes["ic"], sizes["oc"]) if transposed else (sizes["oc"], sizes["ic"])
 
     name = (found["name"] or "").replace('"', "")
     repeated = re.fullmatch(r"(.*)\*(\d{1,9})", name)
-    return {
+    case = {
         "name": repeated[1] if repeated else name,
         "count": int(repeated[2]) if repeated else 1,
         "x": (sizes.get("mb", _DEFAULT_BATCH), sizes["ic"], *size),
-        "w": (sizes["oc"], sizes["ic"] // groups, *kernel),
+        "w": (first, second // groups, *kernel),
         "stride": stride,
-        "padding": padding,
+        "padding": before,
+        "padding_end": after,
         "dilation": dilation,
         "groups": groups,
+        "transposed": transposed,
     }
+    return case, any(sizes.get(f"s{a}", 1) > 1 and sizes.get(f"o{a}", 0) > sizes[f"i{a}"] for a in axes)
 
 
-def _axis(sizes: dict[str, int], axis: str) -> tuple[int, int, int, int, int]:
+def _axis(sizes: dict[str, int], axis: str, transposed: bool) -> tuple[int, ...]:
+    """Input size, kernel, stride, dilation, and the padding at each end."""
     size, out, kernel, stride, padding, gaps = (sizes.get(key + axis) for key in "iokspd")
     stride = 1 if stride is None else stride
     if not size or not kernel or not stride:
@@ -84,12 +96,9 @@ def _axis(sizes: dict[str, int], axis: str) -> tuple[int, int, int, int, int]:
     dilation = (gaps or 0) + 1  # benchdnn counts the gaps between taps
     extent = (kernel - 1) * dilation + 1
     if not out:
-        return size, kernel, stride, padding or 0, dilation
-    overhang = (out - 1) * stride + extent - size
-    padding = int(overhang / 2) if padding is None else padding
-    if padding < 0 or (size + 2 * padding - extent) // stride + 1 != out:
-        raise ValueError(
-            f"o{axis}{out} needs a padding of {padding} before the input and {overhang - padding} after it, "
-            f"and torch pads both sides alike: change o{axis}, or add the padding to i{axis}"
-        )
-    return size, kernel, stride, padding, dilation
+        return size, kernel, stride, dilation, padding or 0, padding or 0
+    few, many = (size, out) if transposed else (out, size)
+    total = (few - 1) * stride + extent - many
+    before = int(total / 2) if padding is None else padding
+    even = not transposed and before >= 0 and (size + 2 * before - extent) // stride + 1 == out
+    return size, kernel, stride, dilation, before, before if even else total - before

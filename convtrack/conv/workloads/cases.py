@@ -8,9 +8,10 @@ from typing import Any
 
 from ...errors import InputWarning
 from ..problem import CHANNELS_LAST, CONTIGUOUS, Problem, Shape
+from .uneven import Uneven
 
 MAX_CASES = 100_000
-PROBLEM_FIELDS = tuple(field.name for field in fields(Problem))
+PROBLEM_FIELDS = (*(field.name for field in fields(Problem)), "padding_end")
 FIELDS = ("name", *PROBLEM_FIELDS, "count", "tags", "origin")
 
 _DTYPES = {
@@ -52,13 +53,16 @@ class Workload:
     tags: tuple[str, ...] = ()
     count: int = 1  # how often a model runs it
     origin: str = ""
+    uneven: Uneven | None = None  # how it was written, where `problem` is the nearest that torch runs
 
     def as_json(self) -> dict[str, Any]:
         """Fields that most cases do not need are there only where they say something."""
         p = self.problem
-        rare = {"transposed": p.transposed, "output_padding": p.output_padding, "count": self.count > 1 and self.count}
+        rare: dict[str, Any] = {"transposed": p.transposed, "output_padding": not self.uneven and p.output_padding}
+        rare |= {"count": self.count > 1 and self.count}
         rare |= {"tags": self.tags, "origin": self.origin}
         usual = {name: value for name, value in asdict(p).items() if name not in rare}
+        usual |= self.uneven._asdict() if self.uneven else {}
         return {"name": self.name, **usual, **{name: value for name, value in rare.items() if value}}
 
 
@@ -78,7 +82,7 @@ def check_not_misspelt(name: str) -> None:
 
 
 def parse_case(case: dict[str, Any], number: int) -> Workload:
-    count = 1 if _is_blank(case.get("count")) else _number("count", case["count"])
+    count = 1 if _is_blank(case.get("count")) else whole_number("count", case["count"])
     if count < 1:
         raise ValueError(f"count must be 1 or more, not {count}")
     tags = case.get("tags") or ()
@@ -86,12 +90,17 @@ def parse_case(case: dict[str, Any], number: int) -> Workload:
     if not isinstance(tags, list | tuple) or not all(isinstance(tag, str) for tag in tags):
         raise ValueError("tags must be a list of words")
     name = f"case-{number}" if _is_blank(case.get("name")) else str(case["name"]).strip()
-    problem = parse_problem({key: case[key] for key in PROBLEM_FIELDS if key in case})
-    return Workload(name, problem, tuple(tag.lower() for tag in tags), count, str(case.get("origin") or "").strip())
+    problem, uneven = _parse_problem({key: case[key] for key in PROBLEM_FIELDS if key in case})
+    origin = str(case.get("origin") or "").strip()
+    return Workload(name, problem, tuple(tag.lower() for tag in tags), count, origin, uneven)
 
 
 def parse_problem(case: dict[str, Any]) -> Problem:
     """A problem from its JSON form, or from text for each field. Fields left out take torch's defaults."""
+    return _parse_problem(case)[0]
+
+
+def _parse_problem(case: dict[str, Any]) -> tuple[Problem, Uneven | None]:
     if unknown := case.keys() - PROBLEM_FIELDS:
         raise ValueError(f"unknown field {min(unknown)}")
     given = {name: value for name, value in case.items() if not _is_blank(value)}
@@ -100,26 +109,39 @@ def parse_problem(case: dict[str, Any]) -> Problem:
             raise ValueError(f"{name} is missing")
     x, w = _numbers("x", given["x"]), _numbers("w", given["w"])
 
-    def per_axis(name: str, default: int) -> Shape:
+    def per_axis(name: str, default: int | Shape) -> Shape:
         values = _numbers(name, given.get(name, default))
         return values * (len(x) - 2) if len(values) == 1 else values
 
     stride, dilation = per_axis("stride", 1), per_axis("dilation", 1)
-    transposed = _meaning("transposed", "flag", given.get("transposed", False))
+    transposed = is_true(given, "transposed")
     word = given["padding"].strip().lower() if isinstance(given.get("padding"), str) else None
     if word in ("same", "valid"):
         totals = [d * (k - 1) * (word == "same") for k, d in zip(w[2:], dilation, strict=False)]
-        if word == "same" and (transposed or set(stride) != {1} or any(total % 2 for total in totals)):
-            raise ValueError('padding "same" needs a plain convolution, stride 1 and an odd kernel: give numbers')
+        if word == "same" and (transposed or set(stride) != {1}):
+            raise ValueError('padding "same" needs a plain convolution with stride 1: give numbers')
         given["padding"] = [total // 2 for total in totals]
-    return Problem(
-        *(x, w, stride, per_axis("padding", 0), dilation, _number("groups", given.get("groups", 1))),
+        given.setdefault("padding_end", [total - total // 2 for total in totals])
+    padding, extra, uneven = per_axis("padding", 0), per_axis("output_padding", 0), None
+    if (end := per_axis("padding_end", padding)) != padding or ("padding_end" in given and min(end, default=0) < 0):
+        if any(extra) or {len(values) for values in (end, padding, stride, dilation)} != {len(x) - 2}:
+            raise ValueError("with a padding_end, give one number for each axis, and no output_padding")
+        uneven = Uneven(x, padding, end)
+        x, padding, extra = uneven.evened(stride, dilation, transposed)
+    problem = Problem(
+        *(x, w, stride, padding, dilation, whole_number("groups", given.get("groups", 1))),
         dtype=parse_dtype(given.get("dtype", "float32")),
-        bias=_meaning("bias", "flag", given.get("bias", False)),
+        bias=is_true(given, "bias"),
         layout=parse_layout(given.get("layout", CONTIGUOUS)),
         transposed=transposed,
-        output_padding=per_axis("output_padding", 0),
+        output_padding=extra,
     )
+    exact = uneven and transposed and uneven[1:] == (padding, tuple(map(int.__sub__, padding, extra)))
+    return problem, None if exact else uneven
+
+
+def is_true(case: dict[str, Any], name: str) -> bool:
+    return bool(_meaning(name, "flag", case.get(name, False)))
 
 
 def parse_dtype(value: Any) -> str:
@@ -143,7 +165,7 @@ def _meaning(name: str, kind: str, value: Any) -> Any:
     return words[word]
 
 
-def _number(name: str, value: Any) -> int:
+def whole_number(name: str, value: Any) -> int:
     if type(value) is int and abs(value) < 10**18:
         return value
     if type(value) in (str, float) and (found := _NUMBER.fullmatch(str(value).strip())):
@@ -161,7 +183,7 @@ def _numbers(name: str, value: Any) -> Shape:
         # In "8x1,024x7" the comma may group thousands.
         items = parts[::2] if len({mark in "x×*" for mark in parts[1::2] if mark}) < 2 else [value]
     try:
-        return tuple(_number(name, item) for item in items)
+        return tuple(whole_number(name, item) for item in items)
     except ValueError:
         raise ValueError(f"{name} must be whole numbers, such as 3x3 or (3, 3), not {_shown(value)}") from None
 

@@ -8,12 +8,18 @@ from typing import Any
 from .cases import MAX_CASES, LineError, check_count, field_name
 
 _GAP = re.compile(r"[\s,]*")
+_INPUT = re.compile(r'"[xX]"\s*:')
+
+
+def has_shapes(text: str) -> bool:
+    """A log can be JSON too."""
+    return bool(_INPUT.search(text))
 
 
 def read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """The line and the fields of each case."""
     if text.count("{") > MAX_CASES:  # counted first, which is much quicker than parsing
-        check_count(len(re.findall(r'"[xX]"\s*:', text)))
+        check_count(len(_INPUT.findall(text)))
     try:
         whole = json.loads(text)
     except json.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""CSV as people and spreadsheets save it. The header is the first row that names both x and w."""
+"""CSV as people and spreadsheets save it. The header is the first row that names x and w, or the single sizes."""
 
 import csv
 import io
@@ -7,17 +7,20 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from . import size_columns
 from .cases import LineError, check_count, field_name
 
 _MAX_TITLE_LINES = 50
 _SHAPE = re.compile(r"\d+(\s*[x×,]\s*\d+){2}")
+_ESCAPE = re.compile(r"^'(?='*[-=+@#])")  # keeps a spreadsheet from running a cell, and us from skipping its row
 
 
 def find_header(text: str) -> tuple[int, str] | None:
     """The number of lines above the header, and its delimiter."""
     for above, line in enumerate(islice(io.StringIO(text), _MAX_TITLE_LINES)):
         for delimiter in ",;\t|":
-            if {"x", "w"} <= {field_name(cell.strip().strip('"')) for cell in line.split(delimiter, 1000)}:
+            titles = [cell.strip().strip('"') for cell in line.split(delimiter, 1000)]
+            if {"x", "w"} <= set(map(field_name, titles)) or size_columns.is_header(titles):
                 return above, delimiter
     return None
 
@@ -28,34 +31,54 @@ def read(text: str, above: int, delimiter: str) -> Iterator[tuple[int, dict[str,
     for number, title in enumerate(islice(lines, above), 1):
         if len(_SHAPE.findall(title)) > 1 and not title.lstrip('" ').startswith("#"):
             raise LineError(number, f"this looks like a case, but stands above the header on line {above + 1}")
-    header, *rows = _rows(lines, above, delimiter)
-    names = [field_name(cell) for cell in header[1]]
-    if twice := [name for name in dict.fromkeys(names) if name and names.count(name) > 1]:
-        raise LineError(header[0], f"two columns are named {twice[0]}")
-    for line, row in rows:
-        cells = _rejoined(row, delimiter)
-        if cells == header[1]:  # as when two files are joined
-            continue
-        if any(cells[len(names) :]):
-            hint = f"a value with a {delimiter!r} in it needs quotes or brackets"
-            raise LineError(line, f"it has {len(cells)} cells, and the header {len(names)}: {hint}")
-        columns = enumerate(zip(names, cells, strict=False), 1)
-        yield line, {name or f"column {place}": cell for place, (name, cell) in columns if cell}
+    (line, header), *rows = _rows(lines, above, delimiter)
+    by_size = size_columns.is_header(header)
+    names = list(map(size_columns.meaning if by_size else field_name, header))
+    try:
+        if twice := [name for name in dict.fromkeys(names) if name and names.count(name) > 1]:
+            raise ValueError(f"two columns are named {twice[0]}" + ", or mean that" * by_size)
+        if by_size:
+            size_columns.check_header(header)
+        for line, row in rows:
+            cells = _rejoined(row, delimiter)
+            if cells == header:  # as when two files are joined
+                continue
+            if any(cells[len(names) :]):
+                hint = f"a value with a {delimiter!r} in it needs quotes or brackets"
+                raise ValueError(f"it has {len(cells)} cells, and the header {len(names)}: {hint}")
+            columns = enumerate(zip(names, cells, strict=False), 1)
+            case = {name or f"column {place}": _ESCAPE.sub("", cell) for place, (name, cell) in columns if cell}
+            yield line, size_columns.as_case(case) if by_size else case
+    except ValueError as error:
+        raise LineError(line, error) from None
 
 
 def _rows(lines: Iterator[str], above: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """All but blank rows and comments."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    line, count = above + 1, -1
+    start, count, width = 0, -1, 0
+
+    def fed() -> Iterator[str]:
+        """The reader asks for a further line of one row only while a quote is open."""
+        nonlocal start
+        for number, line in enumerate(lines, above + 1):
+            if start and width and line.count(delimiter) >= width - 1 and re.search(r"\d", line):
+                break
+            if start or not width or not line.lstrip().startswith("#"):
+                start = start or number
+                yield line
+        if start:
+            raise LineError(start, 'a quote opens here and is not closed: close it, or write "" inside quotes')
+
     try:
-        for row in reader:
+        for row in csv.reader(fed(), delimiter=delimiter, skipinitialspace=True):
             cells = row and list(map(str.strip, row))
             if cells and (any(cells[1:]) or (cells[0] and not cells[0].startswith("#"))):
                 check_count(count := count + 1)
-                yield line, cells
-            line = above + reader.line_num + 1
+                yield start, cells
+                width = width or len(cells)
+            start = 0
     except csv.Error as error:
-        raise LineError(line, f"this is not CSV: {error}") from None
+        raise LineError(start, f"this is not CSV: {error}") from None
 
 
 def _rejoined(cells: list[str], delimiter: str) -> list[str]:

@@ -1,0 +1,67 @@
+"""The model that CONVKIT_MODEL asks for."""
+
+import importlib
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from convtrack.conv import memory, model_layers, ways
+from convtrack.conv.benchmark import once_per_case
+from convtrack.conv.user_model import Request, UserModel, difference
+
+_WARM_UPS = 2  # a frozen model learns from its first calls
+
+
+class _Model:
+    number = rounds = 1
+    warmup_time = 0
+    timeout = 3600  # for a compiler
+
+    def uses(self, *_: str) -> str:
+        return "core" if Request.from_environ().device == "cpu" else "gpu"
+
+
+class Eager(_Model):
+    """For any interpreter that has torch."""
+
+    @once_per_case
+    def setup(self) -> None:
+        self.model = UserModel(Request.from_environ())
+        self.model.step(self.model.module)
+
+    def time_step(self) -> None:
+        self.model.step(self.model.module)
+
+    def explain_call(self) -> list[dict[str, Any]]:
+        return model_layers.record(self.model)
+
+
+class Ways(_Model):
+    param_names = ("way",)
+    params = (list(ways.WAYS),)
+
+    @once_per_case
+    def setup(self, way: str) -> None:
+        self.model = model = UserModel(request := Request.from_environ())
+        self.library = importlib.import_module("convkit")
+        start = perf_counter()
+        names = {"torch": torch, "convkit": self.library, "model": model.module}
+        self.call = eval(ways.codes(request.backward)[way], names)
+        model.step(self.call)
+        self.first_call = perf_counter() - start
+        for _ in range(_WARM_UPS):
+            model.step(self.call)
+
+    def time_step(self, way: str) -> None:
+        self.model.step(self.call)
+
+    def explain_call(self, way: str) -> dict[str, Any]:
+        """`randomness` is how far eager torch differs from itself under another seed, as with dropout."""
+        model = self.model
+        peak = memory.peak_bytes(lambda: model.step(self.call), torch.device(model.request.device))
+        found = model.answer(self.call, 0)
+        eager = self.library.revert(model.module)
+        expected = model.answer(eager, 0)
+        facts = {"first_call": self.first_call, "peak_bytes": peak, "difference": difference(found, expected)}
+        return facts | {"randomness": difference(model.answer(eager, 1), expected)}
