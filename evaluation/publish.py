@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import resource
 from time import monotonic
 
@@ -26,7 +27,9 @@ def main(commits: int = 2000, series: int = 300) -> None:
         add_results(box, dict(enumerate(hashes)), cases, level, noise=0.014)
         start = monotonic()
         box.run("asv", "publish").check_returncode()
-        front = [box.root / "html" / name for name in ("index.html", "static/site.css", "static/front.js")]
+        site = box.root / "html"
+        loaded = re.findall(r'"(static/.+?)"', (site / "index.html").read_text())
+        front = [site / name for name in ("index.html", "data/index.js", *loaded)]
         outcome = {
             "seconds": round(monotonic() - start),
             "peak_megabytes": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1000,

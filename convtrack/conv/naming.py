@@ -7,7 +7,8 @@ from functools import cache
 from ..series import TIME, Metric, Series, Signal, asv_name
 from . import catalog
 
-RATIO = Metric("ratio", Signal.RATIO, "×", "Time ÷ torch's time", 0.02)
+RATIO_LABEL = "Time ÷ that of "
+RATIO = Metric("ratio", Signal.RATIO, "×", RATIO_LABEL, 0.02)
 CALL_TIME = Metric(TIME.name, Signal.CONTEXT, "seconds", "Time for one call")
 _PEAK_MEMORY = Metric("peak memory", Signal.EXACT, "bytes", "Peak GPU memory", 0.02)
 _RESOURCES = {
@@ -41,8 +42,12 @@ def series_named(name: str) -> Series | None:
 @cache
 def _timed(group: str, case: str, backend: str) -> Series:
     gpu = catalog.on_gpu(group, case, backend)
-    time = CALL_TIME._replace(signal=Signal.DEVICE_TIME) if gpu and group != "overhead" else CALL_TIME
-    methods = {"track_ratio": RATIO, "time_conv": time} | (
+    time = CALL_TIME._replace(label=f"Wall time for one call on the {'GPU' if gpu else 'CPU'}")
+    if gpu and group != "overhead":
+        time = time._replace(signal=Signal.DEVICE_TIME, label="Device time for one call")
+    raw = backend in ("mkldnn", "thnn")  # the site puts only lines with one label on one axis
+    reference = f"torch's raw {backend.upper()} operator" if raw else f"torch on the {'GPU' if gpu else 'CPU'}"
+    methods = {"track_ratio": RATIO._replace(label=RATIO_LABEL + reference), "time_conv": time} | (
         {"track_peak_memory": _PEAK_MEMORY} if group == "gpu" else {}
     )
     if backend == catalog.FUSED:  # no commit of ours can change it

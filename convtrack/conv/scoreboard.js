@@ -25,7 +25,7 @@ function winnerOf(results) {
 
 function columnsOf(backend) {
   const time = (row) => valueOf(row.results[backend]?.time);
-  const rate = (row, amount) => (time(row) && row.shape ? row.shape[amount] / time(row) : null);
+  const rate = (row, amount) => (time(row) && row.shape?.[amount] ? row.shape[amount] / time(row) : null);
   const column = (id, unit, key, format, missing = () => "") => ({
     id: `${backend}-${id}`,
     label: [el("small", {}, backend), unit],
@@ -53,7 +53,7 @@ function mkldnnVerdict({ results, winner }) {
 function roofline(setup, peaks, group, rows, backends) {
   const series = backends.map((backend) => ({
     name: backend,
-    points: rows.filter((row) => row.shape && valueOf(row.results[backend]?.time)).map((row) => {
+    points: rows.filter((row) => row.shape?.flops && valueOf(row.results[backend]?.time)).map((row) => {
       const y = row.shape.flops / row.results[backend].time[0] / 1e12;
       return { x: row.shape.flops / row.shape.bytes, y, text: `${figure(y)} TFLOP/s`, about: () => caseLink(setup, row.name, row.label) };
     }),
@@ -67,40 +67,55 @@ function roofline(setup, peaks, group, rows, backends) {
   const [least, most] = [Math.min, Math.max].map((pick) => pick(...points.map((p) => p.x)));
   const corner = Math.min(most, Math.max(least, flops / bandwidth));
   const plain = (n) => String(Number(n.toPrecision(3)));
-  return chart(series, {
+  return el("section", { class: "card" }, chart(series, {
     title: "Roofline, in TFLOP/s",
-    note: known ? "dashed: this GPU's half-precision and memory limits" : "dashed: the best rates seen on this machine",
+    note: known ? "Dashed: this GPU's half-precision and memory limits" : "Dashed: the best rates seen on this machine",
     x: { log: true, label: "FLOPs for each byte", format: plain },
     y: { log: true, format: plain },
     roof: [least, corner, most].map((x) => [x, Math.min(flops, x * bandwidth)]),
-    share: 0.5,
+  }));
+}
+
+// A chart for each reference, since speed-ups over different ones cannot be compared.
+function trends(means, backends) {
+  return [...Map.groupBy(means, ([, reference]) => reference)].map(([reference, lines]) => {
+    const series = lines.map(([, , name, points]) => ({
+      name,
+      style: backends.indexOf(name),
+      points: points.map(([x, y]) => ({ x, y, level: y, text: times(y), about: () => commitLink(x) })),
+    }));
+    const options = { title: `Speed-up over ${reference}`, note: "The geometric mean of all cases. Higher is better." };
+    return el("section", { class: "card" }, chart(series, { ...options, x: commitAxis(), y: { format: times, least: 0.1 } }));
   });
 }
 
-function trend(means, backends, group) {
-  const series = backends.map((name) => ({
-    name,
-    points: (means[name] ?? []).map(([x, y]) => ({ x, y, text: times(y), about: () => commitLink(x) })),
-  }));
-  const title = `Speed-up over ${group === "cpu" || group === "all-cores" ? "torch's raw operator" : "torch"}, geometric mean`;
-  return chart(series, { title, note: "higher is better", x: COMMIT_AXIS, y: { format: times }, joined: true, share: 0.5 });
-}
-
 start(async () => {
-  const [setup, ...controls] = chooseSetup(["group", "sort"]);
-  const { cases, means, peaks } = await load(`${setup.id}/latest`);
-  const groups = Object.keys(GROUPS).filter((one) => Object.keys(cases).some((name) => name.startsWith(`${one}/`)));
+  const [setup, ...controls] = chooseSetup(["group", "sort"], (one) => one.views);
+  const { cases = {}, means, peaks } = await load(`${setup.id}/latest`);
+  const all = Object.entries(cases).map(([name, results]) => {
+    const [group, label] = name.split(/\/(.*)/s);
+    const commits = [...new Set(Object.values(results).map(({ at }) => at))].sort((a, b) => b - a);
+    return { name, group, label, results, commits, shape: site.shapes[name], winner: winnerOf(results) };
+  });
+  const groupsOf = (rows) => Object.keys(GROUPS).filter((one) => rows.some((row) => row.group === one));
+  const matching = all.filter((row) => passesFilter(`${row.label} ${row.shape?.words ?? ""} ${Object.keys(row.results).join(" ")}`));
+  const groups = groupsOf(all);
   if (!groups.length) return [controls, el("p", {}, "This machine has timed no convolution.")];
-  const group = groups.includes(query("group")) ? query("group") : groups[0];
+  const group = groups.includes(query("group")) ? query("group") : groupsOf(matching)[0] ?? groups[0];
   controls.push(choice("Suite", "group", groups.map((one) => [one, GROUPS[one]]), group, ["sort"]), filterControl());
+  const rows = matching.filter((row) => row.group === group);
+  if (!rows.length) {
+    const search = el("a", { href: `overview.html?${new URLSearchParams({ filter: query("filter") })}` }, "Search every benchmark.");
+    return [controls, el("p", {}, nothingMatches(), " ", search)];
+  }
 
-  const every = Object.entries(cases).filter(([name]) => name.startsWith(`${group}/`)).map(([name, results]) =>
-    ({ name, results, label: name.slice(group.length + 1), shape: site.shapes[name], winner: winnerOf(results) }));
-  const rows = every.filter((row) => passesFilter(`${row.label} ${row.shape?.words ?? ""}`));
-  const backends = BACKENDS.filter((backend) => every.some((row) => backend in row.results));
+  const backends = BACKENDS.filter((backend) => all.some((row) => row.group === group && backend in row.results));
   const wins = [...backends, "tie"].map((name) => `${name} ${rows.filter((row) => row.winner === name).length}`);
+  const newest = Math.max(...rows.map((row) => row.commits[0]));
+  const older = rows.filter((row) => row.commits.at(-1) < newest);
+  const measuredAt = (row) => row.commits.map((position) => site.commits[position][0].slice(0, 8)).join(", ");
   const columns = [
-    { id: "case", label: "Case", key: (row) => row.label, show: (row) => caseLink(setup, row.name, row.label) },
+    { id: "case", label: "Case", key: (row) => row.label, show: (row) => [caseLink(setup, row.name, row.label), el("small", {}, row.shape?.title)] },
     { id: "winner", label: "Winner", key: (row) => row.winner },
     ...backends.flatMap(columnsOf),
   ];
@@ -108,9 +123,11 @@ start(async () => {
     const key = ({ results }) => valueOf(results.mkldnn?.time) / valueOf(results.thnn?.time) || null;
     columns.splice(2, 0, { id: "mkldnn", label: "MKLDNN is", key, show: mkldnnVerdict });
   }
+  if (older.length) columns.splice(1, 0, { id: "commit", label: "Measured at", key: (row) => row.commits.at(-1), show: measuredAt });
   return [controls, [
-    el("p", { class: "muted" }, `Wins: ${wins.join(", ")}. Newest commit: `, commitLink(setup.positions.at(-1))),
-    el("div", { class: "charts" }, trend(means[group] ?? {}, backends, group), roofline(setup, peaks, group, rows, backends)),
+    el("p", { class: "muted" }, `Wins: ${wins.join(", ")}. `,
+      older.length ? `${older.length} of ${rows.length} cases have results from before ` : "Measured at ", commitLink(newest)),
+    el("div", { class: "charts" }, trends(means.filter(([one]) => one === group), backends), roofline(setup, peaks, group, rows, backends)),
     sortableTable(columns, rows),
   ]];
 });

@@ -105,7 +105,7 @@ def changed_code(project: Project, alert: Alert) -> list[str]:
             names = syntax.changed_definitions(repository.read(alert.base, path), repository.read(alert.head, path))
             more = f" and {len(names) - MAX_FUNCTIONS} more" * (len(names) > MAX_FUNCTIONS)
             lines += [f"{path}: {', '.join(names[:MAX_FUNCTIONS])}{more}"] if names else []
-    return sorted(lines, key=lambda line: ".py: " not in line)
+    return sorted(lines, key=lambda line: (".py: " not in line, line.endswith(f": {syntax.TOP_LEVEL}")))
 
 
 def _is_loaded(project: Project, alert: Alert, path: str) -> bool:

@@ -105,7 +105,8 @@ def test_a_run_settles_slowdowns_and_improvements_and_says_how_long_that_takes(s
     assert "Testing 3 suspects between 1 pair of commits, in about 12 s" in output
     assert output.splitlines()[-1].endswith("time: speed.Work.time_it('slowed')") and ", confirmed: " in output
     alerts = toy.json("regressions", "--all", "HEAD~2..HEAD")["alerts"]
-    gross = {(f["series"], f["kind"], f["state"]) for a in alerts for f in a["findings"] if not 0.5 < f["ratio"] < 2}
+    standing = [f for alert in alerts for f in alert["findings"] if f["state"] != "refuted"]
+    gross = {(f["series"], f["kind"], f["state"]) for f in standing if not 0.5 < f["ratio"] < 2}
     assert gross == {
         ("speed.Work.time_it('slowed')", "slower", "confirmed"),
         ("speed.Work.time_it('sped')", "faster", "confirmed"),

@@ -3,20 +3,22 @@
 import datetime
 import shutil
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 import jinja2
 
 from ...analysis.alerts import Alert, Overview
 from ...analysis.findings import State
 from .. import alert_view, wording
-from . import data
+from . import cards, charts, data, machines
+from .cards import Card
+from .suite import Suite
 
 SILENT_DAYS = 3
-_MAX_OPEN, _MAX_CLOSED, _MAX_ROWS = 60, 20, 12  # keeps the front page small; `regressions` has all
+_MAX_OPEN, _MAX_CLOSED, _MAX_LINES = 60, 4, 20  # on the front page
 _VIEWS = {"case": "History", "compare": "Compare"}
 
 _templates = jinja2.Environment(
@@ -28,53 +30,73 @@ _templates = jinja2.Environment(
     finalize=lambda value: wording.plain(value) if type(value) is str else value,  # XML allows no control characters
 )
 _templates.filters["iso"] = lambda t: datetime.datetime.fromtimestamp(t, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+_templates.filters["readable"] = machines.readable
+_templates.filters["counted"] = wording.count
 
 
 def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> None:
     """`benchmarks` is asv's list of them."""
-    project = overview.project
+    project, suite = overview.project, Suite(overview.project, benchmarks)
     shutil.copytree(Path(__file__).parent / "static", folder / "static", dirs_exist_ok=True)
     for _, script in project.extension.views.values():
         shutil.copy(script, folder / "static")
-    views = {name: label for name, (label, _) in project.extension.views.items()} | _VIEWS
     (folder / ".nojekyll").touch()
-    data.write(overview, benchmarks, folder)
+    own_views = {name: label for name, (label, _) in project.extension.views.items()}
+    in_menu = {"overview": "Overview"} | (own_views if data.write(overview, suite, folder) else {}) | _VIEWS
 
-    def section(alerts: list[Alert], most: int) -> dict[str, Any]:
-        return {"count": len(alerts), "shown": [alert_view.of_alert(project, alert) for alert in alerts[:most]]}
+    sections: dict[str, list[Card]] = {"open": [], "improvements": [], "fixed": [], "settled": []}
+    places = []  # for front.js, which follows a link to an alert that is elsewhere by now
+    for alert, card, former in _cards(overview, suite):
+        section = sections[_section(alert)]
+        section.append(card)
+        front = len(section) <= (_MAX_OPEN if alert.open else _MAX_CLOSED)
+        place = {"anchor": card.anchor, "former": former, "page": "index.html" if front else "all.html"}
+        places.append(place | {"heading": card.heading, "branch": alert.branch.name, "span": alert.span})
+    data.write_script(folder, "alerts", places)
 
-    def history_link(view: alert_view.AlertView, row: alert_view.Row) -> str:
-        branch = {"branch": view.branch} if len(project.branches) > 1 else {}
-        return "case.html?" + urlencode(
-            {"machine": row.machine, "case": row.series.chart, "metric": row.metric} | branch
-        )
-
-    closed = sorted((a for a in overview.alerts if not a.open), key=lambda a: -a.branch.positions[a.head])
     now = time.time()
-    context = {
+    context = sections | {
         "project": project.name,
-        "command": project.extension.command,
-        "views": views,
+        "views": in_menu | own_views,
+        "menu": in_menu,
         "url": project.url,
+        "commit_url": project.commit_url,
+        "digits": project.conf.hash_length,
         "now": now,
-        "head": project.branches[0].commits[-1][: project.conf.hash_length],
+        "head": project.branches[0].commits[-1],
         "measured": overview.measured,
-        "open": section(overview.open_alerts, _MAX_OPEN),
         "confirmed": sum(alert.state is State.CONFIRMED for alert in overview.open_alerts),
-        "improvements": section([a for a in closed if a.improvement and a.state is State.CONFIRMED], _MAX_CLOSED),
-        "fixed": section([a for a in closed if not a.improvement and a.state is State.FIXED], _MAX_CLOSED),
-        "settled": section([a for a in closed if not a.improvement and a.state is not State.FIXED], _MAX_CLOSED),
-        "machines": sorted(overview.last_reports.items(), key=lambda item: -item[1]),
+        "machines": list(machines.listed(overview, suite.series)),
         "silent_since": now - SILENT_DAYS * 86400,
         "silent_days": SILENT_DAYS,
-        "setups": list(map(alert_view.of_setup_change, overview.setup_changes[-_MAX_CLOSED:])),
+        "setups": overview.setup_changes[-_MAX_LINES:],
+        "changes": wording.changes,
         "upgrades": list(map(alert_view.of_upgrade, overview.upgrades)),
         "upgrade_headers": alert_view.UPGRADE_HEADERS,
-        "warnings": overview.warnings[:_MAX_CLOSED],
-        "most_rows": _MAX_ROWS,
-        "history_link": history_link,
+        "warnings": overview.warnings[:_MAX_LINES],
+        "most_open": _MAX_OPEN,
+        "most_closed": _MAX_CLOSED,
     }
-    pages = {name: name for name in ("index.html", "alerts.xml", "badge.svg")}
-    for name, template in (pages | {f"{view}.html": "view.html" for view in views}).items():
+    pages = {name: name for name in ("index.html", "all.html", "error.html", "alerts.xml", "badge.svg")}
+    for name, template in (pages | {f"{view}.html": "view.html" for view in in_menu | own_views}).items():
         text = _templates.get_template(template).render(context, page=Path(name).stem)
         (folder / name).write_text(text + "\n", encoding="utf-8")
+
+
+def _section(alert: Alert) -> str:
+    if alert.open or alert.improvement:
+        return "open" if alert.open else "improvements"
+    return "fixed" if alert.state is State.FIXED else "settled"
+
+
+def _cards(overview: Overview, suite: Suite) -> Iterator[tuple[Alert, Card, list[str]]]:
+    """Each alert with its card and its former anchors: the open ones worst first, and then the newest first."""
+    analyses, tracks = {analysis.branch: analysis for analysis in overview.analyses}, defaultdict(list)
+    for analysis in overview.analyses:
+        for key in sorted(analysis.history.tracks, key=lambda key: not key.metric.judged):
+            tracks[analysis.branch, key.series].append(key)
+    closed = sorted((a for a in overview.alerts if not a.open), key=lambda a: -a.branch.positions[a.head])
+    for alert in charts.shown(overview.open_alerts + closed):
+        analysis, keys = analyses[alert.branch], [key for each in alert.series for key in tracks[alert.branch, each]]
+        card = cards.of_alert(analysis, suite, alert, keys, charts.of_alert(analysis, suite, alert, keys))
+        yield alert, card, cards.former_anchors(analysis, alert)

@@ -1,4 +1,4 @@
-// Charts as SVG. Series differ in marker as well as colour, and the arrow keys walk the points.
+// Charts as SVG. Lines differ in marker as well as colour, and the arrow keys walk the points.
 "use strict";
 
 const svg = (tag, attributes = {}, ...children) =>
@@ -13,12 +13,13 @@ const MARKERS = [
   (r) => `m0,${r}l${r},${-2 * r}h${-2 * r}z`,
 ];
 
-// An axis over `values`, drawn between the pixels `from` and `to`.
-function axis(values, from, to, { log = false, whole = false, count = 5 }) {
+// An axis over `values`, drawn between the pixels `from` and `to`. It spans at least the share `least` of their size,
+// so that noise is not blown up into a cliff.
+function axis(values, from, to, { log = false, whole = false, count = 5, least = 0 }) {
   const warp = log ? Math.log10 : (value) => value;
-  const [least, most] = [Math.min, Math.max].map((pick) => warp(values.reduce((a, b) => pick(a, b))));
-  const pad = (most - least) * 0.05 || (whole || log ? 0.5 : Math.abs(most) * 0.05) || 1;
-  const [low, high] = [least - pad, most + pad];
+  const [min, max] = [Math.min, Math.max].map((pick) => warp(values.reduce((a, b) => pick(a, b))));
+  const pad = Math.max((max - min) * 0.05, (Math.abs(max) * least - (max - min)) / 2) || (whole || log ? 0.5 : 1);
+  const [low, high] = [min - pad, max + pad];
   const rough = (high - low) / count;
   const unit = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max(log || whole ? 1 : 0, unit * [1, 2, 5, 10].find((n) => n * unit >= rough));
@@ -30,64 +31,96 @@ function axis(values, from, to, { log = false, whole = false, count = 5 }) {
   }
   return {
     at: (value) => from + ((warp(value) - low) / (high - low)) * (to - from),
-    ticks: ticks.filter((tick) => tick >= 0 || (!log && least < 0)),
+    valueAt: (pixel) => low + ((pixel - from) / (to - from)) * (high - low),
+    ticks: ticks.filter((tick) => tick >= 0 || (!log && min < 0)),
   };
 }
 
-// series: [{name, points: [{x, y, low, high, text, about}]}], where a point without y is a failure.
-// options: title, x and y ({format, label, log, whole}), joined, marks ([{x, kind, text}]), roof ([[x, y]]), share.
+// A chart with its title and legend, drawn again whenever its width changes.
+// series: [{name, style, points: [{x, y, low, high, level, gap, text, about}]}]. A point without y is a failure. A
+// line runs through each `level`, and starts anew at a `gap`.
+// options: title, note, x and y ({format, label, log, whole, least}), marks ([{x, from, kind, tone, text}]),
+// roof ([[x, y]]), measured ([before, after, low, high], at the first mark), onzoom(from, to).
 function chart(series, options) {
-  const all = series.flatMap((one, index) => one.points.map((point) => ({ ...point, index, name: one.name })));
-  const valued = all.filter((point) => point.y != null);
-  const title = el("h3", {}, options.title);
-  if (!valued.length) return el("section", { class: "card" }, title, el("p", {}, "No commit has a value here."));
+  series = series.map((one, index) => ({ ...one, style: (one.style ?? index) % GLYPHS.length }));
+  const title = el("figcaption", {}, options.title);
+  if (!series.some((one) => one.points.some((point) => point.y != null))) {
+    return el("figure", {}, title, el("p", { class: "muted" }, "No commit has a value here."));
+  }
+  const [holder, readout] = [el("div", { class: "plot" }), el("p", { class: "readout", "aria-live": "polite" }, options.note)];
+  new ResizeObserver(() => holder.clientWidth && holder.replaceChildren(plot(series, options, holder, readout))).observe(holder);
+  const names = series.map(({ name, style }) => name && el("span", { class: `series-${style}` }, `${GLYPHS[style]} ${name}`));
+  title.append(...names.filter(Boolean));
+  return el("figure", {}, title, holder, readout);
+}
 
-  const room = document.getElementById("view").clientWidth;
-  const [width, height] = [Math.round((room > 850 ? room * (options.share ?? 1) : room) - 40), 290];
-  const [left, right, top, bottom] = [62, width - 16, 16, height - 42];
-  const x = axis(all.map((p) => p.x), left, right, { count: width / 130, ...options.x });
-  const ys = [...valued.flatMap((p) => [p.y, p.low ?? p.y, p.high ?? p.y]), ...(options.roof ?? []).map(([, v]) => v)];
-  const y = axis(ys, bottom, top, options.y);
+function plot(series, options, { clientWidth: width, clientHeight: height }, readout) {
+  const { marks = [], roof = [], measured = [] } = options;
+  const all = series.flatMap(({ name, points }) => points.map((point) => ({ ...point, name }))).sort((a, b) => a.x - b.x);
+  const ys = [...all.flatMap((p) => [p.y, p.level]), ...roof.map(([, value]) => value), ...measured].filter((y) => y != null);
+  const [right, top, bottom] = [width - 12, 20, height - (options.x.label ? 38 : 22)];
+  const y = axis(ys, bottom, top, { count: height / 50, ...options.y });
+  const left = 10 + 6.5 * Math.min(16, Math.max(4, ...y.ticks.map((tick) => options.y.format(tick).length)));
+  const x = axis([...all, ...marks].flatMap((p) => [p.x, p.from ?? p.x]), left, right, { count: width / 120, ...options.x });
+  const within = (value) => Math.max(top, Math.min(bottom, y.at(value)));
   const place = (p) => [x.at(p.x), p.y == null ? top : y.at(p.y)];
-  const radius = all.length > 400 ? 1.5 : 3.5;
+  const label = (px, py, text, anchor = "middle", kind = null) => svg("text", { x: px, y: py, "text-anchor": anchor, class: kind }, text);
+  const path = (kind, parts) => parts.length > 0 && svg("path", { class: kind, d: parts.join("") });
 
+  let labelled = -Infinity;
   const frame = [
-    y.ticks.map((tick) => [
-      svg("line", { class: "grid", x1: left, x2: right, y1: y.at(tick), y2: y.at(tick) }),
-      svg("text", { x: left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, options.y.format(tick)),
-    ]),
-    x.ticks.map((tick) => svg("text", { x: x.at(tick), y: bottom + 16, "text-anchor": "middle" }, options.x.format(tick))),
-    svg("text", { x: (left + right) / 2, y: height - 6, "text-anchor": "middle" }, options.x.label),
-    options.roof && svg("path", { class: "roof", d: `M${options.roof.map(([a, b]) => [x.at(a), y.at(b)]).join("L")}` }),
-    (options.marks ?? []).map((mark) =>
-      svg("line", { class: mark.kind, x1: x.at(mark.x), x2: x.at(mark.x), y1: top, y2: bottom }, svg("title", {}, mark.text))),
+    y.ticks.map((tick) => [path("grid", [`M${left},${y.at(tick)}H${right}`]), label(left - 6, y.at(tick) + 4, options.y.format(tick), "end")]),
+    x.ticks.map((tick) => label(Math.min(x.at(tick), width - 30), bottom + 16, options.x.format(tick))),
+    options.x.label && label((left + right) / 2, height - 4, options.x.label),
+    path("roof", roof.map(([a, b], n) => `${n ? "L" : "M"}${x.at(a)},${y.at(b)}`)),
+    marks.toSorted((a, b) => a.x - b.x).map(({ x: at, from, kind, tone, text }) => {
+      const named = kind === "step" && x.at(at) > labelled + 62;
+      if (named) labelled = x.at(at);
+      return svg("g", { class: tone }, svg("title", {}, text),
+        from != null && svg("rect", { class: "range", x: x.at(from), width: x.at(at) - x.at(from), y: top, height: bottom - top }),
+        svg("line", { class: kind, x1: x.at(at), x2: x.at(at), y1: top - 4, y2: bottom }),
+        named && label(Math.min(x.at(at), width - 30), top - 8, options.x.format(at), "middle", "named"));
+    }),
   ];
-  const drawn = series.map(({ points }, index) => {
+  const radius = all.length > width / 3 ? 1.5 : 2.8;
+  const drawn = series.map(({ points, style }) => {
     const good = points.filter((p) => p.y != null);
-    const path = (kind, parts) => parts.length > 0 && svg("path", { class: kind, d: parts.join("") });
-    return svg("g", { class: `series-${index % 5}` },
-      options.joined && path("line", good.map((p, n) => `${n ? "L" : "M"}${place(p)}`)),
-      path("spread", good.filter((p) => p.low != null).map((p) => `M${x.at(p.x)},${y.at(p.low)}V${y.at(p.high)}`)),
-      path("dot", good.map((p) => `M${place(p)}${MARKERS[index % 5](radius)}`)),
+    return svg("g", { class: `series-${style}` },
+      path("spread", good.filter((p) => p.low != null).map((p) => `M${x.at(p.x)},${within(p.low)}V${within(p.high)}`)),
+      path("line", good.filter((p) => p.level != null).map((p, n) => `${n && !p.gap ? "L" : "M"}${x.at(p.x)},${y.at(p.level)}`)),
+      path("dot", good.map((p) => `M${place(p)}${MARKERS[style](radius)}`)),
       path("broken", points.filter((p) => p.y == null).map((p) => `M${place(p)}m-4,-4l8,8m0,-8l-8,8`)));
   });
+  if (measured.length) {
+    const [[before, after, low, high], [{ from, x: at, tone }]] = [measured.map(y.at), marks];
+    drawn.push(path(`measured ${tone}`, [`M${x.at(from)},${before}L${x.at(at)},${after}`, `M${x.at(at) - 5},${low}h10m-5,0V${high}m-5,0h10`]));
+  }
 
   const cursor = svg("circle", { class: "cursor", r: 7, visibility: "hidden" });
-  const readout = el("p", { class: "readout", "aria-live": "polite" }, "Point at the chart, or focus it and use the arrow keys.");
-  const ordered = all.toSorted((a, b) => a.x - b.x || a.index - b.index);
-  let current = ordered.length;
+  const dragged = svg("rect", { class: "range", y: top, height: bottom - top, width: 0 });
+  let [current, pressed] = [all.length, null];
   function select(number) {
-    current = Math.max(0, Math.min(ordered.length - 1, number));
-    const point = ordered[current];
+    const point = all[(current = Math.max(0, Math.min(all.length - 1, number)))];
     const [cx, cy] = place(point);
     build(cursor, { cx, cy, visibility: "visible" }, []);
-    readout.replaceChildren(point.name && el("b", {}, `${point.name}: `), point.text, " · ", point.about());
+    readout.replaceChildren(el("span", {}, point.name && el("b", {}, `${point.name}: `), point.text, " · ", point.about()));
   }
-  function onpointermove(event) {
-    const box = picture.getBoundingClientRect();
-    const [px, py] = [event.clientX - box.left, event.clientY - box.top].map((n) => (n * width) / box.width);
-    const distances = ordered.map(place).map(([a, b]) => Math.hypot(a - px, b - py));
+  function onpointermove({ offsetX, offsetY }) {
+    const distances = all.map(place).map(([a, b]) => Math.hypot(a - offsetX, b - offsetY));
     select(distances.reduce((best, distance, n) => (distance < distances[best] ? n : best), 0));
+    if (pressed !== null) build(dragged, { x: Math.min(pressed, offsetX), width: Math.abs(pressed - offsetX) }, []);
+  }
+  function onpointerdown(event) {
+    onpointermove(event);
+    if (!options.onzoom) return;
+    pressed = event.offsetX;
+    event.currentTarget.setPointerCapture(event.pointerId);
+  }
+  function onpointerup({ type, offsetX }) {
+    const ends = pressed !== null && type === "pointerup" && Math.abs(pressed - offsetX) > 12 && [pressed, offsetX].map(x.valueAt);
+    pressed = null;
+    dragged.setAttribute("width", 0);
+    if (ends) options.onzoom(Math.min(...ends), Math.max(...ends));
   }
   function onkeydown(event) {
     const target = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: Infinity }[event.key];
@@ -95,18 +128,28 @@ function chart(series, options) {
     event.preventDefault();
     select(target);
   }
-  const attributes = { viewBox: `0 0 ${width} ${height}`, tabindex: 0, role: "img", "aria-label": options.title };
-  const picture = svg("svg", { ...attributes, onpointermove, onpointerdown: onpointermove, onkeydown }, frame, drawn, cursor);
-  const legend = el("div", { class: "legend" },
-    series.map(({ name }, n) => name && el("span", { class: `series-${n % 5}` }, `${GLYPHS[n % 5]} ${name}`)),
-    options.note && el("span", { class: "muted" }, options.note));
-  return el("section", { class: "card" }, title, legend, picture, readout);
+  const events = { onpointermove, onpointerdown, onpointerup, onpointercancel: onpointerup, onkeydown };
+  return svg("svg", { width, height, tabindex: 0, role: "img", "aria-label": options.title, ...events }, frame, drawn, dragged, cursor);
 }
 
-const COMMIT_AXIS = { whole: true, label: "commit", format: (position) => site.commits[position]?.[0].slice(0, 8) ?? "" };
+// An axis along `commits`, by default those of the chosen branch.
+const commitAxis = (commits = site.commits) => ({ whole: true, format: (position) => commits[position]?.[0].slice(0, 8) ?? "" });
 
-function commitLink(position) {
-  const [hash, , time] = site.commits[position];
-  const text = `${commitText(position)} (${new Date(time * 1000).toISOString().slice(0, 10)})`;
+function commitLink(position, commits = site.commits) {
+  const [hash, , time] = commits[position];
+  const text = `${commitText(position, commits)} (${new Date(time * 1000).toISOString().slice(0, 10)})`;
   return site.commitUrl ? el("a", { href: site.commitUrl + hash }, text) : text;
+}
+
+// The series that draws a stored line.
+function seriesOf({ name, unit, points, breaks }, commits = site.commits) {
+  const format = formatIn(unit);
+  const pointOf = ([x, cell, level], n) => {
+    const common = { x, gap: breaks.includes(x) || typeof points[n - 1]?.[1] === "string", about: () => commitLink(x, commits) };
+    if (typeof cell === "string") return { ...common, text: cell };
+    const [y, low, high] = cell;
+    const text = format(y) + (low == null ? "" : `, middle half ${format(low)} to ${format(high)}`);
+    return { ...common, y, low, high, level: level ?? y, text };
+  };
+  return { name, points: points.map(pointOf) };
 }

@@ -26,7 +26,9 @@ function build(node, attributes, children) {
     if (name.startsWith("on")) node[name] = value;
     else if (value !== false && value != null) node.setAttribute(name, value);
   }
-  node.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  // A bidirectional override in a name would reverse the text after it.
+  const inert = (child) => (typeof child === "string" ? child.replace(/[\u202a-\u202e\u2066-\u2069]/g, " ") : child);
+  node.append(...children.flat(Infinity).filter((child) => child != null && child !== false).map(inert));
   return node;
 }
 
@@ -43,6 +45,7 @@ async function start(view) {
       site = await load("index");
       [controls, content] = site.setups.length ? await view() : [[], el("p", {}, "Nothing is measured yet.")];
     } catch (error) {
+      controls = error.controls ?? [];
       content = el("p", { class: "bad", role: "alert" }, error.message);
     }
     if (turn !== latest) return;
@@ -57,13 +60,17 @@ async function start(view) {
   await window.onpopstate();
 }
 
-function go(changes, replace = false) {
+function setQuery(changes, replace) {
   const url = new URL(location);
   for (const [name, value] of Object.entries(changes)) {
     if (value) url.searchParams.set(name, value);
     else url.searchParams.delete(name);
   }
   history[replace ? "replaceState" : "pushState"](null, "", url);
+}
+
+function go(changes, replace = false) {
+  setQuery(changes, replace);
   window.onpopstate();
 }
 
@@ -71,30 +78,36 @@ function go(changes, replace = false) {
 function choice(label, name, options, current, resets = []) {
   const onchange = (event) => go({ [name]: event.target.value, ...Object.fromEntries(resets.map((key) => [key, ""])) });
   const items = options.map(([value, text]) => el("option", { value, selected: value === current }, text));
+  if (!options.some(([value]) => value === current)) items.unshift(el("option", { selected: true, disabled: true }, "Choose one"));
   return el("label", {}, label, el("select", { id: name, onchange }, items));
 }
 
 function filterControl() {
   const oninput = (event) => go({ filter: event.target.value }, true);
-  return el("label", {}, "Filter", el("input", { id: "filter", type: "search", value: query("filter") ?? "", oninput }));
+  return el("label", {}, "Filter", el("input", { id: "filter", type: "search", placeholder: "words of a name, shape or parameter", value: query("filter") ?? "", oninput }));
 }
 
-const passesFilter = (text) => text.toLowerCase().includes((query("filter") ?? "").toLowerCase());
+// Every word of the filter must be there. "3x3" finds "3×3", and "resnet50" finds "ResNet-50".
+const folded = (text) => text.toLowerCase().replaceAll("×", "x").replaceAll("-", "");
+const passesFilter = (text) => folded(query("filter") ?? "").split(/\s+/).every((word) => folded(text).includes(word));
+const nothingMatches = () => `Nothing here matches “${query("filter")}”.`;
+const machineOptions = () => [...new Set(site.setups.map((setup) => setup.machine))].map((name) => [name, site.machines[name]]);
 const pairs = (values) => [...new Set(values)].map((value) => [value, value]);
 
-// The machine and environment that the URL names, and the controls that choose them.
-function chooseSetup(resets = []) {
-  const machine = query("machine") ?? site.setups[0].machine;
+// The machine and environment that the URL names, or else the first that `suits`, and the controls that choose them.
+function chooseSetup(resets = [], suits = () => true) {
+  const machine = query("machine") ?? (site.setups.find(suits) ?? site.setups[0]).machine;
+  const machines = choice("Machine", "machine", machineOptions(), machine, ["environment", ...resets]);
   const every = site.setups.filter((setup) => setup.machine === machine);
-  if (!every.length) throw new Error(`There are no results from the machine ${machine}.`);
+  if (!every.length) throw Object.assign(new Error(`There are no results from the machine ${machine}.`), { controls: [machines] });
   const branches = pairs(every.map((s) => s.branch));
   const { branch } = every.find((s) => s.branch === query("branch")) ?? every[0];
   const own = every.filter((s) => s.branch === branch);
   site.commits = site.branches[branch];
-  const setup = own.find(({ environment }) => environment === query("environment")) ?? own[0];
+  const setup = own.find(({ environment }) => environment === query("environment")) ?? own.find(suits) ?? own[0];
   return [
     setup,
-    choice("Machine", "machine", pairs(site.setups.map((s) => s.machine)), machine, ["environment", ...resets]),
+    machines,
     branches.length > 1 && choice("Branch", "branch", branches, branch, resets),
     own.length > 1 && choice("Environment", "environment", pairs(own.map((s) => s.environment)), setup.environment, resets),
   ];
@@ -108,7 +121,8 @@ function caseLink(setup, name, text, metric = "ratio") {
 }
 
 // A column has an `id`, a `label`, a `key` to sort a row by, and what to `show` for it.
-function sortableTable(columns, rows, defaultSort = "") {
+// On a phone the first column stays in place, or with `stacked` each row becomes a few lines.
+function sortableTable(columns, rows, defaultSort = "", stacked = false) {
   const sort = query("sort") ?? defaultSort;
   const direction = sort.startsWith("-") ? -1 : 1;
   const sorted = columns.find(({ id }) => id === sort.replace(/^-/, ""));
@@ -124,8 +138,8 @@ function sortableTable(columns, rows, defaultSort = "") {
     return el("th", { class: column.number && "number", "aria-sort": active && (direction > 0 ? "ascending" : "descending") },
       el("button", { id: `sort-${column.id}`, type: "button", onclick }, column.label, active && (direction > 0 ? " ↑" : " ↓")));
   });
-  const cells = (row) => columns.map((column) => el("td", { class: column.number && "number" }, (column.show ?? column.key)(row)));
-  return el("div", { class: "card scroll" },
+  const cells = (row) => columns.map((column) => el("td", { class: column.number && "number", "data-column": column.id }, (column.show ?? column.key)(row)));
+  return el("div", { class: stacked ? "card scroll stacked" : "card scroll", tabindex: 0, role: "group", "aria-label": "Results" },
     el("table", {}, el("thead", {}, el("tr", {}, heads)), el("tbody", {}, rows.map((row) => el("tr", {}, cells(row))))));
 }
 
@@ -134,7 +148,7 @@ const duration = (s) => (s >= 1 ? `${figure(s)} s` : s >= 1e-3 ? `${figure(s * 1
 const bytes = (n) => (n >= 1e6 ? `${figure(n / 1e6)} MB` : n >= 1e3 ? `${figure(n / 1e3)} kB` : `${Math.round(n)} B`);
 const times = (ratio) => `${figure(ratio)}×`;
 const percent = (ratio) => (ratio >= 2 ? times(ratio) : `${ratio >= 1 ? "+" : "−"}${Math.abs(100 * ratio - 100).toFixed(1)}%`);
-const commitText = (position) => `${site.commits[position][0].slice(0, site.hashLength)} ${site.commits[position][1]}`;
+const commitText = (position, commits = site.commits) => `${commits[position][0].slice(0, site.hashLength)} ${commits[position][1]}`;
 
 const FORMATS = { seconds: duration, bytes, "×": times };
 

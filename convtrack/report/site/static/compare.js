@@ -40,9 +40,11 @@ start(async () => {
   );
   const unknown = [base, head].find((hash) => !hashes.includes(hash));
   if (unknown) return [controls, el("p", {}, `This machine has not measured ${unknown}.`)];
+  // The address must show the same after the next publish, which changes the defaults.
+  setQuery({ machine: setup.machine, environment: setup.environment, base, head }, true);
 
   const [before, after, known] = await Promise.all([base, head, "series"].map((name) => load(`${setup.id}/${name}`)));
-  const every = Object.keys({ ...before, ...after }).filter(passesFilter).flatMap((series) =>
+  const every = Object.keys({ ...before, ...after }).filter((series) => passesFilter(`${series} ${site.shapes[known[series].chart]?.words ?? ""}`)).flatMap((series) =>
     Object.entries(known[series].metrics)
       .filter(([metric]) => metric in { ...before[series], ...after[series] })
       .map(([metric, about]) => rowOf(series, known[series].chart, metric, about, before[series], after[series])));
@@ -51,7 +53,7 @@ start(async () => {
   const counts = ["same", "slower", "faster", "undecided", "broken"].filter((one) => one !== "broken" || count(one));
   const mark = (status) => ({ bad: "▲ ", good: "▼ " })[TONES[status]] ?? "";
   const columns = [
-    { id: "series", label: "Series", key: (row) => row.series, show: (row) => caseLink(setup, row.chart, row.series, row.metric) },
+    { id: "series", label: "Series", key: (row) => row.series, show: (row) => [caseLink(setup, row.chart, row.series, row.metric), el("small", {}, site.shapes[row.chart]?.title)] },
     { id: "metric", label: "Of", key: (row) => (row.about.timed ? "time" : row.metric) },
     { id: "before", label: "Before", number: true, key: (row) => (row.times ? row.times[0] : row.old), show: (row) => shown(row, 0) },
     { id: "after", label: "After", number: true, key: (row) => (row.times ? row.times[1] : row.now), show: (row) => shown(row, 1) },
@@ -62,7 +64,7 @@ start(async () => {
   return [controls, [
     el("p", {}, el("b", {}, counts.map((status) => `${count(status)} ${status}`).join(", ")), ". ",
       site.compareUrl && el("a", { href: `${site.compareUrl}${base}...${head}` }, "See the diff.")),
-    rows.length > 0 && sortableTable(columns, rows, "-change"),
+    rows.length ? sortableTable(columns, rows, "-change", true) : el("p", {}, every.length ? "No series has changed, or is suspected to." : nothingMatches()),
     el("p", { class: "muted" }, "A change comes from an interleaved comparison where there is one, and otherwise from all the points of the same code, as ratios to a reference where a series has one. To decide the rest: ",
       el("code", { class: "command" }, `${site.command} check ${base.slice(0, 8)} ${head.slice(0, 8)}`)),
   ]];

@@ -5,13 +5,15 @@
   <author><name>{{ project }}</name></author>
   <link href="index.html"/>
   <updated>{{ now | iso }}</updated>
-  {% for a in open.shown + fixed.shown %}
+  {% for c in (open + fixed + settled) | sort(attribute="updated", reverse=true) %}
+  {% if loop.index <= 100 or c in open %}
   <entry>
-    <id>{{ url or "urn:" ~ project | urlencode }}#alert-{{ a.id }}-{{ a.state }}</id>
-    <title>{{ a.title }} ({{ a.state }})</title>
-    <link href="index.html#{{ 'good-' if a.state == 'fixed' }}{{ a.id }}"/>
-    <updated>{{ a.time | iso }}</updated>
-    <summary type="text">In {{ a.where }}: {{ a.subject[:300] }}. To reproduce: {{ a.command }}</summary>
+    <id>{{ url or "urn:" ~ project | urlencode }}#alert-{{ c.anchor }}-{{ c.status }}</id>
+    <title>{{ c.heading }} ({{ c.status }})</title>
+    <link href="index.html#{{ c.anchor }}"/>
+    <updated>{{ c.updated | iso }}</updated>
+    <summary type="text">{{ c.view.title }}, {{ c.view.rows[0].state }}. In {{ c.view.where }}: {{ c.view.subject[:300] }}. {% if c.view.decision %}Triage: {{ c.view.decision }} {% endif %}To reproduce: {{ c.view.command }}</summary>
   </entry>
+  {% endif %}
   {% endfor %}
 </feed>

@@ -1,0 +1,163 @@
+"""What the charts draw: a history, the step of an alert, and a sparkline. Each shows one machine's own evidence."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from statistics import median
+from typing import Any
+
+from ...analysis.alerts import Alert, Analysis
+from ...analysis.findings import Finding, State
+from ...series import Series
+from ...store.history import Key, Point, Tracks
+from .. import wording
+from . import cards
+from .suite import Suite
+
+_AROUND_A_STEP, _UP_TO_A_FIX, _BEFORE_A_STEP, _SPARK = 20, 60, 5, 48  # points
+
+
+def _line(analysis: Analysis, suite: Suite, key: Key, points: list[Point]) -> dict[str, Any]:
+    """A point is its position, its cell and, if that differs, the median of all the points of the same code.
+
+    `breaks` are the positions from which points were measured differently.
+    """
+    return suite.about(key.series, key.metric) | {
+        "name": key.series.line,
+        "points": [
+            [point.position, point.as_json(), *[pooled] * (pooled != point.value)]
+            for point, pooled in zip(points, _pooled(analysis, key, points), strict=True)
+        ],
+        "breaks": [after.position for before, after in pairwise(points) if before.setup != after.setup],
+    }
+
+
+def _pooled(analysis: Analysis, key: Key, points: list[Point]) -> list[float | None]:
+    levels = track.levels if (track := analysis.tracks.get(key)) else {}
+    return [levels[point.position].value if point.position in levels else point.value for point in points]
+
+
+def _step(alert: Alert, finding: Finding) -> dict[str, Any]:
+    """A mark at the commits that an alert names."""
+    change = f"{finding.series.line} {wording.percent(finding.ratio) or finding.kind} {finding.metric.quantity}"
+    return {
+        "kind": "step",
+        "from": alert.branch.positions[alert.base],
+        "x": alert.branch.positions[alert.head],
+        "tone": "good" if alert.improvement else "bad" if alert.open else "muted",
+        "text": f"{change.strip()}, {cards.status(alert, finding)}",
+        "href": f"index.html#{cards.anchor(alert)}",
+    }
+
+
+def _is_about(finding: Finding, key: Key) -> bool:
+    here = finding.machine == key.machine and finding.environment in ("", key.environment)
+    return here and finding.series == key.series and finding.metric.quantity == key.metric.quantity
+
+
+def _by_series(alerts: list[Alert]) -> dict[Series, list[tuple[Alert, Finding]]]:
+    found = defaultdict(list)
+    for alert in alerts:
+        for finding in alert.findings:
+            found[finding.series].append((alert, finding))
+    return found
+
+
+def histories(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Alert]) -> Iterator[tuple[str, Any]]:
+    """For each chart of one machine and environment, its lines by metric, each with its marks."""
+    findings, charts = _by_series(alerts), defaultdict(list)
+    for key in sorted(tracks, key=lambda key: (list(key.series.metrics).index(key.metric), key.series.line)):
+        charts[key.series.chart].append(key)
+    versions = [(c.machine, analysis.branch.positions[c.commit], c.versions) for c in analysis.setup_changes]
+    for chart, keys in charts.items():
+        metrics = defaultdict(list)
+        for key in keys:
+            notes = {(at, wording.changes(changed)) for machine, at, changed in versions if machine == key.machine}
+            notes |= set(_notes(tracks[key]))
+            marks = [_step(alert, finding) for alert, finding in findings[key.series] if _is_about(finding, key)]
+            marks += [{"kind": "setup", "x": position, "text": text} for position, text in sorted(notes)]
+            metrics[key.metric.name].append(_line(analysis, suite, key, tracks[key]) | {"marks": marks})
+        title, variant, words, _ = suite.describe(keys[0].series)
+        yield chart, {"title": title, "words": words if keys[0].series.line else variant, "metrics": metrics}
+
+
+def _notes(points: list[Point]) -> Iterator[tuple[int, str]]:
+    for before, after in pairwise(points):
+        if before.version != after.version or (before.stamp and after.stamp and before.stamp != after.stamp):
+            yield after.position, "the benchmark or its timer was edited"
+    yield from ((point.position, f"disturbed: {point.detail}") for point in points if point.disturbed)
+
+
+def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) -> dict[str, Any] | None:
+    """The points around an alert's first finding, from those of `keys`, and what a comparison has measured.
+
+    A machine may have compared two commits without storing points of them. Then the comparison stands alone.
+    """
+    finding, mark = alert.findings[0], _step(alert, alert.findings[0])
+    chart: dict[str, Any] = {"branch": alert.branch.name, "mark": mark}
+    measured = [finding.ratio, finding.low, finding.high] if finding.low is not None else None
+    for key in keys:
+        points = analysis.history.tracks[key]
+        if _is_about(finding, key) and points[0].position <= max(finding.base, mark["from"]):
+            first, last = (bisect_right(points, at, key=lambda p: p.position) for at in (mark["from"], mark["x"] - 1))
+            if first and last < len(points):
+                fix = bisect_right(points, finding.fixed_at or 0, key=lambda point: point.position)
+                end = max(last + _AROUND_A_STEP, min(fix + _BEFORE_A_STEP, last + _UP_TO_A_FIX))
+                shown = points[max(0, first - _AROUND_A_STEP) : end]
+                recent = [p for p in points[:first][-_BEFORE_A_STEP:] if p.setup == points[first - 1].setup]
+                if measured and (before := [value for value in _pooled(analysis, key, recent) if value]):
+                    chart["measured"] = [median(before) * (ratio or 1) for ratio in (1, *measured)]
+                return chart | {"line": _line(analysis, suite, key, shown)}
+    if not finding.ratio:
+        return None
+    ends = [[mark["from"], [1, None, None]], [mark["x"], [finding.ratio, None, None]]]
+    label = f"{finding.metric.quantity.capitalize()} ÷ that before the change"
+    line = {"label": label, "unit": "×", "name": "", "points": ends, "breaks": []}
+    return chart | {"line": line} | ({"measured": [1, *measured]} if measured else {})
+
+
+def sparklines(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Alert]) -> Iterator[dict[str, Any]]:
+    """For each series its time, or else every metric; and any other metric that has an open alert."""
+    findings = _by_series([alert for alert in alerts if alert.open])
+    for key, points in tracks.items():
+        series, metric = key.series, key.metric
+        alert = next((a for a, f in findings[series] if f.open and f not in a.settled and _is_about(f, key)), None)
+        own = [each for each in series.metrics if key._replace(metric=each) in tracks]
+        timed = [each for each in own if each.timed]
+        if metric in timed[1:] or (timed and metric not in timed and not alert):
+            continue
+        shown = timed[-1] if metric in timed else metric  # a ratio draws the line, and the time is what people read
+        last = tracks[key._replace(metric=shown)][-1]
+        title, variant, words, family = suite.describe(series)
+        yield {
+            "family": family,
+            "title": title,
+            "words": words,
+            "variant": ", ".join(filter(None, [variant, metric.name * (len(own) > 1 and metric not in timed)])),
+            "chart": series.chart,
+            "metric": metric.name,
+            "unit": suite.about(series, shown)["unit"],
+            "value": last.outcome if last.value is None else last.value,
+            "position": last.position,
+            "spark": _thinned(points, _pooled(analysis, key, points)),
+            "alert": alert and cards.anchor(alert),
+        }
+
+
+def _thinned(points: list[Point], values: list[float | None]) -> list[list[float]]:
+    """Medians of neighbouring points, in one list for each way of measuring."""
+    size, parts = -(-len(points) // _SPARK), []
+    for _, alike in groupby((pair for pair in zip(points, values, strict=True) if pair[1] is not None), _setup_of):
+        run = [value or 0 for _, value in alike]
+        parts.append([float(f"{median(run[start : start + size]):.4g}") for start in range(0, len(run), size)])
+    return parts
+
+
+def _setup_of(pair: tuple[Point, object]) -> object:
+    return pair[0].setup
+
+
+def shown(alerts: list[Alert]) -> list[Alert]:
+    """The site claims an improvement only once it is confirmed."""
+    return [alert for alert in alerts if not alert.improvement or alert.state is State.CONFIRMED]
