@@ -21,7 +21,7 @@ test: install
 
 test-downloads: install
 	$(BIN)/pip install -c constraints.txt transformers diffusers onnx onnxscript onnxruntime
-	$(BIN)/pytest -m downloads tests/models/test_pretrained.py
+	$(BIN)/pytest -m downloads
 
 lint: install
 	$(BIN)/ruff check .

@@ -17,18 +17,11 @@ jobs:
       && '["self-hosted", "gpu"]' || '["ubuntu-latest"]') }}
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 2 # HEAD is the pull request merged into its base, which is HEAD^
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - name: Compare with the base
-        run: |
-          convkit check HEAD^ HEAD --seconds 240 --format markdown > report.md || status=$?
-          cat report.md >> "$GITHUB_STEP_SUMMARY"
-          exit "${status:-0}"
-      - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
         with:
-          name: report
-          path: report.md
+          gpu: ${{ runner.environment == 'self-hosted' }}
+      - uses: ./

@@ -15,11 +15,11 @@ jobs:
       contents: read
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4 # the default branch
+      - uses: actions/checkout@v7 # the default branch
         with:
           sparse-checkout: .github
           persist-credentials: false
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         continue-on-error: true # without a report the comment says that the check could not run
         with:
           name: report

@@ -16,11 +16,13 @@ jobs:
     permissions:
       contents: write # to push to the results branch
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           ref: ${{ github.event.repository.default_branch }}
           fetch-depth: 0
       - uses: ./.github/actions/setup
+        with:
+          gpu: ${{ inputs.gpu }}
       - name: Fetch the results
         run: convkit results fetch
       - name: Measure, confirm and bisect
