@@ -86,8 +86,7 @@ class ConvBenchmark:
             raise UnavailableError(self.skip_reason(case, backend))
         if spec.device == "cpu":
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # autograd starts every device that it sees
-        if "CONVTRACK_PAIR" not in os.environ:  # between two processes this adds noise instead
-            memory.keep_freed_memory()
+        memory.keep_freed_memory()
         os.environ["CONVKIT_TUNING"] = "off"  # the untuned series must not find stored tuning
         torch.backends.cudnn.benchmark = spec.backend in (catalog.TUNED, catalog.FUSED)
         torch.set_num_threads(_cores() if spec.group == "all-cores" else catalog.threads())

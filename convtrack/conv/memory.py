@@ -42,7 +42,7 @@ def free_bytes(device: torch.device) -> int:
 def keep_freed_memory() -> None:
     """Tells glibc not to give freed memory back. For a process that only measures, before its tensors are made.
 
-    Otherwise one side of a ratio may pay for fresh pages on every call, by the chance of the heap's layout.
+    Otherwise one side of a comparison may pay for fresh pages on every call, by the chance of the heap's layout.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

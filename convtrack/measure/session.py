@@ -11,6 +11,7 @@ import math
 import numbers
 import os
 import pickle
+import random
 import resource
 import sys
 from collections.abc import Callable
@@ -100,9 +101,10 @@ class Session:
                 files.append(object.__getattribute__(module, "__dict__")["__file__"] or "")
         return {"files": files, "whole": _has_had_children()}
 
-    def open(self, case: dict[str, Any], pair: int, probe: bool) -> dict[str, Any]:
+    def open(self, case: dict[str, Any], pair: int, probe: bool, timed: bool) -> dict[str, Any]:
         """Sets a case up for `sample`. With `probe`, it runs once to see whether one core is all that it uses."""
         os.environ["CONVTRACK_PAIR"] = str(pair)
+        self._padding = _random_padding() if timed else []
         self._set_up({}, **case)
         benchmark, monitor = self._benchmark, ContentionMonitor()
         if not hasattr(benchmark, "benchmark_timing"):
@@ -164,6 +166,15 @@ class Session:
         if not math.isfinite(value):
             raise SkippedError(f"it returns {value}")
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _random_padding() -> list[bytes]:
+    """Moves whatever is allocated next.
+
+    Every process of one build would otherwise lay its heap out alike, and any edit moves that layout. An unlucky
+    alignment would then cost all of one side's processes 5% to 15%, and pass for a change in the code.
+    """
+    return [bytes(random.SystemRandom().randrange(2**17)) for _ in range(16)]
 
 
 def _has_had_children() -> bool:

@@ -60,7 +60,7 @@ class Side:
             if not (self._session and self._session.alive):
                 self.end_process()
                 self._session = self._launcher.session(None if probe else cores)
-            seen = self._ask("open", case=request, pair=pair, probe=probe)
+            seen = self._ask("open", case=request, pair=pair, probe=probe, timed=case.metric.timed)
             if probe:
                 self._ask("pin", cores=cores)
         except NotMeasuredError as error:

@@ -6,6 +6,7 @@ import pytest
 
 from convtrack.measure import check
 from convtrack.project import Project
+from evaluation.toy import Toy
 
 CASE = "cpu/n1-c512-28x28-k512-3x3-s2-g32"
 OTHER = "cpu/n1-c256-28x28-k256-3x3-s1-g32"
@@ -89,3 +90,18 @@ def test_what_cannot_run_exits_2_with_one_line(box, args, message):
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert len(done.stderr.splitlines()) == 1
+
+
+def test_each_process_of_a_comparison_lays_its_heap_out_anew(tmp_path):
+    benchmark = f"""
+        def setup():
+            with open({str(tmp_path / "places")!r}, "a") as file:
+                print(id(bytes(100_000)) % 4096, file=file)
+
+        def time_it():
+            toy.work("it")
+    """
+    toy = Toy(tmp_path / "project", benchmark)
+    toy.commit()
+    toy.json("check", "HEAD~1", "HEAD", "--seconds", "2")
+    assert len(set((tmp_path / "places").read_text().split())) > 4
