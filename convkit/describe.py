@@ -80,9 +80,13 @@ def describe(
     if bias is not None and _shape(bias) != problem.y[1:2]:
         raise ValueError("the bias must have one value for each filter")
     problem = replace(problem, layout=_result_layout(problem, x, w, bias))
-    _, tf32, *others = settings()
-    tf32 = tf32 and x.is_cuda and dtype == "float32" and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
-    return Call(problem, x.device, layout_of(x), layout_of(w), tf32, *others), appended
+    tf32 = rounds_to_tf32(x.device, x.dtype)
+    return Call(problem, x.device, layout_of(x), layout_of(w), tf32, *settings()[2:]), appended
+
+
+def rounds_to_tf32(device: torch.device, dtype: torch.dtype) -> bool:
+    allowed = settings()[1] and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+    return allowed and device.type == "cuda" and dtype == torch.float32
 
 
 def call_of(problem: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Call:

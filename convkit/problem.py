@@ -110,6 +110,18 @@ class Problem:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
 
+@dataclass(frozen=True)
+class UnevenProblem(Problem):
+    """A plain convolution with `padding` at the start of each axis only. Just our forward kernels take it."""
+
+    padding_end: Shape = ()
+
+    @property
+    def y(self) -> Shape:
+        axes = zip(self.x[2:], self.w[2:], self.stride, self.padding, self.padding_end, self.dilation, strict=True)
+        return (self.x[0], self.w[0], *((n + p + q - d * (k - 1) - 1) // s + 1 for n, k, s, p, q, d in axes))
+
+
 def seen_layout(shape: Shape, layout: str) -> str:
     """One channel or one pixel makes a tensor dense in both layouts; kernels prefer channels-last."""
     return CHANNELS_LAST if shape[1] == 1 or max(shape[2:]) == 1 else layout

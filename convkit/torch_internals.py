@@ -5,13 +5,14 @@ The getters are bound here once, since the `torch.backends` properties around th
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch._guards import CompileContext
 from torch._prims_common import suggest_memory_format as suggest_memory_format
+from torch._subclasses import FakeTensor as FakeTensor
 from torch.autograd import forward_ad
 from torch.nn.modules import module as _modules
 from torch.utils import _python_dispatch, _pytree
@@ -43,6 +44,7 @@ has_amx = torch.cpu._is_amx_tile_supported
 has_storage = _C._has_storage
 disable_subclass_functions = _C.DisableTorchFunctionSubclass
 map_tensors = _pytree.tree_map_only
+leaves = _pytree.tree_leaves
 subclass_over: Callable[..., Any] = Tensor._make_subclass
 
 # Modules. The library also reads their `_parameters`, `_buffers`, `_modules` and hooks, since `__getattr__` is slow.
@@ -70,6 +72,23 @@ def current_raw_stream(device_index: int) -> int:
 def is_inside_compiler() -> bool:
     """Whether `torch.compile` is at work in this thread, and so may be inspecting real tensors."""
     return CompileContext.try_get() is not None
+
+
+def inductor_backend(mode: str | None, options: dict[str, Any] | None) -> Any:
+    """What `torch.compile` itself would call with these arguments."""
+    return torch._TorchCompileInductorWrapper(mode, options, None)
+
+
+def surely_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether two shapes are equal for all values of their dynamic sizes. It adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return len(first) == len(second) and all(statically_known_true(a == b) for a, b in zip(first, second, strict=True))
+
+
+def size_hint(size: Any) -> int:
+    """A dynamic size as it was in the first call, or 0 if it depends on data. It adds no guard."""
+    return size if type(size) is int else int(size.node.hint or 0)
 
 
 def collective_count() -> int:

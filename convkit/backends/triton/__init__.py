@@ -37,6 +37,13 @@ def prepare_fused(call: Call, epilogue: Epilogue) -> FusedRunner:
     return select_fused_runner(call, epilogue)
 
 
+def is_expected_to_win(call: Call) -> bool:
+    """Whether the untuned kernel should beat torch. Raises UnsupportedError."""
+    from .select import is_expected_to_win
+
+    return is_expected_to_win(call)
+
+
 @cache
 def _triton_missing() -> str | None:
     if importlib.util.find_spec("triton") is None:

@@ -115,6 +115,7 @@ class Layer:
     wide: bool  # an offset within one sample needs 64 bits
     transposed: bool = False
     w_swapped: bool = False  # the weight is stored as channels × filters
+    overhang: bool = False  # there is more padding at the end of an axis than `padding` at its start
 
     @property
     def taps(self) -> int:
@@ -127,12 +128,13 @@ class Layer:
     @property
     def pointwise(self) -> bool:
         """Each output pixel reads the input pixel at the same place and no other."""
-        return self.taps == 1 and max(self.stride) == 1 and max(self.padding) == 0 and not self.transposed
+        return self.taps == 1 and max(self.stride) == 1 and not any(self.padded)
 
     @property
     def padded(self) -> tuple[bool, ...]:
         """Whether a tap can fall outside the input."""
-        return tuple(n > 0 or (self.transposed and axis >= 3 - self.rank) for axis, n in enumerate(self.padding))
+        anywhere = self.transposed or self.overhang
+        return tuple(n > 0 or (anywhere and axis >= 3 - self.rank) for axis, n in enumerate(self.padding))
 
     @property
     def input_stride(self) -> Shape:

@@ -47,6 +47,12 @@ def select_fused_runner(call: Call, epilogue: Epilogue) -> FusedRunner:
     return fused_runner(call, epilogue, untuned_plan(call, INTERPRETER if on_cpu else gpu_of(call.device), epilogue))
 
 
+def is_expected_to_win(call: Call) -> bool:
+    """Whoever runs the interpreter wants to see the kernels run."""
+    check_supported(call)
+    return call.device.type == "cpu" or beats_torch(geometry(call), gpu_of(call.device))
+
+
 def untuned_plan(call: Call, gpu: Gpu, epilogue: Epilogue = PLAIN) -> Plan:
     g = geometry(call, epilogue)
     try:

@@ -1,6 +1,6 @@
 """Residuals, activations and statistics, in every forward family: on the GPU, or interpreted and simulated."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 import torch
@@ -9,11 +9,12 @@ import torch.nn.functional as F
 pytest.importorskip("triton")
 
 from convkit.backends import triton
-from convkit.backends.triton.config import ACTIVATIONS, Config, Epilogue
+from convkit.backends.triton.config import ACTIVATIONS, PLAIN, Config, Epilogue
 from convkit.backends.triton.heuristics import tiles
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
 from convkit.backends.triton.runtime.runner import fused_runner
+from convkit.problem import UnevenProblem
 from convtrack.conv.accuracy import error
 from convtrack.conv.inputs import make_gradient
 from convtrack.conv.references import bind
@@ -76,6 +77,24 @@ def test_every_family(name, layout):
     y, statistics = fused_runner(call, epilogue, build(g, config(g), GPU), execute)(*inputs, residual)
     assert error(y, expected(problem, inputs, residual, epilogue)) < 2e-3
     assert_statistics(statistics, y)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.gpu] * ("hopper" in name))
+        for name in ("gemm", "depthwise", "strips", "toeplitz", "halo", "swapped halo", "hopper")
+    ],
+)
+def test_uneven_padding(name):
+    layer, layouts, config = FAMILIES[name]
+    if "halo" in name or "hopper" in name:
+        needs_hopper()
+    problem, (x, w, bias), call = prepare(layer | {"x": [1, layer["x"][1], 5, 16], "padding": [0, 2]}, layouts[-1])
+    call = replace(call, problem=UnevenProblem(**asdict(call.problem), padding_end=(3, 0)))
+    y, _ = fused_runner(call, PLAIN, build(g := geometry(call), config(g), GPU), execute)(x, w, bias, None)
+    padded = F.pad(x.double(), (2, 0, 0, 3))
+    assert error(y, F.conv2d(padded, w.double(), bias.double(), groups=problem.groups)) < 2e-3
 
 
 @pytest.mark.filterwarnings("ignore:invalid value", "ignore:overflow")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from math import prod
 
-from ....problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape
+from ....problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape, UnevenProblem
 from ...call import Call
 from ..config import PLAIN, Epilogue, Layer
 
@@ -77,6 +77,7 @@ def geometry(call: Call, epilogue: Epilogue = PLAIN) -> Geometry:
         tf32=call.tf32,
         wide=prod(p.x[1:]) >= _WIDE,
         w_swapped=p.transposed,
+        overhang=isinstance(p, UnevenProblem) and any(map(int.__gt__, p.padding_end, p.padding)),
     )
     if p.transposed and (not layer.pointwise or p.output_padding):
         layer = replace(layer, transposed=True)

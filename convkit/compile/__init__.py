@@ -1,0 +1,33 @@
+"""The backend of `torch.compile(model, backend="convkit")`: it rewrites Dynamo's graph, and Inductor compiles that."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from ..backends.triton import ahead
+from ..torch_internals import inductor_backend
+from .rewrite import rewrite
+
+__all__ = ["backend"]
+
+
+class _Backend:
+    __name__ = "convkit"
+
+    def __call__(
+        self, graph: GraphModule, inputs: Sequence[Any], mode: str | None = None, options: dict[str, Any] | None = None
+    ) -> Any:
+        inductor = inductor_backend(mode, options)
+        frozen = inductor.get_compiler_config()["freezing"] and not torch.is_grad_enabled()
+        with ahead.compiling():  # our kernels compile while Inductor works
+            rewrite(graph, frozen)
+            return inductor(graph, inputs)
+
+    def reset(self) -> None:
+        """Frees Inductor's CUDA graphs. `torch.compiler.reset` calls it."""
+        inductor_backend("reduce-overhead", None).reset()
+
+
+backend = _Backend()

@@ -1,0 +1,76 @@
+"""Put fusions into the graph in place of their nodes.
+
+Each result is copied back to the layout that eager torch gave it, since the user's next call may be a `view`. Inductor
+fuses such a copy with its neighbours, and another fusion reads the channels-last tensor behind it.
+"""
+
+from typing import Any
+
+from torch.fx import Graph, Node, Proxy
+from torch.fx.proxy import GraphAppendingTracer
+
+from . import operators, with_torch
+from .fusion import Fusion, Norm
+from .graph import Effects, memory_format, value
+from .passes import batch_norm, statistics, upsampling
+
+
+def emit(graph: Graph, effects: Effects, fusions: list[Fusion]) -> None:
+    writer, replaced = _Writer(graph, effects), []
+    by_end = {fusion.end: fusion for fusion in fusions}
+    by_norm = {norm.node: (fusion, norm) for fusion in fusions for norm in fusion.norms}
+    for node in list(graph.nodes):
+        with graph.inserting_before(node):
+            if node in by_end:
+                writer.replace(node, writer.convolution(by_end[node]))
+                replaced += by_end[node].nodes
+            elif node in by_norm:
+                writer.replace(node, writer.norm(*by_norm[node]))
+                replaced.append(node)
+    for node in sorted(replaced, key=effects.position.__getitem__, reverse=True):
+        graph.erase_node(node)
+
+
+class _Writer:
+    def __init__(self, graph: Graph, effects: Effects) -> None:
+        self._tracer, self._effects = GraphAppendingTracer(graph), effects
+        self._replacements: dict[Node, Node] = {}
+        self._results: dict[Node, list[Any]] = {}  # channels-last, and their statistics
+
+    def replace(self, node: Node, result: Any) -> None:
+        self._replacements[node] = result.to(value(node).dtype).clone(memory_format=memory_format(node)).node
+        node.replace_all_uses_with(self._replacements[node])
+
+    def convolution(self, fusion: Fusion) -> Any:
+        spec, dtype = fusion.spec, value(fusion.convolution).dtype
+        x, w, bias, residual = (
+            self._read(node, fusion.end) for node in (fusion.x, fusion.w, fusion.bias, fusion.residual)
+        )
+        if fusion.upsampling:
+            w = upsampling.weight(w.float(), value(fusion.w).shape, fusion.upsampling, spec.groups)
+        if fusion.folded:
+            norm = self._with_proxies(fusion.folded, fusion.end)
+            w, bias = batch_norm.fold(norm, w, bias, spec.rank, spec.groups * spec.transposed)
+        x, w, bias = (None if tensor is None else tensor.to(dtype) for tensor in (x, w, bias))  # as autocast does
+        if fusion.ours:
+            x, w, residual = (None if t is None else with_torch.channels_last(t, spec.rank) for t in (x, w, residual))
+            operator = operators.differentiable_convolution if fusion.training else operators.fused_convolution
+            both: Any = self._tracer.create_proxy("call_function", operator, (x, w, bias, residual, spec.text), {})
+            self._results[fusion.end] = [both[index] for index in range(1 + spec.epilogue.statistics)]
+        else:
+            self._results[fusion.end] = [with_torch.convolve(spec, x, w, bias, residual)]
+        return self._results[fusion.end][0]
+
+    def norm(self, fusion: Fusion, norm: Norm) -> Any:
+        y, moments = self._results[fusion.end]
+        return statistics.normalize(self._with_proxies(norm, norm.node), y, moments, fusion.spec.rank)
+
+    def _read(self, argument: Any, reader: Node) -> Any:
+        if not isinstance(argument, Node):
+            return argument
+        if argument in self._results and self._effects.keep([argument], argument, reader):
+            return self._results[argument][0]
+        return Proxy(self._replacements.get(argument, argument), self._tracer)
+
+    def _with_proxies(self, norm: Norm, reader: Node) -> Norm:
+        return Norm(norm.node, *(self._read(field, reader) for field in norm[1:]))

@@ -1,0 +1,52 @@
+"""Which fusions run on our kernels, and which of the others are worth rewriting."""
+
+from dataclasses import replace
+
+from ..backends import triton
+from ..backends.call import Call, UnsupportedError
+from ..backends.triton import ahead
+from ..torch_internals import size_hint
+from .fusion import Fusion
+from .graph import value
+
+
+def why_not_ours(fusion: Fusion) -> str | None:
+    """With dynamic shapes, the sizes of the first call decide."""
+    result = value(fusion.convolution)
+    if reason := triton.missing(result.device):
+        return "our kernels are for GPUs" if result.is_cpu else reason
+    if not size_hint(result.numel()):
+        return "its size is 0, or depends on data"
+    call, epilogue = _call(fusion), fusion.spec.epilogue
+    # Inductor adds a bias in its next kernel, at no cost. So we save a pass only if the epilogue does more.
+    saves_a_pass = epilogue.changes_values or epilogue.statistics or fusion.folded is not None
+    try:
+        wins = triton.is_expected_to_win(replace(call, problem=replace(call.problem, bias=saves_a_pass)))
+    except UnsupportedError as error:
+        return str(error)
+    return None if wins else "cuDNN is expected to be faster"
+
+
+def compile_ahead(fusion: Fusion) -> None:
+    call = _call(fusion)
+    ahead.request(call, fusion.spec.epilogue)
+    if fusion.training and not fusion.spec.uneven and fusion.spec.rank > 1:
+        wanted = {fusion.x: call.for_input_gradient(), fusion.w: call.for_weight_gradient(False)}
+        for node, gradient in wanted.items():
+            if value(node).requires_grad:
+                ahead.request(gradient, only_if_faster=True)
+
+
+def pays_with_torch(fusion: Fusion) -> bool:
+    """On a GPU every layer is kept channels-last. On the CPU Inductor does that itself, but for 1D."""
+    return value(fusion.convolution).is_cuda or (
+        value(fusion.convolution).is_cpu and (fusion.spec.rank == 1 or fusion.nodes[0] is not fusion.convolution)
+    )
+
+
+def _call(fusion: Fusion) -> Call:
+    x, w, result = [size_hint(size) for size in value(fusion.x).shape], value(fusion.w).shape, value(fusion.convolution)
+    if fusion.upsampling:
+        kernel = (k + factor - 1 for k, factor in zip(w[2:], fusion.upsampling, strict=True))
+        w = (x[1], w[0] // fusion.spec.groups, *kernel)
+    return fusion.spec.call(x, w, bool(fusion.bias or fusion.folded), result.dtype, result.device)

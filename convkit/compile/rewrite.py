@@ -1,0 +1,56 @@
+"""Plan a fusion for each convolution of a graph, log it, and put it in."""
+
+import logging
+
+from torch.fx import GraphModule, Node
+
+from . import fusion, graph, placement
+from .emission import emit
+from .fusion import Context, Fusion, LeftAloneError
+from .passes import absorb_all
+
+log = logging.getLogger("convkit.compile")
+
+
+def rewrite(module: GraphModule, frozen: bool) -> None:
+    """In place, with the bodies of its activation checkpoints."""
+    for node in module.graph.nodes:
+        if graph.name(node) == "tag_activation_checkpoint":
+            rewrite(getattr(module, node.args[0].target), frozen)
+    convolutions = [n for n in module.graph.nodes if n.op == "call_function" and n.target in fusion.CONVOLUTIONS]
+    if not convolutions:
+        return
+    if obstacle := graph.changes_metadata(module.graph):
+        log.info("A graph is left to Inductor, since it calls %s", graph.name(obstacle))
+        return
+    context, fusions = Context(graph.Effects(module.graph), frozen), []
+    for node in convolutions:
+        try:
+            fusions.append(_plan(node, context))
+            context.claimed.update(fusions[-1].nodes)
+        except LeftAloneError as error:
+            log.info("%s: left to Inductor, since %s", _label(node), error)
+    emit(module.graph, context.effects, fusions)
+    module.graph.lint()
+    module.recompile()
+
+
+def _plan(node: Node, context: Context) -> Fusion:
+    absorb_all(planned := fusion.start(node, context, ours=True))
+    if reason := placement.why_not_ours(planned):
+        absorb_all(planned := fusion.start(node, context, ours=False))
+        if not placement.pays_with_torch(planned):
+            raise LeftAloneError(reason)
+    else:
+        placement.compile_ahead(planned)
+    parts = [f"torch's kernel, since {reason}" if reason else "our kernel"]
+    parts += [f"fused: {', '.join(planned.fused)}"] if planned.fused else []
+    parts += [f"not fused: {', '.join(dict.fromkeys(planned.refused))}"] if planned.refused else []
+    log.info("%s: %s", _label(node), "; ".join(parts))
+    return planned
+
+
+def _label(node: Node) -> str:
+    """The module's path in the model, or else the node's name."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return str(paths[-1]).removeprefix("L['self'].") if paths else node.name

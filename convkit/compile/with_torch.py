@@ -1,0 +1,51 @@
+"""A fused convolution in torch's own operators. These functions take tensors, or proxies that record a graph."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ..backends.triton.config import Epilogue
+from .spec import Spec
+
+
+def channels_last(tensor: Any, rank: int) -> Any:
+    if rank == 1:
+        return tensor.transpose(1, 2).contiguous().transpose(1, 2)
+    return tensor.contiguous(memory_format=torch.channels_last if rank == 2 else torch.channels_last_3d)
+
+
+def lifted(tensor: Any, rank: int) -> Any:
+    """Channels-last, and 1D as 2D of height 1: torch's 1D convolution would make its input contiguous."""
+    return channels_last(tensor.unsqueeze(2), 2) if rank == 1 else channels_last(tensor, rank)
+
+
+def options(spec: Spec) -> tuple[Any, ...]:
+    """The arguments of `torch.convolution` that follow the bias, for `lifted` tensors."""
+    one, zero = ((1,), (0,)) if spec.rank == 1 else ((), ())
+    sizes = (one + spec.stride, zero + spec.padding, one + spec.dilation)
+    return *sizes, spec.transposed, zero + spec.output_padding, spec.groups
+
+
+def padding(spec: Spec) -> list[int]:
+    """As `F.pad` takes it."""
+    return [side for sides in zip(spec.padding[::-1], spec.padding_end[::-1], strict=True) for side in sides]
+
+
+def convolve(spec: Spec, x: Any, w: Any, bias: Any, residual: Any) -> Any:
+    """The result without its statistics."""
+    if spec.uneven:
+        x, spec = F.pad(x, padding(spec)), spec.unpadded
+    x, w, residual = (None if tensor is None else lifted(tensor, spec.rank) for tensor in (x, w, residual))
+    y = _epilogue(spec.epilogue, torch.convolution(x, w, bias, *options(spec)), residual)
+    return y.squeeze(2) if spec.rank == 1 else y
+
+
+def _epilogue(epilogue: Epilogue, y: Any, residual: Any) -> Any:
+    if epilogue.residual == "before":
+        y = y + residual
+    if epilogue.activation == "gelu_tanh":
+        y = F.gelu(y, approximate="tanh")
+    elif epilogue.activation:
+        y = getattr(F, epilogue.activation)(y, *epilogue.parameters)
+    return y + residual if epilogue.residual == "after" else y

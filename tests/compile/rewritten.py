@@ -1,0 +1,95 @@
+"""Run a function with its graph rewritten, and compare it with eager torch in fp64.
+
+Without a GPU our kernels run in Triton's interpreter. Inductor is left out, as it takes seconds for a graph.
+"""
+
+import copy
+import logging
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from convkit.backends import triton
+from convkit.compile.rewrite import log, rewrite
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def randn(*shape):
+    return torch.randn(shape, device=DEVICE)
+
+
+class Model(nn.Module):
+    """`forward(model, *inputs)` with these layers. Norms get values of their own."""
+
+    def __init__(self, forward, **layers):
+        super().__init__()
+        self.function = forward
+        for name, layer in layers.items():
+            self.add_module(name, layer)
+        for layer in self.modules():
+            if "Norm" in type(layer).__name__:
+                for tensor in layer.state_dict().values():
+                    if tensor.is_floating_point():
+                        tensor.uniform_(0.5, 1.5)
+        self.to(DEVICE).eval()
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+@dataclass
+class Outcome:
+    log: list[str]
+    calls: list[str]  # the names of what the graphs call
+
+    @property
+    def fused(self):
+        """For each convolution, as the log has it."""
+        return [next((p[7:] for p in line.split("; ") if p.startswith("fused: ")), "") for line in self.log]
+
+
+def _step(model, call, inputs, backward):
+    """The results, the inputs as the call left them, the buffers and the gradients."""
+    inputs = [x.detach().clone().requires_grad_(backward) for x in inputs]
+    with torch.set_grad_enabled(backward):
+        results = tree_leaves(call(*inputs))
+    if backward:
+        weights = [torch.linspace(-3, 3, y.numel(), device=y.device).mul(977).sin().view(y.shape) for y in results]
+        sum((y * w).sum() for y, w in zip(results, weights, strict=True)).backward()
+    gradients = [t.grad for t in (*inputs, *model.parameters()) if t.grad is not None]
+    return results, [*inputs, *model.buffers(), *gradients]
+
+
+def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5, later=(), **options):
+    """Asserts torch's answer and layout, also for the `later` inputs. `ours` says who is expected to be faster."""
+    outcome = Outcome([], [])
+
+    def backend(graph, examples):
+        rewrite(graph, frozen)
+        nodes = [node for module in graph.modules() if hasattr(module, "graph") for node in module.graph.nodes]
+        outcome.calls += [getattr(n.target, "__name__", n.target) for n in nodes if n.op.startswith("call")]
+        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+
+    handler = logging.Handler()
+    handler.emit = lambda record: outcome.log.append(record.getMessage())
+    model.zero_grad()
+    eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=backend, **options)
+    with pytest.MonkeyPatch.context() as patch, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        patch.setattr(triton, "is_expected_to_win", lambda call: ours)
+        patch.setattr(log, "handlers", [handler])
+        patch.setattr(log, "isEnabledFor", lambda level: True)
+        for given in (inputs, *later):
+            results, others = _step(model, compiled, given, backward)
+            plain = _step(eager, eager, given, backward)[0]
+            expected = tree_leaves(_step(exact, exact, [x.double() for x in given], backward))
+            assert [(y.dtype, y.stride()) for y in results] == [(y.dtype, y.stride()) for y in plain]
+            for found, wanted in zip([*results, *others], expected, strict=True):
+                scale = max(1, wanted.abs().max().item())
+                torch.testing.assert_close(found.double(), wanted.double(), rtol=0, atol=tolerance * scale)
+    return outcome

@@ -1,0 +1,98 @@
+"""`torch.compile(model, backend="convkit")` with the real Inductor."""
+
+import copy
+import logging
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import convkit
+from convkit.backends.triton.config import Epilogue
+from convkit.compile import backend, operators
+from convkit.compile.spec import Spec
+from tests.compile.rewritten import DEVICE, Model, randn
+
+
+def decoder(channels=4):
+    def forward(m, x):
+        x = F.relu(m.norm(m.first(x)))
+        x = m.second(F.interpolate(x, scale_factor=2))
+        return m.third(F.pad(F.silu(m.group(x)), (1, 1, 2, 0))) + x
+
+    convs = {
+        name: nn.Conv2d(channels, channels, 3, padding=int(name != "third")) for name in ("first", "second", "third")
+    }
+    return Model(forward, **convs, norm=nn.BatchNorm2d(channels), group=nn.GroupNorm(2, channels))
+
+
+def error(found, exact):
+    return ((found.double() - exact).norm() / exact.norm()).item()
+
+
+@pytest.fixture(autouse=True)
+def _fresh(caplog):
+    torch.compiler.reset()
+    caplog.set_level(logging.INFO, "convkit.compile")
+
+
+def test_torch_finds_it_by_name_without_an_import():
+    code = "import torch._dynamo; print(type(torch._dynamo.lookup_backend('convkit')).__module__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "convkit.compile"
+
+
+def test_a_converted_model_with_freezing(caplog):
+    model, x = decoder(), randn(1, 4, 3, 4)
+    exact, settings = copy.deepcopy(model).double(), torch._inductor.config.get_config_copy()
+    compiled = torch.compile(convkit.convert(model), backend=backend, options={"freezing": True})
+    with torch.no_grad():
+        y = compiled(x)
+        assert error(y, exact(x.double())) < (2e-3 if DEVICE == "cuda" else 1e-5) and y.is_contiguous()
+    assert "fused: batch norm, relu" in caplog.text and "fused: upsampling" in caplog.text
+    assert torch._inductor.config.get_config_copy() == settings
+
+
+def test_an_unknown_option_is_inductors_error():
+    with pytest.raises(Exception, match="Unexpected optimization option frezing"):
+        torch.compile(decoder(), backend=backend, options={"frezing": True})(randn(1, 4, 3, 4))
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_the_operator_is_what_it_tells_the_compiler(rank):
+    ones = (1,) * rank
+    spec = Spec(ones, ones, (0,) * rank, ones, (0,) * rank, 1, False, Epilogue(statistics=True))
+    x, w, bias = (randn(*shape).requires_grad_() for shape in ((2, 3, *[4] * rank), (2, 3, *[2] * rank), (2,)))
+    found = torch.library.opcheck(operators.differentiable_convolution, (x, w, bias, None, spec.text))
+    assert set(found.values()) == {"SUCCESS"}
+
+
+def test_an_empty_batch_goes_to_torch():
+    spec = Spec((1,), (2,), (0,), (1,), (0,), 1, False, Epilogue("relu"))
+    (y,) = operators.fused_convolution(randn(0, 3, 5), randn(2, 3, 3), None, None, spec.text)
+    assert y.shape == (0, 2, 5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("options", [{}, {"mode": "reduce-overhead"}, {"dynamic": True}], ids=str)
+def test_the_error_is_at_most_twice_inductors(training, options, caplog):
+    def answer(model, call, x):
+        for _ in range(3):  # the third call replays a CUDA graph
+            model.zero_grad()
+            with torch.set_grad_enabled(training), torch.autocast("cuda", torch.bfloat16):
+                y = call(x)
+            if training:
+                y.square().mean().backward()
+        return [y.detach().clone(), *([model.first.weight.grad.clone()] if training else [])]
+
+    model, x = decoder(64).train(training), randn(2, 64, 40, 56)
+    exact, theirs = copy.deepcopy(model).double(), copy.deepcopy(model)
+    wanted = answer(exact, exact, x.double())
+    inductors = answer(theirs, torch.compile(theirs, **options), x)
+    ours = answer(model, torch.compile(model, backend=backend, **options), x)
+    assert "our kernel" in caplog.text
+    for found, peer, right in zip(ours, inductors, wanted, strict=True):
+        assert error(found, right) <= 2 * error(peer, right)
