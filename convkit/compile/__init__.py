@@ -13,6 +13,10 @@ from .rewrite import rewrite
 __all__ = ["backend"]
 
 
+def _has_weights(graph: GraphModule) -> bool:
+    return next(graph.parameters(), None) is not None
+
+
 class _Backend:
     __name__ = "convkit"
 
@@ -20,7 +24,8 @@ class _Backend:
         self, graph: GraphModule, inputs: Sequence[Any], mode: str | None = None, options: dict[str, Any] | None = None
     ) -> Any:
         inductor = inductor_backend(mode, options)
-        frozen = inductor.get_compiler_config()["freezing"] and not torch.is_grad_enabled()
+        # Inductor freezes the weights that the graph holds. Without the global setting, Dynamo makes them inputs.
+        frozen = inductor.get_compiler_config()["freezing"] and not torch.is_grad_enabled() and _has_weights(graph)
         with ahead.compiling():  # our kernels compile while Inductor works
             rewrite(graph, frozen)
             return inductor(graph, inputs)

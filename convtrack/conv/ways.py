@@ -10,15 +10,17 @@ class Way(NamedTuple):
     training_code: str | None  # if it can train
 
 
+# Given in `options`, this would come too late: Dynamo has made inputs of the weights by then.
+_FREEZING = "torch._inductor.config.freezing = True\n"
 EAGER = "eager"
 WAYS = {
-    EAGER: Way("model", "model"),
-    "convert": Way("convkit.convert(model)", "convkit.convert(model)"),
-    "frozen": Way("convkit.convert(model.eval(), frozen=True, channels_last=True)", None),
-    "torch.compile": Way('torch.compile(model.eval(), options={"freezing": True})', "torch.compile(model)"),
+    EAGER: Way("model = model", "model = model"),
+    "convert": Way("model = convkit.convert(model)", "model = convkit.convert(model)"),
+    "frozen": Way("model = convkit.convert(model.eval(), frozen=True, channels_last=True)", None),
+    "torch.compile": Way(_FREEZING + "model = torch.compile(model.eval())", "model = torch.compile(model)"),
     "convkit backend": Way(
-        'torch.compile(model.eval(), backend="convkit", options={"freezing": True})',
-        'torch.compile(model, backend="convkit")',
+        _FREEZING + 'model = torch.compile(model.eval(), backend="convkit")',
+        'model = torch.compile(model, backend="convkit")',
     ),
 }
 

@@ -1,6 +1,7 @@
 """What `convkit bench --model` prints."""
 
 import json
+import textwrap
 from typing import Any
 
 from ...cli.output import TableFormat, escaping, table
@@ -27,7 +28,7 @@ def render(rows: dict[str, Row], about: dict[str, Any], form: TableFormat) -> st
     else:
         parts += [
             f"For {figures[winner]['speed_up']:.2f}× the speed of eager torch:",
-            f"    model = {rows[winner].code}",
+            textwrap.indent(rows[winner].code, "    "),
         ]
     return "\n\n".join(filter(None, parts))
 
@@ -42,7 +43,7 @@ def _figures(row: Row, eager: Row) -> dict[str, Any]:
         "peak_bytes": row.peak_bytes,
         "difference": row.error,
         "detail": row.detail,
-        "code": f"model = {row.code}",
+        "code": row.code,
     }
 
 

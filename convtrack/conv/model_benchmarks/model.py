@@ -47,7 +47,8 @@ class Ways(_Model):
         self.library = importlib.import_module("convkit")
         start = perf_counter()
         names = {"torch": torch, "convkit": self.library, "model": model.module}
-        self.call = eval(ways.codes(request.backward)[way], names)
+        exec(ways.codes(request.backward)[way], names)
+        self.call: Any = names["model"]
         model.step(self.call)
         self.first_call = perf_counter() - start
         for _ in range(_WARM_UPS):
