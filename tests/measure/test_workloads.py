@@ -71,6 +71,23 @@ def test_csv_as_people_save_it(load, saved, encoding):
     assert load(SAVED[saved], encoding) == EXPECTED
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("name", ["x×y", "½", "l’été"])
+def test_text_that_is_full_of_symbols(load, name, encoding):
+    rows = [f"{name}{number},1×3×8×8,4x3x3x3\n" for number in range(10)]
+    assert [case.name for case in load("name,x,w\n" + "".join(rows), encoding)] == [f"{name}{n}" for n in range(10)]
+
+
+def test_a_spreadsheets_total_is_no_case(load):
+    with pytest.warns(workloads.WorkloadWarning, match="line 3: the row Total is left out"):
+        assert [case.name for case in load("name,N,C,W,K,kernel\na,1,2,8,2,3\nTotal,1,2,8,2,3\n")] == ["a"]
+
+
+def test_a_file_of_comments_says_so(load):
+    with pytest.raises(workloads.WorkloadError, match="only comments"):
+        load("# none today\n\n# mb1ic3ih8oc4kh3\n")
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -1,6 +1,7 @@
 """Named problems, read from a built-in suite, JSON, CSV, benchdnn's shapes or MIOpenDriver's command lines."""
 
 import json
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,7 +18,7 @@ __all__ = ["SUITES", "Workload", "WorkloadError", "WorkloadWarning", "load", "pa
 SUITES = Path(__file__).parents[1] / "suites"
 FOLDER, OLD_FOLDER = "benchmarks/workloads", "convkit/measure/suites"  # of users' suites, in a checkout
 MAX_BYTES = 20 * 10**6
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]  # the last is what Excel saves in the West
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]  # cp1252 is what Excel saves in the West
 
 
 class WorkloadError(TrackError, ValueError):
@@ -72,7 +73,9 @@ def to_json(workloads: Iterable[Workload]) -> str:
 def _decoded(raw: bytes) -> str:
     if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise ValueError("it is a spreadsheet or an archive: save it as CSV")
-    if (text := charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS).best()) is None:
+    # Shapes such as 1×3×8×8 look like no language, so the threshold is lax, and our order ranks the readings.
+    readings = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1)
+    if (text := min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)) is None:
         raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
     return str(text).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
@@ -91,6 +94,8 @@ def _read(text: str, transposed: bool) -> Iterator[tuple[int, dict[str, Any]]]:
         return miopen.read(text)
     if start.startswith("["):
         return json_file.read(text)
+    if start and not re.search(r"^[ \t]*[^#\s]", text, re.MULTILINE):
+        raise ValueError("it has only comments")
     formats = (
         "JSON, CSV with a header that names x and w or N, C, H, W, K, R and S, benchdnn shapes or MIOpenDriver lines"
     )

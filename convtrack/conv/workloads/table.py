@@ -3,12 +3,13 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from . import size_columns
-from .cases import LineError, check_count, field_name
+from .cases import LineError, WorkloadWarning, check_count, field_name
 
 _MAX_TITLE_LINES = 50
 _SHAPE = re.compile(r"\d+(\s*[x×,]\s*\d+){2}")
@@ -42,6 +43,9 @@ def read(text: str, above: int, delimiter: str) -> Iterator[tuple[int, dict[str,
         for line, row in rows:
             cells = _rejoined(row, delimiter)
             if cells == header:  # as when two files are joined
+                continue
+            if by_size and cells[0].lower().rstrip("s:") in ("total", "sum"):  # its sums would pass for sizes
+                warnings.warn(f"line {line}: the row {cells[0]} is left out", WorkloadWarning, 2)
                 continue
             if any(cells[len(names) :]):
                 hint = f"a value with a {delimiter!r} in it needs quotes or brackets"
