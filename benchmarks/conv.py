@@ -3,6 +3,7 @@
 Each class gets its `params` from its `group`: the cases of that group's workload files, and its backends.
 """
 
+import importlib.util
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import convkit
 from convtrack.conv import accuracy, models, references
 from convtrack.conv.benchmark import ConvBenchmark, function_of, once_per_case, unit
 from convtrack.conv.catalog import FROZEN, FUSED, TUNED
+from convtrack.conv.compiled import CompiledModel
+from convtrack.conv.errors import UnavailableError
 from convtrack.conv.harness import Subject
 from convtrack.conv.memory import peak_gpu_bytes
 
@@ -131,3 +134,30 @@ class Models(_AgainstTorch):
     def time_conv(self, case: str, backend: str) -> None:
         for x, _, _ in self.timer.batch:
             self.model(x)
+
+
+class Compiled(_AgainstTorch):
+    """A whole model under `torch.compile(backend="convkit")`, against Inductor. It runs on request."""
+
+    group = "compiled"
+    timeout = 1200  # for two compilers
+
+    @once_per_case
+    def setup(self, case: str, backend: str) -> None:
+        spec = self.start(case, backend)
+        if not importlib.util.find_spec("convkit.compile"):
+            raise UnavailableError("this commit has no compiler backend")
+        self.model = CompiledModel(spec)
+        self.subject, self.ours = (
+            self.model.subject,
+            self.model.prepare(importlib.import_module("convkit.compile").backend),
+        )
+        self.timer = self.ours.clock
+
+    def time_conv(self, case: str, backend: str) -> None:
+        for inputs in self.timer.batch:
+            self.ours.call(*inputs)
+
+    @unit("× torch.compile")
+    def track_ratio(self, case: str, backend: str) -> dict[str, Any]:
+        return self.ratios(self.model.prepare("inductor"))

@@ -113,10 +113,10 @@ class ConvBenchmark:
             raise
         return self.ours
 
-    def ratios(self) -> dict[str, Any]:
+    def ratios(self, reference: Timed | None = None) -> dict[str, Any]:
         """Our time over the reference's, interleaved in this process, as samples for asv."""
         subject = self.subject
-        sides = {"ours": self.ours, "torch": subject.prepare(subject.reference, None)}
+        sides = {"ours": self.ours, "torch": reference or subject.prepare(subject.reference, None)}
         taken = race(sides, *(_DEVICE_RACE if subject.in_device_time else _WALL_RACE))
         return {"samples": [a / b for a, b in zip(*taken.values(), strict=True)], "number": 1}
 

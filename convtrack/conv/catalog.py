@@ -25,6 +25,7 @@ BACKENDS = {
     "operators": ["auto", "triton", "cudnn"],
     "backward": ["auto", "triton", "cudnn"],
     "models": ["auto", FROZEN],
+    "compiled": ["convkit"],
     "overhead": ["auto", "mkldnn", "thnn", "triton", "cudnn"],
     "all-cores": ["mkldnn", "thnn"],
 }
@@ -41,14 +42,46 @@ _MODELS = {
     "resnet50-b32-gpu": ("resnet50", 32, "float16"),
 }
 
+# case: model, and a layer that takes its input
+_IMAGES = {"w": [64, 3, 7, 7], "stride": 2, "padding": 3, "layout": CHANNELS_LAST}
+_HALF, _BFLOAT = {"dtype": "float16"}, {"dtype": "bfloat16", "padding": 1, "layout": CHANNELS_LAST}
+_COMPILED = {
+    **{
+        f"{model}-b{batch}-{device}": (
+            model,
+            _IMAGES | {"x": [batch, 3, 224, 224]} | (_HALF if device == "gpu" else {}),
+        )
+        for model, device, batches in [
+            ("resnet50", "cpu", (1, 16)),
+            ("mobilenet_v2", "cpu", (1, 16)),
+            ("resnet50", "gpu", (1, 32)),
+            ("mobilenet_v2", "gpu", (32,)),
+        ]
+        for batch in batches
+    },
+    "image-decoder-512-gpu": ("image-decoder", _BFLOAT | {"x": [1, 4, 64, 64], "w": [512, 4, 3, 3]}),
+    "video-blocks-gpu": ("video-blocks", _BFLOAT | {"x": [1, 96, 4, 240, 416], "w": [96, 96, 3, 3, 3]}),
+    "vocoder-gpu": ("vocoder", _HALF | {"x": [4, 80, 512], "w": [512, 80, 7]}),
+    "unet3d-training-gpu": ("unet3d", _BFLOAT | {"x": [2, 1, 96, 96, 96], "w": [32, 1, 3, 3, 3]}),
+    "resnet18-training-gpu": ("resnet18", _IMAGES | {"x": [128, 3, 224, 224], "dtype": "bfloat16"}),
+}
+_ON_REQUEST = ("all-cores", "compiled")
+
 
 def on_gpu(group: str, case: str, backend: str) -> bool:
-    return case.endswith("-gpu") if group in ("models", "overhead") else group == "gpu" or backend in _ON_GPU
+    return (
+        case.endswith("-gpu") if group in ("models", "compiled", "overhead") else group == "gpu" or backend in _ON_GPU
+    )
+
+
+def is_training(case: str) -> bool:
+    """Whether a compiled model is timed forward and backward."""
+    return "-training-" in case
 
 
 @dataclass(frozen=True)
 class Spec:
-    """One case on one backend. A `model`'s problem is its first layer."""
+    """One case on one backend. A `model` takes the input of its problem."""
 
     group: str
     case: str
@@ -71,7 +104,7 @@ class Spec:
         """Slow cases run only when CONVKIT_INCLUDE asks for them."""
         needs = [self.case] * ("huge" in self.tags) + ["long"] * ("long" in self.tags)
         return unless_included(
-            *needs, *["tuned"] * (self.backend == TUNED), *[self.group] * (self.group == "all-cores")
+            *needs, *["tuned"] * (self.backend == TUNED), *[self.group] * (self.group in _ON_REQUEST)
         )
 
     @property
@@ -100,6 +133,7 @@ def request_by_name(patterns: Iterable[str], root: Path) -> None:
     text = " ".join(patterns)
     spellings = {spec.case: [spec.case] for spec in tracked(root).values() if "huge" in spec.tags}
     spellings |= {"all-cores": ["all-cores", "AllCores"], "startup": ["startup", "Startup", "timeraw_"]}
+    spellings["compiled"] = ["compiled", "Compiled"]
     if named := [word for word, names in spellings.items() if any(is_named(name, text) for name in names)]:
         os.environ["CONVKIT_INCLUDE"] = ",".join(dict.fromkeys([*_included(), *named]))
 
@@ -145,7 +179,7 @@ def _tracked(root: Path, chosen: str | None) -> dict[str, Spec]:
             if spec.name in found and found[spec.name].problem != spec.problem:  # two files use one name
                 spec = replace(spec, case=f"{suite}:{spec.case}")
             found.setdefault(spec.name, spec)
-    return found | {spec.name: spec for spec in (*_of_models(), *_of_tiny_calls())}
+    return found | {spec.name: spec for spec in (*_of_models(), *compiled_models(), *_of_tiny_calls())}
 
 
 def first_layer(batch: int, dtype: str) -> Problem:
@@ -157,6 +191,11 @@ def _of_models() -> Iterator[Spec]:
         for backend in BACKENDS["models"]:
             tags = ("long",) if on_gpu("models", case, backend) or backend != FROZEN else ()
             yield Spec("models", case, backend, first_layer(batch, dtype), tags, model)
+
+
+def compiled_models() -> Iterator[Spec]:
+    for case, (model, layer) in _COMPILED.items():
+        yield Spec("compiled", case, "convkit", workloads.parse_problem(layer), model=model)
 
 
 def _of_tiny_calls() -> Iterator[Spec]:

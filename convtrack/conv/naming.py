@@ -43,10 +43,12 @@ def series_named(name: str) -> Series | None:
 def _timed(group: str, case: str, backend: str) -> Series:
     gpu = catalog.on_gpu(group, case, backend)
     time = CALL_TIME._replace(label=f"Wall time for one call on the {'GPU' if gpu else 'CPU'}")
-    if gpu and group != "overhead":
+    if gpu and group != "overhead" and not (group == "compiled" and catalog.is_training(case)):
         time = time._replace(signal=Signal.DEVICE_TIME, label="Device time for one call")
     raw = backend in ("mkldnn", "thnn")  # the site puts only lines with one label on one axis
     reference = f"torch's raw {backend.upper()} operator" if raw else f"torch on the {'GPU' if gpu else 'CPU'}"
+    if group == "compiled":
+        reference = f"torch.compile on the {'GPU' if gpu else 'CPU'}"
     methods = {"track_ratio": RATIO._replace(label=RATIO_LABEL + reference), "time_conv": time} | (
         {"track_peak_memory": _PEAK_MEMORY} if group == "gpu" else {}
     )

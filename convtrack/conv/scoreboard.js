@@ -7,10 +7,11 @@ const GROUPS = {
   operators: "Operators, forward (auto is the CPU)",
   backward: "Operators, forward and backward (auto is the CPU)",
   models: "Whole models",
+  compiled: "Whole models under torch.compile",
   overhead: "Tiny calls, host overhead",
   "all-cores": "CPU, on all cores",
 };
-const BACKENDS = ["triton", "cudnn", "triton-tuned", "cutlass", "cudnn-fused", "mkldnn", "thnn", "auto", "frozen"];
+const BACKENDS = ["triton", "cudnn", "triton-tuned", "cutlass", "cudnn-fused", "mkldnn", "thnn", "auto", "frozen", "convkit"];
 
 const valueOf = (cell) => (Array.isArray(cell) ? cell[0] : null);
 

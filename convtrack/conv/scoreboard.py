@@ -20,8 +20,10 @@ def shapes(root: Path) -> dict[str, dict[str, Any]]:
     for spec in catalog.tracked(root).values():
         chart, p = f"{spec.group}/{spec.case}", spec.problem
         if spec.model:
-            words = f"the whole model in inference, input {wording.sizes(p.x[2:])}, batch {p.x[0]}, {p.dtype}"
-            found[chart] = {"title": f"{spec.model} at batch {p.x[0]}", "words": words}
+            mode = "training" if catalog.is_training(spec.case) else "inference"
+            words = f"the whole model in {mode}, input {wording.sizes(p.x[2:])}, batch {p.x[0]}, {p.dtype}"
+            title = f"{spec.model} at batch {p.x[0]}" + ", compiled" * (spec.group == "compiled")
+            found[chart] = {"title": title, "words": words}
         else:
             passes = 3 if spec.group == "backward" else 1  # each gradient is as much work again
             title = wording.in_short(p) + _TITLE_ENDINGS.get(spec.group, "")

@@ -17,7 +17,8 @@ import convkit
 from convkit.backends.call import in_layout
 
 from . import accuracy, models, workloads
-from .catalog import first_layer
+from .catalog import Spec, compiled_models, first_layer
+from .compiled import CompiledModel
 from .harness import Subject, Timed, race
 from .inputs import Inputs
 from .problem import CHANNELS_LAST, Problem
@@ -147,6 +148,17 @@ def model_on_gpu(case: Workload) -> Times:
     return {"torch": min(times.pop("contiguous"), times.pop("last")), **times}
 
 
+def compiled(case: Workload, max_autotune: bool = False) -> Times:
+    """Our compiler backend. torch is Inductor, with the same settings."""
+    from convkit.compile import backend
+
+    mode = "max-autotune-no-cudagraphs" if max_autotune else None
+    with tuning(True):  # which only cuDNN and Inductor do
+        model = CompiledModel(Spec("compiled", case.name, "convkit", case.problem, model=case.origin))
+        sides = {"torch": model.prepare("inductor", mode), "backend": model.prepare(backend, mode)}
+    return _medians(sides, 30, 20)
+
+
 def _frozen(model: torch.nn.Module) -> torch.nn.Module:
     return convkit.convert(copy.deepcopy(model), frozen=True, channels_last=True)
 
@@ -177,9 +189,12 @@ class Row:
     cases: Callable[[], list[Workload]]
     measure: Callable[..., Times] = on_gpu
     options: dict[str, bool] = field(default_factory=dict)
+    on_request: bool = False
 
     @property
     def device(self) -> str:
+        if self.measure is compiled:
+            return "cuda" if self.cases()[0].name.endswith("-gpu") else "cpu"
         return "cpu" if self.measure in (on_cpu, model_on_cpu) else "cuda"
 
 
@@ -194,6 +209,10 @@ def _transposed() -> list[Workload]:
 
 def _models(names: tuple[str, ...], batches: tuple[int, ...], dtype: str) -> Callable[[], list[Workload]]:
     return lambda: [Workload(f"{m}-b{n}", first_layer(n, dtype), origin=m) for m in names for n in batches]
+
+
+def _compiled(device: str) -> Callable[[], list[Workload]]:
+    return lambda: [Workload(s.case, s.problem, origin=s.model) for s in compiled_models() if s.device == device]
 
 
 ROWS = {
@@ -213,7 +232,10 @@ ROWS = {
     "training-wall": Row(suite("gpu_models"), options={"backward": True, "wall": True}),
     "transposed": Row(_transposed),
     "resnet": Row(_models(("resnet50",), (1, 32), "float16"), measure=model_on_gpu),
+    "compiled": Row(_compiled("cuda"), compiled, on_request=True),
+    "compiled-max-autotune": Row(_compiled("cuda"), compiled, {"max_autotune": True}, on_request=True),
     "cpu": Row(suite("cpu_mkldnn_vs_thnn"), on_cpu),
     "cpu-frozen": Row(suite("cpu_mkldnn_vs_thnn"), measure=on_cpu, options={"frozen": True}),
-    "cpu-resnet": Row(_models(models.NAMES, (1,), "float32"), measure=model_on_cpu),
+    "cpu-resnet": Row(_models(("resnet50", "resnext50"), (1,), "float32"), measure=model_on_cpu),
+    "cpu-compiled": Row(_compiled("cpu"), compiled, on_request=True),
 }

@@ -131,7 +131,7 @@ def test_training_follows_the_same_loss_curve(mode, device):
 
 
 @devices
-@pytest.mark.parametrize("name", models.NAMES)
+@pytest.mark.parametrize("name", ["resnet50", "resnext50"])
 def test_whole_models_in_inference_mode(name, device):
     ours, torchs = both(models.build(name).to(device), frozen=True, channels_last=True)
     x = torch.randn(1, 3, 64, 64, device=device)

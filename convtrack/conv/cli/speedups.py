@@ -45,7 +45,7 @@ def speedups(
         raise TrackError(f"there is no row {min(unknown)}; the rows are {', '.join(measuring.ROWS)}")
     state: Any = files.read(save, FORMAT, _Saved) if save and save.exists() else {"setup": None, "rows": {}}
     device = "cuda" if torch.cuda.is_available() or (state["setup"] or {}).get("gpu", "none") != "none" else "cpu"
-    usual = [name for name, r in measuring.ROWS.items() if r.device == device and not workloads]
+    usual = [name for name, r in measuring.ROWS.items() if r.device == device and not (workloads or r.on_request)]
     rows = {name: measuring.ROWS[name] for name in row or usual}
     if workloads:
         measure = measuring.on_gpu if device == "cuda" else measuring.on_cpu
@@ -104,7 +104,10 @@ def _sides(cases: dict[str, Any]) -> list[str]:
 
 
 def _shapes(form: Format, cases: dict[str, Any], row: measuring.Row, gpu: str) -> str:
-    sides, rated = _sides(cases), row.device == "cuda" and row.measure is not measuring.model_on_gpu
+    sides, rated = (
+        _sides(cases),
+        row.device == "cuda" and row.measure not in (measuring.model_on_gpu, measuring.compiled),
+    )
     lines = []
     for name, times in cases.items():
         line = [name, wording.duration(times["torch"]), wording.duration(times[sides[0]])]
