@@ -44,6 +44,11 @@ class Alert:
         return self.findings[0].kind is Status.FASTER
 
     @property
+    def name(self) -> str:
+        """Its id, made unique: an improvement can end at the commit of a slowdown."""
+        return f"faster-{self.id}" if self.improvement else self.id
+
+    @property
     def state(self) -> State:
         """That of its surest finding, among those that keep it open if any do."""
         return self.findings[0].state
@@ -63,10 +68,10 @@ class Alert:
         surest = min(self.findings, key=_certainty)
         return surest.earliest, surest.latest
 
-    def matches(self, base: str, head: str, names: Iterable[str]) -> bool:
+    def matches(self, base: str, head: str, names: Iterable[str], improvement: bool = False) -> bool:
         """Whether a decision or an issue about that range and the series of those names is about this alert."""
         first, last = self.branch.locate(base), self.branch.locate(head)
-        if first is None or last is None or self.improvement:
+        if first is None or last is None or self.improvement != improvement:
             return False
         overlaps = self.span[0] < last and first < self.span[1]
         return overlaps and not {series.name for series in self.series}.isdisjoint(names)
@@ -74,13 +79,15 @@ class Alert:
     def decide(self, entries: list[Entry]) -> None:
         """Applies the decisions, oldest first. Each covers its own series, at about the size that they had."""
         for entry in entries:
-            if self.matches(entry.base, entry.head, entry.series):
+            if self.matches(entry.base, entry.head, entry.series, entry.improvement):
                 covered = [f for f in self.findings if entry.covers(f.series.name, f.metric.quantity, f.kind, f.ratio)]
                 if covered:
                     self.triage = None if entry.decision is Decision.OPEN else entry
                     self.settled = [finding for finding in self.settled if finding not in covered]
                     self.settled += covered if entry.decision in (Decision.ACCEPTED, Decision.NOISE) else []
-        if self.open:  # the headline is what keeps it open
+        if self.improvement:
+            self.findings.sort(key=lambda finding: finding in self.settled)
+        elif self.open:  # the headline is what keeps it open
             self.findings.sort(key=lambda finding: finding in self.settled or not finding.open)
 
 
@@ -241,9 +248,9 @@ class Overview:
         return [alert for alert in self.alerts if alert.open]
 
     def named(self, name: str) -> list[Alert]:
-        """The alert of that id, or else those whose last commit starts with `name`."""
+        """The alert of that name, or else the slowdowns whose last commit starts with it."""
         slowdowns = [alert for alert in self.alerts if not alert.improvement]
-        found = [alert for alert in slowdowns if alert.id == name]
+        found = [alert for alert in self.alerts if alert.name == name]
         found = found or [alert for alert in slowdowns if name and alert.head.startswith(name)]
         if len({alert.head for alert in found}) != 1:
             problem = "several alerts match" if found else "there is no alert"

@@ -95,7 +95,8 @@ def bisect(
         if not any(branch.library_range(*span) for branch, span in spans.items()):
             raise TrackError(f"no commit in {target} touches the library")
     elif target:
-        alert = Overview(project).named(target)[0]
+        if (alert := Overview(project).named(target)[0]).improvement:
+            raise TrackError(f"{target} is an improvement: to find its commit, give its range")
         spans = {alert.branch: alert.span}
     with check.checker(project, bench, environment, say) as checker:
         for branch, span in spans.items():
@@ -121,6 +122,7 @@ def triage(
     alert: Annotated[str, typer.Argument(help="The id that `regressions` shows.")],
     decision: decisions.Decision,
     note: Annotated[str, typer.Option(help="Why.")] = "",
+    bench: BenchOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Record what we decided about an alert. Accepted and noise stop failing `regressions`."""
@@ -129,7 +131,13 @@ def triage(
     for found in Overview(project).named(alert):
         base, head = (found.branch.commits[position] for position in found.span)
         sizes: dict[str, list[Any]] = defaultdict(list)
-        for f in found.findings:
+        if found.improvement and decision not in (decisions.Decision.NOISE, decisions.Decision.OPEN):
+            raise TrackError(f"{alert} is an improvement, which can only be marked as noise, or as open again")
+        for f in (finding for finding in found.findings if finding.series.matches(bench)):
             sizes[f.series.name].append((f.metric.quantity, f.kind if f.kind.broken else f.ratio and round(f.ratio, 4)))
-        decisions.add(project, decisions.Entry(base, head, list(sizes), decision, note, today, dict(sizes)))
-    print(f"Alert {found.id} is now {decision}. Commit {project.triage.name} to share that.")
+        if not sizes:
+            raise TrackError(f"no series of alert {found.name} matches {bench!r}")
+        entry = decisions.Entry(base, head, list(sizes), decision, note, today, dict(sizes), found.improvement)
+        decisions.add(project, entry)
+    part = f" for {len(sizes)} of its {len(found.series)} series" * (len(sizes) < len(found.series))
+    print(f"Alert {found.name} is now {decision}{part}. Commit {project.triage.name} to share that.")

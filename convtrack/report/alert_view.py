@@ -63,7 +63,7 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         changed[MAX_FILES:] = [f"and {len(changed) - MAX_FILES} more"]
     decision = f"{alert.triage.decision} on {alert.triage.date}: {alert.triage.note}" if alert.triage else ""
     return AlertView(
-        alert.id,
+        alert.name,
         _title(alert),
         alert.state.value,
         alert.branch.name,
@@ -96,16 +96,23 @@ def _title(alert: Alert) -> str:
 
 
 def changed_code(project: Project, alert: Alert) -> list[str]:
-    """A line for each changed file of the library that an alert's series may load, with its changed functions."""
-    repository, lines = project.repository, []
+    """A line for each changed file of the library that an alert's series may load, with its changed functions.
+
+    The likeliest come first: code that is still there, of a backend that moved, with the most changed functions.
+    """
+    repository, backends = project.repository, {series.line for series in alert.series if series.line}
+    ranked: list[tuple[tuple[int, ...], str]] = []
     for path in repository.library_changes(alert.base, alert.head):
         if not path.endswith(".py"):
-            lines.append(path)
+            ranked.append(((True,), path))
         elif _is_loaded(project, alert, path):
-            names = syntax.changed_definitions(repository.read(alert.base, path), repository.read(alert.head, path))
-            more = f" and {len(names) - MAX_FUNCTIONS} more" * (len(names) > MAX_FUNCTIONS)
-            lines += [f"{path}: {', '.join(names[:MAX_FUNCTIONS])}{more}"] if names else []
-    return sorted(lines, key=lambda line: (".py: " not in line, line.endswith(f": {syntax.TOP_LEVEL}")))
+            old, new = (repository.read(commit, path) for commit in (alert.base, alert.head))
+            if names := syntax.changed_definitions(old, new):
+                more = f" and {len(names) - MAX_FUNCTIONS} more" * (len(names) > MAX_FUNCTIONS)
+                foreign = backends.isdisjoint(path.removesuffix(".py").split("/"))
+                rank = False, names == [syntax.TOP_LEVEL], not new, foreign, -len(names)
+                ranked.append((rank, f"{path}: {', '.join(names[:MAX_FUNCTIONS])}{more}"))
+    return [line for _, line in sorted(ranked)]
 
 
 def _is_loaded(project: Project, alert: Alert, path: str) -> bool:
@@ -155,7 +162,9 @@ def _change(f: Finding) -> str:
 
 def _state(alert: Alert, f: Finding) -> str:
     if f.state is not State.FIXED:
-        return f"{f.state}, decided" if f in alert.settled and alert.open else f.state.value
+        if f in alert.settled and (alert.open or alert.improvement):
+            return "noise" if alert.improvement else f"{f.state}, decided"
+        return f.state.value
     after, at = f.fixed_after or 0, f.fixed_at or 0
     first, last = (alert.branch.commits[position][:8] for position in (after, at))
     return f"fixed by {last}" if len(alert.branch.library_range(after, at)) == 1 else f"fixed in {first}..{last}"

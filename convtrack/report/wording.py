@@ -68,8 +68,8 @@ def changes(differences: Mapping[str, Sequence[object]]) -> str:
 
 
 def _fact(value: object) -> str:
-    if isinstance(value, float):
-        return str(round(value)) if value.is_integer() else f"{value:.4g}"
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return f"{round(value):,}" if float(value).is_integer() else f"{value:.4g}"
     return "none" if value in (None, "") else str(value)
 
 

@@ -14,7 +14,7 @@ from ..errors import DamagedError
 from ..project import Project
 from .comparisons import Status
 
-FORMAT = 2  # 1 has no `sizes`
+FORMAT = 2  # 1 has no `sizes` and no `improvement`
 _GROWTH, _SLACK = 1.5, 0.02  # a decision covers a change up to this many times its size, and this much more
 
 
@@ -37,12 +37,15 @@ class Entry:
     date: str = ""
     # By series: each quantity with the ratio that was decided on, how it broke, or None for a change without a ratio.
     sizes: dict[str, list[tuple[str, float | Status | None]]] = field(default_factory=dict)
+    improvement: bool = False
 
     def covers(self, series: str, quantity: str, kind: Status, ratio: float | None) -> bool:
         """Without sizes, a decision covers whatever happened to its series."""
         if series not in self.series or series not in self.sizes:
             return series in self.series
         sizes = [size for decided, size in self.sizes[series] if decided == quantity]
+        if self.improvement:
+            return bool(sizes)
         if kind.broken:
             return kind in sizes
         limits = (size**_GROWTH + _SLACK if size else math.inf for size in sizes if not isinstance(size, Status))

@@ -11,6 +11,7 @@ from convtrack.analysis.findings import of_track
 from convtrack.conv import naming
 from convtrack.project import Project
 from convtrack.report import github
+from convtrack.report.site import charts
 from convtrack.series import plain_series
 from convtrack.store import comparisons
 from convtrack.store.comparisons import Report, Status, Verdict
@@ -214,6 +215,18 @@ def test_a_decision_covers_its_own_series_at_about_their_size(story):
     assert story.status.open_alerts == []
     story.compare(9, 10, "slower", 1.5, pairs=30)
     assert [alert.findings[0].ratio for alert in story.status.open_alerts] == [1.5]
+
+
+def test_an_improvement_that_is_marked_as_noise_is_no_longer_claimed(story):
+    story.compare(9, 10, "faster", 0.5)
+    story.compare(9, 10, "faster", 0.8, series=B)
+    story.compare(9, 10, "slower", 1.2, series="cpu/c/mkldnn")
+    name = f"faster-{story.commits[10][:8]}"
+    assert "is an improvement" in story.box.run("convkit", "triage", name, "accepted").stderr
+    assert "for 1 of its 2 series" in story.box.run("convkit", "triage", name, "noise", "--bench", "/a/").stdout
+    assert [(a.findings[0].ratio, a.open) for a in charts.shown(story.status.alerts)] == [(1.2, True), (0.8, False)]
+    story.box.run("convkit", "triage", name, "noise").check_returncode()
+    assert [a.findings[0].ratio for a in charts.shown(story.status.alerts)] == [1.2]
 
 
 def test_alerts_that_end_at_one_commit_have_ids_of_their_own(story):

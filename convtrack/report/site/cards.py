@@ -27,11 +27,6 @@ class Card:
     chart: dict[str, Any] | None
 
 
-def anchor(alert: Alert) -> str:
-    """The same in every state. An improvement can end at the commit of a slowdown."""
-    return f"faster-{alert.id}" if alert.improvement else alert.id
-
-
 def status(alert: Alert, finding: Finding) -> str:
     """What people decided, as long as the change is there, or else how sure it is."""
     decided = alert.triage and finding.open and finding.series.name in alert.triage.series
@@ -50,7 +45,7 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key], ch
     tones = {State.CONFIRMED.value: "bad" if alert.open else "good", State.FIXED.value: "good"}
     tone = tones.get(state, "warn" if alert.open else "muted")
     links = [_history(analysis, finding, keys) for finding in alert.findings]
-    return Card(view, anchor(alert), heading, words, state, tone, _updated(alert, state), links, chart)
+    return Card(view, alert.name, heading, words, state, tone, _updated(alert, state), links, chart)
 
 
 def _updated(alert: Alert, state: str) -> float:
@@ -82,4 +77,4 @@ def former_anchors(analysis: Analysis, alert: Alert) -> list[str]:
         if trial.verdict.status is finding.kind and trial.base < head < trial.head
         if (touching := branch.library_range(head, trial.head))
     }
-    return [anchor(alert).removesuffix(alert.id) + branch.commits[end][:8] for end in sorted(ends)]
+    return [alert.name.removesuffix(alert.id) + branch.commits[end][:8] for end in sorted(ends)]

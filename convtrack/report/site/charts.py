@@ -47,7 +47,7 @@ def _step(alert: Alert, finding: Finding) -> dict[str, Any]:
         "x": alert.branch.positions[alert.head],
         "tone": "good" if alert.improvement else "bad" if alert.open else "muted",
         "text": f"{change.strip()}, {cards.status(alert, finding)}",
-        "href": f"index.html#{cards.anchor(alert)}",
+        "href": f"index.html#{alert.name}",
     }
 
 
@@ -141,7 +141,7 @@ def sparklines(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Al
             "value": last.outcome if last.value is None else last.value,
             "position": last.position,
             "spark": _thinned(points, _pooled(analysis, key, points)),
-            "alert": alert and cards.anchor(alert),
+            "alert": alert and alert.name,
         }
 
 
@@ -159,5 +159,5 @@ def _setup_of(pair: tuple[Point, object]) -> object:
 
 
 def shown(alerts: list[Alert]) -> list[Alert]:
-    """The site claims an improvement only once it is confirmed."""
-    return [alert for alert in alerts if not alert.improvement or alert.state is State.CONFIRMED]
+    """The site claims an improvement only once it is confirmed, and unless it is marked as noise."""
+    return [a for a in alerts if not a.improvement or (a.state is State.CONFIRMED and a.findings[0] not in a.settled)]

@@ -47,6 +47,7 @@ class Machine:
     behind: int = 0  # later commits that touch the library
     measured: int = 0  # series that have a value at that commit
     failed: int = 0
+    unsupported: int = 0
     known: int = 0  # series of today's suite that it has ever run
 
 
@@ -62,9 +63,10 @@ def _machine(overview: Overview, name: str, reported: float, suite: Collection[S
         if last:
             branch, newest = analysis.branch, max(point.position for _, point in last)
             there = {series for series, point in last if point.position == newest}
-            failed = {series for series, point in last if point.position == newest and point.value is None}
+            empty = {series: point for series, point in last if point.position == newest and point.value is None}
+            failed = sum(point.outcome.broken for point in empty.values())
             known = there | {series for series, _ in last if series in suite}
             commit, behind = branch.commits[newest], len(branch.library_range(newest, len(branch.commits)))
-            counts = len(there - failed), len(failed), len(known)
+            counts = len(there - empty.keys()), failed, len(empty) - failed, len(known)
             return Machine(name, reported, commit, branch.log[commit].subject, behind, *counts)
     return Machine(name, reported)

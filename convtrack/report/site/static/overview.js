@@ -30,7 +30,7 @@ function cardOf(rows) {
   const { title, words, family } = rows[0];
   return el("section", { class: "card" },
     el("h3", {}, title, title !== family && el("small", {}, family)),
-    words && el("p", { class: "muted" }, words),
+    words && el("p", { class: "muted" }, words.replace(`${title.split(", ")[0]}, `, "")),
     el("ul", { class: "bare sparks" }, rows.map(rowOf)),
     el("small", {}, [...new Set(rows.map((row) => site.machines[row.setup.machine]))].join("; ")));
 }
