@@ -1,8 +1,10 @@
 PYTHON ?= python3
 COMMITS ?= 3
 BIN := .venv/bin
+# The tests start hundreds of processes, which would each compile our source.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install run test test-downloads lint
+.PHONY: install run test test-slow test-downloads lint
 
 install: .venv/installed
 
@@ -17,7 +19,10 @@ run: install
 	$(BIN)/asv publish
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not slow and not downloads'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 test-downloads: install
 	$(BIN)/pip install -c constraints.txt transformers diffusers onnx onnxscript onnxruntime

@@ -92,6 +92,7 @@ def test_a_changed_input_is_noticed(place):
 
 @pytest.mark.filterwarnings("ignore:Input #")
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_gradcheck(place, name):
     exact = place.backend in ("auto", "thnn", "cudnn")
     problem = parse_problem(SMALL[name] | {"bias": True, "dtype": "float64" if exact else "float32"})

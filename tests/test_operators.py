@@ -9,6 +9,7 @@ import convkit
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.slow
 def test_opcheck(place, transposed, layout):
     x, w = (place.randn(*shape).contiguous(memory_format=layout) for shape in [(2, 4, 5, 5), (4, 4, 3, 1)])
     tensors = [tensor.requires_grad_() for tensor in (x, w, place.randn(4))]

@@ -44,6 +44,7 @@ def test_samples_and_their_gradients(place, name):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if OPS[name].error_inputs_func])
+@pytest.mark.slow
 def test_error_cases(place, name):
     for case in OPS[name].error_inputs(place.device):
         sample = case.sample_input

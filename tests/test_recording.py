@@ -1,5 +1,3 @@
-from dataclasses import asdict
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -36,7 +34,7 @@ def test_modules_and_functions_with_counts(tmp_path, context):
     assert (found[0].problem.padding, found[0].problem.bias, found[1].problem.transposed) == ((1, 1), True, True)
     assert model.norm.num_batches_tracked == 0 and not model.norm.running_mean.any()
     found.save(tmp_path / "layers.json")
-    assert list(map(asdict, workloads.load(tmp_path / "layers.json"))) == list(map(asdict, found))
+    assert [case.as_json() for case in workloads.load(tmp_path / "layers.json")] == [case.as_json() for case in found]
 
 
 def test_a_frozen_resnet_under_autocast():

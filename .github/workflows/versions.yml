@@ -27,4 +27,4 @@ jobs:
         run: |
           echo "$TORCH" > constraints.txt
           [ "$TORCH" = torch ] || echo 'numpy<2.4' >> constraints.txt # for the interpreter of Triton 3.6
-      - run: make test PYTHON=python
+      - run: make test test-slow PYTHON=python

@@ -45,6 +45,7 @@ def test_stored_tuning_is_ignored_when_tuning_is_off_unless_benchmark_is_on(monk
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_a_kernel_compiles_once_and_knows_what_it_cannot_take():
     kernel = kernels.candidates("float16")[4]
     written = compiler.compile_one(kernel, 90).stat().st_mtime_ns

@@ -82,6 +82,7 @@ def test_a_model_that_cannot_be_had_gets_one_line(bench, name, cause):
     assert (done.status, done.out) == (2, "") and cause in done.err.splitlines()[-1] and "Traceback" not in done.err
 
 
+@pytest.mark.slow
 def test_a_slower_torch_is_traced_to_its_layer_with_a_script_that_runs(tmp_path):
     (tmp_path / "my_models.py").write_text(MODELS)
     new = python_with(tmp_path / "new", "99.0", slow=True)

@@ -44,10 +44,12 @@ def test_torch_finds_it_by_name_without_an_import():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "convkit.compile"
 
 
-def test_a_converted_model_with_freezing(caplog):
+@pytest.mark.slow
+def test_a_converted_model_with_freezing(caplog, monkeypatch):
     model, x = decoder(), randn(1, 4, 3, 4)
+    monkeypatch.setattr(torch._inductor.config, "freezing", True)
     exact, settings = copy.deepcopy(model).double(), torch._inductor.config.get_config_copy()
-    compiled = torch.compile(convkit.convert(model), backend=backend, options={"freezing": True})
+    compiled = torch.compile(convkit.convert(model), backend=backend, options={"epilogue_fusion": False})
     with torch.no_grad():
         y = compiled(x)
         assert error(y, exact(x.double())) < (2e-3 if DEVICE == "cuda" else 1e-5) and y.is_contiguous()

@@ -46,6 +46,7 @@ def test_a_check_that_cannot_run_fails_and_says_so(toy, tmp_path):
     assert job.failed and "could not run" in job.summary and "nowhere/asv.conf.json" in job.log
 
 
+@pytest.mark.slow
 def test_two_nights_on_fresh_machines_end_in_an_issue_and_a_site(toy, gh, tmp_path):
     first = Runner(tmp_path / "monday", toy.remote).run(NIGHTLY["measure"])
     assert not first.failed and first.summary == "No open alerts.\n", first.log

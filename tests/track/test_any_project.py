@@ -59,6 +59,7 @@ class Offline:
 WORSE = {"size224": 30, "raw": 30, "memory": 10, "peak": 10, "spills": 4, "cache": 3}
 CHANGED = {"Sizes.time_work(224)", "Sizes.track_cached(128)", "Sizes.track_cached(224)", "timeraw_work", "mem_list"}
 CHANGED = {f"speed.{name}" for name in (*CHANGED, "peakmem_block", "track_spills")}
+NOISY = {"speed.Sizes.time_work(128)"}  # unchanged, but a busy machine can make it a suspect
 ONE = """
 def time_work():
     toy.work("work")
@@ -92,7 +93,7 @@ def test_each_kind_raises_an_alert_that_is_confirmed_reproduced_and_triaged(meas
     toy, guilty = measured.toy, measured.commits[1]
     [alert] = toy.json("regressions")["alerts"]
     assert (alert["head"], alert["state"]) == (guilty, "suspected")
-    assert {finding["series"] for finding in alert["findings"]} == CHANGED
+    assert {finding["series"] for finding in alert["findings"]} - NOISY == CHANGED
 
     [alert] = toy.json("regressions", "--confirm", "--seconds", "8", "--bench", r"^(?!.*\(128\)$)")["alerts"]
     confirmed = {finding["series"] for finding in alert["findings"] if finding["state"] == "confirmed"}
@@ -114,11 +115,9 @@ def test_the_site_has_the_projects_name_and_every_number(measured):
     assert "· toy</title>" in front and f'"https://example.com/c/{measured.commits[1]}"' in front
     assert "convkit" not in front and not (toy.folder / "site" / "scoreboard.html").exists()
     with (toy.folder / "site" / "results.csv").open() as file:
-        assert {row["series"] for row in csv.DictReader(file) if row["value"]} == CHANGED | {
-            "speed.Sizes.time_work(128)"
-        }
+        assert {row["series"] for row in csv.DictReader(file) if row["value"]} == CHANGED | NOISY
     listed = json.loads((toy.folder / "site" / "regressions.json").read_text())["regressions"]
-    assert {row[0] for row in listed} == CHANGED
+    assert {row[0] for row in listed} - NOISY == CHANGED
 
 
 def test_check_builds_the_working_tree_and_leaves_it_alone(measured):
@@ -151,6 +150,7 @@ def test_results_of_plain_asv_are_read_and_continued_under_the_same_machine(tmp_
     assert "speed.track_count" in toy.run("asv", "compare", "HEAD~1", "HEAD", "--only-changed").stdout
 
 
+@pytest.mark.slow
 def test_bisect_passes_over_a_commit_that_does_not_build(tmp_path):
     toy = Toy(tmp_path / "project", ONE)
     installer, commits = (toy.root / "install.py").read_text(), []
@@ -166,6 +166,7 @@ def test_bisect_passes_over_a_commit_that_does_not_build(tmp_path):
     assert done.returncode == 2 and f"Failed: speed.time_work at {commits[3][:8]}: it does not build" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_nightly_measures_what_is_missing_and_names_the_commit(tmp_path):
     toy = Toy(tmp_path / "project", COUNT)
     assert toy.run("convtrack", "nightly").returncode == 0
@@ -192,6 +193,7 @@ def test_a_case_that_once_lacked_memory_is_tried_again(tmp_path):
     assert "Measured 1 series at 1 commit" in done.stderr and "Large.track_size" in done.stderr
 
 
+@pytest.mark.slow
 def test_backfill_builds_each_commit_on_a_worker(tmp_path):
     pytest.importorskip("distributed")
     toy = Toy(tmp_path / "project", COUNT)

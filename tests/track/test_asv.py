@@ -154,6 +154,7 @@ def test_a_plain_class_gets_the_commit_under_test_under_the_old_config_too(box):
     assert [f["series"] for f in alert["findings"]] == [f"mine.Mine.track_level({size})" for size in (128, 224)]
 
 
+@pytest.mark.slow
 def test_the_benchmarks_run_under_plain_asv_and_profile_the_call(box):
     config = json.loads((box.root / "asv.conf.json").read_text())
     plain = {key: value for key, value in config.items() if key != "plugins"}
@@ -168,6 +169,7 @@ def test_the_benchmarks_run_under_plain_asv_and_profile_the_call(box):
     assert "(conv2d)" in profile and "thnn_conv2d" in profile
 
 
+@pytest.mark.slow
 def test_editing_the_timer_a_shape_or_a_comment_raises_nothing_and_loses_nothing(box):
     def edit(name, old, new):
         path = box.root / name

@@ -68,6 +68,7 @@ def test_the_local_cluster_listens_on_loopback_alone():
     assert listening == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_missing(box, tmp_path, monkeypatch):
     box.on_series("overhead/tiny-cpu/thnn", "assert 'MALLOC_TRIM_THRESHOLD_' not in __import__('os').environ")
     commits = [box.commit(f"Commit {number}") for number in range(3)]
@@ -108,6 +109,7 @@ def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_mis
     assert box.run("asv", "compare", "HEAD~1", "HEAD").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_goes_away_gets_one_line(tmp_path):
     toy = Toy(tmp_path / "project", "def track_one(): return 1")
     with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as local:
@@ -119,6 +121,7 @@ def test_a_scheduler_that_goes_away_gets_one_line(tmp_path):
     assert len(errors.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_a_backfill_settles_its_own_suspects(box):
     case = "n1-c512-28x28-k512-3x3-s2-g32"
     commits = [box.commit(f"Commit {number}") for number in range(6)]

@@ -92,6 +92,7 @@ def test_what_main_has_corrected_or_deleted_stays_so(remote, tmp_path):
         assert read(each) == {"a": "corrected", "c": "kept"}
 
 
+@pytest.mark.slow
 def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_path):
     """Its nightly is cut down to one series."""
     workflow = (CHECKOUT / ".github/workflows/measure.yml").read_text()

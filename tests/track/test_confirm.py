@@ -1,5 +1,7 @@
 """Confirming, bisecting and the nightly, with real measurements of gross slowdowns."""
 
+import pytest
+
 from convtrack.analysis.alerts import Analysis
 from convtrack.project import Project
 from evaluation.generated import add_results
@@ -32,6 +34,7 @@ def test_bisect_names_the_commit_and_passes_over_one_that_does_not_import(box):
     assert len(list((box.root / "results" / "checks").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_suspect_that_is_refuted_closes(box):
     commits = [box.commit(f"Commit {number}") for number in range(6)]
     here = HERE
@@ -43,6 +46,7 @@ def test_a_suspect_that_is_refuted_closes(box):
     assert gross(box) == [(commits[5], 1, "refuted")]
 
 
+@pytest.mark.slow
 def test_three_machines_in_rotation_raise_one_alert_and_see_it_fixed(box):
     def night(name):
         done = box.run("convkit", "nightly", "--cap", "1", "--bench", f"{CASE}.*mkldnn", CONVKIT_MACHINE=name)
@@ -63,6 +67,7 @@ def test_three_machines_in_rotation_raise_one_alert_and_see_it_fixed(box):
     assert {path.stem for path in (box.root / "results" / "reports").iterdir()} == {"first", "second", "third"}
 
 
+@pytest.mark.slow
 def test_bisect_does_not_trust_two_stored_points_that_agree(box):
     commits = []
     for number in range(4):

@@ -28,6 +28,7 @@ def asv_in(root, *arguments, **options):
     )
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(box):
     assert sum(outcome["killed"] for outcome in kills(box, count=2, commits=2)) == 2
 
@@ -55,6 +56,7 @@ def test_a_case_that_fails_for_a_full_disk_is_not_stored(box, tmp_path, request)
     assert outcomes(box.root) == {}
 
 
+@pytest.mark.slow
 def test_a_bad_case_costs_that_case_and_a_bad_commit_that_commit(box):
     faults = {
         "cpu/n1-c512-4x4-k512-3x3-s1/mkldnn": "time.sleep(600)",
@@ -112,6 +114,7 @@ def test_damaged_files_are_named_and_left_alone_and_the_rest_is_published(box):
     assert "generated" in json.loads((box.root / "html" / "index.json").read_text())["machines"]
 
 
+@pytest.mark.slow
 def test_a_run_replaces_a_damaged_result_and_tracks_a_new_workload_file(box):
     (box.root / "benchmarks/workloads/mine.csv").write_text("name;x;w\nit's a/b;1x2x9;2x2x3\n")
     (old := box.root / "convkit/measure/suites").mkdir(parents=True)
@@ -157,6 +160,7 @@ def test_merges_and_results_that_a_rebase_has_orphaned(box):
     assert [len(list((box.root / "results").glob(f"*/{commit[:8]}-*"))) for commit in (merged, orphan)] == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_busy_machine_is_marked_and_measured_again(box):
     def pin():
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

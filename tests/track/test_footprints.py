@@ -107,6 +107,7 @@ def test_changed_definitions_are_named():
     assert syntax.changed_definitions(old, b"def (") == ["top level"]
 
 
+@pytest.mark.slow
 def test_each_series_is_followed_by_the_code_that_it_loads(tmp_path):
     toy = Toy(tmp_path / "project", LAZY)
 

@@ -66,6 +66,7 @@ def test_a_class_shares_one_process_which_is_restarted_after_a_crash(toy):
     assert shared != rows["speed.track_alone"]["result"][0]
 
 
+@pytest.mark.slow
 def test_cases_that_were_left_out_are_no_failures_and_are_not_printed(toy):
     toy.run("asv", "run", "HEAD^!", "--bench", r"value\(1,").check_returncode()
     assert len(stored(toy)["rows"]["speed.Grid.track_value"]["result"]) == 2
@@ -96,6 +97,7 @@ def test_rm_takes_one_benchmark_and_leaves_the_notes(toy):
     assert list(after["results"]) == ["speed.Grid.track_value"]
 
 
+@pytest.mark.slow
 def test_rounds_appended_samples_find_and_profile(tmp_path):
     toy = Toy(tmp_path / "project", f"{TIMED}\ndef track_cost(): return toy.cost('work')")
     commits = [toy.commit(work=30 if number else 1) for number in range(3)]
@@ -149,6 +151,7 @@ def test_a_long_temporary_path(toy, tmp_path):
 
 
 @pytest.mark.parametrize("command", [("convtrack", "nightly"), ("convtrack", "check"), ("asv", "run", "HEAD^!")])
+@pytest.mark.slow
 def test_a_killed_command_leaves_no_process_and_the_next_clears_its_folders(tmp_path, command):
     source = """
         import os, subprocess, time

@@ -39,6 +39,7 @@ def python_with(folder, version, slow):
     return str(folder / "bin" / "python")
 
 
+@pytest.mark.slow
 def test_check_names_the_shape_and_the_kernels_outside_any_checkout(tmp_path):
     new = python_with(tmp_path / "new", "99.0", slow=True)
     (tmp_path / "layers.csv").write_text("name,x,w\nwide,1x512x8x8,64x512x3x3\nnarrow,1x64x32x32,64x64x3x3\n")
@@ -59,6 +60,7 @@ def test_an_interpreter_without_torch(python, cause):
         upgrades.compare((python, sys.executable))
 
 
+@pytest.mark.slow
 def test_the_nightly_compares_a_new_torch_once_and_the_site_shows_it(box, tmp_path):
     add_results(box, {0: box.commit("Before")}, [CASE], machine=HERE, torch="2.0.0", started=1)
     old = python_with(tmp_path / "old", "2.0.0", slow=True)

@@ -22,6 +22,7 @@ PORTABLE = {"gemm", "pack", "reduce", "depthwise", "strips", "toeplitz", "collec
 @pytest.mark.parametrize(
     ("gpu", "kernels"), [("H100", PORTABLE | {"hopper", "halo", "halo_gradient"}), ("A100", PORTABLE)]
 )
+@pytest.mark.slow
 def test_every_family_compiles_without_spills(gpu, kernels):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     families = json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, gpu], env=environment))

@@ -81,12 +81,14 @@ def test_every_candidate(name, layout):
 @pytest.mark.filterwarnings("ignore:invalid value")
 @LAYOUTS
 @pytest.mark.parametrize("name", TRANSPOSED)
+@pytest.mark.slow
 def test_every_transposed_candidate(name, layout):
     check(TRANSPOSED[name] | {"transposed": True}, layout, candidates)
 
 
 @LAYOUTS
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.slow
 def test_every_candidate_for_the_weight_gradient(name, layout):
     problem = parse_problem(LAYERS[name] | {"dtype": "float16", "bias": True, "layout": layout})
     inputs, dy = make_inputs(problem, DEVICE), make_gradient(problem, DEVICE)
