@@ -20,6 +20,8 @@ ROTATED_BYTES = 100 * 2**20  # twice the L2 cache of an H100
 class WallClock:
     """Wall time in a plain Python loop, with the wait for the GPU if there is one."""
 
+    is_wall_clock = True
+
     def __init__(self, inputs: Inputs, calls: int = 1) -> None:
         self.batch, self._on_gpu = [inputs] * calls, inputs.x.is_cuda
 

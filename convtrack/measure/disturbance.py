@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import resource
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,37 @@ class ContentionMonitor:
         waited = queued if sleeps else max(0.0, wall - running)
         parallel = max(all_threads - running, wall - running - waited) > _ELSEWHERE * wall
         throttling = "the CPU was throttling" if throttles else ""
-        return {"seconds": wall, "waited": waited, "parallel": parallel, "throttling": throttling}
+        return {
+            "seconds": wall,
+            "waited": waited,
+            "slept": bool(sleeps),
+            "parallel": parallel,
+            "throttling": throttling,
+        }
+
+
+class WatchedTimer:
+    """Stands in for a wall clock, and sees how much of the time between two readings this process ran."""
+
+    def __init__(self, timer: Callable[[], float]) -> None:
+        self._timer, self._started, self._wall, self._running = timer, False, 0.0, 0.0
+
+    def __call__(self) -> float:
+        self._started = not self._started
+        if self._started:
+            self._running -= time.process_time()
+            self._wall -= time.perf_counter()
+            return self._timer()
+        reading = self._timer()
+        self._wall += time.perf_counter()
+        self._running += time.process_time()
+        return reading
+
+    def take_share(self) -> float:
+        """Of the time that was read since the last call."""
+        share = min(1.0, self._running / self._wall) if self._running > 0 and self._wall > 0 else 1.0
+        self._wall = self._running = 0.0
+        return share
 
 
 def _counters() -> tuple[float, ...]:

@@ -14,6 +14,7 @@ import pickle
 import random
 import resource
 import sys
+import time
 from collections.abc import Callable
 from statistics import median
 from types import SimpleNamespace
@@ -22,7 +23,7 @@ from typing import Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
-from .disturbance import ContentionMonitor
+from .disturbance import ContentionMonitor, WatchedTimer
 
 # Optional attributes of a benchmark, each a value or a method of its parameters. `suite.Traits` says what they mean.
 _TRAITS = ("skip_reason", "shared_process", "uses", "stamp")
@@ -36,6 +37,8 @@ class SkippedError(Exception):
 
 class Session:
     _benchmark: Any = None  # the one that is set up
+    _timer: WatchedTimer | None = None  # its own, if that is a wall clock
+    _on_one_core = False
 
     def start(self, environ: dict[str, str], path: str | None, suite: str, cores: list[int] | None) -> None:
         """`path` is a folder with the commit's package, unless that is installed."""
@@ -53,6 +56,7 @@ class Session:
     def pin(self, cores: list[int] | None) -> None:
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
+            self._on_one_core = len(cores) == 1
 
     def software(self, module: str) -> Any:
         return importlib.import_module(module).software()
@@ -106,24 +110,34 @@ class Session:
         os.environ["CONVTRACK_PAIR"] = str(pair)
         self._padding = _random_padding() if timed else []
         self._set_up({}, **case)
-        benchmark, monitor = self._benchmark, ContentionMonitor()
+        benchmark, monitor, self._timer = self._benchmark, ContentionMonitor(), None
         if not hasattr(benchmark, "benchmark_timing"):
             return {}
         cold = benchmark.warmup_time != 0 or benchmark.number == 0
         turn = SimpleNamespace(repeat=(1, 1000, _TURN_SECONDS), warmup_time=0, min_run_count=1)
         turn.sample_time = 2 * _TURN_SECONDS
+        waits_for_python = type(benchmark).__name__ == "TimerawBenchmark"
+        timer = benchmark.timer if not waits_for_python else None
+        if timer is time.perf_counter or getattr(timer, "is_wall_clock", False):
+            turn.timer = self._timer = WatchedTimer(benchmark.timer)
         benchmark._attr_sources.insert(0, turn)
         benchmark._load_vars()
         if cold or probe:
             turn.number = self._measure()["number"]
             benchmark._load_vars()
-        waits_for_python = type(benchmark).__name__ == "TimerawBenchmark"
         return {**monitor.read(), **({"parallel": False} if waits_for_python else {})}
 
     def sample(self) -> float:
-        """One turn of the open case."""
-        value = self._measure()
-        return median(value["samples"]) if isinstance(value, dict) else value
+        """One turn of the open case. On one core, the time for which other processes had that core does not count."""
+        if not (self._timer and self._on_one_core) or _has_had_children():  # whose work would pass for another's
+            value = self._measure()
+            return median(value["samples"]) if isinstance(value, dict) else value
+        self._timer.take_share()
+        monitor = ContentionMonitor()
+        samples, seen = self._measure()["samples"], monitor.read()
+        if len(samples) > 1:  # these are so short that their median has not waited
+            return median(samples)
+        return samples[0] * (1 - seen["waited"] / seen["seconds"] if seen["slept"] else self._timer.take_share())
 
     def explain(self) -> Any:
         """Facts about the open case, which may differ between two commits."""

@@ -1,10 +1,11 @@
 """`convkit check` on real commits. The slowdowns are gross, so that no test depends on the machine's noise."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from convtrack.measure import check
+from convtrack.measure import check, disturbance
 from convtrack.project import Project
 from evaluation.toy import Toy
 
@@ -105,3 +106,29 @@ def test_each_process_of_a_comparison_lays_its_heap_out_anew(tmp_path):
     toy.commit()
     toy.json("check", "HEAD~1", "HEAD", "--seconds", "2")
     assert len(set((tmp_path / "places").read_text().split())) > 4
+
+
+def test_the_wait_for_a_core_is_told_from_the_time_that_the_process_ran(monkeypatch):
+    now = SimpleNamespace(wall=0.0, running=0.0)
+    clocks = SimpleNamespace(perf_counter=lambda: now.wall, process_time=lambda: now.running)
+    monkeypatch.setattr(disturbance, "time", clocks)
+    timer = disturbance.WatchedTimer(clocks.perf_counter)
+    for waited in (2, 4):
+        now.wall += 100  # between two calls, which is nobody's time
+        start = timer()
+        now.wall, now.running = now.wall + 1 + waited, now.running + 1
+        assert timer() - start == 1 + waited
+    assert (timer.take_share(), timer.take_share()) == (0.25, 1)
+
+
+def test_sleep_counts_as_time(tmp_path):
+    source = """
+        import time
+        class Naps:
+            uses = "core"
+            def time_nap(self): time.sleep(0.002 * toy.cost("nap"))
+    """
+    toy = Toy(tmp_path / "project", source)
+    toy.commit(nap=20)
+    [verdict] = toy.json("check", "HEAD~1", "HEAD", "--threshold", "200%")["verdicts"]
+    assert verdict["status"] == "slower"
