@@ -1,6 +1,7 @@
 """From the log-ratios of pairs of processes to a verdict. A pair is one sample: its turns are not independent."""
 
 import math
+from statistics import median
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ..store.comparisons import Status, Verdict
 THRESHOLD = 0.02
 LEAST_PAIRS = 4
 FALSE_ALARMS = 0.01  # the chance at one look that any unchanged series is flagged; a run looks several times
+_PRIOR_ODDS, _LEAST_NOISE = 0.01, 0.003
 _TRIMMED = 0.15  # from each end: a disturbed pair must not decide
 
 
@@ -43,6 +45,19 @@ def judge(series: Series, log_ratios: list[float], threshold: float, family: int
             status = Status.SAME
     ratio, low, high = (round(math.exp(min(value, 50)), 4) for value in (mean, mean - margin, mean + margin))
     return Verdict(series, status, ratio, low, high, count)
+
+
+def chance_of_change(log_ratios: list[float], threshold: float, noise: float) -> float:
+    """Roughly how likely a series is to have changed, to spend time on. `noise` is the usual size of a log-ratio.
+
+    It weighs a change of the size that the pairs suggest against none, under Student's t with 3 degrees of freedom.
+    """
+    middle = median(log_ratios)
+    size = math.copysign(max(abs(middle), 2 * math.log1p(threshold)), middle)
+    spread = 3 * max(noise, _LEAST_NOISE) ** 2
+    evidence = sum(2 * math.log((spread + value**2) / (spread + (value - size) ** 2)) for value in log_ratios)
+    odds = _PRIOR_ODDS * math.exp(min(evidence, 50))
+    return odds / (1 + odds)
 
 
 def _trimmed(values: list[float]) -> tuple[float, float, int]:

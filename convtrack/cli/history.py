@@ -48,7 +48,10 @@ def regressions(
     confirming: Annotated[bool, typer.Option("--confirm", help="First test each suspect, interleaved.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Show improvements and closed alerts too.")] = False,
     bench: BenchOption = None,
-    seconds: SecondsOption = confirm.SECONDS,
+    seconds: Annotated[
+        float | None,
+        typer.Option(min=1, help="The time limit for one comparison. Default: 60, or more for many cases."),
+    ] = None,
     limit: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="The time limit for all comparisons. Default: 180.")
     ] = None,

@@ -74,10 +74,10 @@ class Confirmer:
         checker: Checker,
         branch: Branch,
         say: Callable[[str], None],
-        seconds: float = SECONDS,
+        seconds: float | None = None,
         budget: Budget | None = None,
     ) -> None:
-        self.checker, self.branch, self.seconds = checker, branch, seconds
+        self.checker, self.branch, self.seconds, self._fixed = checker, branch, seconds or SECONDS, bool(seconds)
         self._say, self._budget, self._project = say, budget or Budget(), checker.project
         self._machine = checker.machine
 
@@ -174,18 +174,24 @@ class Confirmer:
                     self._budget.left_out.add((question.head, case.series))
         if not (family := sum(map(len, batches.values()))):
             return known
-        expected = min(self._budget.seconds, sum(min(self.seconds, _estimate([cases])) for cases in batches.values()))
+        expected = min(
+            self._budget.seconds, sum(min(self._limit(each), _estimate([each])) for each in batches.values())
+        )
         between = wording.count(len(batches), "pair")
         self._say(f"Testing {wording.count(family, 'suspect')} between {between} of commits, in about {expected:.0f} s")
         while batches:
             pair = max(batches, key=lambda pair: pair[::-1])
             share = self._budget.seconds * _estimate([batches[pair]]) / _estimate(batches.values())
             if share > 1:
-                self.compare(*pair, batches[pair], min(self.seconds, share), family)
+                self.compare(*pair, batches[pair], min(self._limit(batches[pair]), share), family)
             else:
                 self._budget.left_out |= {(pair[1], case.series) for case in batches[pair]}
             del batches[pair]
         return Analysis(self._project, self.branch)
+
+    def _limit(self, cases: list[Case]) -> float:
+        """For one comparison. Unless a limit was given, many cases get longer than few."""
+        return self.seconds if self._fixed else max(self.seconds, 2 * _estimate([cases]))
 
     def case_of(self, finding: Finding) -> Case | None:
         """What to run to test a finding, if this machine can."""

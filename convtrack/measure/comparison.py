@@ -1,7 +1,6 @@
 """Compares two builds interleaved, over several fresh pairs of processes."""
 
 import contextlib
-import math
 import random
 import threading
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from typing import Any
 
 from .. import machine
 from ..analysis.findings import BROKEN_AS
-from ..analysis.verdicts import judge, log_ratio
+from ..analysis.verdicts import chance_of_change, judge, log_ratio
 from ..series import Outcome, Series
 from ..store.comparisons import Status, Verdict
 from .client import NotMeasuredError
@@ -26,11 +25,11 @@ Progress = Callable[[int, int], None]  # decided, of
 
 _MAX_LANES = 4
 _MAX_EXPLAINED = 40
-# Times the time of another series: for one estimated above the threshold, and if its interval also excludes no change.
-_SUSPECT_SHARE, _LIKELY_SHARE = 12, 50
+_SUSPECT_SHARE = 100  # times the time of another series, for one that has very likely changed
 _CHANGED_SHARE = 4  # and for one whose footprint has changed, against one whose has not
 _PAIR_SECONDS = {Uses.CORE: 0.12, Uses.MACHINE: 0.12, Uses.GPU: 0.03}
 _MAX_ROUNDS = 40
+_NOISE_PAIRS = 2  # of each case, since the suspects have many more
 
 
 @dataclass
@@ -124,18 +123,16 @@ class Comparison:
     def _claim(self, uses: Uses) -> list[_Trial]:
         """The cases for the next fresh pair of processes: the most urgent, and those that share a process with it."""
 
-        def share(verdict: Verdict) -> int:
-            if abs(math.log(verdict.ratio or 1)) <= math.log1p(self._threshold):
-                return 1
-            return _SUSPECT_SHARE if (verdict.low or 0) <= 1 <= (verdict.high or math.inf) else _LIKELY_SHARE
-
-        def urgency(trial: _Trial) -> tuple[int, float]:
-            """All get a first pair, which shows their footprints. Then those whose code changed come first."""
-            if trial.same_code and share(trial.verdict) < _LIKELY_SHARE:
-                return 3, trial.spent / share(trial.verdict) * _CHANGED_SHARE
-            return min(len(trial.log_ratios), 3), trial.spent / share(trial.verdict)
+        def urgency(trial: _Trial) -> tuple[bool, float]:
+            """All get a first pair, which shows their footprints. Then the time goes where a change is likeliest."""
+            if not trial.log_ratios:
+                return False, trial.spent
+            share = 1 + _SUSPECT_SHARE * chance_of_change(trial.log_ratios, self._threshold, noise)
+            return True, trial.spent / share * (_CHANGED_SHARE if trial.same_code else 1)
 
         with self._lock:
+            timed = (t for t in self._trials if t.uses is uses and t.case.metric.timed)
+            noise = median([abs(value) for trial in timed for value in trial.log_ratios[:_NOISE_PAIRS]] or [0])
             waiting = sorted((t for t in self._trials if t.uses is uses and t.open and not t.busy), key=urgency)
             if not waiting or not self._has_time(first := waiting[0]):
                 return []

@@ -15,8 +15,6 @@ from ..project import Project
 from ..report import alert_view, wording
 from .selection import Selection
 
-_SECONDS = 100.0  # for one comparison
-
 
 def after_run(
     selection: Selection, environments: list[Any], machine: str, limit: float, pair: list[str] | None
@@ -32,7 +30,7 @@ def after_run(
                 checker.machine, checker.suite = machine, selection.suite
                 for branch in branches:
                     measured = {branch.positions[commit] for commit in commits if commit in branch.positions}
-                    confirmer = Confirmer(checker, branch, log.info, _SECONDS, budget)
+                    confirmer = Confirmer(checker, branch, log.info, budget=budget)
 
                     def is_new(f: Finding, measured: set[int] = measured, name: str = env.name) -> bool:
                         near = any(f.earliest <= position <= f.latest for position in measured)

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from convtrack.analysis.verdicts import judge
+from convtrack.analysis.verdicts import chance_of_change, judge
 from convtrack.cli.check import MAX_MARKDOWN_BYTES, render
 from convtrack.cli.output import Format
 from convtrack.conv import naming
@@ -66,3 +66,10 @@ def test_markdown_keeps_text_as_text_and_fits_a_comment():
     assert len(text.encode()) < MAX_MARKDOWN_BYTES + 200
     assert text.count("<details>") == text.count("</details>") == 1
     assert not [markup for markup in (" <img", " [a](", "@team", "#1", "x|y", "http://b") if markup in text]
+
+
+def test_time_goes_to_a_steady_change_before_a_spike_or_noise():
+    steady, once, spike, quiet = ([0.05, 0.06, 0.04], [0.1], [0.4, 0.0, 0.01], [0.01, -0.01])
+    chances = [chance_of_change(pairs, 0.02, noise=0.015) for pairs in (steady, once, spike, quiet)]
+    assert chances[0] > chances[1] > 0.5 > 0.01 > max(chances[2:])
+    assert chance_of_change(once, 0.02, noise=0.1) < 0.1
