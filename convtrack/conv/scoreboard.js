@@ -15,13 +15,15 @@ const BACKENDS = ["triton", "cudnn", "triton-tuned", "cutlass", "cudnn-fused", "
 
 const valueOf = (cell) => (Array.isArray(cell) ? cell[0] : null);
 
-// The fastest backend, or "tie" if the middle halves of its samples and the next one's overlap.
-function winnerOf(results) {
+// The fastest backend, or "tie" if the middle halves of its samples and the next one's overlap. In the GPU's group
+// all ratios have one reference, and they are steadier than times that were taken one after another.
+function winnerOf(group, results) {
   const [first, second] = Object.entries(results)
-    .filter(([, { time }]) => Array.isArray(time))
-    .sort(([, a], [, b]) => a.time[0] - b.time[0]);
+    .map(([backend, { time, ratio }]) => [backend, group === "gpu" ? ratio : time])
+    .filter(([, cell]) => Array.isArray(cell))
+    .sort(([, a], [, b]) => a[0] - b[0]);
   if (!second) return first?.[0] ?? "";
-  return (first[1].time[2] ?? first[1].time[0]) >= (second[1].time[1] ?? second[1].time[0]) ? "tie" : first[0];
+  return (first[1][2] ?? first[1][0]) >= (second[1][1] ?? second[1][0]) ? "tie" : first[0];
 }
 
 function columnsOf(backend) {
@@ -85,7 +87,7 @@ function trends(means, backends) {
       style: backends.indexOf(name),
       points: points.map(([x, y]) => ({ x, y, level: y, text: times(y), about: () => commitLink(x) })),
     }));
-    const options = { title: `Speed-up over ${reference}`, note: "The geometric mean of all cases. Higher is better." };
+    const options = { title: `Speed-up over ${reference}`, note: "The geometric mean of the newest cases, traced back through the cases that commits share. Higher is better." };
     return el("section", { class: "card" }, chart(series, { ...options, x: commitAxis(), y: { format: times, least: 0.1 } }));
   });
 }
@@ -96,7 +98,7 @@ start(async () => {
   const all = Object.entries(cases).map(([name, results]) => {
     const [group, label] = name.split(/\/(.*)/s);
     const commits = [...new Set(Object.values(results).map(({ at }) => at))].sort((a, b) => b - a);
-    return { name, group, label, results, commits, shape: site.shapes[name], winner: winnerOf(results) };
+    return { name, group, label, results, commits, shape: site.shapes[name], winner: winnerOf(group, results) };
   });
   const groupsOf = (rows) => Object.keys(GROUPS).filter((one) => rows.some((row) => row.group === one));
   const matching = all.filter((row) => passesFilter(`${row.label} ${row.shape?.words ?? ""} ${Object.keys(row.results).join(" ")}`));

@@ -35,18 +35,25 @@ def shapes(root: Path) -> dict[str, dict[str, Any]]:
 def latest(gpu: str, tracks: "Mapping[Key, list[Point]]") -> dict[str, Any]:
     """The newest value of each series with its commit, and each backend's mean speed-up over each reference."""
     cases: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
-    ratios: dict[tuple[str, str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    ratios: dict[tuple[str, str, str], dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for (_, _, series, metric), points in tracks.items():
         if series.group:
             cases[series.chart][series.line] |= {metric.name: points[-1].as_json(), "at": points[-1].position}
             for point in points if metric.name == naming.RATIO.name else ():
                 reference = metric.label.removeprefix(naming.RATIO_LABEL)
-                ratios[series.group, reference, series.line][point.position] += [point.value] if point.value else []
-
-    def means(by_position: dict[int, list[float]]) -> list[list[float]]:
-        """Of the commits at which most cases ran: a few alone would jump."""
-        least = max(1, 0.8 * max(map(len, by_position.values())))
-        return [[p, round(1 / geometric_mean(v), 4)] for p, v in sorted(by_position.items()) if len(v) >= least]
-
-    trends = [[*line, means(values)] for line, values in ratios.items()]
+                if point.value:
+                    ratios[series.group, reference, series.line][point.position][series.chart] = point.value
+    trends = [[*line, _speed_ups(values)] for line, values in ratios.items()]
     return {"cases": cases, "means": trends, "peaks": roofline.peaks(gpu)} if cases else {}
+
+
+def _speed_ups(ratios: dict[int, dict[str, float]]) -> list[list[float]]:
+    """The mean at each position. It is a chained index, so that adding a case does not look like a change."""
+    least = max(map(len, ratios.values())) / 2
+    newest, *older = sorted((position for position, cases in ratios.items() if len(cases) >= least), reverse=True)
+    means, later = {newest: 1 / geometric_mean(ratios[newest].values())}, newest
+    for position in older:
+        if shared := ratios[position].keys() & ratios[later].keys():
+            step = geometric_mean(ratios[later][case] / ratios[position][case] for case in shared)
+            means[position], later = means[later] * step, position
+    return [[position, round(mean, 4)] for position, mean in sorted(means.items())]

@@ -8,6 +8,8 @@ import json
 import random
 import re
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from types import SimpleNamespace
@@ -21,11 +23,12 @@ pytest.importorskip("playwright")
 from playwright.sync_api import expect, sync_playwright
 
 from convtrack.analysis.alerts import Analysis
+from convtrack.conv import scoreboard
 from convtrack.project import Project
 from convtrack.store import comparisons
 from convtrack.store.comparisons import Report, Status, Verdict
 from evaluation.generated import add_commits, add_results
-from evaluation.sandbox import Sandbox
+from evaluation.sandbox import CHECKOUT, Sandbox
 from evaluation.toy import Toy
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -300,6 +303,21 @@ def test_the_scoreboard_names_winners(page, site):
     expect(page.locator("tr", has_text="better")).to_contain_text("▼ fast")
     expect(page.locator("tr", has_text=HOSTILE_CASE)).to_contain_text("failed")
     expect(page.locator("figcaption")).to_contain_text(["raw MKLDNN", "raw THNN", "Roofline"])
+
+
+def test_a_new_case_does_not_move_the_scoreboards_mean():
+    ratios = {0: {"a": 0.5}, 1: {"a": 0.5, "new": 2.0}, 2: {"a": 0.125, "new": 2.0}}
+    assert scoreboard._speed_ups(ratios) == [[0, 1.0], [1, 1.0], [2, 2.0]]
+
+
+@pytest.mark.slow
+def test_every_view_of_our_own_results_on_every_machine(page, tmp_path):
+    subprocess.run([sys.executable, "-m", "asv", "publish", "--html-dir", tmp_path / "html"], cwd=CHECKOUT, check=True)
+    for machine in (CHECKOUT / "results").glob("*/machine.json"):
+        for view in VIEWS[2:]:
+            visit(page, tmp_path / "html", f"{view}?machine={machine.parent.name}&show=all")
+            assert page.locator("[role=alert]").all_inner_texts() == [], (machine, view)
+            assert page.locator("#view svg, #view table").count(), (machine, view)
 
 
 @pytest.mark.parametrize("view", VIEWS)

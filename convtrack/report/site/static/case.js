@@ -48,7 +48,7 @@ start(async () => {
   const marks = marksOf(lines).sort((a, b) => b.x - a.x);
   return [controls, [
     el("h2", {}, title, title !== name && el("small", {}, name)),
-    words && el("p", { class: "muted" }, words),
+    words && el("p", { class: "muted" }, beyond(title, words)),
     charts,
     el("small", {}, "Bars: the middle half of the samples. Line: the median of the points of the same code. Dashed: an alert. Dotted: a note below. ✕: no result."),
     marks.length > 0 && [

@@ -84,8 +84,11 @@ function choice(label, name, options, current, resets = []) {
 
 function filterControl() {
   const oninput = (event) => go({ filter: event.target.value }, true);
-  return el("label", {}, "Filter", el("input", { id: "filter", type: "search", placeholder: "words of a name, shape or parameter", value: query("filter") ?? "", oninput }));
+  return el("label", {}, "Filter", el("input", { id: "filter", type: "search", placeholder: "name, shape, backend", value: query("filter") ?? "", oninput }));
 }
+
+// A shape in words, less what its title has said.
+const beyond = (title, words) => words.replace(`${title.split(", ")[0]}, `, "");
 
 // Every word of the filter must be there. "3x3" finds "3×3", and "resnet50" finds "ResNet-50".
 const folded = (text) => text.toLowerCase().replaceAll("×", "x").replaceAll("-", "");

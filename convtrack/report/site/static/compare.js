@@ -44,7 +44,7 @@ start(async () => {
   setQuery({ machine: setup.machine, environment: setup.environment, base, head }, true);
 
   const [before, after, known] = await Promise.all([base, head, "series"].map((name) => load(`${setup.id}/${name}`)));
-  const every = Object.keys({ ...before, ...after }).filter((series) => passesFilter(`${series} ${site.shapes[known[series].chart]?.words ?? ""}`)).flatMap((series) =>
+  const every = Object.keys(known).filter((series) => passesFilter(`${series} ${site.shapes[known[series].chart]?.words ?? ""}`)).flatMap((series) =>
     Object.entries(known[series].metrics)
       .filter(([metric]) => metric in { ...before[series], ...after[series] })
       .map(([metric, about]) => rowOf(series, known[series].chart, metric, about, before[series], after[series])));

@@ -30,7 +30,7 @@ function cardOf(rows) {
   const { title, words, family } = rows[0];
   return el("section", { class: "card" },
     el("h3", {}, title, title !== family && el("small", {}, family)),
-    words && el("p", { class: "muted" }, words.replace(`${title.split(", ")[0]}, `, "")),
+    words && el("p", { class: "muted" }, beyond(title, words)),
     el("ul", { class: "bare sparks" }, rows.map(rowOf)),
     el("small", {}, [...new Set(rows.map((row) => site.machines[row.setup.machine]))].join("; ")));
 }
@@ -45,8 +45,9 @@ start(async () => {
   const every = [...Map.groupBy(each.flat(), (row) => `${row.chart} ${row.variant}`).values()]
     .map((same) => same.sort((a, b) => urgent(a, b) || b.position - a.position || b.setup.positions.length - a.setup.positions.length)[0]);
   const rows = every.filter((row) => passesFilter(`${row.title} ${row.words} ${row.chart} ${row.variant}`));
-  // Alerts come first, then benchmarks that the project's users wrote.
-  const order = (card) => `${+!card.some((row) => row.alert)}${+Object.hasOwn(site.shapes, card[0].family)}${card[0].family}`;
+  // Alerts come first, then benchmarks that the project's users wrote, then shapes, then the other series of an extension.
+  const kind = ({ family }) => (Object.hasOwn(site.shapes, family) ? 1 : family.includes("/") ? 2 : 0);
+  const order = (card) => `${+!card.some((row) => row.alert)}${kind(card[0])}${card[0].family}`;
   const cards = [...Map.groupBy(rows, (row) => row.family).values()].sort((a, b) => order(a).localeCompare(order(b), "en", { numeric: true }));
   return [controls, [
     el("p", { class: "muted" }, rows.length ? `${rows.length} of ${every.length} series, each with its whole history and its newest value. Lower is better.` : nothingMatches()),
