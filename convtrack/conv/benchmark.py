@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 
+from ..measure.disturbance import without_waiting
+from ..measure.interleave import interleave
 from . import accuracy, catalog, inspection, memory, throttling
 from .catalog import Spec
 from .errors import UnavailableError
-from .harness import Check, Subject, Timed, race
+from .harness import Check, Subject, Timed
 from .references import Convolution, function_name
 
 _WALL_RACE, _DEVICE_RACE = (20, 0.12), (10, 0.03)  # at most so many rounds and seconds for a ratio
@@ -116,9 +118,11 @@ class ConvBenchmark:
     def ratios(self, reference: Timed | None = None) -> dict[str, Any]:
         """Our time over the reference's, interleaved in this process, as samples for asv."""
         subject = self.subject
-        sides = {"ours": self.ours, "torch": reference or subject.prepare(subject.reference, None)}
-        taken = race(sides, *(_DEVICE_RACE if subject.in_device_time else _WALL_RACE))
-        return {"samples": [a / b for a, b in zip(*taken.values(), strict=True)], "number": 1}
+        sides = self.ours, reference or subject.prepare(subject.reference, None)
+        on_one_core = self.spec.device == "cpu" and torch.get_num_threads() == 1
+        samplers = [without_waiting(side.sample) if on_one_core else side.sample for side in sides]
+        taken = interleave(samplers, *(_DEVICE_RACE if subject.in_device_time else _WALL_RACE))
+        return {"samples": [a / b for a, b in zip(*taken, strict=True)], "number": 1}
 
     # What convtrack's plugin asks of a case.
 

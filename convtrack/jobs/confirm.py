@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
@@ -81,11 +81,21 @@ class Confirmer:
         self._say, self._budget, self._project = say, budget or Budget(), checker.project
         self._machine = checker.machine
 
-    def compare(self, base: int, head: int, cases: list[Case], seconds: float = 0, family: int = 0) -> list[Verdict]:
+    def compare(
+        self,
+        base: int,
+        head: int,
+        cases: list[Case],
+        seconds: float = 0,
+        family: int = 0,
+        suspects: Container[Case] = (),
+    ) -> list[Verdict]:
         """With a `family`, it is one of several that share a time limit, and passes over equal footprints."""
         old, new = (self.branch.commits[position] for position in (base, head))
         self._say(f"Comparing {old[:8]} with {new[:8]} on {len(cases)} series")
-        report = self.checker.check(old, new, cases, seconds=seconds or self.seconds, family=family, strict=family > 0)
+        report = self.checker.check(
+            old, new, cases, seconds=seconds or self.seconds, family=family, strict=family > 0, suspects=suspects
+        )
         tried = [v for v in report.verdicts if v.pairs or v.status is not Status.UNDECIDED]
         self._budget.left_out |= {(head, v.series) for v in report.verdicts if v not in tried}
         comparisons.store(self._project, replace(report, verdicts=tried))
@@ -164,12 +174,14 @@ class Confirmer:
         """Compares as many of the open questions as there is time for, and returns what is known after that."""
         ranked = sorted(questions, key=lambda q: (q.strength < SUSPECT_DEVIATIONS, -q.head, -q.strength))
         batches: dict[tuple[int, int], list[Case]] = defaultdict(list)
+        strong: dict[tuple[int, int], set[Case]] = defaultdict(set)
         for question in ranked:
             if self._is_open(known, question) and (case := self.case_of(question.finding)):
                 if case in batches.get(pair := (question.base, question.head), []):
                     continue
                 if _estimate(batches.values()) < self._budget.seconds:
                     batches[pair].append(case)
+                    strong[pair] |= {case} if question.strength >= SUSPECT_DEVIATIONS else set()
                 else:
                     self._budget.left_out.add((question.head, case.series))
         if not (family := sum(map(len, batches.values()))):
@@ -183,7 +195,7 @@ class Confirmer:
             pair = max(batches, key=lambda pair: pair[::-1])
             share = self._budget.seconds * _estimate([batches[pair]]) / _estimate(batches.values())
             if share > 1:
-                self.compare(*pair, batches[pair], min(self._limit(batches[pair]), share), family)
+                self.compare(*pair, batches[pair], min(self._limit(batches[pair]), share), family, strong[pair])
             else:
                 self._budget.left_out |= {(pair[1], case.series) for case in batches[pair]}
             del batches[pair]

@@ -1,6 +1,6 @@
 """Is this change slower? Builds two commits of a project and compares them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -67,6 +67,7 @@ class Checker:
         family: int = 0,
         changed_only: bool = False,
         strict: bool = False,
+        suspects: Container[Case] = (),
     ) -> Report:
         """`changed_only` leaves out the cases whose footprints are the same. `Comparison` explains the rest."""
         extension, runnable = self.project.extension, list(filter(self.can_run, cases))
@@ -74,7 +75,7 @@ class Checker:
             versions = [self._version("base", base, folder), self._version("head", head, folder)]
             same = _unchanged(versions[0], versions[1], runnable) if changed_only else []
             comparison = Comparison(versions, threshold, seconds, family, extension.threads(), strict)
-            verdicts = comparison.run([case for case in runnable if case not in same], progress, explain)
+            verdicts = comparison.run([case for case in runnable if case not in same], progress, explain, suspects)
         for case in (*same, *(case for case in cases if case not in runnable)):
             why = "they run the same code" if case in same else case.skip_reason(False)
             verdicts.append(

@@ -1,9 +1,10 @@
 """Compares two builds interleaved, over several fresh pairs of processes."""
 
 import contextlib
+import math
 import random
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,7 +29,7 @@ _MAX_EXPLAINED = 40
 _SUSPECT_SHARE = 100  # times the time of another series, for one that has very likely changed
 _CHANGED_SHARE = 4  # and for one whose footprint has changed, against one whose has not
 _PAIR_SECONDS = {Uses.CORE: 0.12, Uses.MACHINE: 0.12, Uses.GPU: 0.03}
-_MAX_ROUNDS = 40
+_MAX_ROUNDS, _REFUTING_PAIRS = 40, 5
 _NOISE_PAIRS = 2  # of each case, since the suspects have many more
 
 
@@ -72,11 +73,16 @@ class Comparison:
         self._threshold, self._seconds, self._family, self._width = threshold, seconds, family, width
         self._lock, self._stopped = threading.Lock(), False
 
-    def run(self, cases: list[Case], progress: Progress, explain: bool = True) -> list[Verdict]:
-        """A verdict on each case, changes first. With `explain`, the largest say what differs between the builds."""
+    def run(
+        self, cases: list[Case], progress: Progress, explain: bool = True, suspects: Container[Case] = ()
+    ) -> list[Verdict]:
+        """A verdict on each case, changes first. With `explain`, the largest say what differs between the builds.
+
+        The `suspects` get enough pairs to be refuted, however unchanged their first ones look.
+        """
         undecided = partial(Verdict, status=Status.UNDECIDED)
         self._trials = [_Trial(c, undecided(c.series, metric=c.metric.name), c.traits.uses or Uses.CORE) for c in cases]
-        self._progress = progress
+        self._progress, self._suspects = progress, suspects
         for uses, lanes in ((Uses.CORE, _cpu_lanes(self._width)), (Uses.MACHINE, [None]), (Uses.GPU, [None])):
             self._start = monotonic()
             with ThreadPoolExecutor(len(lanes)) as pool:
@@ -127,8 +133,11 @@ class Comparison:
             """All get a first pair, which shows their footprints. Then the time goes where a change is likeliest."""
             if not trial.log_ratios:
                 return False, trial.spent
-            share = 1 + _SUSPECT_SHARE * chance_of_change(trial.log_ratios, self._threshold, noise)
-            return True, trial.spent / share * (_CHANGED_SHARE if trial.same_code else 1)
+            pairs, chance = len(trial.log_ratios), chance_of_change(trial.log_ratios, self._threshold, noise)
+            if trial.case in self._suspects and pairs < _REFUTING_PAIRS:
+                chance = max(chance, 0.1)
+            had = math.sqrt(pairs * trial.spent)  # a long case gets fewer pairs than a short one, but more time
+            return True, had / (1 + _SUSPECT_SHARE * chance) * (_CHANGED_SHARE if trial.same_code else 1)
 
         with self._lock:
             timed = (t for t in self._trials if t.uses is uses and t.case.metric.timed)

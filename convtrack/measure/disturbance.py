@@ -60,10 +60,28 @@ class WatchedTimer:
         return share
 
 
+def without_waiting(sample: Callable[[], float]) -> Callable[[], float]:
+    """A sampler of wall time, less the time for which others had the core. A sample that sleeps is left as it is."""
+    timer = WatchedTimer(float)
+
+    def corrected() -> float:
+        sleeps = _sleeps()
+        timer()
+        seconds = sample()
+        timer()
+        share = timer.take_share()
+        return seconds * share if _sleeps() == sleeps else seconds
+
+    return corrected
+
+
+def _sleeps() -> int:
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw
+
+
 def _counters() -> tuple[float, ...]:
-    sleeps = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw
     queued, throttles = _number(_SCHEDULER, 1) / 1e9, _number(CPU_THROTTLE_COUNT, 0)
-    return time.perf_counter(), time.thread_time(), time.process_time(), queued, sleeps, throttles
+    return time.perf_counter(), time.thread_time(), time.process_time(), queued, _sleeps(), throttles
 
 
 def _number(path: Path, field: int) -> int:
