@@ -20,7 +20,7 @@ def describe(extension: Extension) -> dict[str, str]:
         return known
     gpus, cores = extension.gpus(), str(os.cpu_count())
     gpu = gpus[0].name if gpus else ""
-    words = re.sub(r"\((r|tm)\)|\b(cpu|processor)\b|@.*|\d+-core", " ", cpu().lower())
+    words = re.sub(r"\((r|tm)\)|\b(cpu|processor)\b|@ *[\d.]+ *ghz|\d+-core", " ", cpu().lower())
     name = re.sub(r"[^a-z0-9]+", "-", f"{words} {cores}c {gpu.lower()}").strip("-")
     fields = {"arch": platform.machine(), "os": platform.system(), "cpu": cpu(), "num_cpu": cores}
     return {"machine": chosen or name, **fields} | ({} if gpus is None else {"gpu": gpu or "none"})
