@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from convtrack import extension, machine
 from convtrack.analysis.alerts import Analysis, Overview
 from convtrack.analysis.evidence import Track
 from convtrack.analysis.findings import of_track
@@ -12,6 +13,7 @@ from convtrack.conv import naming
 from convtrack.project import Project
 from convtrack.report import github
 from convtrack.report.site import charts
+from convtrack.report.site.suite import Suite
 from convtrack.series import plain_series
 from convtrack.store import comparisons
 from convtrack.store.comparisons import Report, Status, Verdict
@@ -217,6 +219,17 @@ def test_a_decision_covers_its_own_series_at_about_their_size(story):
     assert [alert.findings[0].ratio for alert in story.status.open_alerts] == [1.5]
 
 
+def test_a_chart_shows_a_comparison_only_once_there_is_one(story):
+    def chart():
+        [alert], keys = (known := story.status).open_alerts, list(known.tracks)
+        return charts.of_alert(known, Suite(known.project, {}), alert, keys)
+
+    story.measure(level=step(10))
+    assert "measured" not in chart()
+    story.compare(9, 10, "slower", 1.2)
+    assert chart()["measured"][1] / chart()["measured"][0] == pytest.approx(1.2)
+
+
 def test_an_improvement_that_is_marked_as_noise_is_no_longer_claimed(story):
     story.compare(9, 10, "faster", 0.5)
     story.compare(9, 10, "faster", 0.8, series=B)
@@ -224,7 +237,7 @@ def test_an_improvement_that_is_marked_as_noise_is_no_longer_claimed(story):
     name = f"faster-{story.commits[10][:8]}"
     assert "is an improvement" in story.box.run("convkit", "triage", name, "accepted").stderr
     assert "for 1 of its 2 series" in story.box.run("convkit", "triage", name, "noise", "--bench", "/a/").stdout
-    assert [(a.findings[0].ratio, a.open) for a in charts.shown(story.status.alerts)] == [(1.2, True), (0.8, False)]
+    assert {a.findings[0].ratio: a.open for a in charts.shown(story.status.alerts)} == {1.2: True, 0.8: False}
     story.box.run("convkit", "triage", name, "noise").check_returncode()
     assert [a.findings[0].ratio for a in charts.shown(story.status.alerts)] == [1.2]
 
@@ -303,3 +316,9 @@ def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
 def test_a_gpu_ratio_that_moves_without_our_time_is_only_a_hint(series, our_time, state):
     [finding] = findings_of(naming.series_named(series), ratio=[1.0] * 9 + [1.25], time=[1.0] * 9 + [our_time])
     assert finding.state == state
+
+
+def test_two_generations_that_a_hypervisor_names_alike_are_two_machines(monkeypatch):
+    monkeypatch.delenv("CONVKIT_MACHINE", raising=False)
+    monkeypatch.setattr(machine, "cpu", lambda: "Intel(R) Xeon(R) Processor @ 2.00GHz f6m85")
+    assert machine.describe.__wrapped__(extension.for_convolutions())["machine"].startswith("intel-xeon-f6m85-")

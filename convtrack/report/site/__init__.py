@@ -1,6 +1,7 @@
 """The static site. It needs no network and no server, so its data are scripts, which load from file:// too."""
 
 import datetime
+import re
 import shutil
 import time
 from collections import defaultdict
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from ...analysis.alerts import Alert, Overview
 from ...analysis.findings import State
@@ -19,6 +21,7 @@ from .suite import Suite
 
 SILENT_DAYS = 3
 _MAX_OPEN, _MAX_CLOSED, _MAX_LINES = 60, 4, 20  # on the front page
+_PARTS = re.compile(r"(?<=[a-zA-Z]\.)|(?<=\w)(?=\()")  # of a long name
 _VIEWS = {"case": "History", "compare": "Compare"}
 
 _templates = jinja2.Environment(
@@ -31,6 +34,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters["iso"] = lambda t: datetime.datetime.fromtimestamp(t, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 _templates.filters["readable"] = machines.readable
+_templates.filters["breakable"] = lambda name: Markup("<wbr>").join(_PARTS.split(wording.plain(name)))
 _templates.filters["counted"] = wording.count
 
 

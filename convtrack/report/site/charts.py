@@ -96,7 +96,9 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) ->
     """
     finding, mark = alert.findings[0], _step(alert, alert.findings[0])
     chart: dict[str, Any] = {"branch": alert.branch.name, "mark": mark}
-    measured = [finding.ratio, finding.low, finding.high] if finding.low is not None else None
+    trials = analysis.trials.get((finding.series, finding.metric.quantity), ())
+    compared = any((t.verdict.low, t.verdict.high) == (finding.low, finding.high) for t in trials)  # a step has one too
+    measured = [finding.ratio, finding.low, finding.high] if compared and finding.low is not None else None
     for key in keys:
         points = analysis.history.tracks[key]
         if _is_about(finding, key) and points[0].position <= max(finding.base, mark["from"]):

@@ -28,7 +28,11 @@ function build(node, attributes, children) {
   }
   // A bidirectional override in a name would reverse the text after it.
   const inert = (child) => (typeof child === "string" ? child.replace(/[\u202a-\u202e\u2066-\u2069]/g, " ") : child);
-  node.append(...children.flat(Infinity).filter((child) => child != null && child !== false).map(inert));
+  // A long name breaks between its parts.
+  const parts = (child) => (typeof child === "string" && node.matches("a, h2, h3")
+    ? child.split(/(?<=[a-z][.=])|(?=\()/i).flatMap((part, n) => (n ? [document.createElement("wbr"), part] : part))
+    : child);
+  node.append(...children.flat(Infinity).filter((child) => child != null && child !== false).map(inert).flatMap(parts));
   return node;
 }
 
