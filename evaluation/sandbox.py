@@ -26,7 +26,7 @@ def _slowed(convolution):
     import time
 
     def slowed(x, w, bias, stride, *options, backend):
-        start = time.perf_counter()
+        start = time.thread_time()
         y = convolution(x, w, bias, stride, *options, backend=backend)
         if (x.shape, w.shape, stride, backend) == {key!r}:
             {action}
@@ -37,7 +37,7 @@ def _slowed(convolution):
 
 conv{rank}d = _slowed(conv{rank}d)
 """
-_SPIN = "end = start + (time.perf_counter() - start) * {factor}\n            while time.perf_counter() < end: pass"
+_SPIN = "end = start + (time.thread_time() - start) * {factor}\n            while time.thread_time() < end: pass"
 
 
 class Sandbox:
@@ -76,7 +76,7 @@ class Sandbox:
         self.append(_SLOWDOWN.format(key=key, action=action, rank=s.problem.rank))
 
     def slow_down(self, name: str, factor: float) -> None:
-        """Make each call of a CPU series keep the core busy for `factor` times as long."""
+        """Make each call of a CPU series use `factor` times as much CPU time."""
         self.on_series(name, _SPIN.format(factor=factor))
 
     def run(self, module: str, *args: str, **environment: str) -> subprocess.CompletedProcess[str]:
