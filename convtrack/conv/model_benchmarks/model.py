@@ -1,6 +1,8 @@
 """The model that CONVKIT_MODEL asks for."""
 
 import importlib
+import os
+import tempfile
 from time import perf_counter
 from typing import Any
 
@@ -43,6 +45,9 @@ class Ways(_Model):
 
     @once_per_case
     def setup(self, way: str) -> None:
+        # Empty caches, or one way's first call would gain from another's. This folder is removed with the command.
+        for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+            os.environ[variable] = os.path.abspath(tempfile.mkdtemp(dir="."))
         self.model = model = UserModel(request := Request.from_environ())
         self.library = importlib.import_module("convkit")
         start = perf_counter()
