@@ -25,6 +25,11 @@ class Report:
         notes = [about["hardware"], f"torch {about['torch']}", clock if about["device"] == "cpu" else "device time"]
         return ", ".join(notes + ["forward and backward"] * about["backward"] + ["tuned"] * about["tuned"])
 
+    @property
+    def has_baseline(self) -> bool:
+        """Whether torch is shown beside the backends, without competing."""
+        return any(row.baseline for row in self.rows)
+
     def figures(self, row: Row, backend: str) -> dict[str, Any]:
         cell = row.cells.get(backend) or Cell("not run", row.refused)
         p, rate = row.case.problem, cell.seconds and (3 if self.about["backward"] else 1) / cell.seconds
@@ -51,6 +56,8 @@ def render(report: Report, form: TableFormat, duel: bool) -> str:
         return table(form, *_as_csv(report))
     text = escaping(form)
     totals = ", ".join(f"{name} {wording.duration(time) if time else 'n/a'}" for name, time in report.totals().items())
+    if report.has_baseline:
+        totals = totals.replace("fastest of each", "best backend of each")
     parts = [text(report.title), table(form, *(_duel if duel else _general)(report))]
     parts.append(text(f"Total, weighted by count: {totals}"))
     notes: dict[str, list[str]] = {}
@@ -79,7 +86,7 @@ def _general(report: Report) -> tuple[list[str], list[list[object]]]:
             line += [_time(figures), *(_figure(figures[key]) for key in ("tflops", "gbps"))]
             line.append("" if figures["error"] is None else f"{figures['error']:.0e}")
         lines.append([*line, row.winner])
-    return [*headers, "winner"], lines
+    return [*headers, "best backend" if report.has_baseline else "winner"], lines
 
 
 def _figure(value: float | None) -> str:
