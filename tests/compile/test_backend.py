@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._inductor import config
 
 import convkit
 from convkit.backends.triton.config import Epilogue
@@ -45,16 +46,16 @@ def test_torch_finds_it_by_name_without_an_import():
 
 
 @pytest.mark.slow
-def test_a_converted_model_with_freezing(caplog, monkeypatch):
+@config.patch(freezing=True)
+def test_a_converted_model_with_freezing(caplog):
     model, x = decoder(), randn(1, 4, 3, 4)
-    monkeypatch.setattr(torch._inductor.config, "freezing", True)
-    exact, settings = copy.deepcopy(model).double(), torch._inductor.config.get_config_copy()
+    exact, settings = copy.deepcopy(model).double(), config.get_config_copy()
     compiled = torch.compile(convkit.convert(model), backend=backend, options={"epilogue_fusion": False})
     with torch.no_grad():
         y = compiled(x)
         assert error(y, exact(x.double())) < (2e-3 if DEVICE == "cuda" else 1e-5) and y.is_contiguous()
     assert "fused: batch norm, relu" in caplog.text and "fused: upsampling" in caplog.text
-    assert torch._inductor.config.get_config_copy() == settings
+    assert config.get_config_copy() == settings
 
 
 def test_an_unknown_option_is_inductors_error():

@@ -45,8 +45,8 @@ start(async () => {
   const every = [...Map.groupBy(each.flat(), (row) => `${row.chart} ${row.variant}`).values()]
     .map((same) => same.sort((a, b) => urgent(a, b) || b.position - a.position || b.setup.positions.length - a.setup.positions.length)[0]);
   const rows = every.filter((row) => passesFilter(`${row.title} ${row.words} ${row.chart} ${row.variant}`));
-  // Alerts come first, then benchmarks that the project's users wrote, then shapes, then the other series of an extension.
-  const kind = ({ family }) => (Object.hasOwn(site.shapes, family) ? 1 : family.includes("/") ? 2 : 0);
+  // Alerts come first, then benchmarks that the project's users wrote, then shapes, then an extension's counts.
+  const kind = ({ family, unit }) => (Object.hasOwn(site.shapes, family) ? 1 : family.includes("/") && unit !== "seconds" ? 2 : 0);
   const order = (card) => `${+!card.some((row) => row.alert)}${kind(card[0])}${card[0].family}`;
   const cards = [...Map.groupBy(rows, (row) => row.family).values()].sort((a, b) => order(a).localeCompare(order(b), "en", { numeric: true }));
   return [controls, [
