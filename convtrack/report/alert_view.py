@@ -61,7 +61,6 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
     changed = changed_code(project, alert)
     if len(changed) > MAX_FILES:
         changed[MAX_FILES:] = [f"and {len(changed) - MAX_FILES} more"]
-    decision = f"{alert.triage.decision} on {alert.triage.date}: {alert.triage.note}" if alert.triage else ""
     return AlertView(
         alert.name,
         _title(alert),
@@ -73,9 +72,17 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         changed,
         rows,
         command_for(project, alert),
-        decision.rstrip(": "),
+        _decision(alert),
         commit.time,
     )
+
+
+def _decision(alert: Alert) -> str:
+    if not (entry := alert.triage):
+        return ""
+    covered, every = sum(series.name in entry.series for series in alert.series), len(alert.series)
+    part = f" for {covered} of its {every} series" * (covered < every)
+    return f"{entry.decision}{part} on {entry.date}: {entry.note}".rstrip(": ")
 
 
 def summary(overview: Overview) -> Iterator[str]:

@@ -25,6 +25,7 @@ function axis(values, from, to, { log = false, whole = false, count = 5, least =
   const step = Math.max(log || whole ? 1 : 0, unit * [1, 2, 5, 10].find((n) => n * unit >= rough));
   let ticks = [];
   for (let n = Math.ceil(low / step); n * step <= high; n++) ticks.push(log ? 10 ** (n * step) : n * step);
+  if (!log && !whole && ticks.length < 2 && count < 12) return axis(values, from, to, { count: 2 * count, least });
   if (log && ticks.length < 3 && high - low < count / 2) {
     const decades = Array.from({ length: Math.ceil(high) - Math.floor(low) }, (_, n) => 10 ** (Math.floor(low) + n));
     ticks = decades.flatMap((d) => [d, 2 * d, 5 * d]).filter((tick) => warp(tick) >= low && warp(tick) <= high);
