@@ -13,6 +13,7 @@ from convkit.tuning import cache, cpu
 from convtrack.conv import workloads
 from convtrack.extension import for_convolutions
 from convtrack.store import comparisons, history, triage
+from convtrack.store.comparisons import Status
 
 SAMPLES = Path(__file__).with_name("formats")
 
@@ -47,6 +48,14 @@ def test_comparisons_upgrades_and_reports(checkout):
 def test_triage(checkout):
     [entry] = triage.load(checkout)
     assert (entry.decision, len(entry.series), entry.date) == (triage.Decision.ACCEPTED, 3, "2026-12-25")
+
+
+def test_triage_with_sizes(checkout):
+    checkout.triage = checkout.root / "triage-2.json"
+    noise, accepted = triage.load(checkout)
+    assert (noise.improvement, accepted.improvement) == (True, False)
+    covered = [accepted.covers("gpu/profile-3x64-tf32/triton", "peak memory", Status.SLOWER, r) for r in (1.3, 2)]
+    assert covered == [True, False]
 
 
 def test_workloads():
