@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet 'pip>=23.2' # Debian 12's never finishes resolving these
+	$(BIN)/pip install --quiet 'pip>=23.2' # an older one searches on and on where Python is too old
 	$(BIN)/pip install -c constraints.txt -e '.[dev]'
 	touch $@
 
