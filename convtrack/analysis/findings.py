@@ -196,6 +196,9 @@ def _gross_steps(track: Track, known: list[Finding], threshold: float) -> list[F
     """What `asv compare` marks between two neighbours. It replaces a step that the detector has put nearby."""
     found = []
     for before, after in track.boundaries():
+        old, new = track.levels[before.position].value, track.levels[after.position].value
+        if 0 < old < new * FACTOR and new < old * FACTOR:  # as nearly all are, and far quicker to see
+            continue
         claim = track.by_points(before.position, after.position)
         size = abs(math.log(claim.ratio or math.inf))
         if claim.basis is Basis.UNCONFIRMED and size > math.log1p(threshold):
