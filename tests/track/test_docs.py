@@ -1,10 +1,16 @@
-"""The manual's links lead somewhere, and its benchmark runs."""
+"""The manual's links lead somewhere, and its examples run."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 
 from evaluation.sandbox import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("benchmarks/*/*.md")]
+PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("benchmarks/*/*.md")]
 
 
 def anchors(page):
@@ -27,3 +33,19 @@ def test_the_example_benchmark_is_checked(box):
     (box.root / "benchmarks" / "stem.py").write_text(source)
     verdicts = box.json("check", "--bench", "Stem", "--seconds", "0")["verdicts"]
     assert {v["series"] for v in verdicts if v["pairs"]} == {f"stem.Stem.time_forward({size})" for size in (128, 224)}
+
+
+@pytest.mark.slow
+def test_the_tutorial(box):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environ = os.environ | {"PATH": path, "CONVTRACK_CONFIRM_SECONDS": "25"}
+    box.commit("Before the tutorial")
+    _, run, compare, bisect, check, fixed = (
+        subprocess.run(["bash", "-ec", block], cwd=box.root, env=environ, capture_output=True, text=True).stdout
+        for block in re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/tutorial.md").read_text(), re.S)
+    )
+    assert re.search(r"open alert.*\n.*, confirmed: .*/thnn", run), run
+    assert re.search(r"^\| \+ .*thnn.* slower \(", compare, re.M), compare
+    assert ": Add up in fp64" in bisect and "thnn.py: _one_group" in bisect
+    assert re.search(r"faster +cpu/.*/thnn", check), check
+    assert fixed and not re.search(r"confirmed: .*/thnn", fixed), fixed
