@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ..errors import TrackError
 from . import workloads
@@ -43,9 +44,9 @@ _MODELS = {
 }
 
 # case: model, and a layer that takes its input
-_IMAGES = {"w": [64, 3, 7, 7], "stride": 2, "padding": 3, "layout": CHANNELS_LAST}
+_IMAGES: dict[str, Any] = {"w": [64, 3, 7, 7], "stride": 2, "padding": 3, "layout": CHANNELS_LAST}
 _HALF, _BFLOAT = {"dtype": "float16"}, {"dtype": "bfloat16", "padding": 1, "layout": CHANNELS_LAST}
-_COMPILED = {
+_COMPILED: dict[str, tuple[str, dict[str, Any]]] = {
     **{
         f"{model}-b{batch}-{device}": (
             model,

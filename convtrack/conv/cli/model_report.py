@@ -9,6 +9,7 @@ from ...report import wording
 from ..model_bench import Row, best
 from ..ways import EAGER
 
+_WORTH_A_WORD = 1.05
 _HEADERS = ("way", "time", "speed-up", "first call", "peak memory", "difference")
 
 
@@ -23,6 +24,9 @@ def render(rows: dict[str, Row], about: dict[str, Any], form: TableFormat) -> st
     title = ", ".join([*notes, "forward and backward" if about["backward"] else "inference"])
     details = "\n".join(f"- {text(f'{name}: {row.detail}')}" for name, row in rows.items() if row.detail)
     parts = [text(title), table(form, _HEADERS, [[name, *_cells(each)] for name, each in figures.items()]), details]
+    fastest = max(figures, key=lambda name: figures[name]["speed_up"] or 0)
+    if (figures[fastest]["speed_up"] or 0) > _WORTH_A_WORD * (figures[winner]["speed_up"] or 1):
+        parts.append(f"{fastest} reads faster than {winner}, but not surely: more --seconds would tell.")
     if winner == EAGER:
         parts.append("Keep the model as it is: no other way is surely faster.")
     else:

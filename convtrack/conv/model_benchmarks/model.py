@@ -51,9 +51,9 @@ class Ways(_Model):
         self.model = model = UserModel(request := Request.from_environ())
         self.library = importlib.import_module("convkit")
         start = perf_counter()
-        names = {"torch": torch, "convkit": self.library, "model": model.module}
+        names: dict[str, Any] = {"torch": torch, "convkit": self.library, "model": model.module}
         exec(ways.codes(request.backward)[way], names)
-        self.call: Any = names["model"]
+        self.call = names["model"]
         model.step(self.call)
         self.first_call = perf_counter() - start
         for _ in range(_WARM_UPS):
