@@ -56,6 +56,8 @@ class Ways(_Model):
         self.call = names["model"]
         model.step(self.call)
         self.first_call = perf_counter() - start
+        if request.threads == 1 and hasattr(os, "sched_setaffinity"):  # or the way on the quieter core would win
+            os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         for _ in range(_WARM_UPS):
             model.step(self.call)
 
