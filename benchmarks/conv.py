@@ -148,10 +148,8 @@ class Compiled(_AgainstTorch):
         if not importlib.util.find_spec("convkit.compile"):
             raise UnavailableError("this commit has no compiler backend")
         self.model = CompiledModel(spec)
-        self.subject, self.ours = (
-            self.model.subject,
-            self.model.prepare(importlib.import_module("convkit.compile").backend),
-        )
+        self.subject = self.model.subject
+        self.ours = self.model.prepare(importlib.import_module("convkit.compile").backend)
         self.timer = self.ours.clock
 
     def time_conv(self, case: str, backend: str) -> None:

@@ -142,5 +142,5 @@ def triage(
             raise TrackError(f"no series of alert {found.name} matches {bench!r}")
         entry = decisions.Entry(base, head, list(sizes), decision, note, today, dict(sizes), found.improvement)
         decisions.add(project, entry)
-    part = f" for {len(sizes)} of its {len(found.series)} series" * (len(sizes) < len(found.series))
+    part = wording.part_of_series(len(sizes), len(found.series))
     print(f"Alert {found.name} is now {decision}{part}. Commit {project.triage.name} to share that.")

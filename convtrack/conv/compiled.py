@@ -33,7 +33,7 @@ class CompiledModel:
             self._exact = copy.deepcopy(self._model).float()(x.float())
             self._allowed = max(4 * accuracy.error(self._model(x), self._exact), 1e-2)
 
-    def _step(self, backend: str | Callable[..., Any], mode: str | None = None) -> Convolution:
+    def _step(self, backend: str | Callable[..., Any], mode: str | None) -> Convolution:
         """The model's call, which is compiled when it is first made."""
         model = copy.deepcopy(self._model)
         compiled = torch.compile(model, backend=backend, mode=mode, dynamic=False)

@@ -80,8 +80,7 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
 def _decision(alert: Alert) -> str:
     if not (entry := alert.triage):
         return ""
-    covered, every = sum(series.name in entry.series for series in alert.series), len(alert.series)
-    part = f" for {covered} of its {every} series" * (covered < every)
+    part = wording.part_of_series(sum(series.name in entry.series for series in alert.series), len(alert.series))
     return f"{entry.decision}{part} on {entry.date}: {entry.note}".rstrip(": ")
 
 

@@ -26,6 +26,11 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
+def part_of_series(some: int, every: int) -> str:
+    """Follows a decision that covers only some of an alert's series."""
+    return f" for {some} of its {every} series" * (some < every)
+
+
 def not_run(reasons: Counter[str]) -> str:
     """One line for the series that were not run, from their number for each reason."""
     common = reasons.most_common(_MAX_REASONS)

@@ -104,10 +104,8 @@ def _sides(cases: dict[str, Any]) -> list[str]:
 
 
 def _shapes(form: Format, cases: dict[str, Any], row: measuring.Row, gpu: str) -> str:
-    sides, rated = (
-        _sides(cases),
-        row.device == "cuda" and row.measure not in (measuring.model_on_gpu, measuring.compiled),
-    )
+    sides = _sides(cases)
+    rated = row.device == "cuda" and row.measure not in (measuring.model_on_gpu, measuring.compiled)
     lines = []
     for name, times in cases.items():
         line = [name, wording.duration(times["torch"]), wording.duration(times[sides[0]])]
