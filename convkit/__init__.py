@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from . import nn
 from .backends import UnsupportedError, available_backends
+from .backends.triton.ahead import warm_up
 from .conversion import convert, refresh
 from .explanation import explain
 from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
@@ -26,6 +27,7 @@ __all__ = [
     "nn",
     "refresh",
     "revert",
+    "warm_up",
 ]
 
 if not TYPE_CHECKING:

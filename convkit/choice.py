@@ -1,9 +1,11 @@
 """Who runs a `Call`: the named backend, or the one that `auto` expects to be fastest."""
 
 import warnings
+from functools import cache
 
-from .backends import BACKENDS, cpu_choice, triton
+from .backends import BACKENDS, aten, cpu_choice, triton
 from .backends.call import Call, Runner, UnsupportedError
+from .backends.triton import ahead
 
 
 def check_name(backend: str) -> None:
@@ -27,12 +29,21 @@ def _fastest(call: Call) -> Runner | None:
         if call.device.type == "cpu":
             name = cpu_choice.instead_of_torch(call)
             return BACKENDS[name].prepare(call) if name else None
-        return None if triton.missing(call.device) else triton.prepare(call, only_if_faster=True)
+        if triton.missing(call.device):
+            return None
+        return _after_warm_up(call) if ahead.request(call) else triton.prepare(call, only_if_faster=True)
     except UnsupportedError:
         return None
     except Exception as error:  # such as a Triton release that cannot compile a kernel: torch can still run the call
         warnings.warn(f"convkit leaves {call.problem} to torch, after {error!r}", RuntimeWarning, stacklevel=2)
         return None
+
+
+def _after_warm_up(call: Call) -> Runner:
+    """torch runs the call for as long as kernels are being compiled."""
+    torchs = aten.runner(aten.torchs_weight_gradient if call.weight_gradient else aten.torchs_convolution, call)
+    ours = cache(lambda: _fastest(call) or torchs)
+    return lambda x, w, bias: (torchs if ahead.is_open() else ours())(x, w, bias)
 
 
 def _named(backend: str, call: Call) -> Runner:

@@ -79,6 +79,15 @@ def inductor_backend(mode: str | None, options: dict[str, Any] | None) -> Any:
     return torch._TorchCompileInductorWrapper(mode, options, None)
 
 
+def inductor_workers() -> Callable[..., Any] | None:
+    """The `submit` of Inductor's compile processes, unless it has none. They start on its first call."""
+    from torch._inductor import async_compile, config
+
+    if config.worker_start_method != "subprocess" or async_compile.get_compile_threads() <= 1:
+        return None
+    return lambda *job: async_compile.AsyncCompile.process_pool().submit(*job)
+
+
 def surely_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Whether two shapes are equal for all values of their dynamic sizes. It adds no guard."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true

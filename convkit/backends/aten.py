@@ -54,6 +54,11 @@ def torchs_choice(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None = None) 
     return select_conv_backend(x, w, bias, p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
 
 
+def torchs_convolution(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+    """On whichever kernel torch picks."""
+    return torch.convolution(x, w, bias, p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
+
+
 def torchs_gradients(p: Problem, dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...]) -> Any:
     """Of input, weight and bias, as `wanted`, on whichever kernels torch picks. They can be differentiated again."""
     options = (p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)

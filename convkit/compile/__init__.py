@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule
 
 from ..backends.triton import ahead
-from ..torch_internals import inductor_backend
+from ..torch_internals import inductor_backend, inductor_workers
 from .rewrite import rewrite
 
 __all__ = ["backend"]
@@ -26,7 +26,8 @@ class _Backend:
         inductor = inductor_backend(mode, options)
         # Inductor freezes the weights that the graph holds. Without the global setting, Dynamo makes them inputs.
         frozen = inductor.get_compiler_config()["freezing"] and not torch.is_grad_enabled() and _has_weights(graph)
-        with ahead.compiling():  # our kernels compile while Inductor works
+        # Our kernels compile while Inductor works. In threads, a third of that time would hold Inductor up by the GIL.
+        with ahead.compiling(submit) if (submit := inductor_workers()) else ahead.warm_up():
             rewrite(graph, frozen)
             return inductor(graph, inputs)
 

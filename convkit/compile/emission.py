@@ -55,7 +55,8 @@ class _Writer:
         if fusion.ours:
             x, w, residual = (None if t is None else with_torch.channels_last(t, spec.rank) for t in (x, w, residual))
             operator = operators.differentiable_convolution if fusion.training else operators.fused_convolution
-            both: Any = self._tracer.create_proxy("call_function", operator, (x, w, bias, residual, spec.text), {})
+            packed = [self._call(operators.packed_weight, w, bias is not None, spec.text)] if spec.packed_for else []
+            both = self._call(operator, x, w, bias, residual, spec.text, *packed)
             self._results[fusion.end] = [both[index] for index in range(1 + spec.epilogue.statistics)]
         else:
             self._results[fusion.end] = [with_torch.convolve(spec, x, w, bias, residual)]
@@ -64,6 +65,9 @@ class _Writer:
     def norm(self, fusion: Fusion, norm: Norm) -> Any:
         y, moments = self._results[fusion.end]
         return statistics.normalize(self._with_proxies(norm, norm.node), y, moments, fusion.spec.rank)
+
+    def _call(self, operator: Any, *arguments: Any) -> Any:
+        return self._tracer.create_proxy("call_function", operator, arguments, {})
 
     def _read(self, argument: Any, reader: Node) -> Any:
         if not isinstance(argument, Node):

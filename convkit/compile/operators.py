@@ -1,14 +1,14 @@
 """The operators through which a compiled graph calls our kernels.
 
-Both return the result, channels-last, and then its statistics if the spec asks for them. The one for inference has no
-gradient, and so costs less Python.
+A convolution returns its result, channels-last, and then its statistics if the spec asks for them. The one for
+inference has no gradient, and so costs less Python. Inductor's freezing computes `packed_weight` only once.
 """
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .. import dispatch
@@ -16,34 +16,50 @@ from ..backends import triton
 from ..backends.call import Call, UnsupportedError, in_layout
 from ..backends.triton.config import FusedRunner
 from ..describe import settings
-from ..dispatch.operators import convolution_backward
 from ..problem import CHANNELS_LAST, dense_strides
 from ..torch_internals import disable_autocast
-from . import with_torch
+from . import gradients, with_torch
 from .spec import Spec, parse
 
 _library = torch.library.Library("convkit", "FRAGMENT")
-_runners: dict[tuple[Any, ...], FusedRunner] = {}
+_runners: dict[tuple[Any, ...], tuple[FusedRunner, bool]] = {}
 
 
-def _run(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str) -> list[Tensor]:
+def _run(
+    x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str, packed: Any = None
+) -> list[Tensor]:
     key = (spec, x.shape, w.shape, x.dtype, x.device, bias is None, settings())
-    run = _runners.get(key) or dispatch.remember(_runners, key, x, _prepare(parse(spec), x, w, bias))
-    y, statistics = run(x, w, bias, residual)
+    run, takes_packed = _runners.get(key) or dispatch.remember(_runners, key, x, _prepare(parse(spec), x, w, bias))
+    y, statistics = run(x, packed if takes_packed else w, bias, residual)
     return [y] if statistics is None else [y, statistics]
 
 
-def _prepare(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None) -> FusedRunner:
-    """A size that the graph was not compiled with may be one that our kernels do not take."""
+def _prepare(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[FusedRunner, bool]:
+    """A size that the graph was not compiled with may need another packing, or be one that our kernels do not take."""
     call = spec.call(x.shape, w.shape, bias is not None, x.dtype, x.device)
     try:
         if len(x) and not triton.missing(x.device):
-            return triton.prepare_fused(call, spec.epilogue)
+            packing = spec.packed_for and triton.packing(call, spec.epilogue)
+            fits = bool(packing) and packing == _packing(w, bias is not None, spec)[1]
+            return triton.prepare_fused(call, spec.epilogue, frozen=fits), fits
     except UnsupportedError:
         pass
     except Exception as error:  # such as a Triton release that cannot compile a kernel
         warnings.warn(f"convkit leaves {call.problem} to torch, after {error!r}", RuntimeWarning, stacklevel=2)
-    return _torchs(spec, call)
+    return _torchs(spec, call), False
+
+
+def _packing(w: Tensor, bias: bool, spec: Spec) -> tuple[Call, Any]:
+    call = spec.call(spec.packed_for, w.shape, bias, w.dtype, w.device)
+    return call, triton.packing(call, spec.epilogue)
+
+
+def _pack(w: Tensor, bias: bool, spec: str) -> Tensor:
+    return triton.pack_weight(*_packing(w, bias, parse(spec)), w)
+
+
+def _packed_bytes(w: Tensor, bias: bool, spec: str) -> Tensor:
+    return w.new_empty(_packing(w, bias, parse(spec))[1].scratch_bytes, dtype=torch.uint8)
 
 
 def _torchs(spec: Spec, call: Call) -> FusedRunner:
@@ -58,7 +74,9 @@ def _torchs(spec: Spec, call: Call) -> FusedRunner:
     return run
 
 
-def _results(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str) -> list[Tensor]:
+def _results(
+    x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str, packed: Tensor | None = None
+) -> list[Tensor]:
     s = parse(spec)
     axes = zip(x.shape[2:], w.shape[2:], s.stride, s.padding, s.padding_end, s.dilation, s.output_padding, strict=True)
     sizes = [
@@ -72,38 +90,19 @@ def _results(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None,
     return [y, x.new_empty((2, *shape[:2]), dtype=torch.float32)] if s.epilogue.statistics else [y]
 
 
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.spec = parse(inputs[4])
-    ctx.save_for_backward(*inputs[:2], *(output if ctx.spec.epilogue.statistics else ()))
-
-
-def _backward(ctx: Any, gradients: list[Tensor]) -> tuple[Tensor | None, ...]:
-    """It is traced, so Inductor fuses all but the two convolutions with their neighbours."""
-    spec, (x, w, *results), dy = ctx.spec, ctx.saved_tensors, gradients[0]
-    if results:
-        pixels = (..., *[None] * spec.rank)
-        y, mean, (d_mean, d_variance) = results[0], results[1][0][pixels], gradients[1][pixels]
-        dy = (dy + (d_mean + 2 * d_variance * (y - mean)) / y.shape[2:].numel()).to(y.dtype)
-    padding = with_torch.padding(spec) if spec.uneven else []
-    if padding:
-        x, spec = F.pad(x, padding), spec.unpadded
-    wanted = [*ctx.needs_input_grad[:2], False]
-    tensors = [with_torch.lifted(tensor, spec.rank) for tensor in (dy, x, w)]
-    found = iter(convolution_backward(*tensors, *with_torch.options(spec), "auto", wanted) if any(wanted) else ())
-    dx, dw = ((next(found).squeeze(2) if spec.rank == 1 else next(found)) if want else None for want in wanted[:2])
-    if padding and dx is not None:
-        dx = F.pad(dx, [-side for side in padding])
-    return dx, dw, dy.sum([0, *range(2, dy.dim())]) if ctx.needs_input_grad[2] else None, None, None
-
-
-def _define(name: str) -> Any:
-    schema = f"{name}(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str spec) -> Tensor[]"
-    _library.define(schema, tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag])
-    _library.impl(name, _run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"convkit::{name}", _results, lib=_library)
+def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    name = _library.define(schema, tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag])
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"convkit::{name}", fake, lib=_library)
     return getattr(torch.ops.convkit, name).default
 
 
-fused_convolution = _define("fused_convolution")
-differentiable_convolution = _define("differentiable_convolution")  # its epilogue has only statistics
-torch.library.register_autograd(differentiable_convolution, _backward, setup_context=_keep, lib=_library)
+_ARGUMENTS = "(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str spec, Tensor? packed=None) -> Tensor[]"
+fused_convolution = _define(f"fused_convolution{_ARGUMENTS}", _run, _results)
+differentiable_convolution = _define(f"differentiable_convolution{_ARGUMENTS}", _run, _results)  # statistics only
+packed_weight = _define("packed_weight(Tensor w, bool bias, str spec) -> Tensor", _pack, _packed_bytes)
+_GRADIENTS = "convolution_gradients(Tensor dy, Tensor x, Tensor w, str spec, bool[] wanted) -> Tensor[]"
+convolution_gradients = _define(_GRADIENTS, gradients.run, gradients.results)
+torch.library.register_autograd(
+    differentiable_convolution, gradients.backward, setup_context=gradients.keep, lib=_library
+)

@@ -1,11 +1,13 @@
 """Which fusions run on our kernels, and which of the others are worth rewriting."""
 
+import contextlib
 from dataclasses import replace
 
 from ..backends import triton
 from ..backends.call import Call, UnsupportedError
 from ..backends.triton import ahead
 from ..torch_internals import size_hint
+from . import gradients
 from .fusion import Fusion
 from .graph import value
 
@@ -27,14 +29,19 @@ def why_not_ours(fusion: Fusion) -> str | None:
     return None if wins else "cuDNN is expected to be faster"
 
 
-def compile_ahead(fusion: Fusion) -> None:
-    call = _call(fusion)
-    ahead.request(call, fusion.spec.epilogue)
-    if fusion.training and not fusion.spec.uneven and fusion.spec.rank > 1:
+def prepare_kernels(fusion: Fusion) -> None:
+    """Starts compiling them, and has a frozen weight packed once if they need that."""
+    call, frozen = _call(fusion), fusion.context.frozen and not fusion.training
+    ahead.request_fused(call, fusion.spec.epilogue, frozen)
+    with contextlib.suppress(UnsupportedError):
+        if frozen and triton.packing(call, fusion.spec.epilogue):
+            fusion.spec = replace(fusion.spec, packed_for=call.problem.x)
+    if fusion.training:
+        call = gradients.call(fusion.spec, call)
         wanted = {fusion.x: call.for_input_gradient(), fusion.w: call.for_weight_gradient(False)}
         for node, gradient in wanted.items():
             if value(node).requires_grad:
-                ahead.request(gradient, only_if_faster=True)
+                ahead.request(gradient)
 
 
 def pays_with_torch(fusion: Fusion) -> bool:

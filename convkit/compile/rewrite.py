@@ -42,7 +42,7 @@ def _plan(node: Node, context: Context) -> Fusion:
         if not placement.pays_with_torch(planned):
             raise LeftAloneError(reason)
     else:
-        placement.compile_ahead(planned)
+        placement.prepare_kernels(planned)
     parts = [f"torch's kernel, since {reason}" if reason else "our kernel"]
     parts += [f"fused: {', '.join(planned.fused)}"] if planned.fused else []
     parts += [f"not fused: {', '.join(dict.fromkeys(planned.refused))}"] if planned.refused else []

@@ -23,6 +23,7 @@ class Spec:
     groups: int
     transposed: bool
     epilogue: Epilogue = PLAIN
+    packed_for: Shape = ()  # the input's shape, if the weight also comes packed for its kernel
 
     @property
     def rank(self) -> int:
@@ -37,20 +38,29 @@ class Spec:
         return replace(self, padding=(0,) * self.rank, padding_end=(0,) * self.rank)
 
     @property
+    def lifted(self) -> "Spec":
+        """1D as 2D of height 1."""
+        if self.rank > 1:
+            return self
+        padding, end, extra = ((0, *sizes) for sizes in (self.padding, self.padding_end, self.output_padding))
+        return Spec((1, *self.stride), padding, end, (1, *self.dilation), extra, self.groups, self.transposed)
+
+    @property
     def text(self) -> str:
         return json.dumps(astuple(self))
 
     def call(self, x: Sequence[int], w: Sequence[int], bias: bool, dtype: torch.dtype, device: torch.device) -> Call:
-        """On channels-last tensors of these shapes."""
+        """On channels-last tensors of these shapes. It is never tuned, which would take far longer than compiling."""
         options = (self.stride, self.padding, self.dilation, self.groups, str(dtype).removeprefix("torch."))
         fields = (tuple(x), tuple(w), *options, bias, CHANNELS_LAST, self.transposed, self.output_padding)
         problem = UnevenProblem(*fields, self.padding_end) if self.uneven else Problem(*fields)
-        return Call(problem, device, CHANNELS_LAST, CHANNELS_LAST, rounds_to_tf32(device, dtype))
+        tf32 = rounds_to_tf32(device, dtype)
+        return Call(problem, device, CHANNELS_LAST, CHANNELS_LAST, tf32, deterministic=True)
 
 
 @cache
 def parse(text: str) -> Spec:
-    *sizes, groups, transposed, (activation, parameters, *rest) = json.loads(text)
+    *sizes, groups, transposed, (activation, parameters, *rest), packed_for = json.loads(text)
     stride, padding, padding_end, dilation, output_padding = map(tuple, sizes)
     epilogue = Epilogue(activation, tuple(parameters), *rest)
-    return Spec(stride, padding, padding_end, dilation, output_padding, groups, transposed, epilogue)
+    return Spec(stride, padding, padding_end, dilation, output_padding, groups, transposed, epilogue, tuple(packed_for))

@@ -20,13 +20,6 @@ def lifted(tensor: Any, rank: int) -> Any:
     return channels_last(tensor.unsqueeze(2), 2) if rank == 1 else channels_last(tensor, rank)
 
 
-def options(spec: Spec) -> tuple[Any, ...]:
-    """The arguments of `torch.convolution` that follow the bias, for `lifted` tensors."""
-    one, zero = ((1,), (0,)) if spec.rank == 1 else ((), ())
-    sizes = (one + spec.stride, zero + spec.padding, one + spec.dilation)
-    return *sizes, spec.transposed, zero + spec.output_padding, spec.groups
-
-
 def padding(spec: Spec) -> list[int]:
     """As `F.pad` takes it."""
     return [side for sides in zip(spec.padding[::-1], spec.padding_end[::-1], strict=True) for side in sides]
@@ -37,7 +30,9 @@ def convolve(spec: Spec, x: Any, w: Any, bias: Any, residual: Any) -> Any:
     if spec.uneven:
         x, spec = F.pad(x, padding(spec)), spec.unpadded
     x, w, residual = (None if tensor is None else lifted(tensor, spec.rank) for tensor in (x, w, residual))
-    y = _epilogue(spec.epilogue, torch.convolution(x, w, bias, *options(spec)), residual)
+    s = spec.lifted
+    y = torch.convolution(x, w, bias, s.stride, s.padding, s.dilation, s.transposed, s.output_padding, s.groups)
+    y = _epilogue(spec.epilogue, y, residual)
     return y.squeeze(2) if spec.rank == 1 else y
 
 

@@ -12,6 +12,7 @@ from torch import nn
 from torch._inductor import config
 
 import convkit
+from convkit.backends import triton
 from convkit.backends.triton.config import Epilogue
 from convkit.compile import backend, operators
 from convkit.compile.spec import Spec
@@ -61,6 +62,19 @@ def test_a_converted_model_with_freezing(caplog):
 def test_an_unknown_option_is_inductors_error():
     with pytest.raises(Exception, match="Unexpected optimization option frezing"):
         torch.compile(decoder(), backend=backend, options={"frezing": True})(randn(1, 4, 3, 4))
+
+
+@pytest.mark.slow
+@config.patch(freezing=True)
+def test_freezing_packs_a_weight_only_once(monkeypatch):
+    packed, pack = [], triton.pack_weight
+    monkeypatch.setattr(triton, "pack_weight", lambda *arguments: packed.append(1) or pack(*arguments))
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda call: True)
+    model, x = Model(lambda m, x: m.conv(x).relu(), conv=nn.ConvTranspose2d(4, 16, 4, 2, 1)), randn(1, 4, 3, 4)
+    compiled = torch.compile(model, backend=backend)
+    with torch.no_grad():
+        assert all(error(compiled(x), model(x)) < 2e-3 for _ in range(3))
+    assert len(packed) == 1
 
 
 @pytest.mark.parametrize("rank", [1, 2])

@@ -249,6 +249,22 @@ def test_results_of_one_pixel_keep_torchs_strides(memory_format):
     assert check(model, image().contiguous(memory_format=memory_format)).log == ["conv: our kernel"]
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: nn.ConvTranspose2d(4, 16, 4, 2, 1),
+        lambda: nn.Conv2d(4, 4, 5, padding=2, groups=4),
+        lambda: nn.Conv2d(4, 8, 3, groups=2),
+    ],
+    ids=["transposed", "depthwise", "grouped"],
+)
+def test_a_frozen_weight_is_packed_by_an_operator_of_its_own(layer):
+    model = block(lambda m, x: m.conv(x).relu(), conv=layer())
+    later = [[randn(3, 4, 9, 8)], [randn(1, 4, 40, 33)]]
+    assert "packed_weight.default" in check(model, image(), later=later, dynamic=True).calls
+    assert "packed_weight.default" not in check(model, image(), frozen=False).calls
+
+
 def test_what_our_operator_cannot_take_is_left_to_inductor():
     outcome = check(block(lambda m, x: (m.conv(x[0]), F.conv2d(x.double(), m.conv.weight.double()))), image())
     assert [line.partition(", since ")[2] for line in outcome.log] == [

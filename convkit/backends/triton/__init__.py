@@ -8,6 +8,7 @@ import torch
 
 from ..call import Call, Runner
 from .config import Epilogue, FusedRunner
+from .planning.launch import Plan
 
 _OLDEST_TRITON = (3, 6)
 
@@ -30,11 +31,27 @@ def prepare(call: Call, only_if_faster: bool = False) -> Runner:
     return select_runner(call, only_if_faster)
 
 
-def prepare_fused(call: Call, epilogue: Epilogue) -> FusedRunner:
-    """A forward call and its epilogue, on the untuned choice of kernel. Raises UnsupportedError."""
+def prepare_fused(call: Call, epilogue: Epilogue, frozen: bool = False) -> FusedRunner:
+    """A forward call and its epilogue, on the untuned choice of kernel. Raises UnsupportedError.
+
+    If it is `frozen` and has a `packing`, the runner takes the result of `pack_weight` as its weight.
+    """
     from .select import select_fused_runner
 
-    return select_fused_runner(call, epilogue)
+    return select_fused_runner(call, epilogue, frozen)
+
+
+def packing(call: Call, epilogue: Epilogue) -> Plan | None:
+    """How a frozen weight is packed for `prepare_fused`, or None if the kernel reads it as it is."""
+    from .select import fused_plan
+
+    return fused_plan(call, epilogue, frozen=True).packing
+
+
+def pack_weight(call: Call, packing: Plan, w: torch.Tensor) -> torch.Tensor:
+    from .runtime.runner import packed_weight
+
+    return packed_weight(call, packing, w)
 
 
 def is_expected_to_win(call: Call) -> bool:

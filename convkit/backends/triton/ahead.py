@@ -1,40 +1,76 @@
-"""Compile kernels in parallel before their first call. Triton's compiler releases the GIL."""
+"""Compile kernels in parallel before their first call."""
 
 import contextlib
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ..call import Call, UnsupportedError
-from .config import PLAIN, Epilogue
+from .config import Epilogue
+from .planning.launch import Plan
 
-_open: list[tuple[ThreadPoolExecutor, set[Any]]] = []  # of any thread: autograd has threads of its own
+Submit = Callable[..., Future[Any]]  # as an executor's
+
+_open: dict[object, tuple[Submit, dict[Any, Future[Any]]]] = {}  # of any thread: autograd has threads of its own
 
 
 @contextlib.contextmanager
-def compiling() -> Iterator[None]:
+def warm_up() -> Iterator[None]:
+    """Compiles the kernels of all the calls inside it in parallel, and waits for them at its end.
+
+    Until then torch runs what `auto` would give to our kernels.
+    """
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool, compiling(pool.submit):
+        yield
+
+
+@contextlib.contextmanager
+def compiling(submit: Submit) -> Iterator[None]:
     """What is requested inside is compiled when this ends. A kernel that fails here fails again where it is needed."""
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        started: set[Any] = set()
-        _open.append((pool, started))
-        try:
-            yield
-        finally:
-            _open.remove((pool, started))
+    jobs: dict[Any, Future[Any]] = {}
+    _open[key := object()] = submit, jobs
+    try:
+        yield
+    finally:
+        del _open[key]
+    if jobs:
+        from .runtime.compiler import binaries
+
+        binaries |= {v: job.result() for v, job in list(jobs.items()) if job.exception() is None}
 
 
-def request(call: Call, epilogue: Epilogue = PLAIN, only_if_faster: bool = False) -> None:
-    """Starts on the kernels of the call's untuned plan."""
+def is_open() -> bool:
+    return bool(_open)
+
+
+def request(call: Call) -> bool:
+    """Starts on the kernels that `auto` would run, and says whether there are any."""
     if not _open or call.device.type != "cuda":
-        return
-    from .runtime.compiler import compile_variant, variant
-    from .runtime.runner import gpu_of
-    from .select import is_expected_to_win, untuned_plan
+        return False
+    from .select import gpu_plan
 
-    (pool, started), gpu = _open[-1], gpu_of(call.device)
-    with contextlib.suppress(UnsupportedError):
-        if not only_if_faster or is_expected_to_win(call):
-            for new in {variant(launch, gpu) for launch in untuned_plan(call, gpu, epilogue).launches} - started:
-                started.add(new)
-                pool.submit(compile_variant, new)
+    try:
+        _start(gpu_plan(call, only_if_faster=True), call)
+    except UnsupportedError:
+        return False
+    return True
+
+
+def request_fused(call: Call, epilogue: Epilogue, frozen: bool) -> None:
+    """Starts on the kernels of `prepare_fused`."""
+    if _open and call.device.type == "cuda":
+        from .select import fused_plan
+
+        with contextlib.suppress(UnsupportedError):
+            _start(fused_plan(call, epilogue, frozen), call)
+
+
+def _start(plan: Plan, call: Call) -> None:
+    from .runtime.compiler import binaries, compile_variant, variant
+    from .runtime.runner import gpu_of
+
+    launches = (*(plan.packing.launches if plan.packing else ()), *plan.launches)
+    variants = {variant(launch, gpu_of(call.device)) for launch in launches}
+    for submit, jobs in list(_open.values())[-1:]:
+        jobs |= {v: submit(compile_variant, v) for v in variants if v not in jobs and v not in binaries}

@@ -24,27 +24,35 @@ INTERPRETER = Gpu(80, 8, 166_912)  # few multiprocessors, so that small tests re
 
 def select_runner(call: Call, only_if_faster: bool = False) -> Runner:
     """With `only_if_faster`, a call on which torch is expected to win is unsupported too."""
+    if call.device.type != "cpu":
+        return gpu_runner(call, gpu_plan(call, only_if_faster))
     check_supported(call)
-    if call.device.type == "cpu":
-        if call.problem.dtype == "bfloat16":
-            run = _through_float32(call, PLAIN)
-            return lambda x, w, bias: run(x, w, bias, None)[0]
-        return interpreted_runner(call, untuned_plan(call, INTERPRETER))
+    if _is_widened(call):
+        run = _through_float32(call, PLAIN)
+        return lambda x, w, bias: run(x, w, bias, None)[0]
+    return interpreted_runner(call, untuned_plan(call, INTERPRETER))
+
+
+def gpu_plan(call: Call, only_if_faster: bool) -> Plan:
+    check_supported(call)
     g, gpu = geometry(call), gpu_of(call.device)
     tuned = tuned_for(call)
     if only_if_faster and not (tuned.winner == "triton" if tuned else beats_torch(g, gpu)):
         raise UnsupportedError("torch is expected to be faster")
-    return gpu_runner(call, build(g, tuned.config, gpu) if tuned else untuned_plan(call, gpu))
+    return build(g, tuned.config, gpu) if tuned else untuned_plan(call, gpu)
 
 
-def select_fused_runner(call: Call, epilogue: Epilogue) -> FusedRunner:
+def select_fused_runner(call: Call, epilogue: Epilogue, frozen: bool) -> FusedRunner:
+    plan = fused_plan(call, epilogue, frozen)
+    return _through_float32(call, epilogue) if _is_widened(call) else fused_runner(call, epilogue, plan)
+
+
+def fused_plan(call: Call, epilogue: Epilogue, frozen: bool) -> Plan:
     check_supported(call)
     if call.weight_gradient:
         raise UnsupportedError("only forward kernels have an epilogue")
-    on_cpu = call.device.type == "cpu"
-    if on_cpu and call.problem.dtype == "bfloat16":
-        return _through_float32(call, epilogue)
-    return fused_runner(call, epilogue, untuned_plan(call, INTERPRETER if on_cpu else gpu_of(call.device), epilogue))
+    gpu = INTERPRETER if call.device.type == "cpu" else gpu_of(call.device)
+    return untuned_plan(call, gpu, epilogue, frozen and not _is_widened(call))
 
 
 def is_expected_to_win(call: Call) -> bool:
@@ -53,12 +61,12 @@ def is_expected_to_win(call: Call) -> bool:
     return call.device.type == "cpu" or beats_torch(geometry(call), gpu_of(call.device))
 
 
-def untuned_plan(call: Call, gpu: Gpu, epilogue: Epilogue = PLAIN) -> Plan:
+def untuned_plan(call: Call, gpu: Gpu, epilogue: Epilogue = PLAIN, frozen: bool = False) -> Plan:
     g = geometry(call, epilogue)
     try:
-        return build(g, rule.choose(g, gpu), gpu)
+        return build(g, rule.choose(g, gpu), gpu, frozen)
     except UnsupportedError:
-        return build(g, rule.without_scratch(g, gpu), gpu)
+        return build(g, rule.without_scratch(g, gpu), gpu, frozen)
 
 
 def tuned_for(call: Call) -> Tuned | None:
@@ -91,8 +99,12 @@ def check_supported(call: Call) -> None:
         raise UnsupportedError("it counts pixels and weights in 32 bits")
 
 
-def _through_float32(call: Call, epilogue: Epilogue) -> FusedRunner:
+def _is_widened(call: Call) -> bool:
     """The interpreter's bfloat16 arithmetic is wrong."""
+    return call.device.type == "cpu" and call.problem.dtype == "bfloat16"
+
+
+def _through_float32(call: Call, epilogue: Epilogue) -> FusedRunner:
     call = replace(call, problem=replace(call.problem, dtype="float32"))
     run = fused_runner(call, epilogue, untuned_plan(call, INTERPRETER, epilogue))
 

@@ -54,7 +54,7 @@ def scratch_limit(g: Geometry) -> int:
 class Builder:
     """Tracks where the input and the weight are, and what layer they make, after the launches so far."""
 
-    def __init__(self, g: Geometry, gpu: Gpu) -> None:
+    def __init__(self, g: Geometry, gpu: Gpu, frozen: bool = False) -> None:
         self.g = g
         self.gpu = gpu
         self.x = Pointer(Buffer.X, g.dtype)
@@ -68,6 +68,7 @@ class Builder:
         self.moment_tiles = 0
         self.launches: list[Launch] = []
         self._scratch_bytes, self._limit = 0, scratch_limit(g)
+        self._once = Builder(g, gpu) if frozen else None  # packs the weight
 
     def scratch(self, size: int, dtype: str) -> Pointer:
         pointer = Pointer(Buffer.SCRATCH, dtype, self._scratch_bytes)
@@ -115,18 +116,28 @@ class Builder:
         misfits = config.pack and (padded or rounds or merge > 1 or not layer.w_last)
         if not g.gradient and (misfits or _must_transpose(g, config)):
             last = layer.w_last and not layer.w_swapped
-            args["W"] = Packing(layer.channels, channels, last, rounds, merge, layer.w_swapped, 2048)
-            self.w, w_blocks = self._copy(args["W"], g.all_filters * layer.taps)
+            packing = Packing(layer.channels, channels, last, rounds, merge, layer.w_swapped, 2048)
+            if self._once:
+                self._once.pack_weight(packing, g)
+            else:
+                args["W"], (self.w, w_blocks) = packing, self._copy(packing, g.all_filters * layer.taps)
             changes |= {"w_last": True, "w_swapped": False}
         if x_blocks + w_blocks:
             args |= {"packed_x": self.x, "packed_w": self.w, "batch": g.batch, "plane": prod(g.size)}
             self.add(Launch(pack, (x_blocks + w_blocks, 1), args | {"w_blocks": w_blocks}, warps=4))
         self.g = replace(g, layer=replace(layer, channels=channels, **changes))
 
+    def pack_weight(self, packing: Packing, g: Geometry) -> None:
+        packed, blocks = self._copy(packing, g.all_filters * g.layer.taps)
+        args: dict[str, Any] = {"x": self.w, "packed_x": packed, "batch": 0, "plane": 0, "X": None}
+        args |= {"w": self.w, "packed_w": packed, "w_blocks": blocks, "W": packing, "L": g.layer}
+        self.add(Launch(pack, (blocks, 1), args, warps=4))
+
     def put_taps_first(self) -> None:
         """Copy a depthwise weight to taps × channels. To the pack kernel it is one sample of an input."""
         layer = self.g.layer
-        self._pack_weight_as_input(Packing(layer.groups, layer.groups, False, False, 1, False, 1024), 1, layer.taps)
+        packing = Packing(layer.groups, layer.groups, False, False, 1, False, 1024)
+        (self._once or self)._pack_weight_as_input(packing, 1, layer.taps)
 
     def pack_result_gradient(self) -> int:
         """Make it channels-last with rows of whole vectors, and return their length. It takes the weight's place."""
@@ -149,7 +160,8 @@ class Builder:
         return self.scratch(rows * packing.width * self.g.item_bytes, self.g.dtype), blocks
 
     def plan(self) -> Plan:
-        return Plan(tuple(self.launches), self._scratch_bytes)
+        packing = self._once.plan() if self._once and self._once.launches else None
+        return Plan(tuple(self.launches), self._scratch_bytes, packing)
 
 
 def _must_transpose(g: Geometry, config: Config) -> bool:

@@ -63,3 +63,4 @@ class Launch:
 class Plan:
     launches: tuple[Launch, ...]
     scratch_bytes: int
+    packing: "Plan | None" = None  # run once beforehand, it leaves in its scratch memory what this one takes as weight

@@ -18,9 +18,9 @@ from .launch import Launch, Plan, Pointer
 from .statistics import add_statistics
 
 
-def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
-    """Raises UnsupportedError if the config would need too much scratch memory."""
-    b = Builder(g, gpu)
+def build(g: Geometry, config: Config, gpu: Gpu, frozen: bool = False) -> Plan:
+    """A `frozen` weight is packed by a plan of its own. Raises UnsupportedError if it would need too much scratch."""
+    b = Builder(g, gpu, frozen)
     if config.family == "gradient":
         add_gradient(b, config)
     elif config.family == "overlap":

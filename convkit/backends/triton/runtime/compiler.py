@@ -5,10 +5,10 @@ alone says what is compiled in.
 """
 
 import hashlib
+import importlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, is_dataclass
-from functools import cache
+from dataclasses import dataclass, is_dataclass
 from math import prod
 from typing import Any
 
@@ -28,14 +28,18 @@ HIDDEN_PARAMETERS = 2  # Triton appends pointers to scratch memory that these ke
 
 @dataclass(frozen=True)
 class Variant:
-    """What tells one compiled kernel from another."""
+    """What tells one compiled kernel from another. It can be pickled, for another process to compile."""
 
+    module: str
     name: str
-    kernel: Any = field(compare=False)
     signature: tuple[tuple[str, Any], ...]
     constants: tuple[tuple[str, Any], ...]
     options: tuple[tuple[str, Any], ...]
     gpu: Gpu
+
+    @property
+    def kernel(self) -> Any:
+        return getattr(importlib.import_module(self.module), self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,9 @@ class Binary:
     threads: int
     shared_bytes: int
     parameters: int
+
+
+binaries: dict[Variant, Binary] = {}
 
 
 class _Fields:
@@ -68,9 +75,8 @@ def variant(launch: Launch, gpu: Gpu) -> Variant:
     signature = tuple((name, "constexpr" if name in constants else _type(value)) for name, value in args)
     options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": launch.max_registers}
     options["enable_fp_fusion"] = True  # no longer the default after Triton 3.9
-    return Variant(
-        launch.kernel.__name__, launch.kernel, signature, tuple(constants.items()), tuple(options.items()), gpu
-    )
+    source = launch.kernel.fn
+    return Variant(source.__module__, source.__name__, signature, tuple(constants.items()), tuple(options.items()), gpu)
 
 
 def parameters(launch: Launch) -> Iterator[Pointer | TensorMap | int]:
@@ -122,8 +128,11 @@ def compile_with_triton(v: Variant) -> Any:
     return triton.compile(source(v.kernel, dict(v.signature), constants, aligned), target, dict(v.options))
 
 
-@cache
 def compile_variant(v: Variant) -> Binary:
+    return binaries.get(v) or binaries.setdefault(v, _assemble(v))
+
+
+def _assemble(v: Variant) -> Binary:
     kernel = compile_with_triton(v)
     metadata = kernel.metadata
     if metadata.shared > v.gpu.shared_bytes:

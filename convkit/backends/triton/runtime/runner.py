@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ....problem import CHANNELS_LAST
+from ....torch_internals import current_raw_stream
 from ...call import Call, Runner, in_layout
 from ..config import PLAIN, Epilogue, FusedRunner, Gpu
 from ..planning.launch import Buffer, Launch, Plan, Pointer
@@ -66,9 +67,8 @@ def interpreted_runner(call: Call, plan: Plan, execute: Executor = interpret) ->
 
 
 def fused_runner(call: Call, epilogue: Epilogue, plan: Plan, execute: Executor = interpret) -> FusedRunner:
-    """On the CPU each launch goes to `execute`, and all that it should write starts as NaN, so that a gap shows."""
-    p, index = call.problem, call.device.index
-    program = Program(plan, gpu_of(call.device), index) if call.device.type == "cuda" else None
+    """If the plan has a packing, the runner takes the result of `packed_weight` as its weight."""
+    p, launch = call.problem, _launcher(plan, call.device, execute)
     shape, strides = call.result
     x_layout, w_layout = _dense_layouts(call)
 
@@ -76,24 +76,41 @@ def fused_runner(call: Call, epilogue: Epilogue, plan: Plan, execute: Executor =
         found = None if residual is None else (residual.shape, residual.dtype, residual.device)
         if found != ((shape, x.dtype, x.device) if epilogue.residual else None):
             raise ValueError(f"the residual must be {'like the result' if epilogue.residual else None}, not {found}")
-        x, w = _aligned(in_layout(x.detach(), x_layout)), _aligned(in_layout(w.detach(), w_layout))
+        x = _aligned(in_layout(x.detach(), x_layout))
+        w = _aligned(w.view(x.dtype) if plan.packing else in_layout(w.detach(), w_layout))
         bias = None if bias is None else _aligned(bias.detach().contiguous())
         residual = None if residual is None else _aligned(in_layout(residual.detach(), p.layout))
         y, scratch = x.new_empty_strided(shape, strides), x.new_empty(plan.scratch_bytes, dtype=torch.uint8)
         statistics = x.new_empty((2, *shape[:2]), dtype=torch.float32) if epilogue.statistics else None
-        buffers = [x, w, bias, y, scratch, residual, statistics]
-        if program:
-            program.launch([0 if t is None else t.data_ptr() for t in buffers], _C._cuda_getCurrentRawStream(index))
-        else:
-            scratch.fill_(255)
-            for result in (y, statistics):
-                if result is not None:
-                    result.fill_(torch.nan)
-            for launch in plan.launches:
-                execute(launch, buffers)
+        launch([x, w, bias, y, scratch, residual, statistics])
         return y, statistics
 
     return run
+
+
+def packed_weight(call: Call, packing: Plan, w: Tensor, execute: Executor = interpret) -> Tensor:
+    """The bytes that a plan with this packing takes as its weight."""
+    w = _aligned(in_layout(w.detach(), _dense_layouts(call)[1]))
+    packed = w.new_zeros(packing.scratch_bytes, dtype=torch.uint8)
+    _launcher(packing, call.device, execute)([None, w, None, None, packed, None, None])
+    return packed
+
+
+def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[list[Any]], None]:
+    """It takes a tensor or None for each `Buffer`. On the CPU what it should write starts as NaN, so a gap shows."""
+    if device.type == "cuda":
+        launch, index = Program(plan, gpu_of(device), device.index).launch, device.index
+        return lambda buffers: launch([0 if t is None else t.data_ptr() for t in buffers], current_raw_stream(index))
+
+    def on_cpu(buffers: list[Any]) -> None:
+        buffers[Buffer.SCRATCH].fill_(255)
+        for result in (buffers[Buffer.Y], buffers[Buffer.STATISTICS]):
+            if result is not None:
+                result.fill_(torch.nan)
+        for launch in plan.launches:
+            execute(launch, buffers)
+
+    return on_cpu
 
 
 def _aligned(tensor: Tensor) -> Tensor:
