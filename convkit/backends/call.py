@@ -11,6 +11,8 @@ from ..problem import CHANNELS_LAST, Problem, Shape, dense_strides, seen_layout
 
 Runner = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
+_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
 
 class UnsupportedError(RuntimeError):
     """A named backend cannot run this call. The message says why."""
@@ -71,6 +73,12 @@ class Backend(Protocol):
 
 def in_layout(tensor: Tensor, layout: str) -> Tensor:
     """`tensor` if it is dense in `layout`, or else a copy that is."""
-    if (tensor.movedim(1, -1) if layout == CHANNELS_LAST else tensor).is_contiguous():
+    if layout != CHANNELS_LAST:
+        dense = tensor.is_contiguous()
+    elif form := _LAST.get(tensor.dim()):  # far quicker than making a view
+        dense = tensor.is_contiguous(memory_format=form)
+    else:
+        dense = tensor.movedim(1, -1).is_contiguous()
+    if dense:
         return tensor
     return tensor.new_empty_strided(tensor.shape, dense_strides(tensor.shape, layout)).copy_(tensor)

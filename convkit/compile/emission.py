@@ -12,6 +12,7 @@ from torch.fx.proxy import GraphAppendingTracer
 from . import operators, with_torch
 from .fusion import Fusion, Norm
 from .graph import Effects, memory_format, value
+from .normalization import BATCH
 from .passes import batch_norm, statistics, upsampling
 
 
@@ -54,9 +55,13 @@ class _Writer:
         x, w, bias = (None if tensor is None else tensor.to(dtype) for tensor in (x, w, bias))  # as autocast does
         if fusion.ours:
             x, w, residual = (None if t is None else with_torch.channels_last(t, spec.rank) for t in (x, w, residual))
-            operator = operators.differentiable_convolution if fusion.training else operators.fused_convolution
-            packed = [self._call(operators.packed_weight, w, bias is not None, spec.text)] if spec.packed_for else []
-            both = self._call(operator, x, w, bias, residual, spec.text, *packed)
+            if fusion.training:
+                both = self._call(operators.differentiable_convolution, x, w, bias, spec.text)
+            else:
+                packed = (
+                    self._call(operators.packed_weight, w, bias is not None, spec.text) if spec.packed_for else None
+                )
+                both = self._call(operators.fused_convolution, x, w, bias, residual, spec.text, packed)
             self._results[fusion.end] = [both[index] for index in range(1 + spec.epilogue.statistics)]
         else:
             self._results[fusion.end] = [with_torch.convolve(spec, x, w, bias, residual)]
@@ -64,7 +69,10 @@ class _Writer:
 
     def norm(self, fusion: Fusion, norm: Norm) -> Any:
         y, moments = self._results[fusion.end]
-        return statistics.normalize(self._with_proxies(norm, norm.node), y, moments, fusion.spec.rank)
+        given = self._with_proxies(norm, norm.node)
+        mean, scale = statistics.mean_and_scale(given, y, moments)
+        groups = {"batch": BATCH, "group": norm.groups, "instance": int(value(norm.node).shape[1])}[norm.kind]
+        return self._call(operators.normalize, y, mean, scale, given.weight, given.bias, groups)
 
     def _call(self, operator: Any, *arguments: Any) -> Any:
         return self._tracer.create_proxy("call_function", operator, arguments, {})

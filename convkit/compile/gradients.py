@@ -11,34 +11,35 @@ from .. import dispatch
 from ..backends.call import Call, in_layout
 from ..describe import settings
 from ..dispatch.gradients import Gradients
-from ..problem import CHANNELS_LAST, dense_strides
+from ..problem import CHANNELS_LAST, Shape, dense_strides
 from . import with_torch
 from .spec import Spec, parse
 
-_prepared: dict[tuple[Any, ...], Gradients] = {}
+_prepared: dict[tuple[Any, ...], tuple[Gradients, tuple[Shape, ...]]] = {}
 
 
-def keep(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.spec = parse(inputs[4])
-    ctx.save_for_backward(*inputs[:2], *(output if ctx.spec.epilogue.statistics else ()))
+class Convolution(torch.autograd.Function):
+    """AOTAutograd traces through it, so the compiled graphs call the bare operators, and Inductor fuses the rest."""
 
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, spec: str) -> tuple[Tensor, ...]:
+        y, *statistics = torch.ops.convkit.fused_convolution(x, w, bias, None, spec)
+        ctx.spec = parse(spec)
+        ctx.save_for_backward(x, w)
+        ctx.mark_non_differentiable(*statistics)  # the norm's own backward pass accounts for them
+        return y, *statistics
 
-def backward(ctx: Any, gradients: list[Tensor]) -> tuple[Tensor | None, ...]:
-    """It is traced, so Inductor fuses all but the two convolutions with their neighbours."""
-    spec, (x, w, *outputs), dy = ctx.spec, ctx.saved_tensors, gradients[0]
-    if outputs:
-        pixels = (..., *[None] * spec.rank)
-        y, mean, (d_mean, d_variance) = outputs[0], outputs[1][0][pixels], gradients[1][pixels]
-        dy = (dy + (d_mean + 2 * d_variance * (y - mean)) / y.shape[2:].numel()).to(y.dtype)
-    padding = with_torch.padding(spec) if spec.uneven else []
-    wanted = list(ctx.needs_input_grad[:2])
-    tensors = [with_torch.lifted(tensor, spec.rank) for tensor in (dy, F.pad(x, padding) if padding else x, w)]
-    found = iter(torch.ops.convkit.convolution_gradients(*tensors, _plain(spec).text, wanted) if any(wanted) else ())
-    dx, dw = ((next(found).squeeze(2) if spec.rank == 1 else next(found)) if want else None for want in wanted)
-    if padding and dx is not None:
-        dx = F.pad(dx, [-side for side in padding])
-    db = dy.sum([0, *range(2, dy.dim())]) if ctx.needs_input_grad[2] else None
-    return dx, dw, db, *[None] * (len(ctx.needs_input_grad) - 3)
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        spec, (x, w), wanted = ctx.spec, ctx.saved_tensors, ctx.needs_input_grad[:3]
+        padding = with_torch.padding(spec) if spec.uneven else []
+        tensors = [with_torch.lifted(tensor, spec.rank) for tensor in (dy, F.pad(x, padding) if padding else x, w)]
+        found = iter(torch.ops.convkit.convolution_gradients(*tensors, _plain(spec).text, wanted))
+        dx, dw, db = (next(found) if want else None for want in wanted)
+        dx, dw = (t.squeeze(2) if spec.rank == 1 and t is not None else t for t in (dx, dw))
+        if padding and dx is not None:
+            dx = F.pad(dx, [-side for side in padding])
+        return dx, dw, db, None
 
 
 def _plain(spec: Spec) -> Spec:
@@ -55,24 +56,30 @@ def call(spec: Spec, forward: Call) -> Call:
 
 
 def run(dy: Tensor, x: Tensor, w: Tensor, spec: str, wanted: Sequence[bool]) -> list[Tensor]:
-    """The wanted ones of the input's and the weight's gradient, channels-last, each on the faster kernel."""
+    """The wanted gradients of input, weight and bias, channels-last, each on the faster kernel."""
     key = (spec, x.shape, w.shape, x.dtype, x.device, settings())
-    gradients = _prepared.get(key) or dispatch.remember(
-        _prepared, key, x, Gradients("auto", parse(spec).call(x.shape, w.shape, False, x.dtype, x.device))
-    )
-    with torch.no_grad():
-        found: list[Any] = gradients(dy, x, w, (*wanted, False))
-    return [_as_declared(gradient) for gradient, want in zip(found, wanted, strict=False) if want]
+    gradients, strides = _prepared.get(key) or dispatch.remember(_prepared, key, x, _prepare(x, w, spec))
+    found: list[Any] = gradients(dy, x, w, tuple(wanted))
+    return [
+        gradient if gradient.stride() == declared else _restrided(gradient, declared)
+        for gradient, declared, want in zip(found, strides, wanted, strict=True)
+        if want
+    ]
 
 
 def results(dy: Tensor, x: Tensor, w: Tensor, spec: str, wanted: Sequence[bool]) -> list[Tensor]:
-    shapes = [tensor.shape for tensor, want in zip((x, w), wanted, strict=True) if want]
-    return [x.new_empty_strided(shape, dense_strides(shape, CHANNELS_LAST)) for shape in shapes]
+    every = zip((x.shape, w.shape, dy.shape[1:2]), _strides(x, w), wanted, strict=True)
+    return [x.new_empty_strided(shape, strides) for shape, strides, want in every if want]
 
 
-def _as_declared(tensor: Tensor) -> Tensor:
-    """With the strides of `results`, even along a dimension of size 1."""
-    strides = dense_strides(tensor.shape, CHANNELS_LAST)
-    if tensor.stride() == strides:
-        return tensor
+def _prepare(x: Tensor, w: Tensor, spec: str) -> tuple[Gradients, tuple[Shape, ...]]:
+    return Gradients("auto", parse(spec).call(x.shape, w.shape, False, x.dtype, x.device)), _strides(x, w)
+
+
+def _strides(x: Tensor, w: Tensor) -> tuple[Shape, ...]:
+    return dense_strides(x.shape, CHANNELS_LAST), dense_strides(w.shape, CHANNELS_LAST), (1,)
+
+
+def _restrided(tensor: Tensor, strides: Shape) -> Tensor:
+    """The compiler checks them even along a dimension of size 1."""
     return in_layout(tensor, CHANNELS_LAST).as_strided(tensor.shape, strides).detach()

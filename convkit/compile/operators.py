@@ -1,7 +1,7 @@
 """The operators through which a compiled graph calls our kernels.
 
-A convolution returns its result, channels-last, and then its statistics if the spec asks for them. The one for
-inference has no gradient, and so costs less Python. Inductor's freezing computes `packed_weight` only once.
+A convolution returns its result, channels-last, and then its statistics if the spec asks for them. Inductor's freezing
+computes `packed_weight` only once, like any constant.
 """
 
 import warnings
@@ -19,6 +19,7 @@ from ..describe import settings
 from ..problem import CHANNELS_LAST, dense_strides
 from ..torch_internals import disable_autocast
 from . import gradients, with_torch
+from .normalization import Normalization
 from .spec import Spec, parse
 
 _library = torch.library.Library("convkit", "FRAGMENT")
@@ -97,12 +98,29 @@ def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> A
     return getattr(torch.ops.convkit, name).default
 
 
-_ARGUMENTS = "(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str spec, Tensor? packed=None) -> Tensor[]"
-fused_convolution = _define(f"fused_convolution{_ARGUMENTS}", _run, _results)
-differentiable_convolution = _define(f"differentiable_convolution{_ARGUMENTS}", _run, _results)  # statistics only
+def _define_differentiable(schema: str, run: Callable[..., Any]) -> Any:
+    """Inductor never sees it, but its cache takes an operator where it would refuse an `autograd.Function`."""
+    name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, run, "CompositeImplicitAutograd")
+    return getattr(torch.ops.convkit, name).default
+
+
+fused_convolution = _define(
+    "fused_convolution(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str spec, Tensor? packed=None) -> Tensor[]",
+    _run,
+    _results,
+)
 packed_weight = _define("packed_weight(Tensor w, bool bias, str spec) -> Tensor", _pack, _packed_bytes)
-_GRADIENTS = "convolution_gradients(Tensor dy, Tensor x, Tensor w, str spec, bool[] wanted) -> Tensor[]"
-convolution_gradients = _define(_GRADIENTS, gradients.run, gradients.results)
-torch.library.register_autograd(
-    differentiable_convolution, gradients.backward, setup_context=gradients.keep, lib=_library
+convolution_gradients = _define(
+    "convolution_gradients(Tensor dy, Tensor x, Tensor w, str spec, bool[] wanted) -> Tensor[]",
+    gradients.run,
+    gradients.results,
+)
+differentiable_convolution = _define_differentiable(  # its epilogue has only statistics
+    "differentiable_convolution(Tensor x, Tensor w, Tensor? bias, str spec) -> Tensor[]",
+    lambda *arguments: list(gradients.Convolution.apply(*arguments)),
+)
+normalize = _define_differentiable(
+    "normalize(Tensor y, Tensor mean, Tensor scale, Tensor? weight, Tensor? bias, int groups) -> Tensor",
+    Normalization.apply,
 )

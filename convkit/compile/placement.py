@@ -37,8 +37,8 @@ def prepare_kernels(fusion: Fusion) -> None:
         if frozen and triton.packing(call, fusion.spec.epilogue):
             fusion.spec = replace(fusion.spec, packed_for=call.problem.x)
     if fusion.training:
-        call = gradients.call(fusion.spec, call)
-        wanted = {fusion.x: call.for_input_gradient(), fusion.w: call.for_weight_gradient(False)}
+        call, bias = gradients.call(fusion.spec, call), bool(fusion.bias and value(fusion.bias).requires_grad)
+        wanted = {fusion.x: call.for_input_gradient(), fusion.w: call.for_weight_gradient(bias)}
         for node, gradient in wanted.items():
             if value(node).requires_grad:
                 ahead.request(gradient)

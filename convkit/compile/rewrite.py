@@ -1,6 +1,7 @@
 """Plan a fusion for each convolution of a graph, log it, and put it in."""
 
 import logging
+import re
 
 from torch.fx import GraphModule, Node
 
@@ -53,4 +54,4 @@ def _plan(node: Node, context: Context) -> Fusion:
 def _label(node: Node) -> str:
     """The module's path in the model, or else the node's name."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    return str(paths[-1]).removeprefix("L['self'].") if paths else node.name
+    return re.sub(r"^L\['\w+'\]\.", "", str(paths[-1])) if paths else node.name

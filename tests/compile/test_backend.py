@@ -82,7 +82,7 @@ def test_the_operator_is_what_it_tells_the_compiler(rank):
     ones = (1,) * rank
     spec = Spec(ones, ones, (0,) * rank, ones, (0,) * rank, 1, False, Epilogue(statistics=True))
     x, w, bias = (randn(*shape).requires_grad_() for shape in ((2, 3, *[4] * rank), (2, 3, *[2] * rank), (2,)))
-    found = torch.library.opcheck(operators.differentiable_convolution, (x, w, bias, None, spec.text))
+    found = torch.library.opcheck(operators.differentiable_convolution, (x, w, bias, spec.text))
     assert set(found.values()) == {"SUCCESS"}
 
 

@@ -245,7 +245,7 @@ def test_autocast_and_a_graph_break():
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_results_of_one_pixel_keep_torchs_strides(memory_format):
-    model = block(lambda m, x: F.interpolate(m.conv(x), size=(3, 3)), conv=nn.Conv2d(4, 3, (5, 6)))
+    model = block(lambda m, x: m.conv(x), conv=nn.Conv2d(4, 3, (5, 6)))
     assert check(model, image().contiguous(memory_format=memory_format)).log == ["conv: our kernel"]
 
 

@@ -31,8 +31,8 @@ def absorb(fusion: Fusion) -> None:
             fusion.with_epilogue(statistics=True)
 
 
-def normalize(norm: Norm, y: Any, statistics: Any, rank: int) -> Any:
-    """The norm of `y` in fp32. It updates the running statistics. Its fields are tensors, or stand for them."""
+def mean_and_scale(norm: Norm, y: Any, statistics: Any) -> tuple[Any, Any]:
+    """As `Normalization` takes them. It updates the running statistics. The norm's fields stand for tensors."""
     n: Any = norm
     mean, variance = statistics[0], statistics[1]
     if norm.kind == "batch":
@@ -40,14 +40,11 @@ def normalize(norm: Norm, y: Any, statistics: Any, rank: int) -> Any:
         count = y.numel() // y.size(1)
         for running, new in ((n.running_mean, mean), (n.running_var, variance * count / (count - 1))):
             if running is not None:
-                running.copy_(running.float() * (1 - n.momentum) + new[0].detach() * n.momentum)
+                running.copy_(running.float() * (1 - n.momentum) + new[0] * n.momentum)
     elif norm.kind == "group":
         grouped = [part.unflatten(1, (norm.groups, -1)) for part in (mean, variance)]
         mean, variance = (part.expand_as(grouped[0]).flatten(1) for part in _merged(grouped[0], grouped[1], 2))
-    pixels = (..., *[None] * rank)
-    scale = (variance + n.eps).rsqrt() * (1 if n.weight is None else n.weight)
-    result = (y.float() - mean[pixels]) * scale[pixels]
-    return result if n.bias is None else result + n.bias[pixels]
+    return mean, (variance + n.eps).rsqrt()
 
 
 def _merged(mean: Any, variance: Any, axis: int) -> tuple[Any, Any]:

@@ -76,11 +76,11 @@ def fused_runner(call: Call, epilogue: Epilogue, plan: Plan, execute: Executor =
         found = None if residual is None else (residual.shape, residual.dtype, residual.device)
         if found != ((shape, x.dtype, x.device) if epilogue.residual else None):
             raise ValueError(f"the residual must be {'like the result' if epilogue.residual else None}, not {found}")
-        x = _aligned(in_layout(x.detach(), x_layout))
-        w = _aligned(w.view(x.dtype) if plan.packing else in_layout(w.detach(), w_layout))
-        bias = None if bias is None else _aligned(bias.detach().contiguous())
-        residual = None if residual is None else _aligned(in_layout(residual.detach(), p.layout))
-        y, scratch = x.new_empty_strided(shape, strides), x.new_empty(plan.scratch_bytes, dtype=torch.uint8)
+        x, w = _aligned(in_layout(x, x_layout)), _aligned(w if plan.packing else in_layout(w, w_layout))
+        bias = None if bias is None else _aligned(bias.contiguous())
+        residual = None if residual is None else _aligned(in_layout(residual, p.layout))
+        y = x.new_empty_strided(shape, strides)
+        scratch = x.new_empty(plan.scratch_bytes, dtype=torch.uint8) if plan.scratch_bytes else None
         statistics = x.new_empty((2, *shape[:2]), dtype=torch.float32) if epilogue.statistics else None
         launch([x, w, bias, y, scratch, residual, statistics])
         return y, statistics
@@ -103,10 +103,12 @@ def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[
         return lambda buffers: launch([0 if t is None else t.data_ptr() for t in buffers], current_raw_stream(index))
 
     def on_cpu(buffers: list[Any]) -> None:
-        buffers[Buffer.SCRATCH].fill_(255)
-        for result in (buffers[Buffer.Y], buffers[Buffer.STATISTICS]):
-            if result is not None:
-                result.fill_(torch.nan)
+        buffers = [None if tensor is None else tensor.detach() for tensor in buffers]
+        if plan.packing:
+            buffers[Buffer.W] = buffers[Buffer.W].view(buffers[Buffer.X].dtype)
+        for index, gap in ((Buffer.SCRATCH, 255), (Buffer.Y, torch.nan), (Buffer.STATISTICS, torch.nan)):
+            if buffers[index] is not None:
+                buffers[index].fill_(gap)
         for launch in plan.launches:
             execute(launch, buffers)
 
