@@ -43,7 +43,7 @@ def _activate(x: Tensor, E: tl.constexpr) -> Tensor:
     elif E.activation == "silu":
         x = x * _sigmoid(x)
     elif E.activation == "gelu":
-        x = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+        x = x * _normal_cdf(x)
     elif E.activation == "gelu_tanh":
         x = x * _sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
     elif E.activation == "tanh":
@@ -63,6 +63,15 @@ def _sigmoid(x: Tensor) -> Tensor:
     """`exp` and a division would each bring a correction of range, and take twice the instructions."""
     root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))
     return root * root
+
+
+@triton.jit
+def _normal_cdf(x: Tensor) -> Tensor:
+    """Within 7e-7, in a third of the instructions of `erf`. The tail's logarithm is a minimax fit that only falls."""
+    t = tl.abs(x)
+    fit = -1.15107016 + t * (-0.459368185 + t * (-0.0523880636 + t * (0.00730067898 - t * 0.000502870667)))
+    tail = tl.exp2(t * fit - 1)
+    return tl.where(x < 0, tail, 1 - tail)
 
 
 @triton.jit
