@@ -13,13 +13,14 @@ from . import operators, with_torch
 from .fusion import Fusion, Norm
 from .graph import Effects, memory_format, value
 from .normalization import BATCH
-from .passes import batch_norm, statistics, upsampling
+from .passes import batch_norm, group_norm, statistics, upsampling
 
 
-def emit(graph: Graph, effects: Effects, fusions: list[Fusion]) -> None:
+def emit(graph: Graph, effects: Effects, fusions: list[Fusion], lone_norms: list[Norm]) -> None:
     writer, replaced = _Writer(graph, effects), []
     by_end = {fusion.end: fusion for fusion in fusions}
-    by_norm = {norm.node: (fusion, norm) for fusion in fusions for norm in fusion.norms}
+    by_norm: dict[Node, tuple[Norm, Fusion | None]] = {norm.node: (norm, None) for norm in lone_norms}
+    by_norm |= {norm.node: (norm, fusion) for fusion in fusions for norm in fusion.norms}
     for node in list(graph.nodes):
         with graph.inserting_before(node):
             if node in by_end:
@@ -67,8 +68,11 @@ class _Writer:
             self._results[fusion.end] = [with_torch.convolve(spec, x, w, bias, residual)]
         return self._results[fusion.end][0]
 
-    def norm(self, fusion: Fusion, norm: Norm) -> Any:
-        y, moments = self._results[fusion.end]
+    def norm(self, norm: Norm, fusion: Fusion | None) -> Any:
+        if fusion:
+            y, moments = self._results[fusion.end]
+        else:
+            moments = group_norm.moments(y := self._read(norm.node.args[0], norm.node))
         given = self._with_proxies(norm, norm.node)
         mean, scale = statistics.mean_and_scale(given, y, moments)
         groups = {"batch": BATCH, "group": norm.groups, "instance": int(value(norm.node).shape[1])}[norm.kind]

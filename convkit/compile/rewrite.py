@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 from . import fusion, graph, placement
 from .emission import emit
 from .fusion import Context, Fusion, LeftAloneError
-from .passes import absorb_all
+from .passes import absorb_all, group_norm
 
 log = logging.getLogger("convkit.compile")
 
@@ -31,7 +31,10 @@ def rewrite(module: GraphModule, frozen: bool) -> None:
             context.claimed.update(fusions[-1].nodes)
         except LeftAloneError as error:
             log.info("%s: left to Inductor, since %s", _label(node), error)
-    emit(module.graph, context.effects, fusions)
+    lone_norms = group_norm.find(module.graph, {norm.node for planned in fusions for norm in planned.norms})
+    for norm in lone_norms:
+        log.info("%s: its statistics are taken channel by channel", _label(norm.node))
+    emit(module.graph, context.effects, fusions, lone_norms)
     module.graph.lint()
     module.recompile()
 

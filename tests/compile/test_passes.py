@@ -208,6 +208,32 @@ def test_statistics_stay_accurate_when_the_mean_is_large():
     assert check(model, image(), tolerance=1e-3).fused == ["residual, statistics of a group norm"]
 
 
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_large_group_norm_elsewhere_takes_its_statistics_by_channel(backward):
+    model = block(lambda m, x: m.norm(m.conv(x) * 2 + 300), conv=nn.Conv2d(4, 4, 1), norm=nn.GroupNorm(2, 4))
+    later = [[randn(3, 4, 5, 7)]]
+    outcome = check(
+        model, randn(2, 4, 64, 65), later=later, dynamic=True, ours=False, backward=backward, tolerance=3e-4
+    )
+    assert outcome.log[-1] == "norm: its statistics are taken channel by channel"
+    assert "group_norm" not in outcome.calls
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda y: F.group_norm(y, 4),
+        lambda y: F.group_norm(y.double(), 1),
+        lambda y: F.group_norm(y.flatten(1), 1),
+        lambda y: F.layer_norm(y, y.shape[1:]),
+    ],
+    ids=["small groups", "fp64", "no pixels", "a layer norm"],
+)
+def test_other_norms_elsewhere_are_left_to_inductor(norm):
+    outcome = check(block(lambda m, x: norm(m.conv(x) * 2)), randn(1, 4, 64, 65), ours=False)
+    assert len(outcome.log) == 1 and "normalize.default" not in outcome.calls
+
+
 def test_training_fuses_nothing_whose_input_the_backward_pass_needs():
     outcome = check(block(lambda m, x: m.norm(m.conv(x)).relu()), image(), backward=True)
     assert outcome.log == ["conv: our kernel; not fused: batch norm (the backward pass needs its input)"]

@@ -18,7 +18,7 @@ from . import batch_norm
 def absorb(fusion: Fusion) -> None:
     end = fusion.end
     for node in end.users:
-        if not (norm := batch_norm.read(node, end, training=True) or _group(node, end) or _instance(node, end)):
+        if not (norm := batch_norm.read(node, end, training=True) or group_norm(node, end) or _instance(node, end)):
             continue
         what = f"statistics of a {norm.kind} norm".replace("a instance", "an instance")
         if not fusion.ours:
@@ -52,7 +52,8 @@ def _merged(mean: Any, variance: Any, axis: int) -> tuple[Any, Any]:
     return overall, (variance + (mean - overall).square()).mean(axis, keepdim=True)
 
 
-def _group(node: Node, x: Node) -> Norm | None:
+def group_norm(node: Node, x: Node) -> Norm | None:
+    """The node, if it is a group norm of `x`."""
     rest = {"num_groups": 1, "weight": None, "bias": None, "eps": 1e-5, "cudnn_enabled": True}
     given = bind(node, (F.group_norm, torch.group_norm), input=None, **rest)
     if not given or given["input"] is not x or not is_constant(given["num_groups"]):
