@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -94,9 +95,10 @@ class Builder:
                 raise NotMeasuredError(Outcome.FAILED, "it does not build") from None
         return of_environment(self._project, env)
 
-    @property
+    @cached_property
     def environment_name(self) -> str:
-        return str(self._environment("head").name)
+        """Asking for it creates no environment."""
+        return str((self._sides.get("head") or environments(self._project, self._spec)[0]).name)
 
     def _working_tree(self) -> tuple[Repository, str]:
         self._snapshot = self._snapshot or self._project.repository.snapshot(self._scratch / "working-tree.git")
