@@ -36,11 +36,11 @@ def _neighbour() -> Iterator[None]:
             process.kill()
 
 
-def _marks(box: Sandbox, base: str, head: str) -> dict[str, str]:
-    """The verdicts of the marked rows, by series."""
+def _verdicts(box: Sandbox, base: str, head: str, marks: str = "-+!") -> dict[str, str]:
+    """Those of the rows with one of these marks, by series."""
     done = box.run("asv", "compare", base, head)
     done.check_returncode()
-    rows = re.findall(r"^\| [-+!] .*\| conv\.(\w+)\.\w+\('(.+)', '(.+)'\) +\| (.*?) +\|$", done.stdout, re.MULTILINE)
+    rows = re.findall(rf"^\| [{marks}] .*\| conv\.(\w+)\.\w+\('(.+)', '(.+)'\) +\| (.*?) +\|$", done.stdout, re.M)
     return {f"{group.lower()}/{case}/{backend}": verdict for group, case, backend, verdict in rows}
 
 
@@ -63,12 +63,15 @@ def main(
                 commits.append(box.commit(f"Commit {number}"))
             start = monotonic()
             box.run("asv", "run", f"HEAD~{pairs + 1}..HEAD").check_returncode()
-            seconds, marks = round(monotonic() - start), [_marks(box, *pair) for pair in pairwise(commits)]
-            alerts = box.json("regressions")["alerts"]
+            seconds, marks = round(monotonic() - start), [_verdicts(box, *pair) for pair in pairwise(commits)]
+            alerts, unmarked = box.json("regressions")["alerts"], _verdicts(box, commits[-2], commits[-1], " ")
         outcome = {
             "seed": run,
             "seconds": seconds,
-            "slowed": [[name, percent, marks[-1].pop(name, "not marked")] for name, percent in slowed.items()],
+            "slowed": [
+                [name, percent, marks[-1].pop(name, f"not marked: {unmarked.get(name)}")]
+                for name, percent in slowed.items()
+            ],
             "pairs_with_false_marks": list(filter(None, marks)),
             "other_alerts": [
                 [f["series"], f["state"]] for a in alerts for f in a["findings"] if f["series"] not in slowed

@@ -26,6 +26,7 @@ LIMIT_VARIABLE = "CONVTRACK_CONFIRM_SECONDS"
 DEFAULT_LIMIT = 180.0
 _CASE_SECONDS, _START_SECONDS = 2.0, 6.0  # what a comparison is expected to need
 _MAX_TRIES = 2
+_CLEAR = math.log(1.05)
 Wanted = Callable[[Finding], bool]
 
 
@@ -142,10 +143,13 @@ class Confirmer:
                     yield question
 
     def _doubt(self, track: Track, base: int, head: int) -> Question | None:
-        """A time without a ratio is in doubt whenever its code changed, and any other value once it has moved."""
+        """Where the code changed, a time without a ratio is always in doubt.
+
+        Any other value is once it has moved, or if its points are so noisy that they may hide a clear change.
+        """
         old, new, (step, error) = track.levels[base], track.levels[head], track.step(base, head)
         unknown = old.setup != new.setup
-        moved = abs(step) > (LIMIT if track.steady else LIMIT / 2)
+        moved = abs(step) > (LIMIT if track.steady else LIMIT / 2) or abs(step) + SUSPECT_DEVIATIONS * error > _CLEAR
         if old.code == new.code or not (moved or unknown or track.key.metric.signal is Signal.TIME):
             return None
         points = {point.position: point for point in track.points}

@@ -13,6 +13,7 @@ from time import monotonic
 from typing import Any
 
 from .. import machine
+from ..analysis.evidence import FACTOR
 from ..analysis.findings import BROKEN_AS
 from ..analysis.verdicts import chance_of_change, judge, log_ratio
 from ..series import Outcome, Series
@@ -49,6 +50,12 @@ class _Trial:
     @property
     def open(self) -> bool:
         return self.verdict.status is Status.UNDECIDED
+
+    @property
+    def refuted(self) -> bool:
+        """Whether the pairs rule out half of the least change that stored points can have marked."""
+        low, high, half = self.verdict.low or 0, self.verdict.high or math.inf, math.sqrt(FACTOR)
+        return len(self.log_ratios) >= _REFUTING_PAIRS and 1 / half < low and high < half
 
 
 class Comparison:
@@ -134,7 +141,7 @@ class Comparison:
             if not trial.log_ratios:
                 return False, trial.spent
             pairs, chance = len(trial.log_ratios), chance_of_change(trial.log_ratios, self._threshold, noise)
-            if trial.case in self._suspects and pairs < _REFUTING_PAIRS:
+            if trial.case in self._suspects and not trial.refuted:
                 chance = max(chance, 0.1)
             had = math.sqrt(pairs * trial.spent)  # a long case gets fewer pairs than a short one, but more time
             return True, had / (1 + _SUSPECT_SHARE * chance) * (_CHANGED_SHARE if trial.same_code else 1)
