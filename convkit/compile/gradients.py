@@ -23,7 +23,7 @@ class Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, spec: str) -> tuple[Tensor, ...]:
-        y, *statistics = torch.ops.convkit.fused_convolution(x, w, bias, None, spec)
+        y, *statistics = torch.ops.convkit.fused_convolution(x, w, bias, None, spec, None)
         ctx.spec = parse(spec)
         ctx.save_for_backward(x, w)
         ctx.mark_non_differentiable(*statistics)  # the norm's own backward pass accounts for them

@@ -26,9 +26,7 @@ _library = torch.library.Library("convkit", "FRAGMENT")
 _runners: dict[tuple[Any, ...], tuple[FusedRunner, bool]] = {}
 
 
-def _run(
-    x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str, packed: Any = None
-) -> list[Tensor]:
+def _run(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str, packed: Any) -> list[Tensor]:
     key = (spec, x.shape, w.shape, x.dtype, x.device, bias is None, settings())
     run, takes_packed = _runners.get(key) or dispatch.remember(_runners, key, x, _prepare(parse(spec), x, w, bias))
     y, statistics = run(x, packed if takes_packed else w, bias, residual)
@@ -76,7 +74,7 @@ def _torchs(spec: Spec, call: Call) -> FusedRunner:
 
 
 def _results(
-    x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str, packed: Tensor | None = None
+    x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str, packed: Tensor | None
 ) -> list[Tensor]:
     s = parse(spec)
     axes = zip(x.shape[2:], w.shape[2:], s.stride, s.padding, s.padding_end, s.dilation, s.output_padding, strict=True)
@@ -106,7 +104,7 @@ def _define_differentiable(schema: str, run: Callable[..., Any]) -> Any:
 
 
 fused_convolution = _define(
-    "fused_convolution(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str spec, Tensor? packed=None) -> Tensor[]",
+    "fused_convolution(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str spec, Tensor? packed) -> Tensor[]",
     _run,
     _results,
 )

@@ -88,7 +88,7 @@ def test_the_operator_is_what_it_tells_the_compiler(rank):
 
 def test_an_empty_batch_goes_to_torch():
     spec = Spec((1,), (2,), (0,), (1,), (0,), 1, False, Epilogue("relu"))
-    (y,) = operators.fused_convolution(randn(0, 3, 5), randn(2, 3, 3), None, None, spec.text)
+    (y,) = operators.fused_convolution(randn(0, 3, 5), randn(2, 3, 3), None, None, spec.text, None)
     assert y.shape == (0, 2, 5)
 
 
