@@ -38,6 +38,6 @@ def test_the_install_without_torch_names_every_other_dependency():
         return {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
 
     needed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
-    listed = shlex.split(re.search(r"^pip install (asv.*)", (CHECKOUT / "docs/other-projects.md").read_text(), re.M)[1])
+    listed = shlex.split(re.search(r"^pip install (asv.*)", (CHECKOUT / "docs/adoption.md").read_text(), re.M)[1])
     assert names(listed) == names(needed) - {"torch"}
     assert {requirement for requirement in needed if requirement.startswith("asv")} <= set(listed)

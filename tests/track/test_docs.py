@@ -35,17 +35,33 @@ def test_the_example_benchmark_is_checked(box):
     assert {v["series"] for v in verdicts if v["pairs"]} == {f"stem.Stem.time_forward({size})" for size in (128, 224)}
 
 
+def follow(page, folder, skip=0, **environment):
+    """What each shell block of a tutorial prints."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environ = os.environ | {"PATH": path, "CONVTRACK_CONFIRM_SECONDS": "25"} | environment
+    return [
+        subprocess.run(["bash", "-ec", block], cwd=folder, env=environ, stdout=subprocess.PIPE, text=True).stdout
+        for block in re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs" / page).read_text(), re.S)[skip:]
+    ]
+
+
 @pytest.mark.slow
 def test_the_tutorial(box):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environ = os.environ | {"PATH": path, "CONVTRACK_CONFIRM_SECONDS": "25"}
     box.commit("Before the tutorial")
-    _, run, compare, bisect, check, fixed = (
-        subprocess.run(["bash", "-ec", block], cwd=box.root, env=environ, capture_output=True, text=True).stdout
-        for block in re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/tutorial.md").read_text(), re.S)
-    )
+    _, run, compare, bisect, check, fixed = follow("tutorial.md", box.root)
     assert re.search(r"open alert.*\n.*, confirmed: .*/thnn", run), run
     assert re.search(r"^\| \+ .*thnn.* slower \(", compare, re.M), compare
     assert ": Add up in fp64" in bisect and "thnn.py: _one_group" in bisect
     assert re.search(r"faster +cpu/.*/thnn", check), check
     assert fixed and not re.search(r"confirmed: .*/thnn", fixed), fixed
+
+
+@pytest.mark.slow
+def test_the_adoption_tutorial(tmp_path):
+    """From its second step. asv makes real virtualenvs, so pip must reach a package index."""
+    who = {f"GIT_{role}_{key}": "a@example.invalid" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+    _, first, check, history, _ = follow("adoption.md", tmp_path, skip=1, CONVTRACK_CONFIRM_SECONDS="90", **who)
+    assert "No open alerts." in first and "Creating virtualenv-" not in first, first
+    assert re.search(r"^slower +text.Text.time_longest", check, re.M), check
+    assert re.search(r"confirmed: .*time_longest", history) and "Changed: words.py: longest" in history, history
+    assert "text.Text.time_longest" in (tmp_path / "html/index.html").read_text()
