@@ -18,7 +18,7 @@ def refusal(backend: str, reason: object) -> UnsupportedError:
 
 
 def runner(backend: str, call: Call) -> Runner | None:
-    """None where `auto` leaves the call to torch. A named backend raises instead."""
+    """The call's runner, or None where `auto` leaves it to torch. A named backend raises instead."""
     return _fastest(call) if backend == "auto" else _named(backend, call)
 
 
@@ -40,7 +40,7 @@ def _fastest(call: Call) -> Runner | None:
 
 
 def _after_warm_up(call: Call) -> Runner:
-    """torch runs the call for as long as kernels are being compiled."""
+    """A runner that uses torch for as long as kernels are being compiled, and the fastest after that."""
     torchs = aten.runner(aten.torchs_weight_gradient if call.weight_gradient else aten.torchs_convolution, call)
     ours = cache(lambda: _fastest(call) or torchs)
     return lambda x, w, bias: (torchs if ahead.is_open() else ours())(x, w, bias)

@@ -82,5 +82,5 @@ def _norm_hints(modules: list[nn.Module]) -> dict[nn.Module, int]:
 
 
 def _width(norm: Any) -> int:
-    """0 for a lazy norm, which may turn out to have any."""
+    """The norm's channels, or 0 for a lazy one, which may turn out to have any."""
     return 0 if nn.parameter.is_lazy(norm.running_mean) else norm.running_mean.numel()

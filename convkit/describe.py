@@ -117,7 +117,7 @@ def per_axis(sizes: Sizes, rank: int) -> Shape:
 
 
 def layout_of(tensor: Tensor) -> str | None:
-    """As `seen_layout` tells it, or None for a view that is dense in neither."""
+    """The tensor's layout as `seen_layout` tells it, or None for a view that is dense in neither."""
     if tensor.movedim(1, -1).is_contiguous():
         return CHANNELS_LAST
     return CONTIGUOUS if tensor.is_contiguous() else None
@@ -128,7 +128,7 @@ def _shape(tensor: Tensor) -> Shape:
 
 
 def _result_layout(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> str:
-    """Ask torch, since the answer depends on which of its own kernels it would pick."""
+    """The layout of torch's result. It asks torch, since that depends on which of its own kernels it would pick."""
     chosen = torchs_choice(p, x, w, bias)
     if p.rank == 1:
         # torch makes a 1D input contiguous first. An expanded tensor stands in for that copy.

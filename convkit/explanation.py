@@ -64,7 +64,7 @@ def explain(model: nn.Module, *, quiet: bool = False) -> Explanation:
 
 
 def _printable(text: str) -> str:
-    """A name may hold anything, such as a newline or a terminal's escape sequence."""
+    """Escapes a name, which may hold anything, such as a newline or a terminal's escape sequence."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

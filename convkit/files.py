@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def write_text(path: Path, text: str) -> None:
-    """A reader, or a crash, sees the old file or the new one and nothing between."""
+    """Replaces a file atomically: a reader, or a crash, sees the old one or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
         draft = Path(folder, "draft")

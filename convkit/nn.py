@@ -49,7 +49,10 @@ def drop_packs(module: nn.Module) -> None:
 
 
 def _check_tracer(tracer: object, backend: str) -> None:
-    """`torch.fx` records torch's function in place of the layer, which is right only for "auto"."""
+    """Refuses a trace that would lose the backend.
+
+    `torch.fx` records torch's function in place of the layer, which is right only for "auto".
+    """
     if any(cls.__module__.startswith("torch.ao.") for cls in type(tracer).__mro__):
         raise needs_revert("FX graph mode quantization")
     if backend != "auto":
@@ -61,7 +64,10 @@ def _padded(layer: Any, x: Tensor) -> Tensor:
 
 
 class _Convolution(_Base):
-    """`convert` changes a module's class and calls no constructor, so every attribute here has a default."""
+    """What convkit's modules add to torch's.
+
+    `convert` changes a module's class and calls no constructor, so every attribute here has a default.
+    """
 
     backend = "auto"
     frozen = False

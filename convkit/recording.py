@@ -72,7 +72,10 @@ def capture(model: Callable[..., Any], /, *inputs: Any, **kwargs: Any) -> Captur
 
 
 class _Recorder(TorchDispatchMode):
-    """Sits below autocast, "same" padding and TorchScript, so it sees each call as a kernel would."""
+    """Records convolutions.
+
+    It sits below autocast, "same" padding and TorchScript, so it sees each call as a kernel would.
+    """
 
     records_convolutions = True
 
@@ -140,7 +143,7 @@ def _following(names: dict[nn.Module, str], places: list[str]) -> Iterator[None]
 
 @contextmanager
 def _buffers_kept(model: object) -> Iterator[None]:
-    """A batch norm in training mode would otherwise learn from the example input."""
+    """Restores the model's buffers at its end, or a batch norm in training mode would learn from the example."""
     training = [m for m in model.modules() if getattr(m, "training", False)] if isinstance(model, nn.Module) else []
     buffers = [b for module in training for b in module.buffers(recurse=False) if not nn.parameter.is_lazy(b)]
     kept = [buffer.detach().clone() for buffer in buffers]

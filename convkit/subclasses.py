@@ -18,7 +18,10 @@ _METHODS = ("forward", "_conv_forward")
 
 @cache
 def converted_class(cls: Any) -> type:
-    """A subclass keeps its own methods, and what they inherit from torch's class they now get from ours."""
+    """The class that `convert` gives a module.
+
+    A subclass keeps its own methods, and what they inherit from torch's class they now get from ours.
+    """
     if cls in CLASSES:
         return CLASSES[cls]
     torchs = next(base for base in CLASSES if issubclass(cls, base))

@@ -21,7 +21,7 @@ CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 
 
 class Project:
-    """`root` is the folder of the config, to which its paths are relative. asv's commands run there."""
+    """An asv project. `root` is the folder of the config, to which its paths are relative. asv's commands run there."""
 
     def __init__(self, conf: Any, config: Path = Path(CONFIG_NAMES[0])) -> None:
         self.conf, self.root = conf, config.parent.resolve()
@@ -49,7 +49,10 @@ class Project:
 
     @contextlib.contextmanager
     def as_asv(self) -> Iterator[None]:
-        """For calls into asv, which takes paths from the current folder and has an error of its own."""
+        """Enters the config's folder and translates asv's errors.
+
+        For calls into asv, which takes paths from the current folder and has an error of its own.
+        """
         try:
             with contextlib.chdir(self.root):
                 yield
@@ -58,7 +61,7 @@ class Project:
 
     @cached_property
     def asv_repository(self) -> Any:
-        """asv keeps a mirror of a repository that is not local."""
+        """The repository as asv has it: a mirror, if it is not local."""
         with self.as_asv():
             found = get_repo(self.conf)
         if found.dvcs != "git":
@@ -75,7 +78,7 @@ class Project:
 
     @cached_property
     def branches(self) -> list[Branch]:
-        """Those of the config. A pull request's checkout has only origin's, or not even those."""
+        """The config's branches. A pull request's checkout has only origin's, or not even those."""
         found, names = [], [self.asv_repository.get_branch_name(name) for name in self.conf.branches]
         for name in names:
             if tip := next(filter(self.repository.find, (name, f"origin/{name}")), None):
@@ -128,13 +131,13 @@ class Project:
 
     @property
     def commit_url(self) -> str | None:
-        """To be followed by a hash."""
+        """The start of a commit's URL, to be followed by a hash."""
         remote = self.repository.web_url
         return _web_address(self.conf.show_commit_url) or (remote and f"{remote}/commit/")
 
     @property
     def compare_url(self) -> str | None:
-        """To be followed by BASE...HEAD."""
+        """The start of a range's URL, to be followed by BASE...HEAD."""
         url = self.commit_url
         return f"{url.removesuffix('commit/')}compare/" if url and url.endswith("/commit/") else None
 

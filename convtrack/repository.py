@@ -22,7 +22,7 @@ IDENTITY = {
 
 
 class Repository:
-    """`library` has the git pathspecs of the files that can change a measurement."""
+    """A git repository. `library` has the pathspecs of the files that can change a measurement."""
 
     def __init__(self, folder: Path | str, library: Sequence[str] = (".",)) -> None:
         try:
@@ -81,7 +81,7 @@ class Repository:
         raise TrackError(f"HEAD shares no history with {' or '.join(branches)}: name the commit to compare with")
 
     def changed_files(self, base: str, head: str | None) -> list[str]:
-        """A `head` of None is the working tree."""
+        """The files that differ between two commits. A `head` of None is the working tree."""
         if head:
             return list(filter(None, self.git.diff_tree("-r", "-z", "--name-only", base, head).split("\0")))
         return sorted({*self.changed_files(base, "HEAD"), *self._uncommitted()})

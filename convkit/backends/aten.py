@@ -44,7 +44,7 @@ def lifted(p: Problem) -> Problem:
 
 
 def check_output_padding(p: Problem) -> None:
-    """torch allows one that is only below the dilation, and then runs neither cuDNN nor oneDNN."""
+    """Refuses one that is not below the stride. torch allows it, but then runs neither cuDNN nor oneDNN."""
     if any(map(int.__ge__, p.extra, p.stride)):
         raise UnsupportedError("its output_padding must be below the stride")
 
@@ -55,18 +55,18 @@ def torchs_choice(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None = None) 
 
 
 def torchs_convolution(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-    """On whichever kernel torch picks."""
+    """The convolution, on whichever kernel torch picks."""
     return torch.convolution(x, w, bias, p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
 
 
 def torchs_gradients(p: Problem, dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...]) -> Any:
-    """Of input, weight and bias, as `wanted`, on whichever kernels torch picks. They can be differentiated again."""
+    """The `wanted` gradients of input, weight and bias, on torch's kernels. They can be differentiated again."""
     options = (p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
     return torch.ops.aten.convolution_backward.default(dy, x, w, p.y[1:2], *options, wanted)
 
 
 def torchs_weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
-    """In the form of an `Operator`."""
+    """torch's gradient of the weight, as an `Operator` that also fills `db`."""
     fill_bias_gradient(dy, db)
     return torchs_gradients(p, dy, x, x.new_empty(p.w), (False, True, False))[1]
 

@@ -47,14 +47,15 @@ class Call:
         return shape, dense_strides(shape, layout)
 
     def for_input_gradient(self) -> "Call":
-        """Its input is the result's gradient, in the result's layout."""
+        """The call that gives the input's gradient from the result's, which it takes in the result's layout."""
         p = self.problem
         return replace(self, problem=p.adjoint, x_layout=seen_layout(p.y, p.layout))
 
     def for_weight_gradient(self, bias: bool) -> "Call":
-        """A transposed call has the weight's gradient of its adjoint, in which input and result change places.
+        """The call that gives the weight's gradient.
 
-        So only a plain call can have its `bias`'s gradient added up on the way.
+        A transposed call has the weight's gradient of its adjoint, in which input and result change places. So only a
+        plain call can have its `bias`'s gradient added up on the way.
         """
         if self.problem.transposed:
             return replace(self.for_input_gradient(), weight_gradient=True)

@@ -36,9 +36,10 @@ def may_take_shape(call: Call) -> bool:
 
 
 def _by_rule(p: Problem) -> str | None:
-    """On one contiguous sample a 1×1 layer is a single GEMM, while oneDNN reorders input, weight and result.
+    """Picks THNN for a layer on which it is known to beat torch's choice.
 
-    On Intel's CPUs that always pays. Elsewhere MKL's GEMM is slower, and wins only where the reduction is short.
+    On one contiguous sample a 1×1 layer is a single GEMM, while oneDNN reorders input, weight and result. On Intel's
+    CPUs that always pays. Elsewhere MKL's GEMM is slower, and wins only where the reduction is short.
     """
     plain = (p.x[0], p.groups, p.dtype, p.transposed, p.layout) == (1, 1, "float32", False, CONTIGUOUS)
     if not plain or max(p.w[2:] + p.dilation) > 1 or max(p.padding) or p.rank == 3 or p.flops < _MIN_FLOPS:
@@ -48,6 +49,9 @@ def _by_rule(p: Problem) -> str | None:
 
 
 def packing_pays(call: Call) -> bool:
-    """Packed weights work only on channels-last activations, and converting those may cost more than it saves."""
+    """Whether to pack this call's weight.
+
+    Packed weights work only on channels-last activations, and converting those may cost more than it saves.
+    """
     p = call.problem
     return bool(torch.backends.mkldnn.enabled) and (p.layout == CHANNELS_LAST or prod(p.w) > prod(p.x) + prod(p.y))

@@ -33,7 +33,7 @@ def pack(call: Call, w: Tensor) -> Tensor:
 
 
 def prepare_packed(call: Call, packed: Tensor) -> Runner:
-    """The runner reads `packed` instead of its weight."""
+    """A runner that reads `packed` instead of its weight."""
     _check(p := call.problem)
     plain = without_python(_ops._convolution_pointwise.default)
     if call.x_layout == p.layout == CHANNELS_LAST and p.rank > 1 and not p.transposed:  # nothing to do around it

@@ -37,7 +37,10 @@ def _one_group(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
-    """The same im2col and GEMM, spelled out: torch has a raw backward operator only for undilated 2D."""
+    """The weight's gradient.
+
+    The same im2col and GEMM, spelled out: torch has a raw backward operator only for undilated 2D.
+    """
     aten.fill_bias_gradient(dy, db)
     columns = torch.constant_pad_nd(x, [n for n in reversed(p.padding) for _ in range(2)])
     for axis, (kernel, stride, dilation) in enumerate(zip(p.w[2:], p.stride, p.dilation, strict=True), 2):

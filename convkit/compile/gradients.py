@@ -19,7 +19,10 @@ _prepared: dict[tuple[Any, ...], tuple[Gradients, tuple[Shape, ...]]] = {}
 
 
 class Convolution(torch.autograd.Function):
-    """AOTAutograd traces through it, so the compiled graphs call the bare operators, and Inductor fuses the rest."""
+    """A fused convolution with its gradients.
+
+    AOTAutograd traces through it, so the compiled graphs call the bare operators, and Inductor fuses the rest.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, spec: str) -> tuple[Tensor, ...]:
@@ -81,5 +84,5 @@ def _strides(x: Tensor, w: Tensor) -> tuple[Shape, ...]:
 
 
 def _restrided(tensor: Tensor, strides: Shape) -> Tensor:
-    """The compiler checks them even along a dimension of size 1."""
+    """The tensor with exactly these strides: the compiler checks them even along a dimension of size 1."""
     return in_layout(tensor, CHANNELS_LAST).as_strided(tensor.shape, strides).detach()

@@ -58,7 +58,7 @@ def alike(first: Node, second: Node) -> bool:
 
 
 def memory_format(node: Node) -> torch.memory_format | None:
-    """That of the tensor in eager torch, if it is dense in one."""
+    """The node's memory format in eager torch, if it is dense in one."""
     form = suggest_memory_format(value(node))
     return form if value(node).is_contiguous(memory_format=form) else None
 
@@ -86,7 +86,10 @@ def _storage(node: Node) -> StorageWeakRef:
 
 
 def _may_write(node: Node) -> set[StorageWeakRef] | None:
-    """None stands for anything. A node that returns a view counts as writing: so does one that works in place."""
+    """The storages that a node may write.
+
+    None stands for anything. A node that returns a view counts as writing: so does one that works in place.
+    """
     if node.op in ("placeholder", "get_attr", "output"):
         return set()
     results = leaves(value(node))

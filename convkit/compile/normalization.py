@@ -9,7 +9,10 @@ BATCH = 0  # in place of a number of groups. An instance norm has one for each c
 
 
 class Normalization(torch.autograd.Function):
-    """In fp32. `mean` and `scale`, which is 1 / deviation, are [samples, channels], or one row for a batch norm."""
+    """Normalizes with given statistics.
+
+    In fp32. `mean` and `scale`, which is 1 / deviation, are [samples, channels], or one row for a batch norm.
+    """
 
     @staticmethod
     def forward(

@@ -34,7 +34,10 @@ def _run(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spe
 
 
 def _prepare(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[FusedRunner, bool]:
-    """A size that the graph was not compiled with may need another packing, or be one that our kernels do not take."""
+    """The runner for these shapes, and whether it takes the packed weight.
+
+    A size that the graph was not compiled with may need another packing, or be one that our kernels do not take.
+    """
     call = spec.call(x.shape, w.shape, bias is not None, x.dtype, x.device)
     try:
         if len(x) and not triton.missing(x.device):
@@ -97,7 +100,10 @@ def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> A
 
 
 def _define_differentiable(schema: str, run: Callable[..., Any]) -> Any:
-    """Inductor never sees it, but its cache takes an operator where it would refuse an `autograd.Function`."""
+    """Defines an operator that is traced through.
+
+    Inductor never sees it, but its cache takes an operator where it would refuse an `autograd.Function`.
+    """
     name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, run, "CompositeImplicitAutograd")
     return getattr(torch.ops.convkit, name).default

@@ -13,7 +13,7 @@ from .graph import value
 
 
 def why_not_ours(fusion: Fusion) -> str | None:
-    """With dynamic shapes, the sizes of the first call decide."""
+    """Why torch's kernel should run the fusion, if it should. With dynamic shapes, the first call's sizes decide."""
     result = value(fusion.convolution)
     if reason := triton.missing(result.device):
         return "our kernels are for GPUs" if result.is_cpu else reason
@@ -30,7 +30,7 @@ def why_not_ours(fusion: Fusion) -> str | None:
 
 
 def prepare_kernels(fusion: Fusion) -> None:
-    """Starts compiling them, and has a frozen weight packed once if they need that."""
+    """Starts compiling the fusion's kernels, and has a frozen weight packed once if they need that."""
     call, frozen = _call(fusion), fusion.context.frozen and not fusion.training
     ahead.request_fused(call, fusion.spec.epilogue, frozen)
     with contextlib.suppress(UnsupportedError):
@@ -45,7 +45,10 @@ def prepare_kernels(fusion: Fusion) -> None:
 
 
 def pays_with_torch(fusion: Fusion) -> bool:
-    """On a GPU every layer is kept channels-last. On the CPU Inductor does that itself, but for 1D."""
+    """Whether to rewrite a layer that keeps torch's kernel.
+
+    On a GPU every layer is kept channels-last. On the CPU Inductor does that itself, but for 1D.
+    """
     return value(fusion.convolution).is_cuda or (
         value(fusion.convolution).is_cpu and (fusion.spec.rank == 1 or fusion.nodes[0] is not fusion.convolution)
     )

@@ -14,7 +14,7 @@ log = logging.getLogger("convkit.compile")
 
 
 def rewrite(module: GraphModule, frozen: bool) -> None:
-    """In place, with the bodies of its activation checkpoints."""
+    """Fuses the graph's convolutions in place, and those in the bodies of its activation checkpoints."""
     for node in module.graph.nodes:
         if graph.name(node) == "tag_activation_checkpoint":
             rewrite(getattr(module, node.args[0].target), frozen)

@@ -50,7 +50,10 @@ class Spec:
         return json.dumps(astuple(self))
 
     def call(self, x: Sequence[int], w: Sequence[int], bias: bool, dtype: torch.dtype, device: torch.device) -> Call:
-        """On channels-last tensors of these shapes. It is never tuned, which would take far longer than compiling."""
+        """The call on these shapes, channels-last.
+
+        It is never tuned, which would take far longer than compiling.
+        """
         options = (self.stride, self.padding, self.dilation, self.groups, str(dtype).removeprefix("torch."))
         fields = (tuple(x), tuple(w), *options, bias, CHANNELS_LAST, self.transposed, self.output_padding)
         problem = UnevenProblem(*fields, self.padding_end) if self.uneven else Problem(*fields)

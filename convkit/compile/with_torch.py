@@ -21,7 +21,7 @@ def lifted(tensor: Any, rank: int) -> Any:
 
 
 def padding(spec: Spec) -> list[int]:
-    """As `F.pad` takes it."""
+    """The spec's padding, as `F.pad` takes it."""
     return [side for sides in zip(spec.padding[::-1], spec.padding_end[::-1], strict=True) for side in sides]
 
 

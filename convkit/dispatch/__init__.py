@@ -192,7 +192,7 @@ def chosen(backend: str, call: Call) -> Prepared | None:
 
 
 def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
-    """`run` takes the input as `describe` describes it; this takes it as the user gave it."""
+    """Wraps `run`, which takes the input as `describe` describes it, to take it as the user gave it."""
 
     def reshaped(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         x = x.unsqueeze(0) if unbatched else x
@@ -203,7 +203,10 @@ def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
 
 
 def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Prepared:
-    """torch runs the call under "auto". Under a name it only gets to object to the arguments."""
+    """Prepares a call that no backend takes.
+
+    torch runs the call under "auto". Under a name it only gets to object to the arguments.
+    """
     choice.check_name(backend)
     run = torch_runner(rank, options)
 
@@ -215,7 +218,10 @@ def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Pr
 
 
 def _is_captured() -> bool:
-    """`convkit.capture` sees only torch's own convolution, whichever backend a model names."""
+    """Whether `convkit.capture` is recording.
+
+    It sees only torch's own convolution, whichever backend a model names.
+    """
     return any(getattr(mode, "records_convolutions", False) for mode in dispatch_modes())
 
 

@@ -15,7 +15,10 @@ Wanted = tuple[bool, ...]  # input, weight, bias
 
 
 class Gradients:
-    """Of one call. Each kernel is prepared on first use: a forward pass may never be followed by a backward one."""
+    """Computes the gradients of one call.
+
+    Each kernel is prepared on first use: a forward pass may never be followed by a backward one.
+    """
 
     def __init__(self, backend: str, call: Call) -> None:
         if getattr(BACKENDS.get(backend), "FORWARD_ONLY", False):
@@ -73,7 +76,10 @@ class Gradients:
 
 
 def _is_plain(dy: Tensor) -> bool:
-    """A gradient that is batched, as in a vectorised Jacobian, has no memory of its own to give to a kernel."""
+    """Whether a kernel can read `dy`.
+
+    A gradient that is batched, as in a vectorised Jacobian, has no memory of its own to give to a kernel.
+    """
     return type(dy) is Tensor and has_storage(dy)
 
 

@@ -45,7 +45,7 @@ def convolution(
     groups: int,
     backend: str,
 ) -> Tensor:
-    """Takes the arguments of `torch.convolution`, and a backend."""
+    """The operator for a named backend. It takes the arguments of `torch.convolution`, and the backend."""
     options = (stride, padding, dilation, groups, output_padding)[: 4 + transposed]
     with torch.no_grad():
         return _in_format(dispatch.convolve(x.dim() - 2, backend, x, w, bias, options), _format(x, w))
@@ -79,13 +79,16 @@ def convolution_backward(
 
 
 def _format(x: Tensor, w: Tensor) -> torch.memory_format:
-    """torch's usual rule. The exact one depends on its choice of kernel, which a compiler cannot ask for."""
+    """The result's memory format.
+
+    torch's usual rule. The exact one depends on its choice of kernel, which a compiler cannot ask for.
+    """
     form = suggest_memory_format(x)
     return suggest_memory_format(w) if form == torch.contiguous_format else form
 
 
 def _in_format(tensor: Tensor, form: torch.memory_format) -> Tensor:
-    """With exactly the strides that the compiler was told, even along a dimension of size 1."""
+    """The tensor with exactly the strides that the compiler was told, even along a dimension of size 1."""
     strides = torch.empty(tensor.shape, device="meta", memory_format=form).stride()
     if tensor.stride() == strides:
         return tensor

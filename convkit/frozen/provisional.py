@@ -124,7 +124,10 @@ def _name(func: Any) -> str:
 
 
 def _outlived(reference: "weakref.ref[Provisional]", _: object) -> None:
-    """The module that called the convolution has returned, and the result is still there."""
+    """Settles a provisional result.
+
+    The module that called the convolution has returned, and the result is still there.
+    """
     tensor = reference()
     if type(tensor) is not Provisional or (result := vars(tensor).get("_result")) is None:
         return

@@ -30,7 +30,7 @@ def provisional_for(speculation: Speculation) -> Provisional:
 
 
 def remove(module: nn.Module) -> None:
-    """From a norm whose call never came."""
+    """Takes the shortcut off a norm whose call never came."""
     if getattr(vars(module).get(CALL_OVERRIDE), "func", None) is _call_norm:
         del vars(module)[CALL_OVERRIDE]
 

@@ -41,7 +41,10 @@ def _running_norm() -> Any:
 
 
 class Observation(Result):
-    """`like` is the convolution's own result. If it reaches a norm, the folded pack is made and run then."""
+    """A result that is watched for a norm.
+
+    `like` is the convolution's own result. If it reaches a norm, the folded pack is made and run then.
+    """
 
     def __init__(self, fold: Fold, call: LayerCall, like: Tensor, watch: Watch) -> None:
         self.fold, self.like = fold, like
@@ -75,7 +78,10 @@ class Observation(Result):
 
 
 class Speculation(Result):
-    """`like` is what `pack`, with its norm folded in, made of the call's input."""
+    """A result that is computed for the norm that is expected.
+
+    `like` is what `pack`, with its norm folded in, made of the call's input.
+    """
 
     def __init__(self, fold: Fold, call: LayerCall, like: Tensor, pack: Pack) -> None:
         self.fold, self.like, self.pack, self._call, self._evidence = fold, like, pack, call, like
@@ -113,7 +119,10 @@ class Speculation(Result):
             raise RuntimeError(_LOST.format(layer=vars(layer).get("_convkit_name") or layer))
 
     def _input_is_unchanged(self) -> bool:
-        """An inference tensor has no version, but it is unchanged if it still gives the same folded result."""
+        """Whether the input is as the call saw it.
+
+        An inference tensor has no version, but it is unchanged if it still gives the same folded result.
+        """
         layer, x, options, _ = self._call
         if self._input_version is not None:
             return x._version == self._input_version

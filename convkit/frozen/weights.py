@@ -37,7 +37,7 @@ def to_channels_last(rank: int, x: Tensor) -> Tensor:
 
 
 class PackedWeights:
-    """Takes inputs of any size. Its owner makes a new one when `w` or `bias` changes."""
+    """A packed weight that takes inputs of any size. Its owner makes a new one when `w` or `bias` changes."""
 
     def __init__(self, rank: int, backend: str, channels_last: bool, w: Tensor, bias: Tensor | None) -> None:
         self._rank, self._backend, self._channels_last = rank, backend, channels_last
@@ -86,7 +86,7 @@ class PackedWeights:
             raise UnsupportedError(f"MKLDNN refuses, as {error}") from None
 
     def _on_gpu(self, call: Call) -> dispatch.Prepared:
-        """Kernels read the weight channels-last."""
+        """Prepares a call whose kernel reads the weight channels-last."""
         p = call.problem
         if p.transposed:
             raise UnsupportedError("a transposed layer has no packed form on a GPU")

@@ -25,7 +25,10 @@ def digest(text: str) -> str:
 
 
 def is_ignored(call: Call) -> bool:
-    """Timing decides what tuning picks, and another kernel adds in another order."""
+    """Whether the call must not use stored tuning.
+
+    Timing decides what tuning picks, and another kernel adds in another order.
+    """
     return call.deterministic or os.environ.get("CONVKIT_TUNING") == "off"
 
 

@@ -61,7 +61,7 @@ def _path(call: Call) -> Path:
 
 @functools.cache
 def processor() -> str:
-    """With its family and model: hypervisors give one name to several generations."""
+    """The processor's name, with its family and model: hypervisors give one name to several generations."""
     with contextlib.suppress(OSError):
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
         if found := re.findall(r"^(?:model name|cpu family|model|CPU part)\s*: (.*)", first, re.MULTILINE):

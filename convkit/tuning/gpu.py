@@ -72,7 +72,7 @@ def _torchs_weight_gradient(call: Call) -> Runner:
 
 
 def is_right(run: Runner, inputs: Inputs, expected: torch.Tensor, tf32: bool = False) -> bool:
-    """Close to torch's result, and the same every time: a race shows as a result that moves."""
+    """Whether the result is close to torch's, and the same every time: a race shows as a result that moves."""
     first = run(*inputs)
     right = timing.agrees(first, expected, tf32)
     for _ in range(_CHECKS):

@@ -50,7 +50,7 @@ class Alert:
 
     @property
     def state(self) -> State:
-        """That of its surest finding, among those that keep it open if any do."""
+        """The state of its surest finding, among those that keep it open if any do."""
         return self.findings[0].state
 
     @property
@@ -121,7 +121,7 @@ class Analysis:
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        """Those that a commit can be blamed for, and that the config's thresholds and first commits let count."""
+        """The findings that a commit can be blamed for, within the config's thresholds and first commits."""
         project, branch, found = self.project, self.branch, []
         threshold = cache(lambda series: project.threshold(series, branch))
         tracks: dict[tuple[Series, str], list[Track]] = defaultdict(list, {subject: [] for subject in self.trials})
@@ -155,7 +155,7 @@ class Analysis:
         return trial.machine == finding.machine and not side_by_side
 
     def _with_its_fix_placed(self, finding: Finding, tracks: list[Track], tried: list[Trial]) -> list[Finding]:
-        """Only a commit that changed the series' code can have fixed it."""
+        """The finding with its fix narrowed to the commits that changed the series' code."""
         if finding.fixed_at is None or finding.fixed_after is None:
             return [finding]
         if fixing := self.changing(tracks, finding.fixed_after, finding.fixed_at):
@@ -187,7 +187,7 @@ class Analysis:
         return sorted(found, key=lambda alert: _severity(alert.findings[0]))
 
     def _modules(self, alert: Alert) -> frozenset[str]:
-        """By the footprints on either side of an alert."""
+        """The modules that an alert's series load, by the footprints on either side of it."""
         head, series = self.branch.positions[alert.head], set(alert.series)
         known: dict[Series, set[str]] = defaultdict(set)
         for key, track in self.tracks.items():
@@ -273,13 +273,19 @@ def _certainty(finding: Finding) -> tuple[bool, bool, int]:
 
 
 def _severity(finding: Finding) -> tuple[bool, int, int, float]:
-    """Open before closed; then broken cases, times and memory, each with the confirmed and the largest first."""
+    """The key that sorts alerts.
+
+    Open before closed; then broken cases, times and memory, each with the confirmed and the largest first.
+    """
     kind = 0 if finding.kind.broken else 1 if finding.metric.timed else 2
     return not finding.open, kind, _STATES.index(finding.state), -abs(math.log(finding.ratio or 2))
 
 
 def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
-    """The best placed findings found the alerts, and the vaguer ones join an alert that their range allows."""
+    """Groups findings into alerts.
+
+    The best placed findings found the alerts, and the vaguer ones join an alert that their range allows.
+    """
     groups: list[list[Finding]] = []
     for finding in sorted(found, key=_certainty):
         same_way = (group for group in groups if (group[0].kind is Status.FASTER) == (finding.kind is Status.FASTER))
@@ -308,7 +314,10 @@ def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
 
 
 def _with_ids(alerts: list[Alert]) -> list[Alert]:
-    """Alerts about the same commits become one. Of those that end at one commit, the narrowest is named after it."""
+    """Names the alerts.
+
+    Alerts about the same commits become one. Of those that end at one commit, the narrowest is named after it.
+    """
     merged: dict[tuple[bool, str, str], Alert] = {}
     named: set[tuple[bool, str]] = set()
     for alert in sorted(alerts, key=lambda alert: alert.commits):
@@ -321,7 +330,7 @@ def _with_ids(alerts: list[Alert]) -> list[Alert]:
 
 
 def _setup_changes(branch: Branch, stored: history.History) -> Iterator[SetupChange]:
-    """Environments that run side by side, as those of a matrix do, are no change."""
+    """Where each machine's versions changed. Environments that run side by side, as in a matrix, are no change."""
     for machine in stored.machines:
         runs = sorted((run for run in stored.runs if run.machine == machine), key=lambda run: run.started)
         seen = [runs[0].versions]

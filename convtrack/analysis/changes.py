@@ -29,9 +29,10 @@ _SPIKE, _LEAST_SPIKES = 4.0, 3  # if the series has this many spikes of this man
 
 @dataclass(frozen=True)
 class Change:
-    """`index` is the first point at the new level, or halfway there for a drift. `ratio` is new over old.
+    """A step or a drift in a series.
 
-    The change very likely lies between `first` and `last`, which are indices like `index`.
+    `index` is the first point at the new level, or halfway there for a drift. `ratio` is new over old. The change very
+    likely lies between `first` and `last`, which are indices like `index`.
     """
 
     index: int
@@ -188,7 +189,7 @@ def _place(logs: Values, calm: Values, sigma: float, bounds: tuple[int, int, int
     start, end = max(start, earlier, cut - _REACH), min(end, cut + _REACH)
 
     def misfit(level: float) -> Values:
-        """A spike that is far from both levels speaks for neither."""
+        """How badly the points fit a level. A spike that is far from both levels speaks for neither."""
         deviations = np.minimum(np.abs(logs[start:end] - level) / sigma, _FAR)
         return (_TAILS + 1) / 2 * np.log1p(deviations**2 / (_TAILS - 1.5))
 

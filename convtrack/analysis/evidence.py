@@ -59,7 +59,10 @@ class Basis(StrEnum):
 
 
 class Claim(NamedTuple):
-    """`status` is slower, faster, same or undecided. `low` to `high` is the 95% interval of `ratio`, where known."""
+    """What may be said of a series between two commits.
+
+    `status` is slower, faster, same or undecided. `low` to `high` is the 95% interval of `ratio`, where known.
+    """
 
     status: Status
     basis: Basis
@@ -68,7 +71,7 @@ class Claim(NamedTuple):
     high: float | None = None
 
     def words(self, timed: bool) -> str:
-        """Of memory or a tracked value there is more or less."""
+        """The claim in words. Of memory or a tracked value there is more or less."""
         worse, better = ("slower", "faster") if timed else ("more", "less")
         if self.basis in (Basis.SAME_CODE, Basis.OTHER_SETUP):
             return self.basis.value
@@ -161,7 +164,7 @@ class Track:
         return found
 
     def _code_at(self, position: int) -> int | None:
-        """That of the point there, or of one whose commit has the same files."""
+        """The code of the point there, or of one whose commit has the same files."""
         return self._code_of.get(("position", position), self._code_of.get(("files", self._contents[position])))
 
     @cached_property
@@ -173,7 +176,7 @@ class Track:
 
     @cached_property
     def levels(self) -> dict[int, Level]:
-        """By position."""
+        """The level at each measured position."""
         setups: dict[object, int] = {}
         pooled = {
             key: Level(
@@ -288,7 +291,10 @@ def _allows(tested: Claim, stored: Claim) -> bool:
 
 
 def logs_of(points: list[Point]) -> Values:
-    """Values that are not all positive have no logarithms, so their share of the usual size stands in."""
+    """The logarithms of the points.
+
+    Values that are not all positive have no logarithms, so their share of the usual size stands in.
+    """
     values = np.array([point.value for point in points], dtype=float)
     return np.log(values) if values.min() > 0 else np.clip(values / (np.abs(values).mean() or 1), -50, 50)
 

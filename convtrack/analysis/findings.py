@@ -110,7 +110,10 @@ def _comparable(track: Track) -> list[list[Point]]:
 
 
 def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
-    """A reference may pick another kernel in another process. A large step that our own time does not share is its."""
+    """Makes a hint of a large step in a ratio that our own time does not share.
+
+    A reference may pick another kernel in another process.
+    """
     step = math.log(finding.ratio or 1)
     before = [point.value for point in times if point.value and point.position <= finding.base][-3:]
     after = [point.value for point in times if point.value and point.position >= finding.head][:1]
@@ -256,7 +259,10 @@ def _newest(logs: Values, level_start: int, deviations: float, threshold: float)
 
 
 def _unseen(track: Track, points: list[Point]) -> Iterator[Finding]:
-    """Noise can hide a small slowdown wherever it lies, and so can a series too short to show its noise."""
+    """A hint that spans the recent points, if their code changed.
+
+    Noise can hide a small slowdown wherever it lies, and so can a series too short to show its noise.
+    """
     recent = points[-_RECENT:]
     old, new = (track.levels[point.position].code for point in (recent[0], recent[-1]))
     if old != new and noise(logs_of(recent)) > LIMIT / 4:
@@ -264,7 +270,10 @@ def _unseen(track: Track, points: list[Point]) -> Iterator[Finding]:
 
 
 def _steps_between_setups(track: Track) -> Iterator[Finding]:
-    """A new harness or driver may explain a step, but may also hide a real one."""
+    """Hints at the slowdowns that coincide with a change of setup.
+
+    A new harness or driver may explain a step, but may also hide a real one.
+    """
     for before, after in pairwise(list(run) for _, run in groupby(track.points, lambda point: point.setup)):
         old, new = (median(point.value or 0 for point in side) for side in (before[-3:], after[:3]))
         changed = track.levels[before[-1].position].code != track.levels[after[0].position].code

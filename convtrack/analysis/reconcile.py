@@ -83,7 +83,10 @@ def _shows_no_gain(trial: Trial, finding: Finding) -> bool:
 
 
 def _rules_out(trial: Trial, finding: Finding) -> bool:
-    """A comparison too noisy to be decided at 2% can still show that most of a change is not there."""
+    """Whether an undecided comparison refutes a finding.
+
+    A comparison too noisy to be decided at 2% can still show that most of a change is not there.
+    """
     v = trial.verdict
     if not (finding.ratio and v.status is Status.UNDECIDED and v.low and v.high):
         return False
@@ -113,7 +116,10 @@ def _proved(metric: Metric, trials: list[Trial]) -> list[Finding]:
 def _unless_fixed(
     finding: Finding, trials: list[Trial], others: list[Finding], speaks_for: SpeaksFor, changing: Changing
 ) -> Finding:
-    """Any machine can see a fix, if it has seen the fault: elsewhere "same" proves nothing."""
+    """The finding, closed if a later comparison shows its fix.
+
+    Any machine can see a fix, if it has seen the fault: elsewhere "same" proves nothing.
+    """
     if not finding.open or finding.kind is Status.FASTER:
         return finding
     witnesses = {(t.machine, t.environment) for t in trials if t.verdict.bad and finding.overlaps(t.base, t.head)}

@@ -64,7 +64,10 @@ def backfill(
 
 
 def _settle_suspects(checker: check.Checker, branch: Branch, commits: list[str], pattern: str | None) -> None:
-    """Among dozens of series, noise alone makes a suspect now and then. Only its own hardware can refute it."""
+    """Tests the suspects among the new points.
+
+    Among dozens of series, noise alone makes a suspect now and then. Only its own hardware can refute it.
+    """
     project, positions = checker.project, [branch.positions[commit] for commit in commits if commit in branch.positions]
     span, here = (min(positions, default=0) - 1, max(positions, default=-1)), machine.name(project.extension)
 

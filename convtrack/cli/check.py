@@ -91,7 +91,10 @@ def check(
 
 
 def render(report: Report, form: Format, gpu_paths: tuple[str, ...] = ()) -> str:
-    """What was not measured comes first, then the changes. `gpu_paths` has the code that only a GPU runs."""
+    """Words a report.
+
+    What was not measured comes first, then the changes. `gpu_paths` has the code that only a GPU runs.
+    """
     markdown = form is Format.MARKDOWN
     text = escaping(form)
     measured = [verdict for verdict in report.verdicts if verdict.status is not Status.NOT_MEASURED]
@@ -123,7 +126,7 @@ def _gaps(report: Report, gpu_paths: tuple[str, ...]) -> list[str]:
 
 
 def _word(verdict: Verdict) -> str:
-    """Of memory or a tracked value there is more or less."""
+    """A verdict in a word. Of memory or a tracked value there is more or less."""
     words = {} if verdict.metric == TIME.name else {Status.SLOWER: "more", Status.FASTER: "less"}
     return words.get(verdict.status, verdict.status.value)
 

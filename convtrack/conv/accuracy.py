@@ -32,7 +32,10 @@ def _uses_tf32() -> bool:
 
 
 def agree(y: Tensor, torchs: Tensor) -> bool:
-    """A looser test that needs no fp64. Two fp32 sums in different orders differ by many ulps."""
+    """Whether two results are close.
+
+    A looser test that needs no fp64. Two fp32 sums in different orders differ by many ulps.
+    """
     return error(y, torchs) <= max(2 * ULPS * ulp(y), 1e-4)
 
 

@@ -74,14 +74,17 @@ class Row:
 
     @property
     def winner(self) -> str:
-        """A tie, unless the fastest surely beats the next."""
+        """The fastest backend, or a tie unless it surely beats the next."""
         if len(timed := self.timed) < 2:
             return timed[0] if timed else ""
         return timed[0] if surely_faster(*(self.cells[name].samples for name in timed[:2])) else TIE
 
 
 def surely_faster(first: list[float], second: list[float]) -> bool:
-    """Of interleaved samples: in every one of them, however wide the spread, or by `check`'s own test."""
+    """Whether one backend beats another.
+
+    Of interleaved samples: in every one of them, however wide the spread, or by `check`'s own test.
+    """
     ratios = [math.log(b / a) for a, b in zip(first, second, strict=True)]
     apart = max(first) * (1 + THRESHOLD) < min(second)
     return apart or judge(plain_series(""), ratios, THRESHOLD, 1).status is Status.SLOWER
@@ -122,7 +125,7 @@ def library_problem(p: Problem) -> convkit.problem.Problem:
 
 
 def subject_of(p: Problem, device: torch.device, backward: bool, tune: bool) -> Subject:
-    """With `tune`, the CPU's backends are timed first. A GPU tunes in the first call."""
+    """The problem's tensors. With `tune`, the CPU's backends are timed first. A GPU tunes in the first call."""
     if not p.x[0]:
         raise UnsupportedError("its batch is empty, so there is nothing to time")
     subject = Subject(p, device, backward, unfolds=device.type == "cpu")

@@ -57,7 +57,10 @@ def function_of(library: ModuleType, spec: Spec) -> Any:
 
 
 class ConvBenchmark:
-    """A subclass names its `group`, and gets that group's cases and backends as its `params`."""
+    """The base of convkit's asv classes.
+
+    A subclass names its `group`, and gets that group's cases and backends as its `params`.
+    """
 
     group: str
     root = Path()  # of the checkout, whose workload files are read
@@ -134,7 +137,10 @@ class ConvBenchmark:
         return "gpu" if on_gpu else "machine" if self.group == "all-cores" else "core"
 
     def shared_process(self, case: str, backend: str) -> str:
-        """A CPU case has a process of its own. Starting CUDA takes seconds, so all GPU cases share one."""
+        """The name of the case's process.
+
+        A CPU case has a process of its own. Starting CUDA takes seconds, so all GPU cases share one.
+        """
         return "gpu" if self.uses(case, backend) == "gpu" else f"{self.group}/{case}/{backend}"
 
     def stamp(self, case: str, backend: str) -> str:

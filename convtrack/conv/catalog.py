@@ -102,7 +102,7 @@ class Spec:
 
     @property
     def skip_reason(self) -> str | None:
-        """Slow cases run only when CONVKIT_INCLUDE asks for them."""
+        """Why the case does not run, if it does not: slow cases run only when CONVKIT_INCLUDE asks for them."""
         needs = [self.case] * ("huge" in self.tags) + ["long"] * ("long" in self.tags)
         return unless_included(
             *needs, *["tuned"] * (self.backend == TUNED), *[self.group] * (self.group in _ON_REQUEST)

@@ -38,7 +38,10 @@ class WallClock:
 
     @classmethod
     def calibrated(cls, convolution: Convolution, inputs: Inputs, first_call: float) -> "WallClock":
-        """With enough calls that a sample dwarfs the reading of the clock. A long `first_call` shows that one does."""
+        """A clock with enough calls that a sample dwarfs its reading.
+
+        A long `first_call` shows that a single call is enough.
+        """
         if first_call < 10 * SAMPLE_SECONDS or inputs.x.is_cuda:
             first_call = min(cls(inputs).sample(convolution) for _ in range(2))
         return cls(inputs, math.ceil(SAMPLE_SECONDS / first_call))

@@ -18,7 +18,10 @@ _WARM_UPS = 2
 
 
 class CompiledModel:
-    """Inference on a GPU is timed in device time. Training is timed in wall time, forward and backward."""
+    """Prepares one model for timing under any backend.
+
+    Inference on a GPU is timed in device time. Training is timed in wall time, forward and backward.
+    """
 
     def __init__(self, spec: Spec) -> None:
         torch.compiler.reset()

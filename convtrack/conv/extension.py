@@ -95,7 +95,10 @@ class ConvExtension(Extension):
         return found | ({"triton": triton[0].version} if triton else {})
 
     def environ(self, environ: dict[str, str]) -> dict[str, str]:
-        """torch's threads hold for users' benchmarks too, and the interpreter is never timed."""
+        """The variables of a measuring process.
+
+        torch's threads hold for users' benchmarks too, and the interpreter is never timed.
+        """
         threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads()))
         return {name: value for name, value in environ.items() if name != "TRITON_INTERPRET"} | threads
 

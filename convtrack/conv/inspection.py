@@ -49,7 +49,7 @@ def explain(library: ModuleType | None, spec: Spec, call: Callable[[], object]) 
 
 
 def _onednn_kernels(call: Callable[[], object]) -> str:
-    """oneDNN tells which implementation it picked only by printing that."""
+    """The implementations that oneDNN picks for the call, which it tells only by printing them."""
     if not torch.backends.mkldnn.is_available():
         return ""
     with tempfile.TemporaryFile("w+") as file:

@@ -20,7 +20,10 @@ print(json.dumps({"torch": str(torch.__version__), **runpy.run_path(sys.argv[1])
 
 
 def build(python: str, suite: Path, threads: int, settings: Mapping[str, str]) -> Build:
-    """`settings` are further environment variables. Another Python must find its own torch."""
+    """An interpreter as one side of a comparison.
+
+    `settings` are further environment variables. Another Python must find its own torch.
+    """
     extension, dropped = for_convolutions(), () if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
     environ = extension.environ({name: value for name, value in os.environ.items() if name not in dropped})
     environ |= dict.fromkeys(("CONVKIT_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
@@ -30,7 +33,7 @@ def build(python: str, suite: Path, threads: int, settings: Mapping[str, str]) -
 
 
 def versions(python: str) -> dict[str, str]:
-    """Of its torch, and of what that runs on."""
+    """The versions of its torch, and of what that runs on."""
     where = build(python, LAYERS, 1, {})
     command = [where.python, "-c", _VERSIONS, str(Path(__file__).with_name("versions.py"))]
     try:

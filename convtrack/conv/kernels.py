@@ -13,7 +13,7 @@ from .errors import UnavailableError
 
 
 def resources_module(library: ModuleType | None) -> ModuleType | None:
-    """None where the commit has no Triton backend, or Triton is not installed."""
+    """The commit's module that compiles kernels, or None without a Triton backend or without Triton."""
     if library is None:
         return None
     name = f"{library.__name__}.backends.triton.resources"

@@ -16,7 +16,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def require_room(p: Problem, device: torch.device | str, backward: bool = False, unfolds: bool = False) -> None:
-    """Decides from the shapes. `unfolds` is for THNN and fp64 on the CPU, which hold every window at once."""
+    """Raises TooLargeError if the problem does not fit.
+
+    It decides from the shapes. `unfolds` is for THNN and fp64 on the CPU, which hold every window at once.
+    """
     item = ITEM_BYTES[p.dtype]
     # The tensors, a second result and packed copies, and all of them in fp64 for the check.
     needed = p.bytes // item * (3 * item + 8) * (2 if backward else 1)

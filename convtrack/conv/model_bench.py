@@ -38,7 +38,7 @@ class Row(Cell):
 
 
 def measure(request: Request, seconds: float, say: Callable[[str], None]) -> dict[str, Row]:
-    """By way. Raises TrackError if not even eager torch runs the model."""
+    """Times the model in each way. Raises TrackError if not even eager torch runs it."""
     build = interpreters.build(sys.executable, interpreters.MODELS, request.threads, request.as_environ())
     build = replace(build, path=Path(convkit.__file__).parents[1])
     rows = {name: Row("ok", code=code) for name, code in ways.codes(request.backward).items()}

@@ -23,7 +23,10 @@ _PAIR_SECONDS = 1.5  # a pair of processes takes seconds to build a model, and s
 
 @dataclass(frozen=True)
 class Layer:
-    """`share` is its part of the old model's time, and `effect` what its change adds to that time, as a share too."""
+    """One convolution of the model.
+
+    `share` is its part of the old model's time, and `effect` what its change adds to that time, as a share too.
+    """
 
     name: str
     count: int
@@ -54,7 +57,10 @@ class ModelReport:
 def compare(
     pythons: Sequence[str], pattern: str | None, threshold: float, seconds: float, progress: Progress, o: PythonOptions
 ) -> ModelReport:
-    """The model gets `seconds`, and then its layers do. On the GPU if both interpreters have one."""
+    """Compares a model under two interpreters.
+
+    The model gets `seconds`, and then its layers do. On the GPU if both interpreters have one.
+    """
     versions, extension = list(map(interpreters.versions, pythons)), for_convolutions()
     device, threads = "cuda" if upgrades.on_gpu(versions) else "cpu", o.threads or extension.threads()
     request = Request(o.model or "", os.getcwd(), device, threads, o.backward)

@@ -22,7 +22,7 @@ _GROUPS = {name: group for group, name in _CLASSES.items()} | {"kernels.Kernels"
 
 
 def series_of(benchmark: str, params: Sequence[str]) -> tuple[Series, Metric] | None:
-    """None for a benchmark that is not one of ours."""
+    """The series and metric of one of asv's benchmarks, or None if it is not one of ours."""
     group = _GROUPS.get(benchmark.rpartition(".")[0])
     if not group or len(params) != (1 if group == _KERNELS else 2) or not all(p[:1] in "'\"" for p in params):
         return None
@@ -32,7 +32,7 @@ def series_of(benchmark: str, params: Sequence[str]) -> tuple[Series, Metric] | 
 
 
 def series_named(name: str) -> Series | None:
-    """From the name that comparisons store."""
+    """The series of a name that comparisons store."""
     group, _, rest = name.partition("/")
     if group == _KERNELS:
         return _kernel(rest)

@@ -95,7 +95,7 @@ class Problem:
 
     @property
     def adjoint(self) -> "Problem":
-        """Takes the result's gradient and the same weight to the input's gradient.
+        """The problem that takes the result's gradient and the same weight to the input's gradient.
 
         Its result has the input's shape, except that an `output_padding` of a stride or more makes it larger.
         """
@@ -111,7 +111,10 @@ class Problem:
 
 
 def seen_layout(shape: Shape, layout: str) -> str:
-    """One channel or one pixel makes a tensor dense in both layouts; kernels prefer channels-last."""
+    """The layout that a tensor counts as.
+
+    One channel or one pixel makes a tensor dense in both layouts; kernels prefer channels-last.
+    """
     return CHANNELS_LAST if shape[1] == 1 or max(shape[2:]) == 1 else layout
 
 

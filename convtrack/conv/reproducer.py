@@ -42,7 +42,7 @@ def script(
 
 
 def write(folder: Path, name: str, text: str) -> Path:
-    """Under a name that no other script has, so that an edited one stays."""
+    """Writes the script, under a name that no other has, so that an edited one stays."""
     path = folder / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[-60:]}_{hashlib.sha256(text.encode()).hexdigest()[:6]}.py"
     folder.mkdir(parents=True, exist_ok=True)
     if not path.exists():

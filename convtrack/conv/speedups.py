@@ -58,7 +58,7 @@ class _WithTuning(Timed):
 
 
 def on_gpu(case: Workload, wall: bool = False, backward: bool = False, inductor: bool = False) -> Times:
-    """The Triton kernels. "first_call" is the seconds that our first, tuning call took."""
+    """Times the Triton kernels. "first_call" is the seconds that our first, tuning call took."""
     p, subject = case.problem, Subject(case.problem, "cuda", backward, wall)
     ours = bind(convkit, p, backend="triton")
     calls = {"torch": bind(F, p), "tuned": ours, "untuned": ours, "auto": bind(convkit, p)}
@@ -134,7 +134,10 @@ def model_on_cpu(case: Workload) -> Times:
 
 
 def model_on_gpu(case: Workload) -> Times:
-    """torch is the faster of its two layouts, and may tune. Our sides do not. "converted" is not frozen."""
+    """Times a converted model.
+
+    torch is the faster of its two layouts, and may tune. Our sides do not. "converted" is not frozen.
+    """
     subject = Subject(case.problem, "cuda")
     model = models.build(case.origin).to("cuda", subject.inputs.x.dtype)
     last = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -149,7 +152,7 @@ def model_on_gpu(case: Workload) -> Times:
 
 
 def compiled(case: Workload, max_autotune: bool = False) -> Times:
-    """Our compiler backend. torch is Inductor, with the same settings."""
+    """Times our compiler backend. torch is Inductor, with the same settings."""
     from convkit.compile import backend
 
     mode = "max-autotune-no-cudagraphs" if max_autotune else None

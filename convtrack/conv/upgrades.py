@@ -47,7 +47,10 @@ def compare(
     source: Path | None = None,
     device: str | None = None,
 ) -> Layers:
-    """On `device`, or else on the CPU, and on the GPU if both have one. The interpreters need only torch."""
+    """Compares layers under two interpreters.
+
+    On `device`, or else on the CPU, and on the GPU if both have one. The interpreters need only torch.
+    """
     extension = for_convolutions()
     extension.request([pattern or ""], Path.cwd())
     versions, threads = list(map(interpreters.versions, pythons)), options.threads or extension.threads()

@@ -138,7 +138,7 @@ def _seed(seed: int) -> None:
 
 
 def _gradient_for(output: Tensor) -> Tensor:
-    """Random, since a norm's gradient vanishes under ones."""
+    """A seeded random gradient, since a norm's vanishes under ones."""
     values = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
     return (values / math.sqrt(max(1, output.numel()))).to(output)
 

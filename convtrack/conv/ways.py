@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Way(NamedTuple):
-    """`code` is what a user would type, and is also what is run."""
+    """A way to run a model. `code` is what a user would type, and is also what is run."""
 
     code: str
     training_code: str | None  # if it can train

@@ -15,7 +15,10 @@ class Bisector:
         self._checker, self._branch = confirmer.checker, confirmer.branch
 
     def narrow(self, alert: Alert) -> None:
-        """By its worst confirmed series. The others are then tested at the commit found, and may turn out to differ."""
+        """Bisects an alert by its worst confirmed series.
+
+        The others are then tested at the commit found, and may turn out to differ.
+        """
         proved = [f for f in alert.findings if f.state is State.CONFIRMED and f not in alert.settled]
         wide = [f for f in proved if len(self._branch.library_range(f.base, f.head)) > 1]
         left = [(finding, case) for finding in wide if (case := self._confirmer.case_of(finding))]
@@ -52,7 +55,10 @@ class Bisector:
         return good, bad
 
     def _judge(self, finding: Finding, case: Case, position: int) -> tuple[str, str]:
-        """The question is only which of two known levels a commit is at, so halfway is the threshold."""
+        """Says whether a commit is good or bad.
+
+        The question is only which of two known levels a commit is at, so halfway is the threshold.
+        """
         half, commits = max(0.01, (finding.ratio or 1.04) ** 0.5 - 1), self._branch.commits
         seconds = self._confirmer.seconds / 3
         report = self._checker.check(commits[finding.base], commits[position], [case], half, seconds, explain=False)

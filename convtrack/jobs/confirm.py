@@ -31,7 +31,7 @@ Wanted = Callable[[Finding], bool]
 
 
 def time_limit(project: Project) -> float:
-    """For all of a command's comparisons: from the environment, or from "convtrack" in asv.conf.json."""
+    """The seconds for all of a command's comparisons: from the environment, or from "convtrack" in asv.conf.json."""
     settings = getattr(project.conf, "convtrack", {})
     given = os.environ.get(LIMIT_VARIABLE) or (
         settings.get("confirm_seconds", DEFAULT_LIMIT) if type(settings) is dict else ""
@@ -91,7 +91,10 @@ class Confirmer:
         family: int = 0,
         suspects: Container[Case] = (),
     ) -> list[Verdict]:
-        """With a `family`, it is one of several that share a time limit, and passes over equal footprints."""
+        """Compares two commits, and stores the verdicts.
+
+        With a `family`, it is one of several that share a time limit, and passes over equal footprints.
+        """
         old, new = (self.branch.commits[position] for position in (base, head))
         self._say(f"Comparing {old[:8]} with {new[:8]} on {len(cases)} series")
         report = self.checker.check(
@@ -143,9 +146,10 @@ class Confirmer:
                     yield question
 
     def _doubt(self, track: Track, base: int, head: int) -> Question | None:
-        """Where the code changed, a time without a ratio is always in doubt.
+        """The question that two points leave open, if any.
 
-        Any other value is once it has moved, or if its points are so noisy that they may hide a clear change.
+        Where the code changed, a time without a ratio is always in doubt. Any other value is once it has moved, or if
+        its points are so noisy that they may hide a clear change.
         """
         old, new, (step, error) = track.levels[base], track.levels[head], track.step(base, head)
         unknown = old.setup != new.setup
@@ -206,7 +210,7 @@ class Confirmer:
         return Analysis(self._project, self.branch)
 
     def _limit(self, cases: list[Case]) -> float:
-        """For one comparison. Unless a limit was given, many cases get longer than few."""
+        """The seconds for one comparison. Unless a limit was given, many cases get longer than few."""
         return self.seconds if self._fixed else max(self.seconds, 2 * _estimate([cases]))
 
     def case_of(self, finding: Finding) -> Case | None:

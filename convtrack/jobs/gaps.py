@@ -37,7 +37,7 @@ class Gap(NamedTuple):
 
 
 class Gaps:
-    """Among the series that match `pattern`, as the results were when this was made."""
+    """What the results lacked when this was made, among the series that match `pattern`."""
 
     def __init__(self, project: Project, cases: list[Case], pattern: str | None) -> None:
         self._extension, self._everything = project.extension, not pattern

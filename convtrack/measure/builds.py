@@ -78,7 +78,10 @@ class Builder:
         self._hosted: Build | None = None
 
     def build(self, side: str, commit: str | None) -> Build:
-        """Raises NotMeasuredError if the commit does not build. A side's earlier build is no longer valid."""
+        """Builds a commit for one side.
+
+        Raises NotMeasuredError if the commit does not build. A side's earlier build is no longer valid.
+        """
         repository, made = (self._project.repository, commit) if commit else self._working_tree()
         env = self._environment(side)
         if isinstance(env, HostEnvironment):
@@ -97,7 +100,7 @@ class Builder:
 
     @cached_property
     def environment_name(self) -> str:
-        """Asking for it creates no environment."""
+        """The name of the environment. Asking for it creates none."""
         return str((self._sides.get("head") or environments(self._project, self._spec)[0]).name)
 
     def _working_tree(self) -> tuple[Repository, str]:
@@ -105,7 +108,10 @@ class Builder:
         return self._snapshot
 
     def _environment(self, side: str) -> Any:
-        """A hostenv holds no commit, so both sides share one. It is made afresh unless it has packages of its own."""
+        """One side's environment.
+
+        A hostenv holds no commit, so both sides share one. It is made afresh unless it has packages of its own.
+        """
         if side not in self._sides:
             [env, *others] = environments(self._project, self._spec, self._project.env_dir / f"check-{side}")
             if others and not self._sides:

@@ -69,7 +69,10 @@ class Checker:
         strict: bool = False,
         suspects: Container[Case] = (),
     ) -> Report:
-        """`changed_only` leaves out the cases whose footprints are the same. `Comparison` explains the rest."""
+        """Compares two commits on these cases.
+
+        `changed_only` leaves out the cases whose footprints are the same. `Comparison` explains the rest.
+        """
         extension, runnable = self.project.extension, list(filter(self.can_run, cases))
         with locks.scratch(self._scratch) as folder:
             versions = [self._version("base", base, folder), self._version("head", head, folder)]
@@ -103,7 +106,10 @@ class Checker:
 
 
 def _unchanged(base: Version, head: Version, cases: list[Case]) -> list[Case]:
-    """Only one side has to run: if all that it loads is the same on the other, that loads the same."""
+    """The cases that run the same code on both sides.
+
+    Only one side has to run: if all that it loads is the same on the other, that loads the same.
+    """
     if not (base.package and head.package):
         return []
     if (whole := base.package.footprint(Loaded(whole=True))) and whole == head.package.footprint(Loaded(whole=True)):
@@ -119,7 +125,10 @@ def checker(
     environment: str | None = None,
     say: Callable[[str], None] = lambda message: None,
 ) -> Iterator[Checker]:
-    """`pattern` is the command's `--bench`, which may ask for cases that do not run otherwise."""
+    """A `Checker` with a scratch folder.
+
+    `pattern` is the command's `--bench`, which may ask for cases that do not run otherwise.
+    """
     project.extension.request([pattern or ""], project.root)
     with locks.scratch() as folder:
         yield Checker(project, environment, folder, say)

@@ -127,7 +127,10 @@ class Comparison:
                     side.end_process()
 
     def _has_time(self, trial: _Trial) -> bool:
-        """The hardware that shares a time limit gets it in proportion to its cases."""
+        """Whether the trial may have another pair.
+
+        The hardware that shares a time limit gets it in proportion to its cases.
+        """
         rivals = [t for t in self._trials if self._strict or (t.uses is Uses.GPU) == (trial.uses is Uses.GPU)]
         share = sum(t.uses is trial.uses for t in rivals) / len(rivals)
         in_time = monotonic() < self._start + share * self._seconds
@@ -137,7 +140,10 @@ class Comparison:
         """The cases for the next fresh pair of processes: the most urgent, and those that share a process with it."""
 
         def urgency(trial: _Trial) -> tuple[bool, float]:
-            """All get a first pair, which shows their footprints. Then the time goes where a change is likeliest."""
+            """The key that sorts trials.
+
+            All get a first pair, which shows their footprints. Then the time goes where a change is likeliest.
+            """
             if not trial.log_ratios:
                 return False, trial.spent
             pairs, chance = len(trial.log_ratios), chance_of_change(trial.log_ratios, self._threshold, noise)

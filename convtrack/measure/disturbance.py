@@ -15,7 +15,7 @@ _ELSEWHERE = 0.25  # of the wall time: more than this in other threads or proces
 
 
 class ContentionMonitor:
-    """Watches the calling thread from the moment at which it is made."""
+    """Measures how long the calling thread waits for a core, from the moment at which it is made."""
 
     def __init__(self) -> None:
         self._start = _counters()
@@ -54,7 +54,7 @@ class WatchedTimer:
         return reading
 
     def take_share(self) -> float:
-        """Of the time that was read since the last call."""
+        """This process's share of the time that was read since the last call."""
         share = min(1.0, self._running / self._wall) if self._running > 0 and self._wall > 0 else 1.0
         self._wall = self._running = 0.0
         return share

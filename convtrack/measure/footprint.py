@@ -45,7 +45,10 @@ class Package:
         self._roots = (str(build.path),) if build.path else build.sites
 
     def footprint(self, loaded: Loaded) -> Footprint | None:
-        """None where the project's code cannot be told from the rest, as after an editable install."""
+        """The footprint of a measurement.
+
+        None where the project's code cannot be told from the rest, as after an editable install.
+        """
         source = self._build.source and f"{self._build.source}{os.sep}"
         if not self._files or (source and any(name.startswith(source) for name in loaded.files)):
             return None

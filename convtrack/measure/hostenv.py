@@ -57,11 +57,14 @@ class HostEnvironment(Virtualenv):
                 raise util.UserError(f"pip could not install {', '.join(wanted)}") from None
 
     def check_presence(self) -> bool:
-        """asv's own test needs pip in the environment."""
+        """Whether the environment exists. asv's own test needs pip in it."""
         return Path(self._path, "asv-env-info.json").exists() and Path(self._python_path).exists()
 
     def _install_requirements(self) -> None:
-        """Plain paths: the host's own .pth files are not run, so its editable install of the project stays out."""
+        """Makes the host's packages visible.
+
+        Plain paths: the host's own .pth files are not run, so its editable install of the project stays out.
+        """
         hosts = [path for path in sys.path if path in site.getsitepackages() or Path(path).name.endswith("-packages")]
         folders = dict.fromkeys([self._build_root, *hosts, str(Path(asv_runner.__file__).parents[1])])
         packages = Path(sysconfig.get_path("purelib", "venv", {"base": self._path}))
@@ -70,7 +73,10 @@ class HostEnvironment(Virtualenv):
         (packages / "convtrack").symlink_to(Path(__file__).parents[1].resolve())
 
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
-        """Not a git checkout, which a kill would leave locked and a shallow clone cannot make."""
+        """Copies a commit's files.
+
+        Not a git checkout, which a kill would leave locked and a shallow clone cannot make.
+        """
         self._set_installed_commit_hash(None)  # or a kill here would leave these files under the last commit's name
         self._set_commit_hash(commit_hash)
         shutil.rmtree(self._build_root, ignore_errors=True)

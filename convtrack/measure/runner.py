@@ -35,7 +35,10 @@ class Measurement:
 
 
 class Runner:
-    """`spawn` asks for a new interpreter for each process. Close it to stop whatever is still running."""
+    """Measures cases in processes that it starts.
+
+    `spawn` asks for a new interpreter for each process. Close it to stop whatever is still running.
+    """
 
     def __init__(self, launcher: Launcher, scratch: Path, profile: bool, spawn: bool) -> None:
         self._launcher, self._scratch, self._profile, self._spawn = launcher, scratch, profile, spawn
@@ -60,7 +63,7 @@ class Runner:
         return futures | {s: self._pools[0].submit(self._measure, jobs[s]) for s, pool in pools.items() if not pool}
 
     def _measure(self, job: dict[Case, dict[str, Any]]) -> dict[Case, Measurement]:
-        """A disturbed series is measured once more, unless that did not help the one before it."""
+        """Measures a series, and once more if it was disturbed, unless that did not help the one before it."""
         processes = [case.process or case for case in job]
         self._users.subtract(processes)
         for _ in range(1 if self._still_disturbed else 2):

@@ -79,7 +79,10 @@ def _run_session(channel: int, lifeline: int, log: int) -> None:
 
 
 def _failure(error: BaseException) -> dict[str, str]:
-    """A benchmark's exception can say through its `outcome` that the answer was wrong, or the hardware absent."""
+    """Describes an exception.
+
+    A benchmark's exception can say through its `outcome` that the answer was wrong, or the hardware absent.
+    """
     outcome = getattr(error, "outcome", None)
     if outcome in ("absent", "unsupported", "wrong"):
         return {"outcome": outcome, "detail": str(error)}

@@ -41,7 +41,7 @@ class Session:
     _on_one_core = False
 
     def start(self, environ: dict[str, str], path: str | None, suite: str, cores: list[int] | None) -> None:
-        """`path` is a folder with the commit's package, unless that is installed."""
+        """Sets the process up. `path` is a folder with the commit's package, unless that is installed."""
         os.environ.clear()
         os.environ.update(environ)
         if path:
@@ -202,7 +202,10 @@ def _has_had_children() -> bool:
 
 
 def _attribute(benchmark: Any, name: str) -> Any:
-    """From the function or its class. A module's names are not asked: these may well mean something else there."""
+    """A benchmark's attribute.
+
+    From the function or its class. A module's names are not asked: these may well mean something else there.
+    """
     sources = (source for source in benchmark._attr_sources if not isinstance(source, type(sys)))
     return next((getattr(source, name) for source in sources if hasattr(source, name)), None)
 
@@ -221,7 +224,10 @@ def _index(benchmark: Any, params: list[str], listed: int) -> int:
 
 
 def _noting(setup: Callable[..., None], refusals: list[Exception]) -> Callable[..., None]:
-    """asv_runner turns a setup's NotImplementedError into a skip, and drops the reason."""
+    """Wraps a setup to keep its refusal.
+
+    asv_runner turns a setup's NotImplementedError into a skip, and drops the reason.
+    """
 
     def noted(*params: object) -> None:
         try:

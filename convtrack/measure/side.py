@@ -72,7 +72,7 @@ class Side:
         return self._ask("sample")
 
     def footprint(self, case: Case) -> Footprint | None:
-        """Of the open case, once it has run."""
+        """The footprint of the open case, once it has run."""
         if self.error or not self._session or not self._version.package:
             return None
         with contextlib.suppress(NotMeasuredError):

@@ -72,7 +72,10 @@ class Case:
 
 
 class Suite:
-    """Raises NotMeasuredError if the benchmarks cannot be imported with this build. `output` then has the traceback."""
+    """The benchmarks and their cases.
+
+    Raises NotMeasuredError if the benchmarks cannot be imported with this build. `output` then has the traceback.
+    """
 
     def __init__(self, build: Build, extension: Extension, folder: Path, timeout: float = 60.0) -> None:
         with Launcher(build) as launcher, launcher.session() as session:

@@ -84,7 +84,7 @@ def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, *
 
 
 def _given(factor: float) -> float | None:
-    """asv's default cannot be told from a value on the command line."""
+    """The factor, if the command line has one. asv's default cannot be told from it otherwise."""
     return factor if any(re.match(r"-f|--f", argument) for argument in sys.argv) else None
 
 

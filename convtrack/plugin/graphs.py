@@ -14,7 +14,10 @@ _RECENT_POINTS = 50
 
 
 def get_data(self: Any) -> Any:
-    """asv averages the results of each commit one number at a time, though there is hardly ever more than one."""
+    """A quicker form of asv's method.
+
+    asv averages the results of each commit one number at a time, though there is hardly ever more than one.
+    """
     if self.scalar_series or any(len(rows) > 1 for rows in self.data_points.values()):
         return _get_data(self)
     data = [

@@ -28,7 +28,7 @@ Run, Find, Profile = asv.commands.run.Run, asv.commands.find.Find, asv.commands.
 
 
 def _as_user_error(function: Callable[..., Any]) -> Callable[..., Any]:
-    """asv prints its own kind of error without a traceback."""
+    """Turns our errors into asv's own kind, which it prints without a traceback."""
 
     @functools.wraps(function)
     def reporting(*arguments: Any, **options: Any) -> Any:
@@ -43,7 +43,7 @@ def _as_user_error(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
-    """`wrapper` gets asv's own class method as its first argument."""
+    """Replaces one of asv's class methods. `wrapper` gets the original as its first argument."""
     setattr(owner, name, staticmethod(_as_user_error(functools.partial(wrapper, getattr(owner, name)))))
 
 

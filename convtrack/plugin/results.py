@@ -29,14 +29,20 @@ _WORTH_LEAVING_OUT = 12
 
 
 def write_json(path: str, data: Any, api_version: int | None = None, compact: bool = False) -> None:
-    """asv writes into the file itself, so a kill or a full disk would leave half of it."""
+    """Replaces the file atomically.
+
+    asv writes into the file itself, so a kill or a full disk would leave half of it.
+    """
     data = data if api_version is None else dict(data, version=api_version)
     text = json.dumps(data, separators=(",", ":")) if compact else json.dumps(data, indent=4, sort_keys=True)
     files.write_text(Path(path), text + "\n")
 
 
 class NotedResults(Results):
-    """In these, a case that is not listed was not run. asv's own take it for a failure."""
+    """asv's results, with our notes.
+
+    In these, a case that is not listed was not run. asv's own take it for a failure.
+    """
 
     extension = Extension()  # the project's, once a command has said which that is
 
@@ -90,7 +96,10 @@ class NotedResults(Results):
         return [value if combination in listed else math.nan for combination, value in values]
 
     def remove_samples(self, key: str, selected_idx: list[int], benchmark: dict[str, Any]) -> None:
-        """By the indices that the cases have in `benchmark`, of which this result may list only some."""
+        """Drops the cases' samples.
+
+        By the indices that the cases have in `benchmark`, of which this result may list only some.
+        """
         every = list(product(*benchmark["params"]))
         chosen = {every[index] for index in selected_idx}
         listed = enumerate(product(*self._benchmark_params[key] or ()))
@@ -107,7 +116,7 @@ class NotedResults(Results):
 
     @classmethod
     def load(cls, path: str, machine_name: str | None = None) -> "NotedResults":
-        """asv warns of a UserError, and goes on to the next file."""
+        """Loads a result. A damaged one raises UserError, of which asv warns before it goes on to the next file."""
         try:
             notes = Result(Path(path)).notes
         except FormatError as error:
@@ -117,7 +126,7 @@ class NotedResults(Results):
         return loaded
 
     def load_data(self, result_dir: str) -> None:
-        """A run adds to the commit's earlier result. It starts afresh where that is damaged."""
+        """Loads the commit's earlier result, to which a run adds. It starts afresh where that is damaged."""
         if (path := Path(result_dir, self._filename)).exists():
             try:
                 self.notes = Result(path).notes

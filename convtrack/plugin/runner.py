@@ -126,7 +126,7 @@ class _Commit:
                     tables.log_measurements(self._results, found, self._verbose)
 
     def _attributes_of(self, case: Case) -> dict[str, Any]:
-        """Samples that are to stand together must be of equally many calls."""
+        """The attributes to run a case with. Samples that are to stand together must be of equally many calls."""
         if (name := case.benchmark["name"]) in self._continued:
             stats = self._results.get_result_stats(name, case.benchmark["params"])[case.index]
             if stats and "number" in stats:

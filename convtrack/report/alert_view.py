@@ -122,7 +122,10 @@ def changed_code(project: Project, alert: Alert) -> list[str]:
 
 
 def _is_loaded(project: Project, alert: Alert, path: str) -> bool:
-    """A footprint names files as they are installed. One that the build has moved cannot be told, and so may be."""
+    """Whether an alert's series may load a file.
+
+    A footprint names files as they are installed. One that the build has moved cannot be told, and so may be.
+    """
     if not alert.modules:
         return any(project.extension.may_load(series, path) for series in alert.series)
     packages = {name.partition("/")[0] for name in alert.modules}

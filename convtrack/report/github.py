@@ -18,7 +18,7 @@ _ALERT_MARK = re.compile(r"\A<!-- convkit-alert (\w+) (\w+) ([\w ]*) -->")
 
 
 def _api(path: str, method: str = "GET", **body: str) -> Any:
-    """Text travels as JSON on standard input, never on a command line."""
+    """Calls GitHub's API. Text travels as JSON on standard input, never on a command line."""
     command = ["gh", "api", f"repos/{{owner}}/{{repo}}/{path}", "--method", method]
     command += ["--input", "-"] if body else ["--paginate", "--slurp"]
     try:

@@ -90,7 +90,10 @@ def markdown(text: object) -> str:
 
 
 def csv_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula, and a reader may skip a row that starts with #."""
+    """Text that stays text in a CSV file.
+
+    A spreadsheet would run text that starts like a formula, and a reader may skip a row that starts with #.
+    """
     return f"'{value}" if isinstance(value, str) and re.match(r"'*[-=+@#\t\r]", value) else value
 
 

@@ -43,7 +43,10 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Verdict:
-    """`ratio` is the new value over the old, and `low` to `high` its 95% interval."""
+    """What a comparison says of one series.
+
+    `ratio` is the new value over the old, and `low` to `high` its 95% interval.
+    """
 
     series: Series
     status: Status
@@ -68,7 +71,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Report:
-    """`base` and `head` are commits, with None for the working tree, or else two versions of a dependency."""
+    """The verdicts of one comparison.
+
+    `base` and `head` are commits, with None for the working tree, or else two versions of a dependency.
+    """
 
     base: str
     head: str | None
@@ -92,7 +98,7 @@ class _LastRun(msgspec.Struct):
 
 
 def store(project: Project, report: Report) -> None:
-    """Under a name of its own, so that machines never write to one file."""
+    """Stores a report under a name of its own, so that machines never write to one file."""
     _store(project, report, f"checks/{report.base[:8]}-{(report.head or '')[:8]}")
 
 

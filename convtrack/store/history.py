@@ -37,11 +37,11 @@ class Point(NamedTuple):
 
     @property
     def setup(self) -> tuple[str, str, str]:
-        """Points are comparable only under one benchmark, harness, driver and set of libraries."""
+        """What two points must share to be comparable: the benchmark, harness, driver and libraries."""
         return self.stamp, self.version, self.software
 
     def as_json(self) -> Any:
-        """As the site's scripts take it."""
+        """The point as the site's scripts take it."""
         return self.outcome if self.value is None else [self.value, self.low, self.high]
 
 
@@ -77,9 +77,10 @@ class History:
 
 
 def load(project: Project, branch: Branch | None = None, machine: str | None = None) -> History:
-    """By default of the config's first branch and every machine. A file that cannot be read is named in the warnings.
+    """Reads the stored history.
 
-    The result of a commit that a rebase has replaced counts for the one with the same tree.
+    By default of the config's first branch and every machine. A file that cannot be read is named in the warnings. The
+    result of a commit that a rebase has replaced counts for the one with the same tree.
     """
     history, branch = History(), branch or project.branches[0]
     found: dict[tuple[str, str], dict[tuple[str, str], list[Point]]] = defaultdict(lambda: defaultdict(list))

@@ -77,7 +77,7 @@ def _is_whole(path: Path, read: Callable[[Path], object]) -> bool:
 
 
 def _hardware(folder: Path) -> dict[str, Any]:
-    """Every result repeats its machine's fields."""
+    """The machine's fields, from any of its results: each repeats them."""
     for path in folder.glob("*-*.json"):
         with contextlib.suppress(FormatError):
             return results.Result(path).machine

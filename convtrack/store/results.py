@@ -126,7 +126,7 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def is_absent(value: object) -> bool:
-    """asv's NaN is n/a, and its None a failure."""
+    """Whether a value is n/a, which asv stores as NaN. Its None is a failure."""
     return isinstance(value, float) and math.isnan(value)
 
 

@@ -115,7 +115,7 @@ def _deleted(repository: Repository, results: Path, tip: str, names: Collection[
 
 
 def _commit(repository: Repository, parent: str | None, blobs: dict[str, str], message: str) -> str:
-    """Through an index of its own, so that the user's is left alone."""
+    """Makes a commit through an index of its own, so that the user's is left alone."""
     with (
         tempfile.TemporaryDirectory() as folder,
         repository.git.custom_environment(GIT_INDEX_FILE=str(Path(folder, "index")), **IDENTITY),

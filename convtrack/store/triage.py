@@ -27,7 +27,7 @@ class Decision(StrEnum):
 
 @dataclass(frozen=True)
 class Entry:
-    """Names the commits and series, not the alert, whose id changes when a bisect narrows it."""
+    """One decision. Names the commits and series, not the alert, whose id changes when a bisect narrows it."""
 
     base: str
     head: str
@@ -40,7 +40,7 @@ class Entry:
     improvement: bool = False
 
     def covers(self, series: str, quantity: str, kind: Status, ratio: float | None) -> bool:
-        """Without sizes, a decision covers whatever happened to its series."""
+        """Whether the decision covers this change. Without sizes, it covers whatever happened to its series."""
         if series not in self.series or series not in self.sizes:
             return series in self.series
         sizes = [size for decided, size in self.sizes[series] if decided == quantity]
@@ -57,7 +57,10 @@ class _File(msgspec.Struct):
 
 
 def load(project: Project) -> list[Entry]:
-    """Oldest first. People edit this file, so a damaged one stops the command: guessing would reopen alerts."""
+    """Reads the decisions.
+
+    Oldest first. People edit this file, so a damaged one stops the command: guessing would reopen alerts.
+    """
     if not project.triage.exists():
         return []
     try:

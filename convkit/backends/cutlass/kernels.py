@@ -26,7 +26,10 @@ class Kernel:
 
 
 def candidates(dtype: str) -> list[Kernel]:
-    """The first suits most shapes, and the last takes all. Each fits the 99 KB of shared memory of any Ampere GPU."""
+    """The kernels to try.
+
+    The first suits most shapes, and the last takes all. Each fits the 99 KB of shared memory of any Ampere GPU.
+    """
     return [
         Kernel(dtype, 128, 128, 64, 64, 64, 4),
         Kernel(dtype, 256, 128, 64, 64, 64, 3),

@@ -31,7 +31,7 @@ def load(kernel: Kernel, capability: int) -> Any:
 
 
 def padded_shapes(p: Problem) -> tuple[Shape, Shape, Shape]:
-    """Of input, weight and result, with channels and filters in whole 16-byte vectors."""
+    """The shapes of input, weight and result, with channels and filters in whole 16-byte vectors."""
     vector = 16 // ITEM_BYTES[p.dtype]
     channels, filters = (n + -n % vector for n in (p.x[1], p.y[1]))
     return (p.x[0], channels, *p.x[2:]), (filters, channels, *p.w[2:]), (p.y[0], filters, *p.y[2:])
@@ -68,7 +68,7 @@ def runner(call: Call, library: Any) -> Runner:
 
 
 def _dense(tensor: Tensor, shape: Shape) -> Tensor:
-    """Channels-last, aligned, and filled up to `shape` with zeros."""
+    """The tensor channels-last, aligned, and filled up to `shape` with zeros."""
     if tensor.shape != shape:
         padded = tensor.new_empty_strided(shape, dense_strides(shape, CHANNELS_LAST)).zero_()
         padded[: tensor.shape[0], : tensor.shape[1]] = tensor

@@ -13,7 +13,7 @@ def nvcc() -> str | None:
 
 
 def headers() -> Path | None:
-    """From CUTLASS_PATH, which names a checkout, or else from NVIDIA's wheel."""
+    """Finds CUTLASS's headers: through CUTLASS_PATH, which names a checkout, or else in NVIDIA's wheel."""
     wheel = importlib.util.find_spec("cutlass_library")
     roots = [Path(folder, "source") for folder in (wheel and wheel.submodule_search_locations) or ()]
     roots = [Path(os.environ["CUTLASS_PATH"])] if os.environ.get("CUTLASS_PATH") else roots

@@ -27,7 +27,7 @@ def warm_up() -> Iterator[None]:
 
 @contextlib.contextmanager
 def compiling(submit: Submit) -> Iterator[None]:
-    """What is requested inside is compiled when this ends. A kernel that fails here fails again where it is needed."""
+    """Compiles what is requested inside it, and waits at its end. A kernel that fails is tried again when needed."""
     jobs: dict[Any, Future[Any]] = {}
     _open[key := object()] = submit, jobs
     try:

@@ -18,12 +18,12 @@ class Gpu:
 
     @property
     def is_hopper(self) -> bool:
-        """wgmma exists on this generation alone."""
+        """Whether it is of the one generation that has wgmma."""
         return self.capability == 90
 
     @property
     def overlaps_launches(self) -> bool:
-        """Has programmatic dependent launch."""
+        """Whether it has programmatic dependent launch."""
         return self.capability >= 90
 
 
@@ -127,7 +127,7 @@ class Layer:
 
     @property
     def pointwise(self) -> bool:
-        """Each output pixel reads the input pixel at the same place and no other."""
+        """Whether each output pixel reads the input pixel at the same place and no other."""
         return self.taps == 1 and max(self.stride) == 1 and not any(self.padded)
 
     @property

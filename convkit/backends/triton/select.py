@@ -23,7 +23,7 @@ INTERPRETER = Gpu(80, 8, 166_912)  # few multiprocessors, so that small tests re
 
 
 def select_runner(call: Call, only_if_faster: bool = False) -> Runner:
-    """With `only_if_faster`, a call on which torch is expected to win is unsupported too."""
+    """The runner of a call. With `only_if_faster`, a call on which torch is expected to win is unsupported too."""
     if call.device.type != "cpu":
         return gpu_runner(call, gpu_plan(call, only_if_faster))
     check_supported(call)
@@ -56,7 +56,7 @@ def fused_plan(call: Call, epilogue: Epilogue, frozen: bool) -> Plan:
 
 
 def is_expected_to_win(call: Call) -> bool:
-    """Whoever runs the interpreter wants to see the kernels run."""
+    """Whether the untuned kernel should beat torch. In the interpreter it always does, so that the kernels run."""
     check_supported(call)
     return call.device.type == "cpu" or beats_torch(geometry(call), gpu_of(call.device))
 
@@ -100,7 +100,7 @@ def check_supported(call: Call) -> None:
 
 
 def _is_widened(call: Call) -> bool:
-    """The interpreter's bfloat16 arithmetic is wrong."""
+    """Whether the call runs in fp32, since the interpreter's bfloat16 arithmetic is wrong."""
     return call.device.type == "cpu" and call.problem.dtype == "bfloat16"
 
 

@@ -32,7 +32,10 @@ def absorb(fusion: Fusion) -> None:
 
 
 def mean_and_scale(norm: Norm, y: Any, statistics: Any) -> tuple[Any, Any]:
-    """As `Normalization` takes them. It updates the running statistics. The norm's fields stand for tensors."""
+    """A norm's mean and 1 / deviation.
+
+    As `Normalization` takes them. It updates the running statistics. The norm's fields stand for tensors.
+    """
     n: Any = norm
     mean, variance = statistics[0], statistics[1]
     if norm.kind == "batch":
@@ -62,7 +65,7 @@ def group_norm(node: Node, x: Node) -> Norm | None:
 
 
 def _instance(node: Node, x: Node) -> Norm | None:
-    """One that keeps no running statistics."""
+    """The node, if it is an instance norm of `x` that keeps no running statistics."""
     running, affine = {"running_mean": None, "running_var": None}, {"weight": None, "bias": None}
     rest = {"use_input_stats": True, "momentum": 0.1, "eps": 1e-5}
     given = bind(node, (F.instance_norm,), input=None, **running, **affine, **rest)

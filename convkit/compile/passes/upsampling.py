@@ -44,7 +44,7 @@ def absorb(fusion: Fusion) -> None:
 
 
 def weight(w: Any, shape: Shape, factors: Shape, groups: int) -> Any:
-    """That of the transposed convolution, from the plain one's of this shape."""
+    """The transposed convolution's weight, from the plain one's of this shape."""
     w = w.flip(list(range(2, len(shape))))
     for axis, factor in enumerate(factors):
         later = [0, 0] * (len(factors) - 1 - axis)

@@ -12,7 +12,7 @@ _MAX_CASES = 200
 
 
 def check(path: Path) -> None:
-    """Before anything is measured."""
+    """Raises if the plot could not be drawn. It is called before anything is measured."""
     if importlib.util.find_spec("matplotlib") is None:
         raise TrackError("--plot needs matplotlib: pip install 'convkit[plot]'")
     if path.suffix.lower() not in _SUFFIXES:

@@ -49,7 +49,7 @@ class Report:
 
 
 def render(report: Report, form: TableFormat, duel: bool) -> str:
-    """`duel` is the table of MKLDNN against THNN."""
+    """Words the results. `duel` is the table of MKLDNN against THNN."""
     if form is TableFormat.JSON:
         return json.dumps(_as_json(report), indent=1, ensure_ascii=False)
     if form is TableFormat.CSV:

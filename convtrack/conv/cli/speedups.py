@@ -98,7 +98,7 @@ def speedups(
 
 
 def _sides(cases: dict[str, Any]) -> list[str]:
-    """The first is the one that the row is about."""
+    """The sides that every case has, but for torch. The first is the one that the row is about."""
     shared = [side for side in next(iter(cases.values())) if all(side in times for times in cases.values())]
     return [side for side in shared if side not in ("problem", "torch", "first_call")]
 

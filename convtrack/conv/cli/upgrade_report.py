@@ -13,7 +13,7 @@ _CHANGED = (Status.SLOWER, Status.FASTER)
 
 
 def of_layers(found: Layers, form: Format) -> bool:
-    """Returns whether any is slower or broken."""
+    """Prints the layers' report, and returns whether any is slower or broken."""
     verdicts = found.report.verdicts
     if form is Format.JSON:
         print_json(found.report.as_json() | ({"scripts": found.scripts} if found.scripts else {}))
@@ -25,7 +25,7 @@ def of_layers(found: Layers, form: Format) -> bool:
 
 
 def of_model(found: ModelReport, form: Format) -> bool:
-    """Returns whether the model is slower, or anything is broken."""
+    """Prints the model's report, and returns whether it is slower, or anything is broken."""
     if form is Format.JSON:
         print_json(found.as_json())
     else:

@@ -25,7 +25,7 @@ class _Model:
 
 
 class Eager(_Model):
-    """For any interpreter that has torch."""
+    """Times the model as it is, in any interpreter that has torch."""
 
     @once_per_case
     def setup(self) -> None:
@@ -65,7 +65,10 @@ class Ways(_Model):
         self.model.step(self.call)
 
     def explain_call(self, way: str) -> dict[str, Any]:
-        """`randomness` is how far eager torch differs from itself under another seed, as with dropout."""
+        """Facts about one step.
+
+        `randomness` is how far eager torch differs from itself under another seed, as with dropout.
+        """
         model = self.model
         peak = memory.peak_bytes(lambda: model.step(self.call), torch.device(model.request.device))
         found = model.answer(self.call, 0)

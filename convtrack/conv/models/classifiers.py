@@ -42,7 +42,7 @@ def _head(channels: int) -> list[nn.Module]:
 
 
 def resnet(depths: tuple[int, ...], width: int = 0, groups: int = 1) -> nn.Module:
-    """Version 1.5. With a `width`, its blocks are bottlenecks, of that many channels in the first stage."""
+    """ResNet 1.5. With a `width`, its blocks are bottlenecks, of that many channels in the first stage."""
     layers, channels = [*_normalized(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)], 64
     for stage, depth in enumerate(depths):
         inner, filters = width << stage, (256 if width else 64) << stage

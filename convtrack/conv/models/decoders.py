@@ -19,7 +19,7 @@ class _Residual(nn.Module):
 
 
 def image_decoder() -> nn.Module:
-    """That of a latent-diffusion model, less its one attention block."""
+    """The decoder of a latent-diffusion model, less its one attention block."""
 
     def unit(channels: int, filters: int) -> list[nn.Module]:
         return [nn.GroupNorm(32, channels), nn.SiLU(), nn.Conv2d(channels, filters, 3, padding=1)]

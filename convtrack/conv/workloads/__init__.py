@@ -26,7 +26,7 @@ class WorkloadError(TrackError, ValueError):
 
 
 def _suite_files(root: Path | None) -> dict[str, Path]:
-    """The built-in files come first, and so keep their names."""
+    """The suites' files. The built-in ones come first, and so keep their names."""
     nearest = (folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / FOLDER).is_dir())
     root = root or next(nearest, SUITES.parents[2])
     found: dict[str, Path] = {}

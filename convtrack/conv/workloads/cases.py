@@ -56,7 +56,7 @@ class Workload:
     uneven: Uneven | None = None  # how it was written, where `problem` is the nearest that torch runs
 
     def as_json(self) -> dict[str, Any]:
-        """Fields that most cases do not need are there only where they say something."""
+        """A case of a workload file. Fields that most cases do not need are there only where they say something."""
         p = self.problem
         rare: dict[str, Any] = {"transposed": p.transposed, "output_padding": not self.uneven and p.output_padding}
         rare |= {"count": self.count > 1 and self.count}
@@ -76,7 +76,7 @@ def field_name(text: str) -> str:
 
 
 def check_not_misspelt(name: str) -> None:
-    """A field that is no field of ours is left out with a warning, unless it looks like one."""
+    """Raises if an unknown field looks like one of ours. Any other is left out with a warning."""
     if close := difflib.get_close_matches(name, FIELDS, 1, 0.7):
         raise ValueError(f"unknown field {name}: did you mean {close[0]}?")
 

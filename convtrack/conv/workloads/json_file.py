@@ -12,7 +12,7 @@ _INPUT = re.compile(r'"[xX]"\s*:')
 
 
 def has_shapes(text: str) -> bool:
-    """A log can be JSON too."""
+    """Whether the JSON names an input's shape, which a log in JSON does not."""
     return bool(_INPUT.search(text))
 
 

@@ -40,14 +40,17 @@ _PER_AXIS = ("kernel", "stride", "padding", "dilation")
 
 
 def meaning(title: str) -> str:
-    """Of a column. Words in brackets overrule a letter, as in "R (filter width)"."""
+    """What a column holds. Words in brackets overrule a letter, as in "R (filter width)"."""
     letter, _, explained = title.partition("(")
     words = (field_name(explained.strip(" )")), field_name(letter))
     return next((_MEANINGS[word] for word in words if word in _MEANINGS), field_name(title))
 
 
 def is_header(titles: Collection[str]) -> bool:
-    """A column x holds the input's shape, unless a column y makes the two a filter's sizes."""
+    """Whether the titles name one size each.
+
+    A column x holds the input's shape, unless a column y makes the two a filter's sizes.
+    """
     names = set(map(field_name, titles))
     return not ({"x", "w"} <= names and "y" not in names) and {"c", "k", "w"} <= set(map(meaning, titles))
 

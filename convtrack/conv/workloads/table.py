@@ -62,7 +62,7 @@ def _rows(lines: Iterator[str], above: int, delimiter: str) -> Iterator[tuple[in
     start, count, width = 0, -1, 0
 
     def fed() -> Iterator[str]:
-        """The reader asks for a further line of one row only while a quote is open."""
+        """Yields the lines. The reader asks for a further line of one row only while a quote is open."""
         nonlocal start
         for number, line in enumerate(lines, above + 1):
             if start and width and line.count(delimiter) >= width - 1 and re.search(r"\d", line):

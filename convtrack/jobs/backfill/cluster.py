@@ -51,7 +51,10 @@ def _on_worker(task: Callable[[Any, Path], Any], work: object) -> Any:
 
 
 class Dispatcher:
-    """A worker has one task at a time: first to say what kind it is, then one commit after another."""
+    """Hands commits to workers.
+
+    A worker has one task at a time: first to say what kind it is, then one commit after another.
+    """
 
     def __init__(self, client: Any, source: JobSource, say: Callable[[str], None], progress: Progress) -> None:
         self._client, self._source, self._say, self._progress = client, source, say, progress
@@ -68,7 +71,7 @@ class Dispatcher:
         return sum(map(len, self._queues.values())) + sum(commit is not None for _, commit in self._tasks.values())
 
     def run(self, patience: float) -> None:
-        """Until nothing is missing on any kind of worker seen, or none has been there for `patience` seconds."""
+        """Dispatches until nothing is missing on any kind of worker seen, or none has come for `patience` seconds."""
         busy, present = time.monotonic(), None
         while True:
             before, present = present, self._workers()

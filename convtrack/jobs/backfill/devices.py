@@ -65,7 +65,7 @@ def _take(names: list[str], count: int, held: ExitStack) -> dict[str, int]:
 
 
 def _open(path: Path) -> int:
-    """For reading, which is enough for a lock, so that several users can share the file."""
+    """Opens a lock's file for reading, which is enough, so that several users can share it."""
     try:
         return os.open(path, os.O_RDONLY)
     except FileNotFoundError:

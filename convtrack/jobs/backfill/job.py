@@ -88,7 +88,7 @@ def _python(
 
 
 def _unpacked(harness: Harness, scratch: Path) -> Path:
-    """The folder stays from job to job, and asv's environments with it."""
+    """The harness's folder on this worker. It stays from job to job, and asv's environments with it."""
     if not (root := scratch / f"convtrack-{harness.name}").exists():
         with tarfile.open(fileobj=io.BytesIO(harness.files)) as tar:
             tar.extractall(root, filter="data")

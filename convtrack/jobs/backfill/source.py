@@ -59,7 +59,7 @@ class JobSource:
         return Job(self.harness, gpus, commit, pack, arguments, given)
 
     def store(self, commit: str, answer: dict[str, bytes]) -> None:
-        """The results go last, so that asv never finds one without its machine."""
+        """Stores a job's files. The results go last, so that asv never finds one without its machine."""
         results = self._project.results
         for name in sorted(answer, key=lambda name: Path(name).name not in ASV_FORMATS):
             path = (results / name).resolve()

@@ -39,7 +39,7 @@ _templates.filters["counted"] = wording.count
 
 
 def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> None:
-    """`benchmarks` is asv's list of them."""
+    """Writes the site. `benchmarks` is asv's list of them."""
     project, suite = overview.project, Suite(overview.project, benchmarks)
     shutil.copytree(Path(__file__).parent / "static", folder / "static", dirs_exist_ok=True)
     for _, script in project.extension.views.values():

@@ -36,7 +36,7 @@ def status(alert: Alert, finding: Finding) -> str:
 
 
 def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key], chart: dict[str, Any] | None) -> Card:
-    """`keys` are the tracks of its series."""
+    """An alert's card. `keys` are the tracks of its series."""
     view, first = alert_view.of_alert(analysis.project, alert), alert.findings[0]
     title, variant, words, _ = suite.describe(first.series)
     others = len(alert.series) - 1

@@ -19,9 +19,10 @@ _AROUND_A_STEP, _UP_TO_A_FIX, _BEFORE_A_STEP, _SPARK = 20, 60, 5, 48  # points
 
 
 def _line(analysis: Analysis, suite: Suite, key: Key, points: list[Point]) -> dict[str, Any]:
-    """A point is its position, its cell and, if that differs, the median of all the points of the same code.
+    """One line of a chart.
 
-    `breaks` are the positions from which points were measured differently.
+    A point is its position, its cell and, if that differs, the median of all the points of the same code. `breaks` are
+    the positions from which points were measured differently.
     """
     return suite.about(key.series, key.metric) | {
         "name": key.series.line,
@@ -161,5 +162,5 @@ def _setup_of(pair: tuple[Point, object]) -> object:
 
 
 def shown(alerts: list[Alert]) -> list[Alert]:
-    """The site claims an improvement only once it is confirmed, and unless it is marked as noise."""
+    """Whether the site shows it: an improvement only once it is confirmed, and unless it is marked as noise."""
     return [a for a in alerts if not a.improvement or (a.state is State.CONFIRMED and a.findings[0] not in a.settled)]

@@ -19,7 +19,7 @@ from .suite import Suite
 
 
 def write(overview: Overview, suite: Suite, folder: Path) -> bool:
-    """Returns whether the extension's views have anything to show."""
+    """Writes the pages' data, and returns whether the extension's views have anything to show."""
     project, index = overview.project, []
     for analysis in overview.analyses:
         branch, alerts = analysis.branch, charts.shown(analysis.alerts)
@@ -63,7 +63,7 @@ def write(overview: Overview, suite: Suite, folder: Path) -> bool:
 
 
 def _digest(text: str) -> str:
-    """Names that users chose never become paths."""
+    """A file's name, so that names that users chose never become paths."""
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 

@@ -16,7 +16,10 @@ class Description(NamedTuple):
 
 
 class Suite:
-    """`benchmarks` is asv's list. `shapes` is what the extension says of each chart."""
+    """Describes the series for the pages.
+
+    `benchmarks` is asv's list. `shapes` is what the extension says of each chart.
+    """
 
     def __init__(self, project: Project, benchmarks: Mapping[str, Any]) -> None:
         self.benchmarks, self.shapes = benchmarks, project.extension.describe_charts(project.root)

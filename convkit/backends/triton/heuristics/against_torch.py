@@ -21,7 +21,7 @@ _COPY_START, _COPY_RATE = 3.0, 1.1e6  # bytes of all three tensors
 
 
 def beats_torch(g: Geometry, gpu: Gpu) -> bool:
-    """Only Hopper has been measured."""
+    """Whether the untuned kernel should be the faster. Never on a GPU other than Hopper, the only one measured."""
     layer = g.layer
     if not gpu.is_hopper:
         return False
@@ -74,7 +74,7 @@ def _gradient_wins(g: Geometry, gpu: Gpu) -> bool:
 
 
 def _arithmetic(g: Geometry, rate: float) -> float:
-    """cuDNN loads the input again for each tap, which few filters do not repay."""
+    """cuDNN's time for the multiply-adds. cuDNN loads the input again for each tap, which few filters do not repay."""
     filters = g.layer.filters if g.layer.taps == 1 else max(g.layer.filters, 128)
     return g.pixels * filters * g.layer.reduction * g.item_bytes / 2 / rate
 

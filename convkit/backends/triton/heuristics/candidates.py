@@ -31,7 +31,7 @@ _MAX_SPLITS = 3
 
 
 def candidates(g: Geometry, gpu: Gpu) -> list[Config]:
-    """The rule's choice comes first."""
+    """The configs to time, with the rule's choice first."""
     return list(dict.fromkeys([rule.choose(g, gpu), *(gradient_rule.others if g.gradient else _others)(g, gpu)]))
 
 

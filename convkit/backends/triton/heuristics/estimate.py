@@ -66,7 +66,7 @@ def with_splits(g: Geometry, c: Config, gpu: Gpu) -> Iterator[Config]:
 
 
 def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
-    """Of the whole call. Infinite for a tile that does not fit."""
+    """The estimated time of the whole call. Infinite for a tile that does not fit."""
     layer = g.layer
     padded = packed_channels(g, c) != layer.channels * c.merge
     packed = g.input_bytes * (padded or not layer.x_last) + g.weight_bytes * (
@@ -81,7 +81,7 @@ def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
 
 
 def memory_time(g: Geometry) -> float:
-    """To move each tensor once. A stride longer than the kernel leaves input unread."""
+    """The time to move each tensor once. A stride longer than the kernel leaves input unread."""
     read = prod(min(1, taps / stride) for taps, stride in zip(g.layer.kernel, g.layer.input_stride, strict=True))
     return (g.input_bytes * read + g.weight_bytes + g.result_bytes) / _MEMORY_RATE
 
@@ -91,7 +91,7 @@ def packing(size: int) -> float:
 
 
 def overlapped(*times: float) -> float:
-    """Of things that run at once. Those that take about as long as the longest get in its way."""
+    """The time of things that run at once. Those that take about as long as the longest get in its way."""
     return float(sum(time**6 for time in times) ** (1 / 6))
 
 
@@ -101,7 +101,7 @@ def row_time(channels: int, depth: int) -> float:
 
 
 def _boxes(g: Geometry, c: Config, gpu: Gpu) -> float:
-    """The hopper and gemm kernels, which load each tap's pixels anew."""
+    """The time of the hopper and gemm kernels, which load each tap's pixels anew."""
     tiles, steps = count_work(g, c)
     items = tiles * c.splits
     waves = ceil_div(items, gpu.multiprocessors)

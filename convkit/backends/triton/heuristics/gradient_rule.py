@@ -40,7 +40,7 @@ def others(g: Geometry, gpu: Gpu) -> Iterator[Config]:
 
 
 def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
-    """Of the whole call."""
+    """The estimated time of the whole call."""
     if c.family == "halo_gradient":
         from . import halo_gradient_rule  # Gluon is loaded only where it runs
 

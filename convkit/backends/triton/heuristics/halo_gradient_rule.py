@@ -60,7 +60,7 @@ def _tiles(g: Geometry, gpu: Gpu) -> list[Config]:
 
 
 def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
-    """Of the whole call."""
+    """The estimated time of the whole call."""
     layer, found = g.layer, arrange(g, c, gpu)
     assert found
     d, _, box = found
@@ -84,7 +84,7 @@ def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
 
 
 def _packed_bytes(g: Geometry) -> list[int]:
-    """Of each tensor that must first be made channels-last, with rows of whole vectors."""
+    """The size of each tensor that must first be made channels-last, with rows of whole vectors."""
     layer, row_length = g.layer, round_up(g.layer.filters, g.vector)
     dy_misfits = not layer.y_last or row_length > layer.filters
     return [g.input_bytes] * (not layer.x_last) + [2 * g.pixels * row_length] * dy_misfits

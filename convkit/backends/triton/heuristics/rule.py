@@ -38,7 +38,7 @@ def choose(g: Geometry, gpu: Gpu) -> Config:
 
 
 def without_scratch(g: Geometry, gpu: Gpu) -> Config:
-    """For the rare call whose packed copies would be too large."""
+    """A config that packs nothing, for the rare call whose packed copies would be too large."""
     return gradient_rule.without_scratch(g, gpu) if g.gradient else tiles.gemm_tile(g, gpu, 128, 64, 64, pack=False)
 
 
@@ -56,7 +56,10 @@ def _fills_gpu(g: Geometry, gpu: Gpu, pixels: int, filters: int) -> bool:
 
 
 def _dense_menu(g: Geometry, gpu: Gpu) -> list[Config]:
-    """With the kernels that pack and reduce, eight at most. hopper is quicker on small calls, and halo on large."""
+    """The tiles that a dense layer chooses from.
+
+    With the kernels that pack and reduce, eight at most. hopper is quicker on small calls, and halo on large.
+    """
     layer = g.layer
     boxes = _hopper_menu(layer.filters)
     if not tiles.halo_takes(g, gpu):
@@ -74,7 +77,7 @@ def _dense_menu(g: Geometry, gpu: Gpu) -> list[Config]:
 
 
 def _halo_menu(layer: Layer) -> list[tuple[int, int, bool]]:
-    """As pixels × filters, and whether they are swapped. 224 pixels fit images of 14, 28 and 56."""
+    """The layer's halo tiles, as pixels, filters and whether they are swapped. 224 pixels fit widths of 14 to 56."""
     filters, pointwise = layer.filters, layer.taps == 1
     if filters <= 32:
         width = power_of_two(filters, 8)
@@ -105,7 +108,10 @@ def _hopper_menu(filters: int) -> list[tuple[int, int]]:
 
 
 def strips_pay(g: Geometry) -> bool:
-    """A small call of few taps is over sooner than the launch that transposes its weight."""
+    """Whether to use the strips kernel.
+
+    A small call of few taps is over sooner than the launch that transposes its weight.
+    """
     return tiles.strips_take(g) and (g.layer.taps > 9 or g.pixels * g.all_filters >= 1e6)
 
 
@@ -138,7 +144,10 @@ def _small_groups(g: Geometry, gpu: Gpu) -> Config:
 
 
 def _few_channels(g: Geometry, gpu: Gpu) -> Config:
-    """A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing."""
+    """The config for 16 channels or fewer.
+
+    A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing.
+    """
     layer = g.layer
     short = layer.phase_reduction <= tiles.MAX_UNROLLED
     fills_rows = layer.channels > 8 and (not short or (layer.x_last and layer.channels == 16))

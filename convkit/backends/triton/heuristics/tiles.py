@@ -28,7 +28,10 @@ def hopper_takes(g: Geometry, gpu: Gpu) -> bool:
 
 
 def hopper_tile(g: Geometry, gpu: Gpu, pixels: int, filters: int, swap: bool = False) -> Config:
-    """Small tiles run two to a multiprocessor, so that one multiplies while the other stores."""
+    """The hopper config of this size.
+
+    Small tiles run two to a multiprocessor, so that one multiplies while the other stores.
+    """
     row_bytes = g.layer.channels * g.item_bytes
     step_bytes = min(128, row_bytes & -row_bytes) if g.layer.groups > 1 else power_of_two(row_bytes, 32, 128)
     warps, resident = (4, 2) if pixels * filters < 128 * 128 and pixels <= 128 else (8, 1)
@@ -40,7 +43,10 @@ def hopper_tile(g: Geometry, gpu: Gpu, pixels: int, filters: int, swap: bool = F
 
 
 def halo_takes(g: Geometry, gpu: Gpu) -> bool:
-    """A dilated or very wide kernel has a halo so large that loading each tap's pixels anew is better."""
+    """Whether the halo kernel suits the layer.
+
+    A dilated or very wide kernel has a halo so large that loading each tap's pixels anew is better.
+    """
     layer = g.layer
     lines, columns = ((layer.kernel[axis] - 1) * layer.dilation[axis] for axis in (1, 2))
     patch = (16 + lines) * (8 + columns) if layer.rank > 1 else 128 + columns  # for 128 pixels
@@ -49,7 +55,7 @@ def halo_takes(g: Geometry, gpu: Gpu) -> bool:
 
 
 def halo_tile(g: Geometry, pixels: int, filters: int, swap: bool = False) -> Config:
-    """Short rows waste less on channels that do not exist, but cost more for each."""
+    """The halo config of this size. Short rows waste less on channels that do not exist, but cost more for each."""
     row_bytes = g.layer.channels * g.item_bytes
     costs = {128: 1, 64: 1.06, 32: 1.45} if g.layer.taps > 1 else {power_of_two(row_bytes, 32, 128): 1}
     step_bytes = min(costs, key=lambda size: round_up(row_bytes, size) * costs[size])
@@ -92,7 +98,10 @@ def depthwise_tile(g: Geometry, pixels: int, filters: int) -> Config:
 
 
 def strips_take(g: Geometry) -> bool:
-    """A strip's inputs must overlap, load as vectors and fit in registers."""
+    """Whether the strips kernel can run the layer.
+
+    A strip's inputs must overlap, load as vectors and fit in registers.
+    """
     layer = g.layer
     overlapping = layer.dilation[2] == 1 and layer.stride[2] <= 2 and 3 <= layer.kernel[2] <= 13
     vectors = layer.x_last and layer.y_last and layer.filters == 1 and layer.groups % 4 == 0
@@ -100,7 +109,7 @@ def strips_take(g: Geometry) -> bool:
 
 
 def strips_tile(g: Geometry, strips: int, filters: int, length: int) -> Config:
-    """A small filter's rows are unrolled, so that their loads are in flight together.
+    """The strips config of this size. A small filter's rows are unrolled, so that their loads are in flight together.
 
     A 7×7 filter would gain 5% from that, and take 9 s to compile.
     """
@@ -108,7 +117,10 @@ def strips_tile(g: Geometry, strips: int, filters: int, length: int) -> Config:
 
 
 def toeplitz_takes(g: Geometry) -> bool:
-    """Not in fp32, which torch's depthwise kernels never round to TF32."""
+    """Whether the toeplitz kernel can run the layer.
+
+    Not in fp32, which torch's depthwise kernels never round to TF32.
+    """
     layer = g.layer
     dense_band = not layer.transposed and layer.kernel[2] > 1 and max(layer.stride[2], layer.dilation[2]) <= 4
     return is_depthwise(layer) and not layer.x_last and not layer.y_last and g.item_bytes == 2 and dense_band

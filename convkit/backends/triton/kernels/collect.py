@@ -26,7 +26,10 @@ def collect(
     E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Without `w`, the channels of `x` are the products, in the weight's order. `T.depth` taps are unrolled."""
+    """Adds up, for each output of a transposed layer, the inputs that reach it.
+
+    Without `w`, the channels of `x` are the products, in the weight's order. `T.depth` taps are unrolled.
+    """
     K: tl.constexpr = L.groups * L.filters
     FILTER_TILES: tl.constexpr = (K + T.filters - 1) // T.filters
     PIXEL_AXIS: tl.constexpr = 1 - LANE_AXIS if L.x_last and w is not None else LANE_AXIS

@@ -17,7 +17,7 @@ LANE_AXIS = tl.constexpr(0 if triton.__version__.startswith("3.6.") else 1)
 
 @triton.jit
 def await_inputs(OVERLAP: tl.constexpr) -> None:
-    """Must come before any access to global memory.
+    """Waits for the kernel before this one. It must come before any access to global memory.
 
     With programmatic dependent launch a kernel starts while the one before it still runs, which
     hides its launch and its index arithmetic.
@@ -131,5 +131,8 @@ def pixels_first(tile: Tensor, PIXEL_AXIS: tl.constexpr) -> Tensor:
 
 @triton.jit
 def round_to_tf32(value: Tensor) -> Tensor:
-    """Tensor cores cut the low bits off, which has over twice the error of cuDNN's rounding."""
+    """Rounds to the nearest TF32 value.
+
+    Tensor cores cut the low bits off, which has over twice the error of cuDNN's rounding.
+    """
     return tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [value], tl.float32, True, 1)

@@ -34,7 +34,10 @@ def depthwise(
     E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """`T.depth` taps are unrolled, so that their loads are in flight together."""
+    """Convolves each channel by itself, in fp32 multiply-adds.
+
+    `T.depth` taps are unrolled, so that their loads are in flight together.
+    """
     K: tl.constexpr = L.groups * L.filters
     FILTER_TILES: tl.constexpr = (K + T.filters - 1) // T.filters
     # Threads run along whichever is contiguous in the input, channels or pixels.

@@ -29,7 +29,7 @@ def store_result(y: Tensor, residual: Tensor, offset: Tensor, tile: Tensor, mask
 
 @triton.jit
 def _activate(x: Tensor, E: tl.constexpr) -> Tensor:
-    """Each keeps a NaN, as torch's do."""
+    """Applies the epilogue's activation. Each keeps a NaN, as torch's do."""
     if E.activation == "relu":
         x = tl.where(x < 0, 0.0, x)
     elif E.activation == "leaky_relu":
@@ -60,14 +60,20 @@ def _clamp(x: Tensor, LOW: tl.constexpr, HIGH: tl.constexpr) -> Tensor:
 
 @triton.jit
 def _sigmoid(x: Tensor) -> Tensor:
-    """`exp` and a division would each bring a correction of range, and take twice the instructions."""
+    """The sigmoid, from `exp2` and `rsqrt`.
+
+    `exp` and a division would each bring a correction of range, and take twice the instructions.
+    """
     root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))
     return root * root
 
 
 @triton.jit
 def _normal_cdf(x: Tensor) -> Tensor:
-    """Within 7e-7, in a third of the instructions of `erf`. The tail's logarithm is a minimax fit that only falls."""
+    """The normal distribution function.
+
+    Within 7e-7, in a third of the instructions of `erf`. The tail's logarithm is a minimax fit that only falls.
+    """
     t = tl.abs(x)
     fit = -1.15107016 + t * (-0.459368185 + t * (-0.0523880636 + t * (0.00730067898 - t * 0.000502870667)))
     tail = tl.exp2(t * fit - 1)
@@ -76,7 +82,7 @@ def _normal_cdf(x: Tensor) -> Tensor:
 
 @triton.jit
 def store_moments(moments: Tensor, index: Tensor, tiles: Ints, insides: Ints, k: Tensor, filters: Ints) -> None:
-    """Entry `index` of [entries, 3, filters]: the count, mean and summed squared deviation of some pixels.
+    """Stores entry `index` of [entries, 3, filters]: the count, mean and summed squared deviation of some pixels.
 
     They are those rows of `tiles`, each pixels × filters `k`, that are marked in `insides`. `filters` holds the mask of
     `k` and the number of all. Squares are taken about the mean, so a large mean costs no accuracy.

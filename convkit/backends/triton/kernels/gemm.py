@@ -42,7 +42,10 @@ def gemm(
     E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """With SPLIT, `y` takes fp32 partial sums, [splits, pixels, filters]. ALIGN divides the width."""
+    """Computes one tile of the implicit GEMM.
+
+    With SPLIT, `y` takes fp32 partial sums, [splits, pixels, filters]. ALIGN divides the width.
+    """
     FILTER_TILES: tl.constexpr = (L.filters + T.filters - 1) // T.filters
     STEPS: tl.constexpr = (L.phase_reduction + T.depth - 1) // T.depth
     size = (size[0], size[1], size[2] // ALIGN * ALIGN)

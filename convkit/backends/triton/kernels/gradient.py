@@ -37,10 +37,11 @@ def gradient(
     SPLIT: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """`L` is the layer with its groups merged. ALIGN divides the pixels of a sample.
+    """Sums one tile of the weight's gradient over a share of the pixels.
 
-    `divisors` divide by those pixels ÷ ALIGN, by the width and by the height. With SPLIT, `dw` and `db` are one
-    buffer of fp32 partial sums: for each split a channels-last weight, then a bias, padded to a multiple of 8.
+    `L` is the layer with its groups merged. ALIGN divides the pixels of a sample. `divisors` divide by those pixels ÷
+    ALIGN, by the width and by the height. With SPLIT, `dw` and `db` are one buffer of fp32 partial sums: for each split
+    a channels-last weight, then a bias, padded to a multiple of 8.
     """
     FILTER_TILES: tl.constexpr = (L.filters + T.filters - 1) // T.filters
     COLUMN_TILES: tl.constexpr = (L.reduction + T.depth - 1) // T.depth
@@ -123,7 +124,7 @@ def _multiply(
 
 @triton.jit
 def _load_dy(filters: Ints, pixel: Tensor, sample: Tensor, L: tl.constexpr) -> Tensor:
-    """[pixels, filters]"""
+    """Loads a tile of the result's gradient, as [pixels, filters]."""
     K: tl.constexpr = L.groups * L.filters
     PIXEL_AXIS: tl.constexpr = 0 if L.y_last else LANE_AXIS
     dy, k, k_mask, pixels, plane = filters
@@ -152,7 +153,7 @@ def _window(pixel: Tensor, out: Ints, divisors: Ints, L: tl.constexpr) -> Ints:
 
 @triton.jit
 def _quotient(value: Tensor, divisor: Ints) -> Tensor:
-    """A multiplication and a shift. Real divisions in every step would take longer than its tensor cores do."""
+    """Divides by a multiplication and a shift. Real divisions would take longer than a step's tensor cores do."""
     return (value.to(tl.int64) * (divisor[0].to(tl.int64) + 2**31) >> divisor[1]).to(tl.int32)
 
 

@@ -40,7 +40,10 @@ def halo(
     E: gl.constexpr,
     OVERLAP: gl.constexpr,
 ) -> None:
-    """The named tuples of `planning/halo.py` describe `work`, `taps`, `patch`, `memory` and `out`."""
+    """Convolves tile after tile, each from one patch of the input.
+
+    The named tuples of `planning/halo.py` describe `work`, `taps`, `patch`, `memory` and `out`.
+    """
     patches, weights = _rings(memory, T)
     ring.init(patches, 4)
     ring.init(weights, 4)
@@ -138,7 +141,7 @@ def _multiply(
     E: gl.constexpr,
     OVERLAP: gl.constexpr,
 ) -> None:
-    """Every other tile of the block. Its cursors skip the buffers of the tiles between."""
+    """Computes every other tile of the block. Its cursors skip the buffers of the tiles between."""
     work, taps, patch, memory, out = shape
     patches, weights = _rings(memory, T)
     x_cursor, w_cursor = ring.start(), ring.start()

@@ -35,9 +35,10 @@ def halo_gradient(
     T: gl.constexpr,
     OVERLAP: gl.constexpr,
 ) -> None:
-    """The planner's named tuples describe `work`, each of the `axes`, `stage` and `weight`.
+    """Sums tiles of the weight's gradient, several taps from each patch of the input.
 
-    With `T.split`, `dw` and `db` are one buffer of partial sums, laid out as for the `gradient` kernel.
+    The planner's named tuples describe `work`, each of the `axes`, `stage` and `weight`. With `T.split`, `dw` and `db`
+    are one buffer of partial sums, laid out as for the `gradient` kernel.
     """
     ring.init(_ring(stage, T), 4 * T.groups)
     ptx.fence_barriers()
@@ -201,7 +202,7 @@ def _moved(origin: Ints, GROUP: gl.constexpr, ATOM: gl.constexpr, T: gl.constexp
 
 @gluon.jit
 def _store(dw: Tensor, tile: Tensor, origin: Ints, weight: Ints, T: gl.constexpr) -> None:
-    """One atom: 64 filters × a chunk of channels."""
+    """Stores one atom: 64 filters × a chunk of channels."""
     k, c, t, r, s = origin
     tile = ptx.narrow(tile, dw)
     if T.w_last and not T.split:  # a thread's two halves would fill no sector

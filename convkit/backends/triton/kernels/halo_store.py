@@ -46,7 +46,10 @@ def store(
     T: gl.constexpr,
     E: gl.constexpr,
 ) -> None:
-    """`place` is the tile's number, and its first filter, column, line, plane and sample."""
+    """Finishes a tile and stores it.
+
+    `place` is the tile's number, and its first filter, column, line, plane and sample.
+    """
     number, first_filter, w, h, d, sample = place
     LAYOUT: gl.constexpr = _store_layout(
         T.y_last, T.vector, 64 if T.swap else T.part_width, T.part_width if T.swap else 64

@@ -37,9 +37,10 @@ def hopper(
     E: gl.constexpr,
     OVERLAP: gl.constexpr,
 ) -> None:
-    """`work`, `boxes`, `out` and `axes` are described at `locate`.
+    """Convolves tile after tile, from a box of the input for each tap.
 
-    A split reduction stores fp32 sums in `partial`, [splits, pixels, filters], and leaves `y` alone.
+    `work`, `boxes`, `out` and `axes` are described at `locate`. A split reduction stores fp32 sums in `partial`,
+    [splits, pixels, filters], and leaves `y` alone.
     """
     xs = gl.allocate_shared_memory(x_map.dtype, [T.stages, 1, 1, 1, T.pixels, T.depth], x_map.layout)
     ws = gl.allocate_shared_memory(w_map.dtype, [T.stages, 1, T.filters, T.depth], w_map.layout)
@@ -149,7 +150,7 @@ def _multiply(
 
 @gluon.jit
 def _tap(number: Tensor, walk: Ints, axis: Ints, T: gl.constexpr) -> Tensor:
-    """A phase goes through its taps backwards, so that it goes through the input forwards."""
+    """The tap of a step. A phase goes through its taps backwards, so that it goes through the input forwards."""
     if T.transposed:
         return walk[3] - number * axis[2]
     else:
@@ -166,13 +167,13 @@ def _mma(x: Tensor, w: Tensor, total: Tensor, T: gl.constexpr) -> Tensor:
 
 @gluon.jit
 def _release_previous(empty: Tensor, slot: Tensor, needed: Tensor, T: gl.constexpr) -> None:
-    """One thread signals for all, so every warp must have finished reading the slot."""
+    """Frees the slot before this one. One thread signals for all, so every warp must have finished reading the slot."""
     sync_warps()
     mbarrier.arrive(empty.index(gl.where(slot == 0, T.stages, slot) - 1), pred=needed)
 
 
 @gluon.jit
 def _count(value: Tensor, carry: Tensor, low: Tensor, high: Tensor) -> Ints:
-    """One digit of an odometer, which spares the loop its divisions."""
+    """Advances one digit of an odometer, which spares the loop its divisions."""
     wraps = value + carry == high
     return gl.where(wraps, low, value + carry), wraps.to(gl.int32)

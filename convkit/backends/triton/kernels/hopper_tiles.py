@@ -110,7 +110,7 @@ def begin(
 
 @gluon.jit
 def finish(targets: Ints, total: Tensor, place: Ints, shape: Ints, T: gl.constexpr, E: gl.constexpr) -> None:
-    """`targets` are the result, the partial sums, the residual and the moments."""
+    """Stores a tile, or its partial sums. `targets` are the result, the partial sums, the residual and the moments."""
     y = targets[0]
     if T.swap:  # never split: the addresses of its partial sums would not fit in the registers
         _store_result(targets, gl.permute(narrow(total, y), (1, 0)), place, shape, T, E)

@@ -23,7 +23,7 @@ def pack(
     L: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """X and W each say how to copy that argument, or are None if it stays where it is."""
+    """Copies input and weight to channels-last. X and W each say how, or are None for one that stays where it is."""
     block = tl.program_id(0)
     await_inputs(OVERLAP)
     if block < w_blocks:

@@ -18,7 +18,10 @@ _ELECTED = gl.constexpr("{ .reg .pred p; elect.sync _|p, 0xffffffff; ")
 
 @gluon.jit
 def _run(ASM: gl.constexpr, CONSTRAINTS: gl.constexpr, args: Ints) -> Tensor:
-    """Triton's inline assembly must have a result, which is $0. Most instructions here leave it unset."""
+    """Runs inline PTX.
+
+    Triton's inline assembly must have a result, which is $0. Most instructions here leave it unset.
+    """
     return gl.inline_asm_elementwise(ASM, "=r" + CONSTRAINTS, args, gl.int32, False, 1)
 
 
@@ -37,7 +40,7 @@ def thread_id() -> Tensor:
 
 @gluon.jit
 def warp_id() -> Tensor:
-    """Through a shuffle, which tells ptxas that a warp's threads agree on it."""
+    """This warp's number, through a shuffle, which tells ptxas that its threads agree on it."""
     return _run("shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff;", ",r", (thread_id() >> 5,))
 
 
@@ -88,7 +91,7 @@ def wait(barrier: Tensor, parity: Tensor) -> None:
 
 @gluon.jit
 def arrive(barrier: Tensor) -> None:
-    """Once for each warp. Address 0 stands for no barrier."""
+    """Arrives at a barrier, once for each warp. Address 0 stands for no barrier."""
     ASM: gl.constexpr = "setp.ne.and.u32 p, $1, 0, p; @p mbarrier.arrive.shared::cta.b64 _, [$1]; }"
     _run(_ELECTED + ASM, ",r", (barrier,))
 
@@ -107,7 +110,7 @@ def _tma_load(rank: int) -> str:
 
 @gluon.jit
 def tma_load(target: Tensor, tensor_map: Tensor, barrier: Tensor, corner: Ints) -> None:
-    """`corner` has the innermost axis first."""
+    """Starts to load a box. `corner` has the innermost axis first."""
     args = (target, tensor_map, barrier) + corner  # noqa: RUF005 (Triton has no unpacking)
     _run(_ELECTED + _tma_load(len(corner)), ",r,l,r" + ",r" * len(corner), args)
 
@@ -179,7 +182,7 @@ def commit_wgmmas() -> None:
 
 @gluon.jit
 def wait_for_earlier_wgmmas() -> None:
-    """All but those committed last."""
+    """Waits for all but those committed last."""
     _run("wgmma.wait_group.sync.aligned 1;", "", ())
 
 
@@ -190,7 +193,7 @@ def wait_for_wgmmas() -> None:
 
 @gluon.jit
 def pin(total: Ints) -> Ints:
-    """No instruction. It keeps the compiler from moving a read or write of `total` across a fence or a wait."""
+    """Keeps the compiler from moving a read or write of `total` across a fence or a wait. It is no instruction."""
     PARTS: gl.constexpr = len(total)
     WIDTH: gl.constexpr = total[0].shape[1]
     return gl.inline_asm_elementwise("", _in_place(PARTS, WIDTH, 0), total, _floats(PARTS), False, WIDTH // 2)
@@ -216,7 +219,7 @@ def row_offset() -> Tensor:
 
 @gluon.jit
 def load_rows(source: Tensor) -> Tensor:
-    """Sixteen rows of 32 pairs of halves. `source` includes `row_offset`."""
+    """Loads sixteen rows of 32 pairs of halves. `source` includes `row_offset`."""
     address = gl.zeros([16, 32], gl.int32, ROWS_LAYOUT) + source
     ASM: gl.constexpr = "ld.shared.v4.b32 {$0, $1, $2, $3}, [$4];"
     return gl.inline_asm_elementwise(ASM, "=r,=r,=r,=r,r,r,r,r", (address,), gl.int32, False, 4)

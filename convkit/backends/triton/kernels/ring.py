@@ -17,7 +17,7 @@ EMPTY = gl.constexpr(512)
 
 @gluon.jit
 def init(ring: Ints, reading_warps: Tensor) -> None:
-    """For the first four warps, which share the work: barriers are made one at a time."""
+    """Makes the ring's barriers. The first four warps share that work, since they are made one at a time."""
     for index in range(ptx.warp_id(), ring[2], 4):
         ptx.init_barrier(ring[3] + 8 * index, 1)
         ptx.init_barrier(ring[3] + 8 * index + EMPTY, reading_warps)

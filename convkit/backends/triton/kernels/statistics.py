@@ -18,7 +18,7 @@ def measure(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A pass over the result, after a kernel whose tiles do not each lie in one sample. LAST is channels-last."""
+    """Takes the result's moments, after a kernel whose tiles do not each lie in one sample. LAST is channels-last."""
     COLUMN_TILES: tl.constexpr = (FILTERS + COLUMNS - 1) // COLUMNS
     index, tiles = tl.program_id(0) // COLUMN_TILES, tl.cdiv(plane, ROWS)
     pixel = index % tiles * ROWS + tl.arange(0, ROWS)
@@ -44,7 +44,7 @@ def merge(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """From [batch, tiles, 3, filters] to [2, batch, filters], by Chan's rule for the union of two sets."""
+    """Merges [batch, tiles, 3, filters] into [2, batch, filters], by Chan's rule for the union of two sets."""
     COLUMN_TILES: tl.constexpr = (FILTERS + COLUMNS - 1) // COLUMNS
     sample = tl.program_id(0) // COLUMN_TILES
     k = tl.program_id(0) % COLUMN_TILES * COLUMNS + tl.arange(0, COLUMNS)

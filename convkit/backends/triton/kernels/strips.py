@@ -64,7 +64,7 @@ def strips(
 def _add_row(
     totals: Ints, rows: Ints, col: Tensor, width: Tensor, w: Tensor, k_mask: Tensor, L: tl.constexpr, T: tl.constexpr
 ) -> Ints:
-    """One row of the filter. Triton's tuples stand in for arrays of registers."""
+    """Adds one row of the filter. Triton's tuples stand in for arrays of registers."""
     x, mask = rows
     inputs: Ints = ()
     for place in tl.static_range((T.depth - 1) * L.stride[2] + L.kernel[2]):

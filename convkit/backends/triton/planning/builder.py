@@ -43,7 +43,7 @@ def packed_channels(g: Geometry, config: Config) -> int:
 
 
 def intermediate(target: Pointer) -> dict[str, Any]:
-    """In place of `Builder.result`, for a kernel whose sums another one finishes."""
+    """The arguments that replace `Builder.result` for a kernel whose sums another one finishes."""
     return {"y": target, "residual": None, "E": PLAIN}
 
 
@@ -165,6 +165,9 @@ class Builder:
 
 
 def _must_transpose(g: Geometry, config: Config) -> bool:
-    """Only the gemm kernel reads a swapped weight, if that is a plain matrix of halves: wgmma cannot transpose fp32."""
+    """Whether the weight's channels and filters must change places.
+
+    Only the gemm kernel reads a swapped weight, if that is a plain matrix of halves: wgmma cannot transpose fp32.
+    """
     layer = g.layer
     return layer.w_swapped and not (config.family == "gemm" and layer.pointwise and g.item_bytes == 2)

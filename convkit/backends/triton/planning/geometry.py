@@ -59,7 +59,10 @@ class Geometry:
 
 
 def geometry(call: Call, epilogue: Epilogue = PLAIN) -> Geometry:
-    """Arguments that are dense in neither layout count as channels-last: the runner copies them so."""
+    """The call as the kernels see it.
+
+    Arguments that are dense in neither layout count as channels-last: the runner copies them so.
+    """
     p = call.problem
     ones, zeros = (1,) * (3 - p.rank), (0,) * (3 - p.rank)
     layer = Layer(
@@ -86,7 +89,7 @@ def geometry(call: Call, epilogue: Epilogue = PLAIN) -> Geometry:
 
 
 def _flattened(g: Geometry) -> Geometry:
-    """A pointwise layer sees its pixels as one line."""
+    """The geometry of a pointwise layer with its pixels as one line."""
     if not g.layer.pointwise:
         return g
     layer, batch, size = replace(g.layer, rank=1, dilation=(1, 1, 1)), g.batch, prod(g.size)

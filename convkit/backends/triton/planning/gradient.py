@@ -12,7 +12,10 @@ from .launch import Launch, Pointer
 
 
 def add_gradient(b: Builder, c: Config) -> None:
-    """The builder's weight is the result's gradient here, and its result and bias are what is asked for."""
+    """Adds the launches of the portable weight gradient.
+
+    The builder's weight is the result's gradient here, and its result and bias are what is asked for.
+    """
     unmerged, split, align = b.g.layer, c.splits > 1, plane_alignment(b.g)
     b.pack(c)
     g = b.g

@@ -36,7 +36,10 @@ class Division:
 
 
 def division(layer: Layer, c: Config) -> Division:
-    """Taps come first, since they share a patch. The config's filters and `merge` chunks fill what is left."""
+    """Shares a tile of the weight among warpgroups.
+
+    Taps come first, since they share a patch. The config's filters and `merge` chunks fill what is left.
+    """
     _, lines, columns = layer.kernel
     if lines == 1 and (columns == 1 or layer.stride[2] > 1):  # a stride leaves no constant distance between columns
         atom_axis, atoms = CHANNELS, c.merge
@@ -83,7 +86,7 @@ class Box:
 
 
 def line_step(layer: Layer, d: Division) -> int:
-    """TMA skips the lines that a stride leaves unread by a single tap."""
+    """The distance between the lines that TMA loads: it skips those that a stride leaves unread by a single tap."""
     return layer.stride[1] if d.extent[LINES] == 1 else 1
 
 

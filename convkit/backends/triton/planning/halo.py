@@ -42,7 +42,7 @@ class Tile:
 
     @property
     def columns(self) -> int:
-        """Of one wgmma."""
+        """The width of one wgmma."""
         return self.pixels if self.swap else self.filters
 
     @property
@@ -59,12 +59,15 @@ class Tile:
 
     @property
     def reserved_bytes(self) -> int:
-        """For Triton, which passes arguments to warps and changes layouts through shared memory."""
+        """The shared memory left to Triton, which passes arguments to warps and changes layouts through it."""
         return 1024 + 2 * 64 * max(16, self.part_width) * self.row_bytes // self.depth
 
     @property
     def tap_cycles(self) -> float:
-        """A wgmma is bound by the tensor cores, or by reading its operands at 128 bytes a cycle."""
+        """The cycles that one tap takes.
+
+        A wgmma is bound by the tensor cores, or by reading its operands at 128 bytes a cycle.
+        """
         each = max(self.columns / 2, 16 + self.columns / 4)
         return each * self.blocks * self.row_bytes / 32
 
@@ -176,7 +179,7 @@ def add_halo(b: Builder, c: Config) -> None:
 
 
 def _taps(g: Geometry) -> Taps:
-    """A transposed layer of stride 1 is a plain one with its taps in reverse."""
+    """The kernel's walk through the taps. A transposed layer of stride 1 is a plain one with its taps in reverse."""
     layer = g.layer
     if not layer.transposed:
         return Taps(layer.kernel, layer.dilation, layer.padding, 0, 1)

@@ -33,7 +33,7 @@ class Tile:
 
     @property
     def reserved_bytes(self) -> int:
-        """For Triton, which passes arguments to warps, changes layouts and sums through shared memory."""
+        """The shared memory left to Triton, which passes arguments to warps, changes layouts and sums through it."""
         return 1024 + self.groups * (1024 + (self.w_last and not self.split) * 128 * self.chunk)
 
 
@@ -91,7 +91,10 @@ def _room(tile: Tile, gpu: Gpu) -> int:
 
 
 def add_halo_gradient(b: Builder, c: Config) -> None:
-    """The builder's weight is the result's gradient here, and its result and bias are what is asked for."""
+    """Adds the launches of the halo weight gradient.
+
+    The builder's weight is the result's gradient here, and its result and bias are what is asked for.
+    """
     if (found := arrange(b.g, c, b.gpu)) is None:
         raise UnsupportedError("no box fits its result")
     b.pack(replace(c, merge=1))
@@ -139,7 +142,10 @@ def _strides(shape: Shape) -> Shape:
 
 
 def _dy_map(g: Geometry, dy: Pointer, row_length: int, box: Box, bottom: bool, right: bool) -> RawTensorMap:
-    """The map for the last box of an axis starts where the box before it ends."""
+    """A tensor map of the result's gradient.
+
+    The map for the last box of an axis starts where the box before it ends.
+    """
     depth, height, width = g.out
     top, left = bottom * (height - 1) // box.lines * box.lines, right * (width - 1) // box.columns * box.columns
     base = replace(dy, offset=dy.offset + (top * width + left) * row_length * g.item_bytes)

@@ -19,7 +19,10 @@ from .statistics import add_statistics
 
 
 def build(g: Geometry, config: Config, gpu: Gpu, frozen: bool = False) -> Plan:
-    """A `frozen` weight is packed by a plan of its own. Raises UnsupportedError if it would need too much scratch."""
+    """The launches that run a config.
+
+    A `frozen` weight is packed by a plan of its own. Raises UnsupportedError if it would need too much scratch.
+    """
     b = Builder(g, gpu, frozen)
     if config.family == "gradient":
         add_gradient(b, config)

@@ -65,7 +65,7 @@ class _Fields:
         return tuple(map(tl.constexpr, value)) if isinstance(value, tuple) else tl.constexpr(value)
 
     def __repr__(self) -> str:
-        """Part of Triton's cache key, and of the names of inlined functions."""
+        """Names every field, since it is part of Triton's cache key and of the names of inlined functions."""
         return hashlib.sha256(repr(self._value).encode()).hexdigest()[:24]
 
 

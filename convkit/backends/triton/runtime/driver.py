@@ -183,7 +183,7 @@ class Program:
             self._pop(self._popped)
 
     def launch(self, addresses: Sequence[int], stream: int) -> None:
-        """`addresses` has one entry for each `Buffer`."""
+        """Launches the plan's kernels on `stream`. `addresses` has one entry for each `Buffer`."""
         with self._lock:
             self._push(self._context)
             try:

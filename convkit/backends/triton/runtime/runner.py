@@ -61,13 +61,16 @@ def interpret(launch: Launch, buffers: list[Any]) -> None:
 
 
 def interpreted_runner(call: Call, plan: Plan, execute: Executor = interpret) -> Runner:
-    """For tests without a GPU."""
+    """A runner that interprets the plan, for tests without a GPU."""
     run = fused_runner(call, PLAIN, plan, execute)
     return lambda x, w, bias: run(x, w, bias, None)[0]
 
 
 def fused_runner(call: Call, epilogue: Epilogue, plan: Plan, execute: Executor = interpret) -> FusedRunner:
-    """If the plan has a packing, the runner takes the result of `packed_weight` as its weight."""
+    """A runner of the plan and its epilogue.
+
+    If the plan has a packing, the runner takes the result of `packed_weight` as its weight.
+    """
     p, launch = call.problem, _launcher(plan, call.device, execute)
     shape, strides = call.result
     x_layout, w_layout = _dense_layouts(call)
@@ -97,7 +100,10 @@ def packed_weight(call: Call, packing: Plan, w: Tensor, execute: Executor = inte
 
 
 def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[list[Any]], None]:
-    """It takes a tensor or None for each `Buffer`. On the CPU what it should write starts as NaN, so a gap shows."""
+    """A function that runs the plan.
+
+    It takes a tensor or None for each `Buffer`. On the CPU what it should write starts as NaN, so a gap shows.
+    """
     if device.type == "cuda":
         launch, index = Program(plan, gpu_of(device), device.index).launch, device.index
         return lambda buffers: launch([0 if t is None else t.data_ptr() for t in buffers], current_raw_stream(index))
