@@ -19,6 +19,7 @@ from .suite import Caches, Case, Uses
 
 MAX_WAITING = 0.2  # of the time, for a core that something else has
 _SPARE_CORES = 4  # with this many, the GPU's cases run beside those that need one core
+_WIDE_MACHINE = 8  # with this many times the cores of such a case, two of them run at once
 
 
 @dataclass
@@ -37,15 +38,18 @@ class Measurement:
 class Runner:
     """Measures cases in processes that it starts.
 
-    `spawn` asks for a new interpreter for each process. Close it to stop whatever is still running.
+    `spawn` asks for a new interpreter for each process, and `width` is the threads of a case that uses a "core".
+    Close it to stop whatever is still running.
     """
 
-    def __init__(self, launcher: Launcher, scratch: Path, profile: bool, spawn: bool) -> None:
+    def __init__(self, launcher: Launcher, scratch: Path, profile: bool, spawn: bool, width: int) -> None:
         self._launcher, self._scratch, self._profile, self._spawn = launcher, scratch, profile, spawn
         self._caches, self._starting = Caches(scratch), threading.Lock()
         self._sessions: dict[object, Session] = {}
         self._users: Counter[object] = Counter()  # of each process, among the cases still to run
-        self._pools = [ThreadPoolExecutor(1) for _ in range(1 + (len(machine.cores()) >= _SPARE_CORES))]
+        cores = len(machine.cores())
+        self._core_lanes = 1 + (cores >= _WIDE_MACHINE * width)
+        self._pools = [ThreadPoolExecutor(1) for _ in range(self._core_lanes + (cores >= _SPARE_CORES))]
         self._still_disturbed = self._closed = False
 
     def start(
@@ -56,8 +60,15 @@ class Runner:
         for case in cases:
             jobs[case.series][case] = attributes(case)
             self._users[case.process or case] += 1
-        lanes = {Uses.CORE: self._pools[0], Uses.GPU: self._pools[-1], Uses.MACHINE: None, None: None}
-        pools = {series: lanes[next(iter(job)).traits.uses] for series, job in jobs.items()}
+        turns: dict[object, int] = {}
+
+        def lane(case: Case) -> ThreadPoolExecutor | None:
+            """Cases that share a process get the same one."""
+            if case.traits.uses is Uses.CORE:
+                return self._pools[turns.setdefault(case.process or case, len(turns)) % self._core_lanes]
+            return self._pools[-1] if case.traits.uses is Uses.GPU else None
+
+        pools = {series: lane(next(iter(job))) for series, job in jobs.items()}
         futures = {series: pool.submit(self._measure, jobs[series]) for series, pool in pools.items() if pool}
         self._pools[0].submit(wait, list(futures.values()))
         return futures | {s: self._pools[0].submit(self._measure, jobs[s]) for s, pool in pools.items() if not pool}

@@ -52,7 +52,8 @@ def run_benchmarks(
     with log.indent(), locks.scratch() as folder, Launcher(build) as launcher:
         results.notes.software = _software_of(launcher, project.extension.software, env.name)
         results.notes.skipped |= counted(benchmarks.tally.skipped)
-        with contextlib.closing(Runner(launcher, folder, profile, spawn=method != "forkserver")) as runner:
+        runner = Runner(launcher, folder, profile, method != "forkserver", project.extension.threads())
+        with contextlib.closing(runner):
             try:
                 for number in reversed(run_rounds or range(1, max(commit.rounds.values(), default=1) + 1)):
                     commit.run_round(runner, number)

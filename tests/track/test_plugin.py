@@ -210,3 +210,33 @@ def test_a_decision_keeps_what_people_wrote_and_a_conflict_stops_the_command(toy
     path.write_text(conflicted := "{\n<<<<<<< HEAD\n")
     done = toy.run("convtrack", "regressions")
     assert (done.returncode, path.read_text()) == (2, conflicted) and "line 2: resolve this merge" in done.stderr
+
+
+MEETING = """
+import os, pathlib, time
+
+class Apart:
+    params, uses, timeout = [0, 1], "core", 20
+
+    def track_meets_the_other(self, number):
+        pathlib.Path(os.environ["HOME"], str(number)).touch()
+        while not pathlib.Path(os.environ["HOME"], str(1 - number)).exists():
+            time.sleep(0.01)
+        return number
+
+class Together:
+    params, uses, shared_process, calls = list(range(6)), "core", True, []
+
+    def track_turn(self, number):
+        self.calls.append(number)
+        return len(self.calls)
+"""
+
+
+def test_a_wide_machine_runs_two_cases_at_once_unless_they_share_a_process(tmp_path):
+    toy = Toy(tmp_path / "project", MEETING, plugins=[".offline", ".convtrack", ".wide"])
+    toy.write("perf/wide.py", "from convtrack import machine\nmachine.cores = lambda: list(range(8))")
+    toy.run("asv", "run", "HEAD^!").check_returncode()
+    rows = stored(toy)["rows"]
+    assert rows["speed.Apart.track_meets_the_other"]["result"] == [0, 1]
+    assert rows["speed.Together.track_turn"]["result"] == [1, 2, 3, 4, 5, 6]
