@@ -85,7 +85,8 @@ class _Map:
         self._spec = spec
         self._storage = ctypes.create_string_buffer(256)
         self.pointer = c_void_p(-(-addressof(self._storage) // 128) * 128)
-        self._address = 0
+        self._buffer, self._offset = int(spec.base.buffer), spec.base.offset
+        self._starts_with_address = False
         self._words = (c_uint64 * 16).from_address(self.pointer.value or 0)
         # Drivers up to CUDA 13.1 set a bit that is wrong for a tensor under 128 KiB.
         # CUTLASS and Triton clear it in the same way.
@@ -93,15 +94,14 @@ class _Map:
         self._kept_bits = ~(1 << 21) if small and _driver_version() <= 13010 else -1
 
     def point_into(self, addresses: Sequence[int]) -> None:
-        address = addresses[self._spec.base.buffer] + self._spec.base.offset
-        if address == self._address:
-            return
-        if self._address:
-            _check(_cuda().cuTensorMapReplaceAddress(self.pointer, c_void_p(address)))
+        """Sets the address. Writing it in place, as PTX's `tensormap.replace` does, spares a call to the driver."""
+        address = addresses[self._buffer] + self._offset
+        if self._starts_with_address:
+            self._words[0] = address
         else:
             self._encode(address)
-        self._words[1] &= self._kept_bits
-        self._address = address
+            self._words[1] &= self._kept_bits
+            self._starts_with_address = self._words[0] == address
 
     def _encode(self, address: int) -> None:
         m = self._spec
