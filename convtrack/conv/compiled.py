@@ -31,7 +31,10 @@ class CompiledModel:
         x, model = self.subject.inputs.x, models.build(spec.model).to(spec.device)
         _calibrate(model, x.float())
         layout = _LAST.get(x.dim(), torch.preserve_format)
-        self._model = model.to(x.dtype, memory_format=layout).train(self._training)  # type: ignore[call-overload]
+        self._model = model.to(x.dtype).train(self._training)
+        for weight in self._model.parameters():  # the module's own `to` refuses 4D and 5D tensors together
+            if weight.dim() == x.dim():
+                weight.data = weight.to(memory_format=layout)
         with torch.no_grad():
             self._exact = copy.deepcopy(self._model).float()(x.float())
             self._allowed = max(4 * accuracy.error(self._model(x), self._exact), 1e-2)

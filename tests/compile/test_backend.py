@@ -16,6 +16,9 @@ from convkit.backends import triton
 from convkit.backends.triton.config import Epilogue
 from convkit.compile import backend, operators
 from convkit.compile.spec import Spec
+from convtrack.conv import catalog
+from convtrack.conv.compiled import CompiledModel
+from convtrack.conv.workloads import parse_problem
 from tests.compile.rewritten import DEVICE, Model, randn
 
 
@@ -113,3 +116,10 @@ def test_the_error_is_at_most_twice_inductors(training, options, caplog):
     assert "our kernel" in caplog.text
     for found, peer, right in zip(ours, inductors, wanted, strict=True):
         assert error(found, right) <= 2 * error(peer, right)
+
+
+def test_a_benchmarks_model_may_have_parameters_of_several_ranks():
+    problem = parse_problem({"x": [1, 96, 2, 4, 4], "w": [96, 96, 3, 3, 3], "padding": 1, "layout": "channels_last"})
+    with torch.backends.cudnn.flags():
+        model = CompiledModel(catalog.Spec("compiled", "video-blocks-cpu", "convkit", problem, model="video-blocks"))
+        assert model.prepare("eager").call(*model.subject.inputs).shape == problem.x
