@@ -22,6 +22,7 @@ HOPPER_TILES = [
 HALO_TILES = [
     *[(64, filters, False) for filters in (32, 64, 128)],
     *[(128, filters, False) for filters in (8, 16, 32, 96, 128, 160, 192)],
+    (192, 128, False),
     *[(256, filters, False) for filters in (8, 16, 32, 48, 64, 96)],
     *[(512, filters, False) for filters in (16, 32)],
     *[(pixels, 64, True) for pixels in (128, 192, 208, 224, 256)],

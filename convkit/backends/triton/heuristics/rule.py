@@ -6,7 +6,7 @@ kernels that one layer compiles, however many lengths and batch sizes go through
 
 from math import isfinite
 
-from ..config import Config, Gpu, Layer
+from ..config import PLAIN, Config, Gpu, Layer
 from ..planning.builder import scratch_limit
 from ..planning.geometry import Geometry, ceil_div, power_of_two, products, round_up
 from ..planning.plan import pixel_alignment
@@ -65,6 +65,8 @@ def _dense_menu(g: Geometry, gpu: Gpu) -> list[Config]:
     if not tiles.halo_takes(g, gpu):
         return [tiles.hopper_tile(g, gpu, *size) for size in boxes]
     patches = _halo_menu(layer)
+    if layer.taps == 1 and patches[0][1] == 128 and layer.y_last and g.item_bytes == 2 and g.epilogue == PLAIN:
+        patches[-1] = (192, 128, False)  # it leaves no registers for an epilogue
     if layer.filters <= 96:
         boxes = boxes[: 6 - len(patches)]
     elif layer.taps == 1:
