@@ -20,9 +20,10 @@ def why_not_ours(fusion: Fusion) -> str | None:
     if not size_hint(result.numel()):
         return "its size is 0, or depends on data"
     call, epilogue = _call(fusion), fusion.spec.epilogue
-    # Inductor adds a bias in its next kernel, at no cost. So we save a pass only if the epilogue does more.
-    saves_a_pass = epilogue.changes_values or epilogue.statistics or fusion.folded is not None
     try:
+        # Inductor adds a bias in its next kernel, at no cost. So we save a pass only if the epilogue does more.
+        measures = epilogue.statistics and not triton.rereads_result(call, epilogue)
+        saves_a_pass = epilogue.changes_values or measures or fusion.folded is not None
         wins = triton.is_expected_to_win(replace(call, problem=replace(call.problem, bias=saves_a_pass)))
     except UnsupportedError as error:
         return str(error)

@@ -48,6 +48,14 @@ def packing(call: Call, epilogue: Epilogue) -> Plan | None:
     return fused_plan(call, epilogue, frozen=True).packing
 
 
+def rereads_result(call: Call, epilogue: Epilogue) -> bool:
+    """Whether the epilogue's statistics need a pass of their own. Raises UnsupportedError."""
+    from .planning import statistics
+    from .select import fused_plan
+
+    return statistics.rereads_result(fused_plan(call, epilogue, frozen=False))
+
+
 def pack_weight(call: Call, packing: Plan, w: torch.Tensor) -> torch.Tensor:
     from .runtime.runner import packed_weight
 

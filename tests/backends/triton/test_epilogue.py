@@ -11,8 +11,10 @@ pytest.importorskip("triton")
 from convkit.backends import triton
 from convkit.backends.triton.config import ACTIVATIONS, PLAIN, Config, Epilogue
 from convkit.backends.triton.heuristics import tiles
+from convkit.backends.triton.planning import builder
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
+from convkit.backends.triton.planning.statistics import rereads_result
 from convkit.backends.triton.runtime.runner import fused_runner
 from convkit.problem import UnevenProblem
 from convtrack.conv.accuracy import error
@@ -67,7 +69,8 @@ def assert_statistics(statistics, y):
         for layout in layouts
     ],
 )
-def test_every_family(name, layout):
+def test_every_family(name, layout, monkeypatch):
+    monkeypatch.setattr(builder, "_MIN_REDUCTION_FOR_MOMENTS", 0)  # each kernel that can takes them itself
     layer, _, config = FAMILIES[name]
     if "halo" in name or "hopper" in name:
         needs_hopper()
@@ -119,6 +122,28 @@ def test_statistics_stay_accurate_when_the_mean_is_large():
     run = fused_runner(call, g.epilogue, build(g, tiles.depthwise_tile(g, 4096, 2), GPU))
     y, statistics = run(x, w.fill_(1), bias.fill_(3000), None)  # summed squares would lose all of the variance
     assert_statistics(statistics, y)
+
+
+@pytest.mark.parametrize("layout", BOTH)
+@pytest.mark.parametrize(
+    ("shape", "kernels"), [([3, 70, 1], 2), ([2, 70, 49], 2), ([2, 24, 1500], 3), ([1, 3, 9001], 3)]
+)
+def test_statistics_from_a_pass_of_their_own(shape, kernels, layout):
+    _, (x, w, bias), call = prepare({"x": shape, "w": [shape[1], 1, 1], "groups": shape[1]}, layout, "float32")
+    g = geometry(call, Epilogue(statistics=True))
+    plan = build(g, tiles.depthwise_tile(g, 1024, 8), GPU)
+    x[..., 0] += 500  # as at a padded edge
+    y, statistics = fused_runner(call, g.epilogue, plan)(x, w, bias, None)
+    assert len(plan.launches) == kernels
+    assert_statistics(statistics, y)
+
+
+@pytest.mark.parametrize(("kernel", "rereads"), [(1, True), (3, False)])
+def test_only_a_long_reduction_takes_statistics_in_its_epilogue(kernel, rereads):
+    needs_hopper()
+    _, _, call = prepare({"x": [1, 64, 18, 18], "w": [64, 64, kernel, kernel]}, "channels_last")
+    g = geometry(call, Epilogue(statistics=True))
+    assert rereads_result(build(g, tiles.halo_tile(g, 128, 64, True), GPU)) is rereads
 
 
 @pytest.mark.parametrize("arguments", [("swish",), ("relu", (1.0,)), ("leaky_relu",), (None, (), True)])

@@ -4,33 +4,61 @@ import triton
 import triton.language as tl
 
 from .common import Tensor, await_inputs
-from .epilogue import store_moments
 
 
 @triton.jit
 def measure(
     y: Tensor,
-    moments: Tensor,
+    target: Tensor,
+    batch: Tensor,
     plane: Tensor,
+    span: Tensor,
     FILTERS: tl.constexpr,
     LAST: tl.constexpr,
+    WHOLE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Takes the result's moments, after a kernel whose tiles do not each lie in one sample. LAST is channels-last."""
+    """Takes the moments of each `span` pixels of the result, or if those are the WHOLE sample, its statistics.
+
+    Each place of a tile sums its own values, less the first of them, so a large mean costs no accuracy and threads
+    meet only at the end. LAST is channels-last.
+    """
     COLUMN_TILES: tl.constexpr = (FILTERS + COLUMNS - 1) // COLUMNS
-    index, tiles = tl.program_id(0) // COLUMN_TILES, tl.cdiv(plane, ROWS)
-    pixel = index % tiles * ROWS + tl.arange(0, ROWS)
+    index, spans = tl.program_id(0) // COLUMN_TILES, tl.cdiv(plane, span)
+    start = index % spans * span
+    pixels, row = tl.minimum(span, plane - start), tl.arange(0, ROWS)[:, None]
     k = tl.program_id(0) % COLUMN_TILES * COLUMNS + tl.arange(0, COLUMNS)
-    y += (index // tiles * plane).to(tl.int64) * FILTERS
-    if LAST:
-        y += pixel.to(tl.int64)[:, None] * FILTERS + k[None, :]
-    else:
-        y += pixel[:, None] + k.to(tl.int64)[None, :] * plane
+    step = FILTERS if LAST else 1
+    y += (index // spans * plane).to(tl.int64) * FILTERS + (start + row).to(tl.int64) * step
+    y += k[None, :] if LAST else k.to(tl.int64)[None, :] * plane
+    exists = (k < FILTERS)[None, :]
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    squares = tl.zeros((ROWS, COLUMNS), tl.float32)
     await_inputs(OVERLAP)
-    tile = tl.load(y, (pixel < plane)[:, None] & (k < FILTERS)[None, :], 0.0)
-    store_moments(moments, index, (tile,), (pixel < plane,), k, (k < FILTERS, FILTERS))
+    first = tl.load(y, (row < pixels) & exists, 0.0).to(tl.float32)
+    for done in tl.range(0, pixels, ROWS, num_stages=5):
+        value = tl.load(y + done * step, (done + row < pixels) & exists, 0.0)
+        gap = tl.where(done + row < pixels, value.to(tl.float32) - first, 0.0)
+        total += gap
+        squares += gap * gap
+
+    count = ((pixels - row + ROWS - 1) // ROWS).to(tl.float32)
+    shift = total / tl.maximum(count, 1.0)
+    means = first + shift
+    mean = tl.sum(count * means, 0) / pixels
+    gap = means - mean[None, :]
+    spread = tl.sum(squares - total * shift + count * gap * gap, 0)
+    if WHOLE:
+        target += index.to(tl.int64) * FILTERS + k
+        tl.store(target, mean, k < FILTERS)
+        tl.store(target + batch.to(tl.int64) * FILTERS, spread / pixels, k < FILTERS)
+    else:
+        target += index.to(tl.int64) * 3 * FILTERS + k
+        tl.store(target, pixels.to(tl.float32), k < FILTERS)
+        tl.store(target + FILTERS, mean, k < FILTERS)
+        tl.store(target + 2 * FILTERS, spread, k < FILTERS)
 
 
 @triton.jit

@@ -11,6 +11,7 @@ from .geometry import Geometry, ceil_div, power_of_two, round_up
 from .launch import Buffer, Launch, Plan, Pointer
 
 SPARE_SCRATCH_BYTES = 64 * 10**6  # allowed beyond the size of input, weight and result
+_MIN_REDUCTION_FOR_MOMENTS = 512
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,11 @@ class Builder:
         if 4 * count >= 2**31:
             raise UnsupportedError("it counts partial sums in 32 bits")
         return self.scratch(4 * count, "float32")
+
+    @property
+    def wants_moments(self) -> bool:
+        """Whether the main kernel should take them. After a short reduction they cost more than a pass of their own."""
+        return self.g.epilogue.statistics and self.g.layer.phase_reduction >= _MIN_REDUCTION_FOR_MOMENTS
 
     def reserve_moments(self, tiles: int) -> Pointer:
         """Room for the count, mean and squared deviations of each filter, in `tiles` tiles of each sample."""

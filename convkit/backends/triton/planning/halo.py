@@ -166,7 +166,7 @@ def add_halo(b: Builder, c: Config) -> None:
         "x_map": RawTensorMap(b.x, x_shape, x_box, (1,) * 5, layer.tf32),
         "w_map": RawTensorMap(b.w, w_shape, w_box, (1,) * 3, layer.tf32),
         "bias": b.bias,
-        "moments": b.reserve_moments(patch.count(g) // g.batch) if g.epilogue.statistics else None,
+        "moments": b.reserve_moments(patch.count(g) // g.batch) if b.wants_moments else None,
         "work": work,
         "taps": _taps(g),
         "patch": Rows(patch.height, patch.width, patch.pitch, inverse, *operands),
