@@ -19,6 +19,7 @@ from ..series import Outcome
 
 CRASHED = "the measuring process crashed"
 _START_SECONDS = 600.0  # for a server's imports
+_WARM_FORKS = 8  # from one import of a commit, whose place in memory they share
 # Imports each package from its own folder, and nothing else of the folders that hold them.
 _BOOTSTRAP = """
 import importlib, json, sys
@@ -53,6 +54,7 @@ class Build:
     preload: str = ""  # a module for the server to import
     imports_suite: bool = False  # whether the server imports the benchmarks too, as asv's "forkserver" does
     keeps_server: bool = False  # whether that server does for every commit
+    forks_suite: bool = False  # whether a session of a kept server may import the benchmarks, and then fork others
     lent: tuple[str, ...] = ()  # packages of ours that `python` needs, and may lack
 
 
@@ -99,13 +101,15 @@ class _Server:
 class Session:
     """The connection to one measuring process. That is ended after a failure, which may have left it in any state."""
 
-    def __init__(self, server: _Server, build: Build, environ: dict[str, str], cores: list[int] | None) -> None:
+    def __init__(
+        self, server: "_Server | Session", build: Build, environ: dict[str, str], cores: list[int] | None
+    ) -> None:
         ours, theirs = socket.socketpair()
         lifeline, writer = os.pipe()
         self._connection, self._lifeline = Connection(ours.detach()), open(writer, "wb")  # noqa: SIM115
-        self._log, self._read, self._pid = _log_file(), 0, 0
+        self.log, self._read, self._pid = _log_file(), 0, 0
         with theirs, open(lifeline, "rb"):
-            server.fork([theirs.fileno(), lifeline, self._log.fileno()])
+            server.fork([theirs.fileno(), lifeline, self.log.fileno()])
         try:
             self._pid = self._receive(_START_SECONDS)
         except NotMeasuredError:
@@ -140,9 +144,14 @@ class Session:
             self.kill()
         raise NotMeasuredError(Outcome(reply["outcome"]), reply["detail"])
 
+    def fork(self, descriptors: list[int]) -> None:
+        """Starts another session, once this one has become a server."""
+        with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as control:
+            sendfds(control, descriptors)
+
     def output(self) -> str:
         """What the process has printed since this was last asked."""
-        text = os.pread(self._log.fileno(), max(0, os.fstat(self._log.fileno()).st_size - self._read), self._read)
+        text = os.pread(self.log.fileno(), max(0, os.fstat(self.log.fileno()).st_size - self._read), self._read)
         self._read += len(text)
         return text.decode(errors="replace").strip()
 
@@ -156,7 +165,7 @@ class Session:
     def close(self) -> None:
         self.kill()
         self._connection.close()
-        self._log.close()
+        self.log.close()
 
     def __enter__(self) -> Self:
         return self
@@ -175,6 +184,8 @@ class Launcher:
         self.build, self._environ = build, build.environ
         self._servers = self._kept if build.keeps_server else {}
         self._key = (build.python, build.preload, build.environ.get("ASV_ENV_NAME", ""))
+        self._with_suite: Session | None = None
+        self._forks_left = 0
 
     def session(self, cores: list[int] | None = None) -> Session:
         with self._lock:
@@ -182,13 +193,28 @@ class Launcher:
                 server = self._servers[self._key] = _Server(self.build, self._environ)
         return Session(server, self.build, self._environ, cores)
 
+    def warm_session(self, cores: list[int] | None) -> Session:
+        """A session that may have imported all the benchmarks: far quicker to set up, but no use for a footprint."""
+        if not self.build.forks_suite:
+            return self.session(cores)
+        if not (self._with_suite and self._with_suite.alive and self._forks_left):
+            self.close()
+            self._with_suite, self._forks_left = self.session(cores), _WARM_FORKS
+            self._with_suite.ask("become_server", _START_SECONDS)
+        self._forks_left -= 1
+        return Session(self._with_suite, self.build, self._environ, cores)
+
     def renew(self, hash_seed: int | None = None) -> None:
         """Has later sessions come from a new interpreter, with other addresses and hashes. A kept server stays."""
-        self.close()
-        if hash_seed is not None and not self.build.keeps_server:
-            self._environ = {"PYTHONHASHSEED": str(hash_seed)} | self.build.environ
+        if not self.build.keeps_server:
+            self.close()
+            if hash_seed is not None:
+                self._environ = {"PYTHONHASHSEED": str(hash_seed)} | self.build.environ
 
     def close(self) -> None:
+        if self._with_suite:
+            self._with_suite.close()
+        self._with_suite = None
         if not self.build.keeps_server and (server := self._servers.pop(self._key, None)):
             server.close()
 

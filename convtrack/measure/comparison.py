@@ -169,9 +169,10 @@ class Comparison:
         sides = [base, head][::order]
         # A case that does not say what it uses first runs on any core, so that one with threads can show them.
         probe = bool(cores and not number and not case.traits.uses and case.metric.timed)
+        warm = bool(number and case.metric.timed)  # the first pair shows the footprints
         # Two GPU sessions start side by side; on one core that would gain nothing.
         with ThreadPoolExecutor(2 if trial.uses is Uses.GPU else 1) as pool:
-            seen = list(pool.map(lambda side: side.open(case, number, cores, probe), sides))
+            seen = list(pool.map(lambda side: side.open(case, number, cores, probe, warm), sides))
         values = None
         with contextlib.suppress(NotMeasuredError):
             if probe and any(first.get("parallel") for first in seen):

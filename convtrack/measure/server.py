@@ -16,10 +16,7 @@ import traceback
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recvfds
 
-from asv_runner._aux import update_sys_path
-from asv_runner.discovery import disc_benchmarks
-
-from .session import Session
+from .session import Session, import_suite
 
 
 def serve(control: int, lifeline: int, preload: str, suite: str) -> None:
@@ -28,9 +25,11 @@ def serve(control: int, lifeline: int, preload: str, suite: str) -> None:
     if preload:
         importlib.import_module(preload)
     if suite:
-        update_sys_path(suite)
-        with contextlib.suppress(Exception):  # each session meets the error again, and reports it
-            list(disc_benchmarks(suite, ignore_import_errors=True))
+        import_suite(suite)
+    _fork_sessions(control)
+
+
+def _fork_sessions(control: int) -> None:
     if hasattr(gc, "freeze"):
         gc.freeze()  # a collection in a session would copy every page that holds an object
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for sessions
@@ -69,13 +68,16 @@ def _run_session(channel: int, lifeline: int, log: int) -> None:
     connection.send_bytes(json.dumps({"value": os.getpid()}).encode())
     while True:
         request = json.loads(connection.recv_bytes())
+        action = request.pop("do")
         try:
-            reply = json.dumps({"value": getattr(session, request.pop("do"))(**request)})
+            reply = json.dumps({"value": getattr(session, action)(**request)})
         except BaseException as error:
             reply = json.dumps(_failure(error))
         sys.stdout.flush()
         sys.stderr.flush()
         connection.send_bytes(reply.encode())
+        if action == "become_server":
+            return _fork_sessions(channel)
 
 
 def _failure(error: BaseException) -> dict[str, str]:

@@ -20,6 +20,7 @@ from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
+from asv_runner._aux import update_sys_path
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
@@ -57,6 +58,11 @@ class Session:
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
             self._on_one_core = len(cores) == 1
+
+    def become_server(self) -> None:
+        """Imports the benchmarks, and with them the commit. From then on this process only forks sessions."""
+        self._import_padding = _random_padding()
+        import_suite(self._suite)
 
     def software(self, module: str) -> Any:
         return importlib.import_module(module).software()
@@ -180,6 +186,12 @@ class Session:
         if not math.isfinite(value):
             raise SkippedError(f"it returns {value}")
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def import_suite(suite: str) -> None:
+    update_sys_path(suite)
+    with contextlib.suppress(Exception):  # each session meets the error again, and reports it
+        list(disc_benchmarks(suite, ignore_import_errors=True))
 
 
 def _random_padding() -> list[bytes]:

@@ -48,8 +48,13 @@ class Side:
         self._process: str | None = None  # of the case that was last explained
         self.error: NotMeasuredError | None = None
 
-    def open(self, case: Case, pair: int, cores: list[int] | None, probe: bool = False) -> dict[str, Any]:
-        """Sets a case up and warms it up. Returns how that went, as `ContentionMonitor` saw it."""
+    def open(
+        self, case: Case, pair: int, cores: list[int] | None, probe: bool = False, warm: bool = False
+    ) -> dict[str, Any]:
+        """Sets a case up and warms it up. Returns how that went, as `ContentionMonitor` saw it.
+
+        A `warm` process starts sooner, but has no footprint of its own.
+        """
         self._timeout, self.error = case.timeout, None
         try:
             if isinstance(self._version.build, NotMeasuredError):
@@ -59,7 +64,8 @@ class Side:
                 request = self._version.caches.request(case, self._launcher)
             if not (self._session and self._session.alive):
                 self.end_process()
-                self._session = self._launcher.session(None if probe else cores)
+                start = self._launcher.warm_session if warm else self._launcher.session
+                self._session = start(None if probe else cores)
             seen = self._ask("open", case=request, pair=pair, probe=probe, timed=case.metric.timed)
             if probe:
                 self._ask("pin", cores=cores)
