@@ -38,8 +38,8 @@ def split_size(layer: Layer) -> int:
 
 def add_sum(b: Builder, partial: Pointer, splits: int, layer: Layer) -> None:
     size = split_size(layer)
-    # A small weight has many splits, and too few elements to fill the GPU.
-    rows, columns = (32, 32) if size <= 2**17 else (8, 256) if size <= 2**19 else (4, 512)
+    # A small weight has many splits, and too few elements to fill the GPU. Rows beyond the splits would idle.
+    rows, columns = (32, 32) if size <= 2**17 else (8, 256) if size <= 2**19 and splits > 4 else (4, 512)
     args = {"partial": partial, "dw": b.y, "db": b.bias, "splits": splits, "L": layer}
     b.add(Launch(sum_gradients, (ceil_div(size, columns), 1), args | {"ROWS": rows, "COLUMNS": columns}, warps=4))
 
