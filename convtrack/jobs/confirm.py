@@ -111,7 +111,7 @@ class Confirmer:
         `weak` adds the changes of code at which the points may hide a change, and `thorough` the detector's hints.
         """
 
-        def open_findings(analysis: Analysis) -> list[Finding]:
+        def open_findings(analysis: Analysis, wanted: Wanted = wanted) -> list[Finding]:
             alerts = (alert for alert in analysis.alerts if alert.open or alert.improvement)
             return [f for alert in alerts for f in alert.findings if f.open and f not in alert.settled and wanted(f)]
 
@@ -127,8 +127,11 @@ class Confirmer:
         for vague in (suspects + [f for f in hints if f.ratio], [f for f in hints if not f.ratio]):
             known = self._ask(known, (Question(f, f.earliest, f.latest) for f in vague if not self._seen(known, f)))
 
+        # A new gain may be the fix of an old slowdown, even if the two noisy ratios do not cancel.
         newest = self.branch.newest_library_position
-        proved = [f for f in open_findings(known) if f.state is State.CONFIRMED and f.kind is not Status.FASTER]
+        gained = {f.series for f in open_findings(known) if f.state is State.CONFIRMED and f.kind is Status.FASTER}
+        relevant = open_findings(known, lambda f: wanted(f) or f.series in gained)
+        proved = [f for f in relevant if f.state is State.CONFIRMED and f.kind is not Status.FASTER]
         for_a_fix = (f for f in proved if self._seen(known, f) and known.changing(_tracks(known, f), f.head, newest))
         self._ask(known, (Question(f, f.base, newest) for f in for_a_fix))
 

@@ -3,7 +3,10 @@
 import pytest
 
 from convtrack.analysis.alerts import Analysis
+from convtrack.conv import naming
 from convtrack.project import Project
+from convtrack.store import comparisons
+from convtrack.store.comparisons import Report, Status, Verdict
 from evaluation.generated import add_results
 from evaluation.sandbox import HERE
 
@@ -78,3 +81,19 @@ def test_bisect_does_not_trust_two_stored_points_that_agree(box):
     assert gross(box) == []
     assert box.run("convkit", "bisect", "--bench", "mkldnn").returncode == 1
     assert gross(box) == [(commits[2], 1, "confirmed")]
+
+
+@pytest.mark.slow
+def test_a_run_closes_an_old_alert_whose_fix_read_too_small(box):
+    commits = []
+    for factor in (1, 5, 1):
+        box.restore()
+        box.slow_down(SERIES, factor)
+        commits.append(box.commit(f"{factor} times"))
+    add_results(box, {0: commits[0], 1: commits[1]}, [CASE], machine=HERE, noise=0)
+    for base, status, ratio in ((0, Status.SLOWER, 5.0), (1, Status.FASTER, 0.3)):
+        verdict = Verdict(naming.series_named(SERIES), status, ratio, ratio * 0.7, ratio * 1.3, 4)
+        comparisons.store(Project.find(box.root), Report(*commits[base : base + 2], HERE, 0.02, [], [verdict]))
+    assert gross(box) == [(commits[1], 1, "confirmed")]
+    box.run("asv", "run", "HEAD^!", "--bench", SERIES).check_returncode()
+    assert gross(box) == [(commits[1], 1, "fixed")]
