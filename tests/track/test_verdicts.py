@@ -1,5 +1,6 @@
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,6 +8,8 @@ from convtrack.analysis.verdicts import chance_of_change, judge
 from convtrack.cli.check import MAX_MARKDOWN_BYTES, render
 from convtrack.cli.output import Format
 from convtrack.conv import naming
+from convtrack.measure.comparison import _Trial
+from convtrack.measure.suite import Uses
 from convtrack.series import plain_series
 from convtrack.store.comparisons import Report, Status, Verdict
 
@@ -73,3 +76,20 @@ def test_time_goes_to_a_steady_change_before_a_spike_or_noise():
     chances = [chance_of_change(pairs, 0.02, noise=0.015) for pairs in (steady, once, spike, quiet)]
     assert chances[0] > chances[1] > 0.5 > 0.01 > max(chances[2:])
     assert chance_of_change(once, 0.02, noise=0.1) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("ratio", "count", "uses", "more"),
+    [
+        (1.11, 4, Uses.CORE, True),
+        (0.9, 9, Uses.CORE, True),
+        (1.11, 10, Uses.CORE, False),
+        (2, 4, Uses.CORE, False),
+        (1.11, 4, Uses.GPU, False),
+    ],
+)
+def test_a_small_change_on_a_cpu_is_sampled_on(ratio, count, uses, more):
+    series = plain_series("speed.time_work")
+    verdict = judge(series, log_ratios := [math.log(ratio)] * count, 0.02, 1)
+    assert verdict.status in ("slower", "faster")
+    assert _Trial(SimpleNamespace(metric=SimpleNamespace(timed=True)), verdict, uses, log_ratios).open is more
