@@ -4,6 +4,7 @@ import pytest
 
 from convtrack.analysis.alerts import Analysis
 from convtrack.conv import naming
+from convtrack.measure import builds
 from convtrack.project import Project
 from convtrack.store import comparisons
 from convtrack.store.comparisons import Report, Status, Verdict
@@ -91,9 +92,11 @@ def test_a_run_closes_an_old_alert_whose_fix_read_too_small(box):
         box.slow_down(SERIES, factor)
         commits.append(box.commit(f"{factor} times"))
     add_results(box, {0: commits[0], 1: commits[1]}, [CASE], machine=HERE, noise=0)
+    project = Project.find(box.root)
+    environment = builds.environments(project)[0].name
     for base, status, ratio in ((0, Status.SLOWER, 5.0), (1, Status.FASTER, 0.3)):
         verdict = Verdict(naming.series_named(SERIES), status, ratio, ratio * 0.7, ratio * 1.3, 4)
-        comparisons.store(Project.find(box.root), Report(*commits[base : base + 2], HERE, 0.02, [], [verdict]))
+        comparisons.store(project, Report(*commits[base : base + 2], HERE, 0.02, [], [verdict], environment))
     assert gross(box) == [(commits[1], 1, "confirmed")]
-    box.run("asv", "run", "HEAD^!", "--bench", SERIES).check_returncode()
+    box.run("asv", "run", "HEAD^!", "--bench", SERIES, CONVTRACK_CONFIRM_SECONDS="30").check_returncode()
     assert gross(box) == [(commits[1], 1, "fixed")]
