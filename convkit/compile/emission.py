@@ -13,7 +13,7 @@ from . import operators, with_torch
 from .fusion import Fusion, Norm
 from .graph import Effects, memory_format, value
 from .normalization import BATCH
-from .passes import batch_norm, group_norm, statistics, upsampling
+from .passes import batch_norm, statistics, upsampling
 
 
 def emit(graph: Graph, effects: Effects, fusions: list[Fusion], lone_norms: list[Norm]) -> None:
@@ -72,7 +72,7 @@ class _Writer:
         if fusion:
             y, moments = self._results[fusion.end]
         else:
-            moments = group_norm.moments(y := self._read(norm.node.args[0], norm.node))
+            moments = statistics.moments(y := self._read(norm.node.args[0], norm.node))
         given = self._with_proxies(norm, norm.node)
         mean, scale = statistics.mean_and_scale(given, y, moments)
         groups = {"batch": BATCH, "group": norm.groups, "instance": int(value(norm.node).shape[1])}[norm.kind]

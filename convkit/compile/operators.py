@@ -20,6 +20,7 @@ from ..problem import CHANNELS_LAST, dense_strides
 from ..torch_internals import disable_autocast
 from . import gradients, with_torch
 from .normalization import Normalization
+from .passes.statistics import moments
 from .spec import Spec, parse
 
 _library = torch.library.Library("convkit", "FRAGMENT")
@@ -70,8 +71,7 @@ def _torchs(spec: Spec, call: Call) -> FusedRunner:
             y = in_layout(with_torch.convolve(spec, x, w, bias, residual), CHANNELS_LAST).as_strided(*call.result)
             if not spec.epilogue.statistics:
                 return y.detach(), None
-            variance, mean = torch.var_mean(y.float().flatten(2), 2, correction=0)
-            return y.detach(), torch.stack([mean, variance])
+            return y.detach(), torch.stack(moments(y))
 
     return run
 

@@ -30,9 +30,3 @@ def find(graph: Graph, taken: set[Node]) -> list[Norm]:
         if plain and not triton.missing(given.device) and size_hint(prod(given.shape[1:])) >= _MIN_GROUP * norm.groups:
             found.append(norm)
     return found
-
-
-def moments(x: Any) -> tuple[Any, Any]:
-    """The mean and variance of each sample's channels, as a kernel's epilogue gives them."""
-    both = torch.var_mean(x.detach().float().flatten(2), 2, correction=0)
-    return both[1], both[0]

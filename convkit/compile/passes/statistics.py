@@ -31,6 +31,12 @@ def absorb(fusion: Fusion) -> None:
             fusion.with_epilogue(statistics=True)
 
 
+def moments(x: Any) -> tuple[Any, Any]:
+    """The mean and variance of each sample's channels, as a kernel's epilogue gives them."""
+    both = torch.var_mean(x.detach().float().flatten(2), 2, correction=0)
+    return both[1], both[0]
+
+
 def mean_and_scale(norm: Norm, y: Any, statistics: Any) -> tuple[Any, Any]:
     """A norm's mean and 1 / deviation.
 
