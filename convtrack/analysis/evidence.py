@@ -257,15 +257,17 @@ class Track:
 def share_spikes(tracks: Iterable[Track]) -> None:
     """Tells each noisy track how far a point strays once in a thousand, among the repeats of all that are like it.
 
-    One series is too short to show that, and a comparison looks at hundreds.
+    One series is too short to show that, and a comparison looks at hundreds. A stray that no second series comes
+    near is that series' own, as when its reference picks another kernel, and must not hide the others' steps.
     """
     alike = defaultdict(list)
     for track in tracks:
         if not track.steady:
             alike[track.key.machine, track.key.metric.signal, track.key.series.on_gpu].append(track)
     for group in alike.values():
-        moves = [move for track in group for move in track.moves_between_repeats()]
-        spike = float(np.quantile(moves or [0], 0.999))
+        moves = [list(track.moves_between_repeats()) or [0] for track in group]
+        second_widest = sorted([0, *map(max, moves)])[-2]
+        spike = min(float(np.quantile(np.concatenate(moves), 0.999)), second_widest)
         for track in group:
             track.spike = spike
 

@@ -80,10 +80,11 @@ def test_stored_points_are_marked_only_beyond_the_factor_and_their_own_noise():
     assert said(track([*flipping, 15], "aaaaaaaab", raw=True)) == "slower, unconfirmed"
 
 
-def test_one_series_spikes_warn_of_anothers():
-    calm, spiky = track([1] * 9 + [1.3], "abcdefghij"), track([1, 1.5, 1], "aaa")
+def test_spikes_in_two_series_warn_of_anothers():
+    calm, spiky = track([1] * 9 + [1.3], "abcdefghij"), [track([1, peak, 1], "aaa") for peak in (1.5, 1.4)]
+    share_spikes([calm, spiky[0]])
     assert said(calm) == "slower, unconfirmed"
-    share_spikes([calm, spiky])
+    share_spikes([calm, *spiky])
     assert said(calm) == "suspected slower"
 
 
