@@ -8,11 +8,13 @@ import typer
 
 from .. import extension
 from ..analysis.reconcile import SAME_CODE
+from ..analysis.verdicts import THRESHOLD
 from ..errors import TrackError
 from ..measure import check as checking
 from ..project import Project
 from ..report import wording
 from ..series import TIME
+from ..store import comparisons
 from ..store.comparisons import Report, Status, Verdict
 from .output import BenchOption, Format, FormatOption, WorkloadsOption, escaping, print_json, progress, say, table
 from .project_options import ConfigOption, EnvironmentOption
@@ -57,6 +59,9 @@ def check(
     changed_only: Annotated[
         bool, typer.Option("--changed-only", help="Leave out the series that run the same code on both sides.")
     ] = False,
+    store: Annotated[
+        bool, typer.Option("--store", help="Keep the verdicts with the results, for `asv compare` and the alerts.")
+    ] = False,
     form: FormatOption = Format.TEXT,
     environment: EnvironmentOption = None,
     config: ConfigOption = None,
@@ -67,6 +72,8 @@ def check(
     options = extension.PythonOptions(model, backward, threads, scripts)
     if not python and options != extension.PythonOptions():
         raise TrackError("--model, --backward, --threads and --scripts need --python")
+    if store and (not head or threshold != THRESHOLD):
+        raise TrackError(f"--store needs two commits, and the threshold that alerts use, {THRESHOLD:.0%}")
     if model and workloads:
         raise TrackError("--model brings its own layers, and takes no --workloads")
     if python:
@@ -81,6 +88,8 @@ def check(
         checker.listed_with = [new, old]
         cases = checker.select(bench, among=is_chosen)
         report = checker.check(old, new, cases, threshold, seconds, update, changed_only=changed_only)
+    if store:
+        comparisons.store(project, report)
     if form is Format.JSON:
         print_json(report.as_json())
     else:

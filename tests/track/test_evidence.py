@@ -134,3 +134,15 @@ def test_the_limit_holds_and_says_what_it_left_out(tmp_path):
     done = toy.run("asv", "run", "ALL", CONVTRACK_CONFIRM_SECONDS="0.01")
     assert "6 suspects did not fit in 0.01 s" in done.stdout and not (toy.results / "checks").exists()
     assert "must be 0 or more" in toy.run("asv", "run", "ALL", CONVTRACK_CONFIRM_SECONDS="soon").stdout
+
+
+def test_a_stored_check_reaches_compare_and_the_alerts(tmp_path):
+    toy = Toy(tmp_path / "project", TIMED)
+    toy.commit()
+    toy.commit(slowed=30)
+    assert toy.run("asv", "run", "HEAD~2..HEAD").returncode == 0
+    assert "--store needs two commits" in toy.run("convtrack", "check", "HEAD~1", "--store").stderr
+    assert toy.run("convtrack", "check", "HEAD~1", "HEAD", "--store", "--bench", "slowed").returncode == 1
+    [row] = (line for line in toy.run("asv", "compare", "HEAD~1", "HEAD").stdout.splitlines() if "'slowed'" in line)
+    assert "slower" in row and "unconfirmed" not in row
+    assert [alert["state"] for alert in toy.json("regressions")["alerts"]] == ["confirmed"]
