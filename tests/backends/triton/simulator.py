@@ -221,7 +221,7 @@ def execute(launch, buffers):
     for index in range(launch.grid[0]):
         block = Block(maps, ITEM_BYTES[maps[0][0].base.dtype], launch.min_shared_bytes)
         language = Language(block, index, launch.grid[0])
-        replacements = {"gl": language, "tl": language, "ptx": block, "await_inputs": ignore}
+        replacements = {"gl": language, "tl": language, "ptx": block, "await_inputs": ignore, "prefetch_weight": ignore}
         kernel = in_python(launch.kernel, replacements | {"range": lambda *args: map(value, range(*args))}, {})
         for block.warp in range(4):
             kernel(**args)

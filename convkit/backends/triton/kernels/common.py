@@ -13,6 +13,11 @@ Ints: TypeAlias = tl.tuple
 
 # When no axis of a tile is provably contiguous, Triton lays a warp's threads along this one.
 LANE_AXIS = tl.constexpr(0 if triton.__version__.startswith("3.6.") else 1)
+_MAX_SHARES = tl.constexpr(1024)
+_PREFETCH = tl.constexpr(
+    "{ .reg .pred p; mov.u32 $0, %tid.x; setp.eq.u32 p, $0, 0; setp.gt.and.s32 p, $2, 0, p; "
+    "@p cp.async.bulk.prefetch.L2.global [$1], $2; }"
+)
 
 
 @triton.jit
@@ -25,6 +30,18 @@ def await_inputs(OVERLAP: tl.constexpr) -> None:
     if OVERLAP:
         gdc_wait()
         gdc_launch_dependents()
+
+
+@triton.jit
+def prefetch_weight(w: Tensor, prefetched: Ints, OVERLAP: tl.constexpr) -> None:
+    """Starts a block's share of the weight on its way to the L2 cache, where a model's input is already.
+
+    `prefetched` is the bytes in all, and in a share. It may come before `await_inputs`, since that cache is coherent.
+    """
+    if OVERLAP:
+        start = tl.minimum(tl.program_id(0), _MAX_SHARES) * prefetched[1]
+        size = tl.where(tl.program_id(1) == 0, tl.minimum(prefetched[1], prefetched[0] - start), 0)
+        tl.inline_asm_elementwise(_PREFETCH, "=r,l,r", (w.to(tl.int64) + start, size), tl.int32, False, 1)
 
 
 @triton.jit

@@ -15,6 +15,7 @@ from .common import (
     await_inputs,
     inside,
     pixels_first,
+    prefetch_weight,
     round_to_tf32,
     sample_offset,
     store_tile,
@@ -35,6 +36,7 @@ def gemm(
     batch: Tensor,
     size: Ints,
     out: Ints,
+    prefetched: Ints,
     L: tl.constexpr,
     T: tl.constexpr,
     ALIGN: tl.constexpr,
@@ -46,6 +48,7 @@ def gemm(
 
     With SPLIT, `y` takes fp32 partial sums, [splits, pixels, filters]. ALIGN divides the width.
     """
+    prefetch_weight(w, prefetched, OVERLAP)
     FILTER_TILES: tl.constexpr = (L.filters + T.filters - 1) // T.filters
     STEPS: tl.constexpr = (L.phase_reduction + T.depth - 1) // T.depth
     size = (size[0], size[1], size[2] // ALIGN * ALIGN)

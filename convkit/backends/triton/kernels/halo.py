@@ -15,7 +15,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from . import ptx, ring
-from .common import Ints, Tensor, await_inputs
+from .common import Ints, Tensor, await_inputs, prefetch_weight
 from .halo_store import begin, store
 from .ring import divide
 
@@ -27,6 +27,7 @@ MAX_WEIGHTS = gl.constexpr(54)
 def halo(
     x_map: Tensor,
     w_map: Tensor,
+    w: Tensor,
     bias: Tensor,
     y: Tensor,
     residual: Tensor,
@@ -36,6 +37,7 @@ def halo(
     patch: Ints,
     memory: Ints,
     out: Ints,
+    prefetched: Ints,
     T: gl.constexpr,
     E: gl.constexpr,
     OVERLAP: gl.constexpr,
@@ -44,6 +46,7 @@ def halo(
 
     The named tuples of `planning/halo.py` describe `work`, `taps`, `patch`, `memory` and `out`.
     """
+    prefetch_weight(w, prefetched, OVERLAP)
     patches, weights = _rings(memory, T)
     ring.init(patches, 4)
     ring.init(weights, 4)

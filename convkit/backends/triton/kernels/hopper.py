@@ -11,7 +11,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper as sm90
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from .common import Ints, Tensor, await_inputs
+from .common import Ints, Tensor, await_inputs, prefetch_weight
 from .hopper_tiles import begin, divide, finish, locate
 
 # Both were renamed after Triton 3.6.
@@ -21,6 +21,7 @@ sync_warps = getattr(gl, "barrier", None) or gl.thread_barrier
 
 @gluon.jit
 def hopper(
+    w: Tensor,
     bias: Tensor,
     y: Tensor,
     residual: Tensor,
@@ -30,6 +31,7 @@ def hopper(
     boxes: Ints,
     out: Ints,
     axes: Ints,
+    prefetched: Ints,
     x_map: Tensor,
     w_map: Tensor,
     tail_map: Tensor,
@@ -42,6 +44,7 @@ def hopper(
     `work`, `boxes`, `out` and `axes` are described at `locate`. A split reduction stores fp32 sums in `partial`,
     [splits, pixels, filters], and leaves `y` alone.
     """
+    prefetch_weight(w, prefetched, OVERLAP)
     xs = gl.allocate_shared_memory(x_map.dtype, [T.stages, 1, 1, 1, T.pixels, T.depth], x_map.layout)
     ws = gl.allocate_shared_memory(w_map.dtype, [T.stages, 1, T.filters, T.depth], w_map.layout)
     if T.tail:

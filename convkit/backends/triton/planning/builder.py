@@ -12,6 +12,7 @@ from .launch import Buffer, Launch, Plan, Pointer
 
 SPARE_SCRATCH_BYTES = 64 * 10**6  # allowed beyond the size of input, weight and result
 _MIN_REDUCTION_FOR_MOMENTS = 512
+_MAX_PREFETCHED_BYTES = 64 * 1024  # by one block, whose own loads queue behind them
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,12 @@ class Builder:
         Blocks that start while the kernel before still runs would crowd onto the first ones that it leaves.
         """
         return self.gpu.shared_bytes // (ceil_div(blocks, self.gpu.multiprocessors) + 1) + 1024
+
+    def prefetching(self, blocks: int) -> dict[str, Any]:
+        """The arguments of `prefetch_weight`. A weight that was just packed is in the cache already."""
+        share = round_up(ceil_div(self.g.weight_bytes, min(blocks, self.gpu.multiprocessors)), 1024)
+        wanted = self.w.buffer is Buffer.W and share <= _MAX_PREFETCHED_BYTES
+        return {"w": self.w, "prefetched": (self.g.weight_bytes // 16 * 16, share) if wanted else (0, 0)}
 
     def add(self, launch: Launch) -> None:
         self.launches.append(replace(launch, args=launch.args | {"OVERLAP": self.gpu.overlaps_launches}))

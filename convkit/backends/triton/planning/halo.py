@@ -175,7 +175,7 @@ def add_halo(b: Builder, c: Config) -> None:
         "T": tile,
     }
     shared = {"min_shared_bytes": b.gpu.shared_bytes, "reserved_bytes": tile.reserved_bytes}
-    b.add(Launch(halo, (blocks, 1), args | b.result, warps=4, **shared))
+    b.add(Launch(halo, (blocks, 1), args | b.result | b.prefetching(blocks), warps=4, **shared))
 
 
 def _taps(g: Geometry) -> Taps:

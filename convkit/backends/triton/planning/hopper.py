@@ -78,4 +78,6 @@ def hopper_launch(b: Builder, c: Config, partial: Pointer) -> Launch:
     blocks = min(items, gpu.multiprocessors * c.resident)
     while blocks < items and gcd(blocks, layer.phases) > 1:  # or a block would get only the longest phases
         blocks -= 1
-    return Launch(hopper, (blocks, 1), args, c.warps, max_registers=registers if c.resident > 1 else None)
+    return Launch(
+        hopper, (blocks, 1), args | b.prefetching(blocks), c.warps, max_registers=registers if c.resident > 1 else None
+    )

@@ -31,7 +31,7 @@ def build(g: Geometry, config: Config, gpu: Gpu, frozen: bool = False) -> Plan:
     elif config.family in ("depthwise", "strips", "toeplitz"):
         if config.family == "strips":
             b.put_taps_first()
-        b.add(_portable_launch(g, config, {"x": b.x, "w": b.w, "bias": b.bias} | b.result))
+        b.add(_depthwise_launch(g, config, {"x": b.x, "w": b.w, "bias": b.bias} | b.result))
     elif config.family == "halo_gradient":
         from .halo_gradient import add_halo_gradient
 
@@ -60,7 +60,7 @@ def _add_gemm(b: Builder, config: Config) -> None:
         b.add(launch)
     else:
         result = intermediate(partial) if split else b.result
-        b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": b.bias} | result))
+        b.add(_gemm_launch(b, config, {"bias": b.bias} | result))
     if split:
         _add_reduce(b, partial, config.splits)
 
@@ -80,30 +80,36 @@ def _add_overlap(b: Builder, config: Config) -> None:
     b.g, adding = products(g)
     b.pack(config)
     each_tap = b.scratch(4 * b.g.pixels * b.g.all_filters, "float32")
-    b.add(_portable_launch(b.g, config, {"x": b.x, "w": b.w, "bias": None} | intermediate(each_tap)))
+    b.add(_gemm_launch(b, config, {"bias": None} | intermediate(each_tap)))
     tile = Config("depthwise", 256, 1, min(adding.phase_taps, 16), pack=False)
     b.g = g
-    b.add(_portable_launch(replace(g, layer=adding), tile, {"x": each_tap, "w": None, "bias": b.bias} | b.result))
+    b.add(_depthwise_launch(replace(g, layer=adding), tile, {"x": each_tap, "w": None, "bias": b.bias} | b.result))
 
 
-def _portable_launch(g: Geometry, config: Config, tensors: dict[str, Any]) -> Launch:
-    layer = g.layer
-    args = tensors | {"batch": g.batch, "size": g.size, "out": g.out, "L": layer, "T": replace(config, splits=1)}
+def _portable_arguments(g: Geometry, config: Config) -> dict[str, Any]:
+    return {"batch": g.batch, "size": g.size, "out": g.out, "L": g.layer, "T": replace(config, splits=1)}
+
+
+def _depthwise_launch(g: Geometry, config: Config, tensors: dict[str, Any]) -> Launch:
+    args = tensors | _portable_arguments(g, config)
     if config.family == "depthwise":
         grid = (ceil_div(g.pixels, config.pixels) * ceil_div(g.all_filters, config.filters), 1)
-        return Launch(collect if layer.transposed else depthwise, grid, args, config.warps)
+        return Launch(collect if g.layer.transposed else depthwise, grid, args, config.warps)
     if config.family == "strips":
         count = g.pixels // g.out[2] * ceil_div(g.out[2], config.depth)
         grid = (ceil_div(count, config.pixels) * ceil_div(g.all_filters, config.filters), 1)
         return Launch(strips, grid, args, config.warps)
-    if config.family == "toeplitz":
-        runs = g.pixels // g.out[2] * ceil_div(g.out[2], config.filters)
-        grid = (ceil_div(runs, config.pixels) * g.all_filters, 1)
-        return Launch(toeplitz, grid, args, config.warps, config.stages)
-    args |= {"ALIGN": pixel_alignment(g), "SPLIT": config.splits > 1}
+    runs = g.pixels // g.out[2] * ceil_div(g.out[2], config.filters)
+    return Launch(toeplitz, (ceil_div(runs, config.pixels) * g.all_filters, 1), args, config.warps, config.stages)
+
+
+def _gemm_launch(b: Builder, config: Config, tensors: dict[str, Any]) -> Launch:
+    g, layer = b.g, b.g.layer
     pixel_tiles = ceil_div(g.batch * prod(g.phase_out), config.pixels) * layer.phases
-    grid = (pixel_tiles * layer.groups * ceil_div(layer.filters, config.filters), config.splits)
-    return Launch(gemm, grid, args, config.warps, config.stages)
+    blocks = pixel_tiles * layer.groups * ceil_div(layer.filters, config.filters)
+    args = tensors | _portable_arguments(g, config) | b.prefetching(blocks)
+    args |= {"x": b.x, "ALIGN": pixel_alignment(g), "SPLIT": config.splits > 1}
+    return Launch(gemm, (blocks, config.splits), args, config.warps, config.stages)
 
 
 def pixel_alignment(g: Geometry) -> int:
