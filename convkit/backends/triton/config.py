@@ -49,6 +49,7 @@ class Config:
     merge: int = 1  # gemm: groups that run as one, with block-diagonal weights; halo_gradient: chunks of channels
     swap: bool = False  # halo and hopper: filters are the MMA's rows, and pixels its columns
     resident: int = 1  # hopper: blocks on each multiprocessor
+    cluster: int = 1  # halo: blocks that share their patches
 
     @property
     def summary(self) -> str:

@@ -1,6 +1,6 @@
 """Run the source of the halo kernels on the CPU, which Triton's interpreter cannot.
 
-Blocks run one after the other. Each role is a thread, `gl` is numpy, and `ptx` is a model of the instructions. Shared
+Clusters run one after the other. Each role is a thread, `gl` is numpy, and `ptx` is a model of the instructions. Shared
 memory has one number for each element, and no swizzle. TMA loads land at once and wgmmas read as late as they may, so a
 buffer that is handed back too early gives a wrong result. Memory that nothing wrote holds NaN.
 """
@@ -19,6 +19,7 @@ from convkit.backends.triton.runtime.runner import interpret
 from convkit.problem import CONTIGUOUS, ITEM_BYTES, dense_strides
 
 PATIENCE = 20  # seconds
+MATE, ROLES = 2**24, 5
 
 
 class Value(np.ndarray):
@@ -103,6 +104,8 @@ class Block:
         self.shared = np.full(shared_bytes // item_bytes, np.nan)
         self.changed, self.barriers, self.wgmmas, self.warp = threading.Condition(), {}, {}, 0
         self.prefetch = self.fence_reads = self.fence_barriers = self.begin_wgmmas = self.accumulator_layout = ignore
+        self.mate, self.ended = None, False
+        self.distance_to_mate = lambda address: value(MATE)
         self.opaque = lambda number: number
         self.narrow = lambda tile, y: tile.astype(y.dtype.element_ty)
         self.row_offset = lambda: 0
@@ -118,6 +121,7 @@ class Block:
 
     def signal(self, address, arrivals, size):
         with self.changed:
+            assert not self.ended
             barrier = self.barriers[int(address)]
             barrier.arrived, barrier.bytes = barrier.arrived + arrivals, barrier.bytes + int(size)
             assert barrier.arrived <= barrier.count
@@ -133,10 +137,17 @@ class Block:
         if address:
             self.signal(address, 4, 0)
 
+    def arrive_in_pair(self, address, mate):
+        self.arrive(address)
+        if mate:
+            self.mate.arrive(address)
+
     def expect(self, address, size):
         self.signal(address, 1, size)
 
-    def tma_load(self, target, index, barrier, corner):
+    def tma_load(self, target, index, barrier, corner, multicast):
+        if multicast:
+            self.mate.tma_load(target, index, barrier, corner, False)
         m, tensor = self.maps[int(index)]
         assert target % (8 * m.box[-1] * self.item_bytes) == 0 and max(np.multiply(m.box, m.steps)) <= 256
         place, inside = np.array(tensor.offset), np.array(True)
@@ -218,13 +229,22 @@ def execute(launch, buffers):
 
     args = {name: argument(arg) for name, arg in launch.args.items()}
     maps = [(m, address(m.base)) for m in launch.args.values() if isinstance(m, RawTensorMap)]
-    for index in range(launch.grid[0]):
-        block = Block(maps, ITEM_BYTES[maps[0][0].base.dtype], launch.min_shared_bytes)
+
+    def run(block, index):
         language = Language(block, index, launch.grid[0])
         replacements = {"gl": language, "tl": language, "ptx": block, "await_inputs": ignore, "prefetch_weight": ignore}
         kernel = in_python(launch.kernel, replacements | {"range": lambda *args: map(value, range(*args))}, {})
         for block.warp in range(4):
             kernel(**args)
+        block.ended = True
+
+    assert launch.grid[0] % launch.cluster == 0
+    for first in range(0, launch.grid[0], launch.cluster):
+        item_bytes, meeting = ITEM_BYTES[maps[0][0].base.dtype], threading.Barrier(2 * ROLES, timeout=PATIENCE)
+        blocks = [Block(maps, item_bytes, launch.min_shared_bytes) for _ in range(launch.cluster)]
+        for block, mate in zip(blocks, blocks[::-1], strict=True):
+            block.mate, block.meet_cluster = mate, meeting.wait
+        together([partial(run, block, index) for index, block in enumerate(blocks, first)])
     for flat, wide, before in views.values():
         written = torch.from_numpy(wide.view(np.int64) != before.view(np.int64))
         flat[written] = torch.from_numpy(wide)[written].to(flat.dtype)

@@ -73,10 +73,10 @@ def reached(layer_of, x):
     return layer_of((~x.isfinite()).double()) > 0.5
 
 
-def check_forward(layer, layout, dtype, tile):
+def check_forward(layer, layout, dtype, tile, **changes):
     problem, inputs, call = prepare(layer, layout, dtype)
     g = geometry(call)
-    config = halo_tile(g, *tile)
+    config = replace(halo_tile(g, *tile), **changes)
     while not isfinite(microseconds(g, config, GPU)):
         config = replace(config, depth=config.depth // 2)
     run, conv = runner(call, build(g, config, GPU)), bind(F, problem)
@@ -114,6 +114,19 @@ def test_forward(seed):
 )
 def test_forward_arrangements(layer, layout, tile):
     check_forward(layer, layout, "float16", tile)
+
+
+@pytest.mark.parametrize("seed", range(24 if ON_GPU else 4))
+def test_clusters_share_their_patches(seed):
+    r, tile = random.Random(seed), [(128, 64, True), (128, 96, False), (64, 128, False)][seed % 3]
+    channels, filters = (
+        r.choice([136, 256, 728]) if ON_GPU else 40,
+        r.choice([2, 4, 6] if ON_GPU else [2]) * tile[1] - 8,
+    )
+    layer = random_layer(r, channels, filters, [1])
+    if seed % 2:
+        layer |= {"w": [filters, channels, *[1] * len(layer["stride"])], "padding": 0}
+    check_forward(layer, "channels_last", "float16", tile, cluster=2, **{} if ON_GPU else {"depth": 16})
 
 
 @pytest.mark.parametrize("seed", range(48 if ON_GPU else 12))

@@ -1,11 +1,11 @@
 """A model of a forward tile's time, to compare tiles without running them.
 
-The constants are least-squares fits to H100 timings of about 500 layers, half of them on a dozen tiles or more.
+The constants are least-squares fits to H100 timings of about 500 layers, each on a dozen tiles or more.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import inf, prod
+from math import gcd, inf, prod
 
 from ..config import Config, Gpu
 from ..planning.boxes import choose_box, count_boxes, live_taps
@@ -13,30 +13,32 @@ from ..planning.builder import packed_channels
 from ..planning.geometry import Geometry, ceil_div
 
 # Rates are for each microsecond and multiprocessor, and times are in microseconds.
-_MMA_RATE = 5.92e6  # pixels × filters × bytes of depth
-_LOAD_RATE = 1.17e5  # bytes
-_SHARED_LOAD_RATE = 7.4e4  # bytes, when every multiprocessor loads at once
-_STEP_LATENCY = 0.125
-_STORE_TIME = 6.08e-5  # for each result
+_MMA_RATE = 6.23e6  # pixels × filters × bytes of depth
+_LOAD_LATENCY, _GEMM_STEP_LATENCY = 0.912, 0.125  # the stages of a ring share the first
+_STORE_TIME = 6.37e-5  # for each result
 _SCATTER_TIME = 4.48e-5  # more, where lines are no whole vectors
-_TILE_TIME = 0.21
-_STORE_OVERLAP = 1.6  # how much of the store a second resident block hides
-_REDUCE_LAUNCH = 2.0
-_REDUCE_TIME = 1.8e-6  # for each partial sum
-_START = 1.52
+_TILE_TIME = 0.156
+_STORE_OVERLAP = 1.17  # how much of the store a second resident block hides
+_TAIL_COST, _NARROW_BOX_COST = 1.11, 1.29  # factors, for a second accumulator and for a box one pixel wide
+_REDUCE_LAUNCH = 1.84
+_REDUCE_TIME = 1.61e-6  # for each partial sum
+_START = 1.69
 
-# TMA's time for a row of a box. It takes much longer if the channels end within the row.
-_ROW_TIME, _PARTIAL_ROW_TIME = 9.5e-4, 2e-3
+# Loading a row of a box.
+_ROW_TIME, _PARTIAL_ROW_TIME = 5e-4, 1.36e-3  # TMA's; more if the channels end within the row
+_SHARED_LOAD_RATE = 8.73e4  # bytes, when every multiprocessor loads at once
+_SPLIT_LINE_COST, _SPLIT_SECTOR_COST = 0.674, 0.619  # how much more a row costs that starts within one
 
 # The halo kernel.
-_CLOCK = 1575.0  # cycles, as they pass under load
-_TAP_LATENCY, _TURN_TIME = 0.1, 0.28
-_HALO_STORE_TIME, _SINGLE_STORE_TIME, _BROKEN_RUN_TIME = 4.22e-5, 5.44e-5, 4.75e-5  # the second where not in vectors
-_HALO_TILE_TIME = 0.509
-_HALO_START = 1.44
+_CLOCK = 1490.0  # cycles, as they pass under load
+_TAP_LATENCY, _POINTWISE_LATENCY, _TURN_TIME = 0.121, 0.166, 0.076
+_HALO_STORE_TIME, _SINGLE_STORE_TIME, _BROKEN_RUN_TIME = 5.66e-5, 5.44e-5, 4.75e-5  # the second where not in vectors
+_HALO_TILE_TIME = 0.51
+_HALO_START = 1.63
+_CLUSTER_START, _CLUSTER_STEP_TIME = 0.114, 0.02
 
 # For the whole GPU, in bytes.
-_MEMORY_RATE = 2.6e6
+_MEMORY_RATE = 2.7e6
 _SINGLE_LOAD_RATE = 1.37e6  # more, to pack planes that are no whole vectors
 _PACK_LAUNCH, _PACK_RATE = 1.26, 1.24e6
 
@@ -95,33 +97,30 @@ def overlapped(*times: float) -> float:
     return float(sum(time**6 for time in times) ** (1 / 6))
 
 
-def row_time(channels: int, depth: int) -> float:
-    """TMA's mean time for `depth` of a pixel's channels."""
-    return _ROW_TIME + (channels % depth != 0) * _PARTIAL_ROW_TIME / ceil_div(channels, depth)
+def _row_time(g: Geometry, c: Config, busy: float) -> float:
+    """The mean time to load `c.depth` of a pixel's channels, while a share `busy` of the multiprocessors do so."""
+    pitch, size = packed_channels(g, c) * g.item_bytes, c.depth * g.item_bytes
+    issuing = _ROW_TIME + (pitch % size != 0) * _PARTIAL_ROW_TIME / ceil_div(pitch, size)
+    misalignment = _SPLIT_LINE_COST * (1 - gcd(pitch, size) / size) + _SPLIT_SECTOR_COST * (pitch % 32 != 0)
+    return max(issuing, busy * size / _SHARED_LOAD_RATE) * (1 + misalignment * (c.family != "gemm"))
 
 
 def _boxes(g: Geometry, c: Config, gpu: Gpu) -> float:
     """The time of the hopper and gemm kernels, which load each tap's pixels anew."""
     tiles, steps = count_work(g, c)
-    items = tiles * c.splits
+    items, hopper = tiles * c.splits, c.family == "hopper"
     waves = ceil_div(items, gpu.multiprocessors)
     together = min(c.resident, waves)
-    busy = items / waves / gpu.multiprocessors
-    step_bytes = c.depth * g.item_bytes
-    loaded = (c.pixels + c.filters) * step_bytes
-    step = max(
-        c.pixels * c.filters * step_bytes / _MMA_RATE,
-        loaded / _LOAD_RATE,
-        loaded * busy / _SHARED_LOAD_RATE,
-        (c.family == "hopper") * (c.pixels + c.filters) * row_time(packed_channels(g, c), c.depth),
-        _STEP_LATENCY / together,
-    )
+    narrow = hopper and g.layer.taps > 1 and choose_box(g, c.pixels)[3] == 1
+    step = overlapped(
+        c.pixels * c.filters * c.depth * g.item_bytes / _MMA_RATE,
+        (c.pixels + c.filters) * _row_time(g, c, items / waves / gpu.multiprocessors) * _NARROW_BOX_COST**narrow,
+        _LOAD_LATENCY / c.stages / together if hopper else _GEMM_STEP_LATENCY,
+    ) * _TAIL_COST ** (c.filters.bit_count() > 1)
     singly = not g.layer.y_last and g.out[2] % g.vector != 0
-    store = (c.pixels * c.filters * (_STORE_TIME + singly * _SCATTER_TIME) + _TILE_TIME) / (
-        _STORE_OVERLAP if together > 1 else 1
-    )
+    store = c.pixels * c.filters * (_STORE_TIME + singly * _SCATTER_TIME) + _TILE_TIME
     reduce = _REDUCE_LAUNCH + _REDUCE_TIME * c.splits * g.pixels * g.all_filters if c.splits > 1 else 0
-    return waves * (steps / c.splits * step + store) + reduce
+    return waves * (steps / c.splits * step + store / _STORE_OVERLAP ** (together > 1)) + reduce
 
 
 def _halo(g: Geometry, c: Config, gpu: Gpu) -> float:
@@ -130,13 +129,13 @@ def _halo(g: Geometry, c: Config, gpu: Gpu) -> float:
     if (found := schedule(g, c, gpu)) is None:
         return inf
     tile, patch, work, memory, blocks = found
-    waves, steps = ceil_div(work.items, blocks), g.layer.taps * work.chunks
-    row = row_time(packed_channels(g, c), c.depth)
-    row = max(row, work.items / waves / gpu.multiprocessors * tile.row_bytes / _SHARED_LOAD_RATE)
-    patches = g.layer.kernel[0] * work.chunks * patch.lines * patch.pitch * row
+    waves, steps, clustered = ceil_div(work.items, blocks), g.layer.taps * work.chunks, c.cluster > 1
+    row = _row_time(g, c, work.items / waves / gpu.multiprocessors)
+    patches = g.layer.kernel[0] * work.chunks * patch.lines * patch.pitch * row / c.cluster
     weights = steps * c.filters * row
-    multiplying = steps * overlapped(tile.tap_cycles / _CLOCK, _TAP_LATENCY) + _TURN_TIME
+    step = overlapped(tile.tap_cycles / _CLOCK, _TAP_LATENCY if g.layer.taps > 1 else _POINTWISE_LATENCY)
+    multiplying = steps * (step + clustered * _CLUSTER_STEP_TIME) + _TURN_TIME
     each_result = _HALO_STORE_TIME + (tile.vector == 1) * _SINGLE_STORE_TIME + patch.broken_runs(g) * _BROKEN_RUN_TIME
     store = c.pixels * c.filters * each_result + _HALO_TILE_TIME
     later = overlapped(multiplying, patches + (not memory.resident) * weights, (multiplying + store) / 2)
-    return overlapped(multiplying, patches + weights) + (waves - 1) * later + store
+    return clustered * _CLUSTER_START + overlapped(multiplying, patches + weights) + (waves - 1) * later + store

@@ -11,12 +11,12 @@ from ..planning.geometry import Geometry, ceil_div, round_up
 from ..planning.gradient import split_size
 from ..planning.gradient_boxes import CHANNELS, FILTERS
 from ..planning.halo_gradient import arrange
-from .estimate import memory_time, overlapped, packing, row_time
+from .estimate import memory_time, overlapped, packing
 
 # Fitted to H100 timings of about 150 layers. Times are in microseconds, and rates are for each.
 _CLOCK, _SHARED_CLOCK = 1650.0, 1810.0  # cycles of the tensor cores, and of shared memory
 _SHARED_LOAD_RATE = 8.62e4  # bytes of a multiprocessor, when all load at once
-_ROW_SHARE = 0.571  # of the time that a forward kernel takes for a row
+_ROW_TIME, _PARTIAL_ROW_TIME = 5.42e-4, 1.14e-3  # TMA's, for a row of a box; more if the channels end within it
 _START, _STEP_LATENCY, _BOX_LATENCY = 1.41, 0.0195, 0.334
 _STORE_TIME, _SCATTER_TIME = 4.78e-5, 9e-4  # for each result of a block; a contiguous weight is stored singly
 _SUM_LAUNCH, _SUM_TIME, _SUM_SCATTER_TIME = 3.04, 1.93e-6, 3.73e-6  # the last two for each partial sum, and each weight
@@ -71,10 +71,10 @@ def microseconds(g: Geometry, c: Config, gpu: Gpu) -> float:
     steps = box.pixels / 16
     passing = steps * d.groups * (16 + columns / 4) + box.stage_bytes(d) / 128
     multiplying = overlapped(steps * d.groups * columns / 2 / _CLOCK, passing / _SHARED_CLOCK, steps * _STEP_LATENCY)
-    loading = box.pixels * d.extent[FILTERS] / 64 * row_time(row_length, 64)
-    loading += box.patch_rows * box.phases * d.extent[CHANNELS] / d.chunk * row_time(layer.channels, d.chunk)
+    loading = box.pixels * d.extent[FILTERS] / 64 * _row_time(row_length, 64)
+    loading += box.patch_rows * box.phases * d.extent[CHANNELS] / d.chunk * _row_time(layer.channels, d.chunk)
     sharing = box.stage_bytes(d) * items / waves / gpu.multiprocessors / _SHARED_LOAD_RATE
-    summing = ceil_div(box.count(g), c.splits) * overlapped(multiplying, loading * _ROW_SHARE, sharing, _BOX_LATENCY)
+    summing = ceil_div(box.count(g), c.splits) * overlapped(multiplying, loading, sharing, _BOX_LATENCY)
     scattered = not layer.w_last
     store = 64 * d.groups * columns * (_SCATTER_TIME if scattered and c.splits == 1 else _STORE_TIME)
     adding = _SUM_LAUNCH + weights * (c.splits * _SUM_TIME + scattered * _SUM_SCATTER_TIME) if c.splits > 1 else 0
@@ -88,3 +88,7 @@ def _packed_bytes(g: Geometry) -> list[int]:
     layer, row_length = g.layer, round_up(g.layer.filters, g.vector)
     dy_misfits = not layer.y_last or row_length > layer.filters
     return [g.input_bytes] * (not layer.x_last) + [2 * g.pixels * row_length] * dy_misfits
+
+
+def _row_time(channels: int, depth: int) -> float:
+    return _ROW_TIME + (channels % depth != 0) * _PARTIAL_ROW_TIME / ceil_div(channels, depth)

@@ -6,7 +6,7 @@ kernels that one layer compiles, however many lengths and batch sizes go through
 
 from math import isfinite
 
-from ..config import PLAIN, Config, Gpu, Layer
+from ..config import Config, Gpu
 from ..planning.builder import scratch_limit
 from ..planning.geometry import Geometry, ceil_div, power_of_two, products, round_up
 from ..planning.plan import pixel_alignment
@@ -64,22 +64,21 @@ def _dense_menu(g: Geometry, gpu: Gpu) -> list[Config]:
     boxes = _hopper_menu(layer.filters)
     if not tiles.halo_takes(g, gpu):
         return [tiles.hopper_tile(g, gpu, *size) for size in boxes]
-    patches = _halo_menu(layer)
-    if layer.taps == 1 and patches[0][1] == 128 and layer.y_last and g.item_bytes == 2 and g.epilogue == PLAIN:
-        patches[-1] = (192, 128, False)  # it leaves no registers for an epilogue
+    patches, spare = _halo_menu(g), []
     if layer.filters <= 96:
         boxes = boxes[: 6 - len(patches)]
-    elif layer.taps == 1:
-        boxes = [(64, 32), *boxes[:2], boxes[3] if boxes[3][0] == 128 else boxes[2]]
     else:
-        boxes = [(64, 32), (64, 64), (128, 128)]
+        spare = [boxes[3] if boxes[3][0] == 128 else boxes[2]]
+        boxes = [(64, 32), *boxes[:2]] if layer.taps == 1 else [(64, 32), (64, 64), *[(128, 128)] * (not layer.y_last)]
     menu = [tiles.hopper_tile(g, gpu, *size) for size in boxes] + [tiles.halo_tile(g, *size) for size in patches]
+    menu += [tiles.hopper_tile(g, gpu, *size) for size in spare]
     packs = not (layer.x_last and layer.w_last) or layer.w_swapped or layer.channels % g.vector
     return menu[: 6 if packs else 7]
 
 
-def _halo_menu(layer: Layer) -> list[tuple[int, int, bool]]:
+def _halo_menu(g: Geometry) -> list[tuple[int, int, bool]]:
     """The layer's halo tiles, as pixels, filters and whether they are swapped. 224 pixels fit widths of 14 to 56."""
+    layer = g.layer
     filters, pointwise = layer.filters, layer.taps == 1
     if filters <= 32:
         width = power_of_two(filters, 8)
@@ -91,7 +90,10 @@ def _halo_menu(layer: Layer) -> list[tuple[int, int, bool]]:
         return [(128, 96, False), *[(256, 96, False), (128, 64, True)] * (not pointwise)]
     first, second = sorted((128, 192, 160, 96), key=lambda width: round_up(filters, width))[:2]
     last = (128, second, False) if round_up(filters, second) <= 1.1 * filters else (256, 64, True)
-    return [(128, first, False), *([(64, 128, False)] if pointwise else [(128, 64, True), (224, 64, True)]), last]
+    if pointwise and first == 128 and tiles.has_registers_to_spare(g):
+        last = (192, 128, False)
+    small = (64, 128, False) if pointwise or layer.y_last else (128, 64, True)
+    return [(128, first, False), small, *[(224, 64, True)] * (not pointwise), last]
 
 
 def _hopper_menu(filters: int) -> list[tuple[int, int]]:
@@ -154,7 +156,7 @@ def _few_channels(g: Geometry, gpu: Gpu) -> Config:
     short = layer.phase_reduction <= tiles.MAX_UNROLLED
     fills_rows = layer.channels > 8 and (not short or (layer.x_last and layer.channels == 16))
     if fills_rows and tiles.halo_takes(g, gpu) and _fills_gpu(g, gpu, 512, 64):
-        halo = _fastest(g, gpu, [tiles.halo_tile(g, *size) for size in _halo_menu(layer)[:3]])
+        halo = _fastest(g, gpu, [tiles.halo_tile(g, *size) for size in _halo_menu(g)[:3]])
         if isfinite(microseconds(g, halo, gpu)):
             return halo
     if short:

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from ..config import Config, Gpu, Layer
+from ..config import PLAIN, Config, Gpu, Layer
 from ..planning.boxes import MAX_STRIDE
 from ..planning.builder import packed_channels
-from ..planning.geometry import Geometry, power_of_two, products, round_up
+from ..planning.geometry import Geometry, ceil_div, power_of_two, products, round_up
 
 MAX_UNROLLED = 192  # the longest reduction that the gemm kernel unrolls
+_UNCACHED_BYTES = 8e6
 
 
 def is_depthwise(layer: Layer) -> bool:
@@ -59,7 +60,23 @@ def halo_tile(g: Geometry, pixels: int, filters: int, swap: bool = False) -> Con
     row_bytes = g.layer.channels * g.item_bytes
     costs = {128: 1, 64: 1.06, 32: 1.45} if g.layer.taps > 1 else {power_of_two(row_bytes, 32, 128): 1}
     step_bytes = min(costs, key=lambda size: round_up(row_bytes, size) * costs[size])
-    return Config("halo", pixels, filters, step_bytes // g.item_bytes, swap=swap)
+    depth = step_bytes // g.item_bytes
+    return Config("halo", pixels, filters, depth, swap=swap, cluster=1 + _multicast_pays(g, filters, depth))
+
+
+def _multicast_pays(g: Geometry, filters: int, depth: int) -> bool:
+    """Whether sharing the input is worth two blocks keeping in step.
+
+    It is in a pointwise layer whose rows straddle cache lines, or whose input then comes from memory just once.
+    """
+    layer, tiles = g.layer, ceil_div(g.layer.filters, filters)
+    heavy = layer.channels % depth != 0 or (tiles == 2 and g.input_bytes > _UNCACHED_BYTES)
+    return layer.taps == 1 and tiles % 2 == 0 and layer.channels > 2 * depth and heavy
+
+
+def has_registers_to_spare(g: Geometry) -> bool:
+    """Whether the store is so plain that the halo kernel's largest accumulator, 192 × 128, fits beside it."""
+    return g.layer.y_last and g.item_bytes == 2 and g.epilogue == PLAIN
 
 
 def mergeable_groups(layer: Layer, channels: int) -> int:

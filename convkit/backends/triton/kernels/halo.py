@@ -5,7 +5,7 @@ Two warpgroups run wgmma. They take tiles in turns, so that one multiplies while
 
 Pipeline. Blocks are persistent, and patches and weights each have a ring. A patch holds one chunk of channels at one
 depth, a pixel to a row of shared memory, so a tap is the same operand moved by some rows. Weights that fit in their
-ring are loaded only once.
+ring are loaded only once. Two blocks with the same pixels may form a cluster, and share their patches by multicast.
 
 Constraints. Input and weight are channels-last with rows of whole vectors, and there is one group. Every size is a
 run-time argument, so one compiled tile serves all layers.
@@ -48,7 +48,7 @@ def halo(
     """
     prefetch_weight(w, prefetched, OVERLAP)
     patches, weights = _rings(memory, T)
-    ring.init(patches, 4)
+    ring.init(patches, 4 * memory.cluster)
     ring.init(weights, 4)
     if ptx.warp_id() >= 2:
         ptx.init_barrier(_turn(ptx.warp_id() - 2, T), 4)
@@ -60,9 +60,10 @@ def halo(
             (_multiply, (bias, y, residual, moments, shape, 1, T, E, OVERLAP)),
             (_load_patches, (shape, T, OVERLAP)),
             (_load_weights, (shape, T, OVERLAP)),
+            (_meet, (memory,)),
         ],
-        [4, 1, 1],
-        [232, 40, 40],
+        [4, 1, 1, 2],
+        [232, 40, 40, 40],
     )
 
 
@@ -73,6 +74,20 @@ def _rings(memory: Ints, T: gl.constexpr) -> Ints:
     patches = (first, memory.patch_bytes, memory.patches, base)
     weights = (first + memory.patch_bytes * memory.patches, T.weight_bytes, memory.weights, base + 8 * MAX_PATCHES)
     return patches, weights
+
+
+@gluon.jit
+def _join(memory: Ints, T: gl.constexpr) -> Tensor:
+    """Waits until the cluster's barriers are made, and returns the `mate` of the patches' ring."""
+    _meet(memory)
+    return ptx.distance_to_mate(ptx.shared_base(T.reserved_bytes)) * (memory.cluster - 1)
+
+
+@gluon.jit
+def _meet(memory: Ints) -> None:
+    """Every warp must call this, so it is also the role of the two that have nothing else to do."""
+    if memory.cluster > 1:
+        ptx.meet_cluster()
 
 
 @gluon.jit
@@ -100,6 +115,7 @@ def _load_patches(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     x_map = ptx.tensor_map("halo", 0)
     ptx.prefetch(x_map)
     patches, cursor = _rings(memory, T)[0], ring.start()
+    mate = _join(memory, T)
     for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
         _number, _k, w, h, d, sample = _locate(item, work, patch, T)
         w, h, d = w - taps.padding[2], h - taps.padding[1], d - taps.padding[0]
@@ -109,8 +125,9 @@ def _load_patches(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
                 target, full = ring.acquire(patches, cursor, patch.boxes * patch.box_rows * T.row_bytes)
                 for box in range(patch.boxes):
                     corner = (chunk * T.depth, w + box * patch.box_rows, h, d + t * taps.dilation[0], sample)
-                    ptx.tma_load(target + box * patch.box_rows * T.row_bytes, x_map, full, corner)
+                    ring.load(target + box * patch.box_rows * T.row_bytes, x_map, full, corner, cursor, mate)
                 cursor = ring.step(patches, cursor)
+    ring.drain(patches, cursor, mate)
 
 
 @gluon.jit
@@ -119,6 +136,7 @@ def _load_weights(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     w_map = ptx.tensor_map("halo", 1)
     ptx.prefetch(w_map)
     weights, cursor = _rings(memory, T)[1], ring.start()
+    _meet(memory)
     plane = taps.kernel[1] * taps.kernel[2]
     end = gl.where(memory.resident != 0, gl.program_id(0) + 1, work.items)
     for item in range(gl.program_id(0), end, gl.num_programs(0)):
@@ -128,7 +146,8 @@ def _load_weights(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
             for chunk in range(work.chunks):
                 for tap in range(t * plane, (t + 1) * plane):
                     target, full = ring.acquire(weights, cursor, T.weight_bytes)
-                    ptx.tma_load(target, w_map, full, (chunk * T.depth, taps.first + tap * taps.direction, k))
+                    corner = (chunk * T.depth, taps.first + tap * taps.direction, k)
+                    ptx.tma_load(target, w_map, full, corner, False)
                     cursor = ring.step(weights, cursor)
 
 
@@ -148,6 +167,7 @@ def _multiply(
     work, taps, patch, memory, out = shape
     patches, weights = _rings(memory, T)
     x_cursor, w_cursor = ring.start(), ring.start()
+    mate = _join(memory, T)
     loads = taps.kernel[0] * work.chunks
     steps = loads * taps.kernel[1] * taps.kernel[2]
     turn_parity = gl.to_tensor(1 - GROUP)
@@ -174,14 +194,14 @@ def _multiply(
                     totals = _add_tap(totals, pixels + shift, filters, patch, T)
                     ptx.wait_for_earlier_wgmmas()
                     ptx.arrive(w_held)
-                    ptx.arrive(gl.where(r + s == 0, x_held, 0))
+                    ptx.arrive_in_pair(gl.where(r + s == 0, x_held, 0), mate)
                     w_held = gl.where(memory.resident != 0, 0, w_empty)
             x_held = x_empty
         ptx.arrive(_turn(1 - GROUP, T))
         x_cursor, w_cursor = ring.skip(patches, x_cursor, loads), ring.skip(weights, w_cursor, steps)
         ptx.wait_for_wgmmas()
         ptx.arrive(w_held)
-        ptx.arrive(x_held)
+        ptx.arrive_in_pair(x_held, mate)
         store(y, residual, moments, totals, place, patch, out, T, E)
 
 

@@ -112,11 +112,11 @@ def _load(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
 
             target, full = ring.acquire(stages, cursor, stage.loaded_bytes)
             for filters in gl.static_range(0, T.extent[0], 64):
-                ptx.tma_load(target, dy_map, full, (k + filters, sample, dy_w, dy_h, d))
+                ptx.tma_load(target, dy_map, full, (k + filters, sample, dy_w, dy_h, d), False)
                 target += stage.dy_bytes
             for channels in gl.static_range(0, T.extent[1], T.chunk):
                 for phase in range(stage.phases):
-                    ptx.tma_load(target, x_map, full, (c + channels, sample, x_w + phase, x_h, x_d))
+                    ptx.tma_load(target, x_map, full, (c + channels, sample, x_w + phase, x_h, x_d), False)
                     target += stage.x_bytes
             cursor = ring.step(stages, cursor)
 

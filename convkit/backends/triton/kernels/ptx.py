@@ -97,22 +97,46 @@ def arrive(barrier: Tensor) -> None:
 
 
 @gluon.jit
+def arrive_in_pair(barrier: Tensor, mate: Tensor) -> None:
+    """As `arrive`, and at the other block's barrier too, unless `mate`, the distance to that, is 0."""
+    HERE: gl.constexpr = "setp.ne.and.u32 p, $1, 0, p; @p mbarrier.arrive.shared::cta.b64 _, [$1]; "
+    THERE: gl.constexpr = "setp.ne.and.u32 p, $2, 0, p; @p mbarrier.arrive.shared::cluster.b64 _, [$3]; }"
+    _run(_ELECTED + HERE + THERE, ",r,r,r", (barrier, mate, barrier + mate))
+
+
+@gluon.jit
+def distance_to_mate(address: Tensor) -> Tensor:
+    """From this block's shared memory to that of the other block in a cluster of two."""
+    ASM: gl.constexpr = "mapa.shared::cluster.u32 $0, $1, $2;"
+    return gl.inline_asm_elementwise(ASM, "=r,r,r", (address, ~gl.program_id(0) & 1), gl.int32, True, 1) - address
+
+
+@gluon.jit
+def meet_cluster() -> None:
+    """Waits until every warp of the cluster has called this."""
+    _run("barrier.cluster.arrive.relaxed; barrier.cluster.wait;", "", ())
+
+
+@gluon.jit
 def expect(barrier: Tensor, size: Tensor) -> None:
     _run(_ELECTED + "@p mbarrier.arrive.expect_tx.shared::cta.b64 _, [$1], $2; }", ",r,r", (barrier, size))
 
 
 @gluon.constexpr_function
-def _tma_load(rank: int) -> str:
+def _tma_load(rank: int, multicast: bool) -> str:
     corner = ", ".join(f"${4 + axis}" for axis in range(rank))
     copy = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    return f"@p {copy} [$1], [$2, {{{corner}}}], [$3]; }}"
+    operands = f"[$1], [$2, {{{corner}}}], [$3]"
+    if multicast:
+        return f".reg .b16 both; mov.b16 both, 3; @p {copy}.multicast::cluster {operands}, both; }}"
+    return f"@p {copy} {operands}; }}"
 
 
 @gluon.jit
-def tma_load(target: Tensor, tensor_map: Tensor, barrier: Tensor, corner: Ints) -> None:
-    """Starts to load a box. `corner` has the innermost axis first."""
+def tma_load(target: Tensor, tensor_map: Tensor, barrier: Tensor, corner: Ints, MULTICAST: gl.constexpr) -> None:
+    """Starts to load a box, with MULTICAST into both blocks of a cluster. `corner` has the innermost axis first."""
     args = (target, tensor_map, barrier) + corner  # noqa: RUF005 (Triton has no unpacking)
-    _run(_ELECTED + _tma_load(len(corner)), ",r,l,r" + ",r" * len(corner), args)
+    _run(_ELECTED + _tma_load(len(corner), MULTICAST), ",r,l,r" + ",r" * len(corner), args)
 
 
 @gluon.jit
@@ -123,7 +147,7 @@ def descriptor(address: Tensor, group_bytes: Tensor, atom_bytes: Tensor, ROW_BYT
     of atoms of ROW_BYTES that lie `atom_bytes` apart.
     """
     SWIZZLE: gl.constexpr = 1 << 30 if ROW_BYTES == 128 else -(1 << 31) if ROW_BYTES == 64 else -(1 << 30)
-    return (address >> 4) + (atom_bytes << 12), (group_bytes >> 4) + SWIZZLE
+    return (address >> 4 & 0x3FFF) + (atom_bytes << 12), (group_bytes >> 4) + SWIZZLE
 
 
 @gluon.jit

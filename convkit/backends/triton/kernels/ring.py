@@ -3,6 +3,9 @@
 A ring is the address of its first buffer, the bytes in each, their number, and the address of its first `full`
 barrier. A buffer's `empty` barrier lies `EMPTY` bytes after its `full` one. A cursor is a buffer's index and the
 parity of the lap.
+
+The two blocks of a cluster can share a ring's contents. They then take turns to load a buffer into both, and it is free
+once both have read it. `mate` is the distance to the other block's shared memory, or 0 for a ring that is not shared.
 """
 
 from triton.experimental import gluon
@@ -35,6 +38,23 @@ def acquire(ring: Ints, cursor: Ints, size: Tensor) -> Ints:
     ptx.wait(full + EMPTY, cursor[1] ^ 1)  # a fresh barrier lets parity 1 pass: the ring starts empty
     ptx.expect(full, size)
     return ring[0] + ring[1] * cursor[0], full
+
+
+@gluon.jit
+def load(target: Tensor, tensor_map: Tensor, full: Tensor, corner: Ints, cursor: Ints, mate: Tensor) -> None:
+    """Loads a box into an acquired buffer, unless it is the other block's turn."""
+    if mate == 0:
+        ptx.tma_load(target, tensor_map, full, corner, False)
+    elif (cursor[0] + cursor[1] + gl.program_id(0)) & 1 == 0:
+        ptx.tma_load(target, tensor_map, full, corner, True)
+
+
+@gluon.jit
+def drain(ring: Ints, cursor: Ints, mate: Tensor) -> None:
+    """Waits until a shared ring is empty: a block must not end while the other may still signal to it."""
+    for _ in range(gl.where(mate == 0, 0, ring[2])):
+        ptx.wait(ring[3] + 8 * cursor[0] + EMPTY, cursor[1] ^ 1)
+        cursor = step(ring, cursor)
 
 
 @gluon.jit

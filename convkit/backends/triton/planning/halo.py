@@ -107,6 +107,7 @@ class Memory(NamedTuple):
     patch_bytes: int
     weights: int
     resident: int  # 1 if the weights' ring holds all that a block needs
+    cluster: int  # blocks that share their patches
 
 
 class Result(NamedTuple):
@@ -126,17 +127,19 @@ class Schedule(NamedTuple):
 
 @lru_cache(maxsize=256)
 def schedule(g: Geometry, c: Config, gpu: Gpu) -> Schedule | None:
-    """How a config runs a problem, or None if its patches do not fit in shared memory."""
+    """How a config runs a problem, or None if its patches do not fit in shared memory or its filters in clusters."""
     layer = g.layer
     vector = g.vector if layer.y_last and layer.filters % g.vector == 0 else 1
     tile = Tile(c.pixels, c.filters, c.depth, c.swap, layer.y_last, vector, WGMMA_TYPES[g.dtype])
     if (patch := choose_patch(g, tile.pixels, tile.blocks)) is None:
         return None
     filter_tiles, chunks = ceil_div(layer.filters, c.filters), ceil_div(layer.channels, c.depth)
+    if filter_tiles % c.cluster:
+        return None
     items = patch.count(g) * filter_tiles
     across, down = ceil_div(g.out[2], patch.width), ceil_div(g.out[1], patch.height)
     work = Work(items, filter_tiles, g.out[0], across, down, chunks)
-    blocks = min(items, gpu.multiprocessors)
+    blocks = min(items, gpu.multiprocessors // c.cluster * c.cluster)
 
     room = gpu.shared_bytes - tile.reserved_bytes - BARRIER_BYTES.value
     patch_bytes, steps = round_up(patch.rows * tile.row_bytes, 1024), layer.taps * chunks
@@ -145,11 +148,12 @@ def schedule(g: Geometry, c: Config, gpu: Gpu) -> Schedule | None:
     hidden = (patches - 1) * max(patch_bytes / _BYTES_IN_FLIGHT, plane_taps * tile.tap_cycles / _CYCLES_IN_FLIGHT) >= 1
     idle = blocks % filter_tiles  # so that each block keeps to one tile of filters
     if steps <= MAX_WEIGHTS.value and (hidden or patches == MAX_PATCHES.value) and idle <= blocks // 50:
-        return Schedule(tile, patch, work, Memory(patches, patch_bytes, steps, 1), blocks - idle)
+        return Schedule(tile, patch, work, Memory(patches, patch_bytes, steps, 1, c.cluster), blocks - idle)
     # Both rings should last about as long.
     patches = max(2, min(MAX_PATCHES.value, round(room / (patch_bytes + plane_taps * tile.weight_bytes))))
     weights = min(MAX_WEIGHTS.value, (room - patches * patch_bytes) // tile.weight_bytes)
-    return Schedule(tile, patch, work, Memory(patches, patch_bytes, weights, 0), blocks) if weights >= 3 else None
+    memory = Memory(patches, patch_bytes, weights, 0, c.cluster)
+    return Schedule(tile, patch, work, memory, blocks) if weights >= 3 else None
 
 
 def add_halo(b: Builder, c: Config) -> None:
@@ -175,7 +179,7 @@ def add_halo(b: Builder, c: Config) -> None:
         "T": tile,
     }
     shared = {"min_shared_bytes": b.gpu.shared_bytes, "reserved_bytes": tile.reserved_bytes}
-    b.add(Launch(halo, (blocks, 1), args | b.result | b.prefetching(blocks), warps=4, **shared))
+    b.add(Launch(halo, (blocks, 1), args | b.result | b.prefetching(blocks), warps=4, cluster=c.cluster, **shared))
 
 
 def _taps(g: Geometry) -> Taps:

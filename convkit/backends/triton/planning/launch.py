@@ -57,6 +57,7 @@ class Launch:
     max_registers: int | None = None
     min_shared_bytes: int = 0  # asking for more than it needs keeps a block alone on its multiprocessor
     reserved_bytes: int | None = None  # the shared memory left to Triton, in a kernel that lays out the rest itself
+    cluster: int = 1  # blocks that run together, and can reach each other's shared memory
 
 
 @dataclass(frozen=True)

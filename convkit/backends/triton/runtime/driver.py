@@ -19,7 +19,7 @@ from .compiler import Binary, compile_launch, parameters
 
 # Values from cuda.h.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+_CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6
 _MAP_TYPES = {"float16": 6, "float32": 7, "bfloat16": 9, "tf32": 11}
 _SWIZZLES = {32: 1, 64: 2, 128: 3}
 _L2_PROMOTION_128B = 2
@@ -145,14 +145,15 @@ class _Kernel:
                 self._table[index] = self._maps[-1].pointer
             else:
                 self._slots[index] = value
-        overlap = ctypes.pointer(_Attribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,)))
+        attributes = [_Attribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,))] * launch.args["OVERLAP"]
+        attributes += [_Attribute(_CLUSTER_DIMENSION, (launch.cluster, 1, 1))] * (launch.cluster > 1)
         self._config = _LaunchConfig(
             (*launch.grid, 1),
             (binary.threads, 1, 1),
             max(binary.shared_bytes, launch.min_shared_bytes),
             None,
-            overlap,
-            bool(launch.args["OVERLAP"]),
+            (_Attribute * len(attributes))(*attributes),
+            len(attributes),
         )
         self._config_pointer = byref(self._config)
         self._launch = _cuda().cuLaunchKernelEx
