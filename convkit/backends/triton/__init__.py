@@ -62,11 +62,11 @@ def pack_weight(call: Call, packing: Plan, w: torch.Tensor) -> torch.Tensor:
     return packed_weight(call, packing, w)
 
 
-def is_expected_to_win(call: Call) -> bool:
-    """Whether the untuned kernel should beat torch. Raises UnsupportedError."""
+def is_expected_to_win(call: Call, head_start: float = 0) -> bool:
+    """Whether the untuned kernel should beat torch, given a head start in microseconds. Raises UnsupportedError."""
     from .select import is_expected_to_win
 
-    return is_expected_to_win(call)
+    return is_expected_to_win(call, head_start)
 
 
 @cache

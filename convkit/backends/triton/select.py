@@ -11,7 +11,7 @@ from ..call import Call, Runner, UnsupportedError
 from . import tuning, tuning_cache
 from .config import PLAIN, Epilogue, FusedRunner, Gpu
 from .heuristics import rule
-from .heuristics.against_torch import beats_torch
+from .heuristics.against_torch import beats_torch, surely_beats_torch
 from .heuristics.candidates import candidates
 from .planning.geometry import MAX_INDEX, geometry
 from .planning.launch import Plan
@@ -37,7 +37,7 @@ def gpu_plan(call: Call, only_if_faster: bool) -> Plan:
     check_supported(call)
     g, gpu = geometry(call), gpu_of(call.device)
     tuned = tuned_for(call)
-    if only_if_faster and not (tuned.winner == "triton" if tuned else beats_torch(g, gpu)):
+    if only_if_faster and not (tuned.winner == "triton" if tuned else surely_beats_torch(g, gpu)):
         raise UnsupportedError("torch is expected to be faster")
     return build(g, tuned.config, gpu) if tuned else untuned_plan(call, gpu)
 
@@ -55,10 +55,10 @@ def fused_plan(call: Call, epilogue: Epilogue, frozen: bool) -> Plan:
     return untuned_plan(call, gpu, epilogue, frozen and not _is_widened(call))
 
 
-def is_expected_to_win(call: Call) -> bool:
+def is_expected_to_win(call: Call, head_start: float) -> bool:
     """Whether the untuned kernel should beat torch. In the interpreter it always does, so that the kernels run."""
     check_supported(call)
-    return call.device.type == "cpu" or beats_torch(geometry(call), gpu_of(call.device))
+    return call.device.type == "cpu" or beats_torch(geometry(call), gpu_of(call.device), head_start)
 
 
 def untuned_plan(call: Call, gpu: Gpu, epilogue: Epilogue = PLAIN, frozen: bool = False) -> Plan:

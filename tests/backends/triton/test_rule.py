@@ -9,7 +9,7 @@ pytest.importorskip("triton")
 
 from convkit.backends.call import Call
 from convkit.backends.triton.config import A100, H100
-from convkit.backends.triton.heuristics.against_torch import beats_torch
+from convkit.backends.triton.heuristics.against_torch import beats_torch, surely_beats_torch
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.patches import choose_patch
 from convkit.backends.triton.runtime.compiler import variant
@@ -118,4 +118,10 @@ def test_patches_fit_the_images_of_common_models(side, used):
 )
 def test_auto_leaves_to_torch_what_cudnn_does_best(layer, ours):
     g = planned_geometry(**layer)
-    assert (beats_torch(g, H100), beats_torch(g, A100)) == (ours, False)
+    assert (surely_beats_torch(g, H100), surely_beats_torch(g, A100)) == (ours, False)
+
+
+def test_a_close_call_is_the_compilers_to_make_but_not_autos():
+    g = planned_geometry(x=[8, 96, 28, 28], w=[96, 1, 5, 5], groups=96, stride=2)
+    assert beats_torch(g, H100) and not surely_beats_torch(g, H100)
+    assert not beats_torch(g, H100, head_start=-15)
