@@ -88,6 +88,20 @@ def inductor_workers() -> Callable[..., Any] | None:
     return lambda *job: async_compile.AsyncCompile.process_pool().submit(*job)
 
 
+def bypass_dispatcher(operator: Any, function: Callable[..., Any]) -> None:
+    """Has the Python code that Inductor generates call `function` for `operator`, and not the dispatcher."""
+    from torch._inductor.codegen import custom_extern_kernel_codegen as custom
+
+    packet = f"torch.ops.{operator.overloadpacket}"
+    operator.overloadpacket.directly = function
+
+    def write(node: Any, writeline: Callable[[str], None]) -> None:
+        arguments = ", ".join([*node.codegen_args(), *node.codegen_kwargs()])
+        writeline(f"{node.get_name()} = {packet}.directly({arguments})")
+
+    custom.CUSTOM_EXTERN_KERNEL_CODEGEN[f"{packet}.default"] = custom.CustomCodegen(python=write)
+
+
 def surely_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Whether two shapes are equal for all values of their dynamic sizes. It adds no guard."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true

@@ -57,7 +57,7 @@ class _Writer:
         if fusion.ours:
             x, w, residual = (None if t is None else with_torch.channels_last(t, spec.rank) for t in (x, w, residual))
             if fusion.training:
-                both = self._call(operators.differentiable_convolution, x, w, bias, spec.text)
+                both = self._call(operators.differentiable_convolution, x, w, bias, spec.text, fusion.our_gradients)
             else:
                 packed = (
                     self._call(operators.packed_weight, w, bias is not None, spec.text) if spec.packed_for else None

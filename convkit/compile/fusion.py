@@ -55,6 +55,7 @@ class Fusion:
     bias: Node | None
     spec: Spec
     nodes: list[Node]
+    our_gradients: bool = False  # its backward pass runs on our kernels too, where they are faster
     upsampling: Shape = ()
     folded: Norm | None = None
     residual: Node | None = None

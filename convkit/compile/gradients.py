@@ -25,9 +25,9 @@ class Convolution(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, spec: str) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, spec: str, ours: bool) -> tuple[Tensor, ...]:
         y, *statistics = torch.ops.convkit.fused_convolution(x, w, bias, None, spec, None)
-        ctx.spec = parse(spec)
+        ctx.spec, ctx.ours = parse(spec), ours
         ctx.save_for_backward(x, w)
         ctx.mark_non_differentiable(*statistics)  # the norm's own backward pass accounts for them
         return y, *statistics
@@ -37,12 +37,15 @@ class Convolution(torch.autograd.Function):
         spec, (x, w), wanted = ctx.spec, ctx.saved_tensors, ctx.needs_input_grad[:3]
         padding = with_torch.padding(spec) if spec.uneven else []
         tensors = [with_torch.lifted(tensor, spec.rank) for tensor in (dy, F.pad(x, padding) if padding else x, w)]
-        found = iter(torch.ops.convkit.convolution_gradients(*tensors, _plain(spec).text, wanted))
-        dx, dw, db = (next(found) if want else None for want in wanted)
+        if ctx.ours:
+            found = iter(torch.ops.convkit.convolution_gradients(*tensors, _plain(spec).text, wanted))
+            dx, dw, db = (next(found) if want else None for want in wanted)
+        else:
+            dx, dw, db = with_torch.gradients(_plain(spec), tensors, wanted)
         dx, dw = (t.squeeze(2) if spec.rank == 1 and t is not None else t for t in (dx, dw))
         if padding and dx is not None:
             dx = F.pad(dx, [-side for side in padding])
-        return dx, dw, db, None
+        return dx, dw, db, None, None
 
 
 def _plain(spec: Spec) -> Spec:

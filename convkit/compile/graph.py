@@ -76,12 +76,12 @@ class Effects:
 
     def keep(self, tensors: Iterable[Node], start: Node, end: Node) -> bool:
         """Whether nothing between the two nodes may change these tensors, or a setting such as autocast."""
-        storages = set(map(_storage, filter(is_tensor, tensors)))
+        storages = set(map(storage, filter(is_tensor, tensors)))
         between = self._writes[self.position[start] + 1 : self.position[end]]
         return all(written is not None and written.isdisjoint(storages) for written in between)
 
 
-def _storage(node: Node) -> StorageWeakRef:
+def storage(node: Node) -> StorageWeakRef:
     return StorageWeakRef(value(node).untyped_storage())
 
 
@@ -100,7 +100,7 @@ def _may_write(node: Node) -> set[StorageWeakRef] | None:
         return None
     strided = [result for result in results if isinstance(result, Tensor) and result.layout is torch.strided]
     returned = {StorageWeakRef(result.untyped_storage()) for result in strided}
-    inputs = [_storage(n) for n in node.all_input_nodes if is_tensor(n)]
+    inputs = [storage(n) for n in node.all_input_nodes if is_tensor(n)]
     written = set() if node.target is operator.getitem else returned.intersection(inputs)
     return written.union(inputs[1:]) if node.target in _KEEP_STATISTICS else written
 

@@ -17,7 +17,7 @@ from ..backends.call import Call, UnsupportedError, in_layout
 from ..backends.triton.config import FusedRunner
 from ..describe import settings
 from ..problem import CHANNELS_LAST, dense_strides
-from ..torch_internals import disable_autocast
+from ..torch_internals import bypass_dispatcher, disable_autocast
 from . import gradients, with_torch
 from .normalization import Normalization
 from .passes.statistics import moments
@@ -96,7 +96,9 @@ def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> A
     name = _library.define(schema, tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag])
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"convkit::{name}", fake, lib=_library)
-    return getattr(torch.ops.convkit, name).default
+    operator = getattr(torch.ops.convkit, name).default
+    bypass_dispatcher(operator, run)  # a training step often waits for the host
+    return operator
 
 
 def _define_differentiable(schema: str, run: Callable[..., Any]) -> Any:
@@ -121,7 +123,7 @@ convolution_gradients = _define(
     gradients.results,
 )
 differentiable_convolution = _define_differentiable(  # its epilogue has only statistics
-    "differentiable_convolution(Tensor x, Tensor w, Tensor? bias, str spec) -> Tensor[]",
+    "differentiable_convolution(Tensor x, Tensor w, Tensor? bias, str spec, bool our_gradients) -> Tensor[]",
     lambda *arguments: list(gradients.Convolution.apply(*arguments)),
 )
 normalize = _define_differentiable(

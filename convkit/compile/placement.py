@@ -11,6 +11,10 @@ from . import gradients
 from .fusion import Fusion
 from .graph import value
 
+# In microseconds.
+_STATISTICS_LAUNCHES = 6.0  # what Inductor's kernels for a batch norm's statistics take longer than ours
+_HOST_TIME = 15.0  # what a gradient must gain on the GPU, since launching it from Python delays the host
+
 
 def why_not_ours(fusion: Fusion) -> str | None:
     """Why torch's kernel should run the fusion, if it should. With dynamic shapes, the first call's sizes decide."""
@@ -24,14 +28,15 @@ def why_not_ours(fusion: Fusion) -> str | None:
         # Inductor adds a bias in its next kernel, at no cost. So we save a pass only if the epilogue does more.
         measures = epilogue.statistics and not triton.rereads_result(call, epilogue)
         saves_a_pass = epilogue.changes_values or measures or fusion.folded is not None
-        wins = triton.is_expected_to_win(replace(call, problem=replace(call.problem, bias=saves_a_pass)))
+        head_start = _STATISTICS_LAUNCHES * any(norm.kind == "batch" for norm in fusion.norms)
+        wins = triton.is_expected_to_win(replace(call, problem=replace(call.problem, bias=saves_a_pass)), head_start)
     except UnsupportedError as error:
         return str(error)
     return None if wins else "cuDNN is expected to be faster"
 
 
 def prepare_kernels(fusion: Fusion) -> None:
-    """Starts compiling the fusion's kernels, and has a frozen weight packed once if they need that."""
+    """Starts compiling the fusion's kernels. It also decides on packing a frozen weight, and on whose gradients."""
     call, frozen = _call(fusion), fusion.context.frozen and not fusion.training
     ahead.request_fused(call, fusion.spec.epilogue, frozen)
     with contextlib.suppress(UnsupportedError):
@@ -39,10 +44,12 @@ def prepare_kernels(fusion: Fusion) -> None:
             fusion.spec = replace(fusion.spec, packed_for=call.problem.x)
     if fusion.training:
         call, bias = gradients.call(fusion.spec, call), bool(fusion.bias and value(fusion.bias).requires_grad)
-        wanted = {fusion.x: call.for_input_gradient(), fusion.w: call.for_weight_gradient(bias)}
-        for node, gradient in wanted.items():
-            if value(node).requires_grad:
-                ahead.request(gradient)
+        every = {fusion.x: call.for_input_gradient(), fusion.w: call.for_weight_gradient(bias)}
+        wanted = [gradient for node, gradient in every.items() if value(node).requires_grad]
+        with contextlib.suppress(UnsupportedError):
+            fusion.our_gradients = any(triton.is_expected_to_win(gradient, -_HOST_TIME) for gradient in wanted)
+        for gradient in wanted * fusion.our_gradients:
+            ahead.request(gradient)
 
 
 def pays_with_torch(fusion: Fusion) -> bool:

@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 from . import fusion, graph, placement
 from .emission import emit
 from .fusion import Context, Fusion, LeftAloneError
-from .passes import absorb_all, group_norm
+from .passes import absorb_all, counters, group_norm
 
 log = logging.getLogger("convkit.compile")
 
@@ -35,6 +35,8 @@ def rewrite(module: GraphModule, frozen: bool) -> None:
     for norm in lone_norms:
         log.info("%s: its statistics are taken channel by channel", _label(norm.node))
     emit(module.graph, context.effects, fusions, lone_norms)
+    if count := counters.merge(module.graph):
+        log.info("%d batch counters are incremented together", count)
     module.graph.lint()
     module.recompile()
 
@@ -48,6 +50,7 @@ def _plan(node: Node, context: Context) -> Fusion:
     else:
         placement.prepare_kernels(planned)
     parts = [f"torch's kernel, since {reason}" if reason else "our kernel"]
+    parts += ["torch's gradients"] * (planned.ours and planned.training and not planned.our_gradients)
     parts += [f"fused: {', '.join(planned.fused)}"] if planned.fused else []
     parts += [f"not fused: {', '.join(dict.fromkeys(planned.refused))}"] if planned.refused else []
     log.info("%s: %s", _label(node), "; ".join(parts))

@@ -36,6 +36,12 @@ def convolve(spec: Spec, x: Any, w: Any, bias: Any, residual: Any) -> Any:
     return y.squeeze(2) if spec.rank == 1 else y
 
 
+def gradients(s: Spec, tensors: list[Any], wanted: Any) -> Any:
+    """Those of input, weight and bias, from the result's gradient, the input and the weight."""
+    options = (s.stride, s.padding, s.dilation, s.transposed, s.output_padding, s.groups)
+    return torch.ops.aten.convolution_backward(*tensors, [tensors[0].size(1)], *options, wanted)
+
+
 def _epilogue(epilogue: Epilogue, y: Any, residual: Any) -> Any:
     if epilogue.residual == "before":
         y = y + residual

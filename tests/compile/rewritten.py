@@ -65,7 +65,10 @@ def _step(model, call, inputs, backward):
 
 
 def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5, later=(), **options):
-    """Asserts torch's answer and layout, also for the `later` inputs. `ours` says who is expected to be faster."""
+    """Asserts torch's answer and layout, also for the `later` inputs.
+
+    `ours` says who is expected to be faster: True, False, or "forward" if not by enough for the gradients.
+    """
     outcome = Outcome([], [])
 
     def backend(graph, examples):
@@ -81,7 +84,7 @@ def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5
     torch.compiler.reset()
     compiled = torch.compile(model, backend=backend, **options)
     with pytest.MonkeyPatch.context() as patch, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        patch.setattr(triton, "is_expected_to_win", lambda call: ours)
+        patch.setattr(triton, "is_expected_to_win", lambda call, head_start: ours is True or (ours and head_start >= 0))
         patch.setattr(log, "handlers", [handler])
         patch.setattr(log, "isEnabledFor", lambda level: True)
         for given in (inputs, *later):

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._inductor import config
+from torch._inductor.utils import run_and_get_code
 
 import convkit
 from convkit.backends import triton
@@ -72,7 +73,7 @@ def test_an_unknown_option_is_inductors_error():
 def test_freezing_packs_a_weight_only_once(monkeypatch):
     packed, pack = [], triton.pack_weight
     monkeypatch.setattr(triton, "pack_weight", lambda *arguments: packed.append(1) or pack(*arguments))
-    monkeypatch.setattr(triton, "is_expected_to_win", lambda call: True)
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
     model, x = Model(lambda m, x: m.conv(x).relu(), conv=nn.ConvTranspose2d(4, 16, 4, 2, 1)), randn(1, 4, 3, 4)
     compiled = torch.compile(model, backend=backend)
     with torch.no_grad():
@@ -80,12 +81,22 @@ def test_freezing_packs_a_weight_only_once(monkeypatch):
     assert len(packed) == 1
 
 
+@pytest.mark.slow
+def test_generated_code_calls_our_kernels_without_the_dispatcher(monkeypatch):
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
+    model, x = Model(lambda m, x: m.conv(x), conv=nn.Conv2d(4, 4, 3)), randn(1, 4, 5, 5)
+    y, codes = run_and_get_code(lambda: (y := torch.compile(model, backend=backend)(x), y.sum().backward())[0])
+    assert error(y, model(x)) < 2e-3 and error(model.conv.bias.grad, torch.full_like(model.conv.bias, 9)) < 1e-6
+    assert "fused_convolution.directly(" in codes[0] and "convolution_gradients.directly(" in codes[1]
+
+
+@pytest.mark.parametrize("our_gradients", [True, False])
 @pytest.mark.parametrize("rank", [1, 2])
-def test_the_operator_is_what_it_tells_the_compiler(rank):
+def test_the_operator_is_what_it_tells_the_compiler(rank, our_gradients):
     ones = (1,) * rank
     spec = Spec(ones, ones, (0,) * rank, ones, (0,) * rank, 1, False, Epilogue(statistics=True))
     x, w, bias = (randn(*shape).requires_grad_() for shape in ((2, 3, *[4] * rank), (2, 3, *[2] * rank), (2,)))
-    found = torch.library.opcheck(operators.differentiable_convolution, (x, w, bias, spec.text))
+    found = torch.library.opcheck(operators.differentiable_convolution, (x, w, bias, spec.text, our_gradients))
     assert set(found.values()) == {"SUCCESS"}
 
 

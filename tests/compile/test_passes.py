@@ -239,6 +239,26 @@ def test_training_fuses_nothing_whose_input_the_backward_pass_needs():
     assert outcome.log == ["conv: our kernel; not fused: batch norm (the backward pass needs its input)"]
 
 
+@pytest.mark.parametrize(
+    "conv",
+    [nn.Conv1d(4, 4, 2, padding="same"), nn.ConvTranspose2d(4, 4, 3, 2, groups=2), nn.Conv3d(4, 2, 1, bias=False)],
+)
+def test_gradients_that_gain_too_little_are_torchs(conv):
+    model = Model(lambda m, x: m.conv(x), conv=conv)
+    outcome = check(model, randn(2, 4, *[3] * len(conv.stride)), backward=True, ours="forward")
+    assert outcome.log == ["conv: our kernel; torch's gradients"]
+
+
+def test_batch_counters_are_incremented_together_unless_the_graph_reads_them():
+    def forward(m, x):
+        y = m.shared(m.shared(m.third(m.second(m.norm(m.conv(x))))))
+        return y + m.third.num_batches_tracked
+
+    model = block(forward, **{name: nn.BatchNorm2d(4) for name in ("second", "third", "shared")}).train()
+    outcome = check(model, image(), backward=True, tolerance=1e-3)
+    assert outcome.log[-1] == "2 batch counters are incremented together" and outcome.calls.count("add_") == 3
+
+
 def test_a_checkpointed_block():
     def forward(m, x):
         return torch.utils.checkpoint.checkpoint(lambda x: m.norm(m.conv(x)), x, use_reentrant=False)
