@@ -20,15 +20,16 @@ _WARM_UPS = 2
 class CompiledModel:
     """Prepares one model for timing under any backend.
 
-    Inference on a GPU is timed in device time. Training is timed in wall time, forward and backward.
+    It is the spec's, unless a `model` is given. Inference on a GPU is timed in device time. Training is timed in
+    wall time, forward and backward.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, model: nn.Module | None = None) -> None:
         torch.compiler.reset()
         torch.backends.cudnn.benchmark = True
         self._training = is_training(spec.case)
         self.subject = Subject(spec.problem, spec.device, wall=self._training)
-        x, model = self.subject.inputs.x, models.build(spec.model).to(spec.device)
+        x, model = self.subject.inputs.x, (models.build(spec.model) if model is None else model).to(spec.device)
         _calibrate(model, x.float())
         layout = _LAST.get(x.dim(), torch.preserve_format)
         self._model = model.to(x.dtype).train(self._training)

@@ -84,6 +84,16 @@ def against_fused(case: Workload) -> Times:
     return {"torch": min(times.pop("plain"), times.pop("fused")), **times}
 
 
+def auto_on_gpu(case: Workload) -> Times:
+    """`auto`, untuned. torch may tune."""
+    subject = Subject(case.problem, "cuda")
+    with tuning(True):
+        sides = {"torch": subject.prepare(subject.reference, None)}
+        check = partial(accuracy.require_close, expected=subject.reference(*subject.inputs))
+    with tuning(False):
+        return _medians(sides | {"auto": subject.prepare(bind(convkit, case.problem), check)})
+
+
 def weight_gradient(case: Workload) -> Times:
     """The weight's gradient alone, on the untuned Triton kernels. torch may tune."""
     p, subject = case.problem, Subject(case.problem, "cuda", backward=True)
@@ -151,13 +161,13 @@ def model_on_gpu(case: Workload) -> Times:
     return {"torch": min(times.pop("contiguous"), times.pop("last")), **times}
 
 
-def compiled(case: Workload, max_autotune: bool = False) -> Times:
-    """Times our compiler backend. torch is Inductor, with the same settings."""
+def compiled(case: Workload, max_autotune: bool = False, given: torch.nn.Module | None = None) -> Times:
+    """Times our compiler backend on the case's model, or a `given` one. torch is Inductor, with the same settings."""
     from convkit.compile import backend
 
     mode = "max-autotune-no-cudagraphs" if max_autotune else None
     with tuning(True):  # which only cuDNN and Inductor do
-        model = CompiledModel(Spec("compiled", case.name, "convkit", case.problem, model=case.origin))
+        model = CompiledModel(Spec("compiled", case.name, "convkit", case.problem, model=case.origin), given)
         sides = {"torch": model.prepare("inductor", mode), "backend": model.prepare(backend, mode)}
     return _medians(sides, 30, 20)
 
