@@ -31,7 +31,8 @@ _SUSPECT_SHARE = 100  # times the time of another series, for one that has very 
 _CHANGED_SHARE = 4  # and for one whose footprint has changed, against one whose has not
 _PAIR_SECONDS = {Uses.CORE: 0.12, Uses.MACHINE: 0.12, Uses.GPU: 0.03}
 _MAX_ROUNDS, _REFUTING_PAIRS = 40, 5
-_SURE_PAIRS, _BEYOND_CHANCE = 10, math.log(1.3)
+_SURE_PAIRS, _SURE_PAIRS_IF_SLIGHT = 10, 24
+_SLIGHT, _BEYOND_CHANCE = math.log(1.07), math.log(1.3)
 _NOISE_PAIRS = 2  # of each case, since the suspects have many more
 
 
@@ -52,12 +53,13 @@ class _Trial:
     def open(self) -> bool:
         """Whether it should have another pair.
 
-        A process on a CPU falls into one of a few speeds, some 10% apart, so a few pairs can agree by chance. A change
-        of that order is sampled on while there is time.
+        A process on a CPU falls into one of a few speeds, some 10% apart, so a few pairs can agree by chance, the more
+        so if they are forks of one import. A change of that order is sampled on while there is time.
         """
         status, size = self.verdict.status, abs(math.log(self.verdict.ratio or math.inf))
         by_chance = self.case.metric.timed and self.uses is not Uses.GPU and size < _BEYOND_CHANCE
-        early = status in (Status.SLOWER, Status.FASTER) and by_chance and len(self.log_ratios) < _SURE_PAIRS
+        enough = _SURE_PAIRS_IF_SLIGHT if size < _SLIGHT else _SURE_PAIRS
+        early = status in (Status.SLOWER, Status.FASTER) and by_chance and len(self.log_ratios) < enough
         return status is Status.UNDECIDED or early
 
     @property
