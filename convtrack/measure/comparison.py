@@ -53,8 +53,8 @@ class _Trial:
     def open(self) -> bool:
         """Whether it should have another pair.
 
-        A process on a CPU falls into one of a few speeds, some 10% apart, so a few pairs can agree by chance, the more
-        so if they are forks of one import. A change of that order is sampled on while there is time.
+        Processes on a CPU differ by up to 10%, so a few pairs can agree by chance, the more so if they are forks of
+        one import. A change of that order is sampled on while there is time.
         """
         status, size = self.verdict.status, abs(math.log(self.verdict.ratio or math.inf))
         by_chance = self.case.metric.timed and self.uses is not Uses.GPU and size < _BEYOND_CHANCE

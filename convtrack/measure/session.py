@@ -29,6 +29,7 @@ from .disturbance import ContentionMonitor, WatchedTimer
 # Optional attributes of a benchmark, each a value or a method of its parameters. `suite.Traits` says what they mean.
 _TRAITS = ("skip_reason", "shared_process", "uses", "stamp")
 _TURN_SECONDS = 0.001  # a turn takes samples for this long, so that a tiny call is not timed once, from a cold cache
+_SETTLE_SECONDS, _FEW_FAULTS = 0.08, 16
 _CACHE = "cache.pickle"  # asv's name for what `setup_cache` returned
 
 
@@ -131,7 +132,18 @@ class Session:
         if cold or probe:
             turn.number = self._measure()["number"]
             benchmark._load_vars()
-        return {**monitor.read(), **({"parallel": False} if waits_for_python else {})}
+        seen = monitor.read()
+        if self._timer and seen["seconds"] < 1:
+            self._settle()
+        return {**seen, **({"parallel": False} if waits_for_python else {})}
+
+    def _settle(self) -> None:
+        """Takes turns until the heap stops growing. Its first ten or so calls may each pay for fresh pages."""
+        end, quiet = time.process_time() + _SETTLE_SECONDS, 0
+        while quiet < 2 and time.process_time() < end:
+            before = _page_faults()
+            self._measure()
+            quiet = quiet + 1 if _page_faults() - before < _FEW_FAULTS else 0
 
     def sample(self) -> float:
         """One turn of the open case. On one core, the time for which other processes had that core does not count."""
@@ -201,6 +213,10 @@ def _random_padding() -> list[bytes]:
     alignment would then cost all of one side's processes 5% to 15%, and pass for a change in the code.
     """
     return [bytes(random.SystemRandom().randrange(2**17)) for _ in range(16)]
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _has_had_children() -> bool:
