@@ -1,4 +1,4 @@
-"""Measure the tracker itself: how often it finds a slowdown that was put in, and how often it cries wolf.
+"""The measurements that are no benchmark: how often the tracker is right, and the library on other people's models.
 
-Run a module from the checkout, as in `python -m evaluation.check`. Each works in a temporary clone.
+Run a module from the checkout, as in `python -m evaluation.check`. Those of the tracker work in a temporary clone.
 """

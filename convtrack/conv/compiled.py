@@ -32,17 +32,17 @@ class CompiledModel:
         x, model = self.subject.inputs.x, (models.build(spec.model) if model is None else model).to(spec.device)
         _calibrate(model, x.float())
         layout = _LAST.get(x.dim(), torch.preserve_format)
-        self._model = model.to(x.dtype).train(self._training)
-        for weight in self._model.parameters():  # the module's own `to` refuses 4D and 5D tensors together
+        self.model = model.to(x.dtype).train(self._training)
+        for weight in self.model.parameters():  # the module's own `to` refuses 4D and 5D tensors together
             if weight.dim() == x.dim():
                 weight.data = weight.to(memory_format=layout)
         with torch.no_grad():
-            self._exact = copy.deepcopy(self._model).float()(x.float())
-            self._allowed = max(4 * accuracy.error(self._model(x), self._exact), 1e-2)
+            self._exact = copy.deepcopy(self.model).float()(x.float())
+            self._allowed = max(4 * accuracy.error(self.model(x), self._exact), 1e-2)
 
     def _step(self, backend: str | Callable[..., Any], mode: str | None) -> Convolution:
         """The model's call, which is compiled when it is first made."""
-        model = copy.deepcopy(self._model)
+        model = copy.deepcopy(self.model)
         compiled = torch.compile(model, backend=backend, mode=mode, dynamic=False)
 
         def train(x: Tensor, w: object, bias: object) -> Tensor:
