@@ -19,7 +19,7 @@ _SURELY_QUICK, _SURELY_QUICK_CONTIGUOUS = 4.0, 3.3
 _SURE_SHARE, _SURE_POINTWISE_SHARE, _SURE_MISALIGNED_SHARE = 0.9, 0.85, 0.6  # of torch's estimated time
 _POINTWISE_START, _START, _GRADIENT_START = 2.5, 5.5, 3.0
 _RATE, _GRADIENT_RATE = 3.5e8, 2.8e8  # half-precision multiply-adds, given 128 filters or more
-_FAR_FROM_BEST = 1.25  # on the layers that suit the halo kernel, cuDNN always is
+_HALO_LAYER_COST = 1.25  # on the layers that suit the halo kernel, cuDNN takes at least this much longer
 _TERM_TIME = 1.5e-3  # for each term of a result's sum, however few results there are
 _BIAS_START, _BIAS_RATE = 2.0, 7.5e5  # bytes of the result
 _COPY_START, _COPY_RATE = 3.0, 1.1e6  # bytes of all three tensors
@@ -93,7 +93,7 @@ def _torchs_time(g: Geometry, config: Config) -> float:
     start, memory = (_POINTWISE_START, 0.75 * memory_time(g)) if layer.taps == 1 else (_START, memory_time(g))
     cudnn = start + overlapped(_arithmetic(g, _RATE), memory, layer.reduction * _TERM_TIME)
     if config.family == "halo" and layer.taps > 1 and layer.x_last and not layer.w_swapped:
-        cudnn *= _FAR_FROM_BEST
+        cudnn *= _HALO_LAYER_COST
     return cudnn + _around_cudnn(g, copies=not layer.x_last and layer.taps > 1)
 
 
