@@ -33,6 +33,7 @@ _PAIR_SECONDS = {Uses.CORE: 0.12, Uses.MACHINE: 0.12, Uses.GPU: 0.03}
 _MAX_ROUNDS, _REFUTING_PAIRS = 40, 5
 _SURE_PAIRS, _SURE_PAIRS_IF_SLIGHT = 10, 24
 _SLIGHT, _BEYOND_CHANCE = math.log(1.07), math.log(1.3)
+_SETTLED_CALL = 0.02  # seconds; to settle the heap of a longer one would cost more than its pair
 _NOISE_PAIRS = 2  # of each case, since the suspects have many more
 
 
@@ -189,6 +190,9 @@ class Comparison:
             if probe and any(first.get("parallel") for first in seen):
                 trial.uses = Uses.MACHINE
             elif not base.error and not head.error:
+                call = trial.base_values[0] if trial.base_values else max(first.get("seconds", 0) for first in seen)
+                for side in sides if case.metric.timed and call < _SETTLED_CALL else ():
+                    side.settle()
                 rounds = _MAX_ROUNDS if case.metric.timed else 1
                 least = 1 if max(first.get("seconds", 0) for first in seen) > 1 else 2
                 seconds = self._pair_seconds or _PAIR_SECONDS[trial.uses]

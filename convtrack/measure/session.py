@@ -132,15 +132,12 @@ class Session:
         if cold or probe:
             turn.number = self._measure()["number"]
             benchmark._load_vars()
-        seen = monitor.read()
-        if self._timer and seen["seconds"] < 1:
-            self._settle()
-        return {**seen, **({"parallel": False} if waits_for_python else {})}
+        return {**monitor.read(), **({"parallel": False} if waits_for_python else {})}
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Takes turns until the heap stops growing. Its first ten or so calls may each pay for fresh pages."""
         end, quiet = time.process_time() + _SETTLE_SECONDS, 0
-        while quiet < 2 and time.process_time() < end:
+        while self._timer and quiet < 2 and time.process_time() < end:
             before = _page_faults()
             self._measure()
             quiet = quiet + 1 if _page_faults() - before < _FEW_FAULTS else 0

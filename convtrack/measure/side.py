@@ -74,6 +74,9 @@ class Side:
             return {}
         return dict(seen)
 
+    def settle(self) -> None:
+        self._ask("settle")
+
     def sample(self) -> float:
         return self._ask("sample")
 
