@@ -1,6 +1,7 @@
 """Inference on one CPU thread: eager torch, `convert`, Inductor, our compiler backend and OpenVINO, which it needs."""
 
 import json
+from functools import partial
 from statistics import median
 
 import torch
@@ -32,10 +33,10 @@ def main(batch: int = 1) -> None:
         subject, model = compiled.subject, compiled.model
         frozen = convkit.convert(models.twin(model), frozen=True, channels_last=True)
         calls = {"eager": inferring(model), "frozen": inferring(frozen), "openvino": _openvino(model, subject.inputs.x)}
-        expected = calls["eager"](*subject.inputs)
+        check = partial(accuracy.require_close, expected=calls["eager"](*subject.inputs))
         sides = {backend: compiled.prepare(backend) for backend in ("inductor", "convkit")}
         for name, call in calls.items():
-            sides[name] = subject.prepare(call, lambda y, right=expected: accuracy.require_close(y, right), warm_ups=2)
+            sides[name] = subject.prepare(call, check, warm_ups=2)
         times = {name: round(1e3 * median(samples), 2) for name, samples in race(sides, 100, 30).items()}
         print(json.dumps({"case": spec.case, **times}), flush=True)
 
