@@ -190,11 +190,13 @@ class Comparison:
             if probe and any(first.get("parallel") for first in seen):
                 trial.uses = Uses.MACHINE
             elif not base.error and not head.error:
-                call = trial.base_values[0] if trial.base_values else max(first.get("seconds", 0) for first in seen)
-                for side in sides if case.metric.timed and call < _SETTLED_CALL else ():
-                    side.settle()
+                warming = max(first.get("seconds", 0) for first in seen)
+                call = trial.base_values[0] if trial.base_values else warming
+                if case.metric.timed and call < _SETTLED_CALL:
+                    for side in sides:
+                        side.settle()
                 rounds = _MAX_ROUNDS if case.metric.timed else 1
-                least = 1 if max(first.get("seconds", 0) for first in seen) > 1 else 2
+                least = 1 if warming > 1 else 2
                 seconds = self._pair_seconds or _PAIR_SECONDS[trial.uses]
                 values = interleave([side.sample for side in sides], rounds, seconds, least)[::order]
         if values and not number:
