@@ -6,6 +6,7 @@ fuses such a copy with its neighbours, and another fusion reads the channels-las
 
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
@@ -13,7 +14,7 @@ from . import operators, with_torch
 from .fusion import Fusion, Norm
 from .graph import Effects, memory_format, value
 from .normalization import BATCH
-from .passes import batch_norm, statistics, upsampling
+from .passes import batch_norm, concatenation, statistics, upsampling
 
 
 def emit(graph: Graph, effects: Effects, fusions: list[Fusion], lone_norms: list[Norm]) -> None:
@@ -21,6 +22,7 @@ def emit(graph: Graph, effects: Effects, fusions: list[Fusion], lone_norms: list
     by_end = {fusion.end: fusion for fusion in fusions}
     by_norm: dict[Node, tuple[Norm, Fusion | None]] = {norm.node: (norm, None) for norm in lone_norms}
     by_norm |= {norm.node: (norm, fusion) for fusion in fusions for norm in fusion.norms}
+    concatenations = {found.node: found for found in concatenation.find(graph, fusions)}
     for node in list(graph.nodes):
         with graph.inserting_before(node):
             if node in by_end:
@@ -28,6 +30,9 @@ def emit(graph: Graph, effects: Effects, fusions: list[Fusion], lone_norms: list
                 replaced += by_end[node].nodes
             elif node in by_norm:
                 writer.replace(node, writer.norm(*by_norm[node]))
+                replaced.append(node)
+            elif node in concatenations:
+                writer.replace(node, writer.concatenation(*concatenations[node]))
                 replaced.append(node)
     for node in sorted(replaced, key=effects.position.__getitem__, reverse=True):
         graph.erase_node(node)
@@ -77,6 +82,12 @@ class _Writer:
         mean, scale = statistics.mean_and_scale(given, y, moments)
         groups = {"batch": BATCH, "group": norm.groups, "instance": int(value(norm.node).shape[1])}[norm.kind]
         return self._call(operators.normalize, y, mean, scale, given.weight, given.bias, groups)
+
+    def concatenation(self, node: Node, parts: list[Node], dim: int) -> Any:
+        axes = [0, *range(2, value(node).dim()), 1]
+        moved = [self._read(part, node).permute(axes).contiguous() for part in parts]
+        self._results[node] = [self._call(torch.cat, moved, axes.index(dim % len(axes))).movedim(-1, 1)]
+        return self._results[node][0]
 
     def _call(self, operator: Any, *arguments: Any) -> Any:
         return self._tracer.create_proxy("call_function", operator, arguments, {})

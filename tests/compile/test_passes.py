@@ -317,3 +317,30 @@ def test_what_our_operator_cannot_take_is_left_to_inductor():
         "it has no batch dimension, or an unusual layout",
         "it is in torch.float64",
     ]
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize(("rank", "dim"), [(1, 1), (2, -3), (2, 0), (3, 3)])
+def test_a_concatenation_between_layers_stays_channels_last(rank, dim, backward):
+    def forward(m, x):
+        joined = torch.cat([m.first(x), x], dim)
+        return m.second(joined), joined.view(-1)
+
+    conv = getattr(nn, f"Conv{rank}d")
+    model = Model(forward, first=conv(3, 3, 1), second=conv(6 if dim in (1, -3) else 3, 2, 2))
+    calls = check(model, randn(2, 3, *[3] * rank), backward=backward).calls
+    assert "contiguous" in calls[calls.index("cat") - 2 : calls.index("cat")]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: m.conv(torch.cat([m.conv(x), x], 2).mul_(2)),
+        lambda m, x: m.conv(torch.cat([m.conv(x), x.new_empty(0)], 1)),
+        lambda m, x: (y := m.conv(x), y[:, 0].zero_(), m.conv(torch.cat((y, x))))[2],
+        lambda m, x: (y := torch.cat((m.conv(x), x)), y[0].zero_(), m.conv(y))[2],
+        lambda m, x: torch.cat(m.conv(x).split(1, 1)[::-1], 1),
+    ],
+)
+def test_a_concatenation_may_be_changed_in_place_or_have_an_empty_part(forward):
+    assert "cat" in check(Model(forward, conv=nn.Conv2d(3, 3, 1)), randn(2, 3, 3, 4)).calls
