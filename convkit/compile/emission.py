@@ -4,6 +4,7 @@ Each result is copied back to the layout that eager torch gave it, since the use
 fuses such a copy with its neighbours, and another fusion reads the channels-last tensor behind it.
 """
 
+from math import prod
 from typing import Any
 
 import torch
@@ -69,9 +70,18 @@ class _Writer:
                 )
                 both = self._call(operators.fused_convolution, x, w, bias, residual, spec.text, packed)
             self._results[fusion.end] = [both[index] for index in range(1 + spec.epilogue.statistics)]
+        elif fusion.linear:
+            self._results[fusion.end] = [self._linear(fusion, x, w, bias, residual)]
         else:
             self._results[fusion.end] = [with_torch.convolve(spec, x, w, bias, residual)]
         return self._results[fusion.end][0]
+
+    def _linear(self, fusion: Fusion, x: Any, w: Any, bias: Any, residual: Any) -> Any:
+        (batch, filters, *size), epilogue = value(fusion.convolution).shape, fusion.spec.epilogue
+        x, residual = (None if t is None else t.movedim(1, -1).flatten(0, -2).contiguous() for t in (x, residual))
+        packed = self._call(operators.packed_matrix, w.flatten(1), batch * prod(size))
+        y = self._call(operators.packed_linear, x, packed, bias, residual, epilogue.activation, epilogue.parameters)
+        return y.view(batch, *size, filters).movedim(-1, 1)
 
     def norm(self, norm: Norm, fusion: Fusion | None) -> Any:
         if fusion:

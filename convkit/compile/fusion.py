@@ -40,6 +40,7 @@ class Context:
 
     effects: Effects
     frozen: bool  # whatever is computed from weights alone is computed once
+    linear: bool = False  # its 1×1 layers may run on oneDNN's linear operator
     claimed: set[Node] = field(default_factory=set)
 
 
@@ -56,6 +57,7 @@ class Fusion:
     spec: Spec
     nodes: list[Node]
     our_gradients: bool = False  # its backward pass runs on our kernels too, where they are faster
+    linear: bool = False  # it runs on oneDNN's linear operator
     upsampling: Shape = ()
     folded: Norm | None = None
     residual: Node | None = None

@@ -1,7 +1,7 @@
 """The operators through which a compiled graph calls our kernels.
 
 A convolution returns its result, channels-last, and then its statistics if the spec asks for them. Inductor's freezing
-computes `packed_weight` only once, like any constant.
+computes `packed_weight` and `packed_matrix` only once, like any constant.
 """
 
 import warnings
@@ -18,7 +18,7 @@ from ..backends.triton.config import FusedRunner
 from ..describe import settings
 from ..problem import CHANNELS_LAST, dense_strides
 from ..torch_internals import bypass_dispatcher, disable_autocast
-from . import gradients, with_torch
+from . import gradients, linear, with_torch
 from .normalization import Normalization
 from .passes.statistics import moments
 from .spec import Spec, parse
@@ -117,6 +117,12 @@ fused_convolution = _define(
     _results,
 )
 packed_weight = _define("packed_weight(Tensor w, bool bias, str spec) -> Tensor", _pack, _packed_bytes)
+packed_matrix = _define("packed_matrix(Tensor w, int rows) -> Tensor", linear.pack, linear.packed_like)
+packed_linear = _define(
+    "packed_linear(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str? activation, float[] parameters) -> Tensor",
+    linear.run,
+    linear.result_like,
+)
 convolution_gradients = _define(
     "convolution_gradients(Tensor dy, Tensor x, Tensor w, str spec, bool[] wanted) -> Tensor[]",
     gradients.run,

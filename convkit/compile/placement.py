@@ -55,11 +55,10 @@ def prepare_kernels(fusion: Fusion) -> None:
 def pays_with_torch(fusion: Fusion) -> bool:
     """Whether to rewrite a layer that keeps torch's kernel.
 
-    On a GPU every layer is kept channels-last. On the CPU Inductor does that itself, but for 1D.
+    On a GPU every layer is kept channels-last. On the CPU Inductor does that itself, but for 1D and linear layers.
     """
-    return value(fusion.convolution).is_cuda or (
-        value(fusion.convolution).is_cpu and (fusion.spec.rank == 1 or fusion.nodes[0] is not fusion.convolution)
-    )
+    result, has_prologue = value(fusion.convolution), fusion.nodes[0] is not fusion.convolution
+    return result.is_cuda or (result.is_cpu and (fusion.spec.rank == 1 or fusion.context.linear or has_prologue))
 
 
 def _call(fusion: Fusion) -> Call:

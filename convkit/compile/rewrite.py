@@ -1,11 +1,12 @@
 """Plan a fusion for each convolution of a graph, log it, and put it in."""
 
+import contextlib
 import logging
 import re
 
 from torch.fx import GraphModule, Node
 
-from . import fusion, graph, placement
+from . import fusion, graph, linear, placement
 from .emission import emit
 from .fusion import Context, Fusion, LeftAloneError
 from .passes import absorb_all, counters, group_norm
@@ -25,6 +26,8 @@ def rewrite(module: GraphModule, frozen: bool) -> None:
         log.info("A graph is left to Inductor, since it calls %s", graph.name(obstacle))
         return
     context, fusions = Context(graph.Effects(module.graph), frozen), []
+    with contextlib.suppress(LeftAloneError):
+        context.linear = frozen and linear.pays([fusion.start(node, context, ours=False) for node in convolutions])
     for node in convolutions:
         try:
             fusions.append(_plan(node, context))
@@ -45,11 +48,13 @@ def _plan(node: Node, context: Context) -> Fusion:
     absorb_all(planned := fusion.start(node, context, ours=True))
     if reason := placement.why_not_ours(planned):
         absorb_all(planned := fusion.start(node, context, ours=False))
+        planned.linear = context.linear and linear.takes(planned)
         if not placement.pays_with_torch(planned):
             raise LeftAloneError(reason)
     else:
         placement.prepare_kernels(planned)
-    parts = [f"torch's kernel, since {reason}" if reason else "our kernel"]
+    theirs = "oneDNN's linear operator" if planned.linear else "torch's kernel"
+    parts = [f"{theirs}, since {reason}" if reason else "our kernel"]
     parts += ["torch's gradients"] * (planned.ours and planned.training and not planned.our_gradients)
     parts += [f"fused: {', '.join(planned.fused)}"] if planned.fused else []
     parts += [f"not fused: {', '.join(dict.fromkeys(planned.refused))}"] if planned.refused else []
