@@ -4,6 +4,7 @@ The layer decides on a short menu of tiles, and the sizes only choose from it. T
 kernels that one layer compiles, however many lengths and batch sizes go through it.
 """
 
+from functools import partial
 from math import isfinite
 
 from ..config import Config, Gpu
@@ -12,6 +13,8 @@ from ..planning.geometry import Geometry, ceil_div, power_of_two, products, roun
 from ..planning.plan import pixel_alignment
 from . import gradient_rule, tiles
 from .estimate import microseconds, with_splits
+
+_MAX_TILES = 6  # with one kernel that packs and one that reduces, a layer compiles eight at most
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
@@ -56,24 +59,21 @@ def _fills_gpu(g: Geometry, gpu: Gpu, pixels: int, filters: int) -> bool:
 
 
 def _dense_menu(g: Geometry, gpu: Gpu) -> list[Config]:
-    """The tiles that a dense layer chooses from.
-
-    With the kernels that pack and reduce, eight at most. hopper is quicker on small calls, and halo on large.
-    """
-    layer = g.layer
-    boxes = _hopper_menu(layer.filters)
+    """The tiles that a dense layer chooses from. hopper is quicker on small calls, and halo on large."""
+    layer, sizes, hopper = g.layer, _hopper_menu(g.layer.filters), partial(tiles.hopper_tile, g, gpu)
     if not tiles.halo_takes(g, gpu):
-        return [tiles.hopper_tile(g, gpu, *size) for size in boxes]
-    patches, spare = _halo_menu(g), []
+        return [hopper(*size) for size in sizes]
+    halo = [tiles.halo_tile(g, *size) for size in _halo_menu(g)]
     if layer.filters <= 96:
-        boxes = boxes[: 6 - len(patches)]
-    else:
-        spare = [boxes[3] if boxes[3][0] == 128 else boxes[2]]
-        boxes = [(64, 32), *boxes[:2]] if layer.taps == 1 else [(64, 32), (64, 64), *[(128, 128)] * (not layer.y_last)]
-    menu = [tiles.hopper_tile(g, gpu, *size) for size in boxes] + [tiles.halo_tile(g, *size) for size in patches]
-    menu += [tiles.hopper_tile(g, gpu, *size) for size in spare]
+        return [hopper(*size) for size in sizes[: _MAX_TILES - len(halo)]] + halo
+    small = [(64, 32), (64, 64)]
+    if layer.taps == 1:
+        small.append((64, 128))
+    elif not layer.y_last:
+        small.append((128, 128))
+    widest = sizes[3] if sizes[3][0] == 128 else (128, 128)
     packs = not (layer.x_last and layer.w_last) or layer.w_swapped or layer.channels % g.vector
-    return menu[: 6 if packs else 7]
+    return [*(hopper(*size) for size in small), *halo, hopper(*widest)][: _MAX_TILES if packs else _MAX_TILES + 1]
 
 
 def _halo_menu(g: Geometry) -> list[tuple[int, int, bool]]:
