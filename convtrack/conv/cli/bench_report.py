@@ -36,7 +36,7 @@ class Report:
         values = (cell.status, cell.seconds, cell.spread, rate and p.flops * rate / 1e12, rate and p.bytes * rate / 1e9)
         return dict(zip(_FIGURES, (*values, cell.error), strict=True)) | {"detail": cell.detail}
 
-    def totals(self) -> dict[str, float | None]:
+    def totals(self, best: str = "fastest of each") -> dict[str, float | None]:
         """Each time × its count, over the cases that some backend ran. A backend that missed one has no total."""
         ran = [row for row in self.rows if row.winner]
 
@@ -45,7 +45,7 @@ class Report:
             return sum(known) if known and len(known) == len(ran) else None
 
         each = {name: total([row.cells[name].seconds for row in ran]) for name in self.backends}
-        return each | {"fastest of each": total([row.cells[row.timed[0]].seconds for row in ran])}
+        return each | {best: total([row.cells[row.timed[0]].seconds for row in ran])}
 
 
 def render(report: Report, form: TableFormat, duel: bool) -> str:
@@ -55,11 +55,10 @@ def render(report: Report, form: TableFormat, duel: bool) -> str:
     if form is TableFormat.CSV:
         return table(form, *_as_csv(report))
     text = escaping(form)
-    totals = ", ".join(f"{name} {wording.duration(time) if time else 'n/a'}" for name, time in report.totals().items())
-    if report.has_baseline:
-        totals = totals.replace("fastest of each", "best backend of each")
+    totals = report.totals("best backend of each") if report.has_baseline else report.totals()
+    sums = ", ".join(f"{name} {wording.duration(time) if time else 'n/a'}" for name, time in totals.items())
     parts = [text(report.title), table(form, *(_duel if duel else _general)(report))]
-    parts.append(text(f"Total, weighted by count: {totals}"))
+    parts.append(text(f"Total, weighted by count: {sums}"))
     notes: dict[str, list[str]] = {}
     for row in report.rows:
         causes = [f"{name} {cell.status}: {cell.detail}" for name, cell in row.cells.items() if cell.detail]
