@@ -169,7 +169,7 @@ def compiled(case: Workload, max_autotune: bool = False, given: torch.nn.Module 
     with tuning(True):  # which only cuDNN and Inductor do
         model = CompiledModel(Spec("compiled", case.name, "convkit", case.problem, model=case.origin), given)
         sides = {"torch": model.prepare("inductor", mode), "backend": model.prepare(backend, mode)}
-    return _medians(sides, 30, 20)
+    return _medians(sides, 30, 20) if model.subject.inputs.x.is_cuda else _medians(sides, 300, 60)
 
 
 def _frozen(model: torch.nn.Module) -> torch.nn.Module:
