@@ -39,13 +39,15 @@ def _by_rule(p: Problem) -> str | None:
     """Picks THNN for a layer on which it is known to beat torch's choice.
 
     On one contiguous sample a 1×1 layer is a single GEMM, while oneDNN reorders input, weight and result. On Intel's
-    CPUs that always pays. Elsewhere MKL's GEMM is slower, and wins only where the reduction is short.
+    CPUs that always pays. Elsewhere MKL's GEMM is slower, and wins only where the reduction is short. There it does
+    not use AVX-512 either, so it loses on a CPU that has that.
     """
     plain = (p.x[0], p.groups, p.dtype, p.transposed, p.layout) == (1, 1, "float32", False, CONTIGUOUS)
     if not plain or max(p.w[2:] + p.dilation) > 1 or max(p.padding) or p.rank == 3 or p.flops < _MIN_FLOPS:
         return None
     short = p.x[1] <= min(256, p.y[1] // 2) and max(p.stride) == 1
-    return "thnn" if torch.backends.mkl.is_available() and (short or "Intel" in cpu_tuning.processor()) else None
+    wins = "Intel" in cpu_tuning.processor() or (short and torch.backends.cpu.get_cpu_capability() != "AVX512")
+    return "thnn" if torch.backends.mkl.is_available() and wins else None
 
 
 def packing_pays(call: Call) -> bool:

@@ -9,8 +9,11 @@ from torch.profiler import ProfilerActivity, profile
 
 import convkit
 from convkit import dispatch
-from convkit.describe import describe
+from convkit.backends import cpu_choice
+from convkit.describe import call_of, describe
 from convkit.tuning import cache, cpu
+from convtrack.conv.inputs import make_inputs
+from tests.places import parse_problem
 
 needs_mkldnn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs MKLDNN")
 
@@ -141,3 +144,16 @@ def test_a_strided_bf16_result_one_column_wide(name, x, w, stride, padding):
     layer.load_state_dict({"weight": w})
     with torch.no_grad():
         assert_right_in_bf16(convkit.convert(layer.bfloat16(), frozen=True, channels_last=True)(x.bfloat16()), expected)
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")
+@pytest.mark.parametrize(
+    ("processor", "capability", "short", "long"),
+    [("Intel Xeon", "AVX512", "thnn", "thnn"), ("AMD EPYC", "AVX2", "thnn", None), ("AMD EPYC", "AVX512", None, None)],
+)
+def test_auto_takes_thnn_for_a_pointwise_layer_only_where_mkl_is_quick(monkeypatch, processor, capability, short, long):
+    monkeypatch.setattr(cpu, "processor", lambda: processor)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    for channels, expected in ((64, short), (512, long)):
+        problem = parse_problem({"x": [1, channels, 28, 28], "w": [256, channels, 1, 1]})
+        assert cpu_choice.instead_of_torch(call_of(problem, *make_inputs(problem, "cpu"))) == expected
