@@ -54,10 +54,7 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         subject = f"ending with “{commit.subject}”"
         url = project.compare_url and f"{project.compare_url}{alert.base}...{alert.head}"
     where += f" on {alert.branch.name}" if len(project.branches) > 1 else ""
-    rows = [
-        Row(f.series, f.metric.name, f.machine, _state(alert, f), _change(f), wording.interval(f), wording.reason(f))
-        for f in alert.findings
-    ]
+    rows = [_row(alert, finding) for finding in alert.findings]
     changed = changed_code(project, alert)
     if len(changed) > MAX_FILES:
         changed[MAX_FILES:] = [f"and {len(changed) - MAX_FILES} more"]
@@ -75,6 +72,11 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         _decision(alert),
         commit.time,
     )
+
+
+def _row(alert: Alert, f: Finding) -> Row:
+    interval = "" if f.state is State.REFUTED else wording.interval(f)  # a comparison has shown it to be wrong
+    return Row(f.series, f.metric.name, f.machine, _state(alert, f), _change(f), interval, wording.reason(f))
 
 
 def _decision(alert: Alert) -> str:
@@ -97,7 +99,8 @@ def summary(overview: Overview) -> Iterator[str]:
 
 
 def _title(alert: Alert) -> str:
-    others = len(alert.series) - 1
+    standing = {finding.series for finding in alert.findings if finding.state is not State.REFUTED}
+    others = len(standing or alert.series) - 1
     return f"{_change(alert.findings[0])}: {alert.findings[0].series}" + f" and {others} more" * bool(others)
 
 

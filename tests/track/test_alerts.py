@@ -11,7 +11,7 @@ from convtrack.analysis.evidence import Track
 from convtrack.analysis.findings import of_track
 from convtrack.conv import naming
 from convtrack.project import Project
-from convtrack.report import github
+from convtrack.report import alert_view, github
 from convtrack.report.site import charts
 from convtrack.report.site.suite import Suite
 from convtrack.series import plain_series
@@ -113,6 +113,16 @@ def test_a_comparison_settles_a_suspect(story, verdict, state):
     story.measure(level=step(10))
     story.compare(9, 10, verdict, 1.2)
     assert story.told == [(10, state, [A])]
+
+
+def test_a_refuted_series_is_not_counted_in_an_alerts_title(story):
+    story.measure(level=step(10, cases="ab"))
+    story.compare(9, 10, "slower", 1.2)
+    story.compare(9, 10, "same", series=B)
+    (alert,) = story.status.alerts
+    view = alert_view.of_alert(Project.find(story.box.root), alert)
+    assert view.title.endswith(A)
+    assert [(row.state, bool(row.interval)) for row in view.rows] == [("confirmed", True), ("refuted", False)]
 
 
 def test_a_noisy_comparison_can_still_refute_a_large_suspect(story):
