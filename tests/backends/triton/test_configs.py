@@ -114,6 +114,8 @@ def test_every_candidate_for_the_weight_gradient(name, layout):
         ({"x": [9, 72, 45, 64], "w": [328, 72, 3, 3], "padding": 1, "stride": [1, 2]}, "float16"),
         ({"x": [3, 64, 5, 11, 9], "w": [74, 32, 3, 2, 3], "padding": 7, "dilation": 3, "groups": 2}, "float32"),
         ({"x": [9, 72, 25, 32], "w": [72, 328, 3, 3], "padding": 1, "stride": [2, 1], "transposed": True}, "float16"),
+        ({"x": [3, 72, 3, 30, 16], "w": [80, 72, 3, 3, 1], "padding": [3, 1, 0], "stride": [2, 1, 1]}, "float16"),
+        ({"x": [3, 72, 2, 30, 16], "w": [72, 80, 5, 1, 3], "stride": [2, 1, 1], "transposed": True}, "float16"),
     ],
 )
 def test_every_hopper_tile_whole_and_split(layer, dtype, tile, layout):

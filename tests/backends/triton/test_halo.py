@@ -116,6 +116,22 @@ def test_forward_arrangements(layer, layout, tile):
     check_forward(layer, layout, "float16", tile)
 
 
+@pytest.mark.parametrize("seed", range(48 if ON_GPU else 6))
+def test_thin_volumes(seed):
+    """Tiles differ in how many of their planes are padding, which is skipped. Some read nothing else."""
+    r, tile = random.Random(seed), [(128, 64, True), (64, 32, False), (128, 96, False)][seed % 3]
+    depth, kernel, dilation = r.randint(1, 4), r.choice([2, 3, 3, 5]), r.choice([1, 1, 2])
+    span = (kernel - 1) * dilation
+    channels, sides = (r.choice([32, 96, 200]), [r.randint(20, 120)] * 2) if ON_GPU else (32, [5, 8])
+    layer = {
+        "x": [r.randint(2, 3), channels, depth, *sides],
+        "w": [tile[1] * r.randint(1, 2) if ON_GPU else 8, channels, kernel, *[(1, 2), (3, 3)][seed % 2]],
+        "padding": [r.randint(-(-span // 2), span + 1), 1, 1],
+        "dilation": [dilation, 1, 1],
+    }
+    check_forward(layer, "channels_last", "float16", tile, **{} if ON_GPU else {"depth": 16})
+
+
 @pytest.mark.parametrize("seed", range(24 if ON_GPU else 4))
 def test_clusters_share_their_patches(seed):
     r, tile = random.Random(seed), [(128, 64, True), (128, 96, False), (64, 128, False)][seed % 3]

@@ -5,10 +5,10 @@ The constants are least-squares fits to H100 timings of about 500 layers, each o
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import gcd, inf, prod
+from math import ceil, gcd, inf, prod
 
 from ..config import Config, Gpu
-from ..planning.boxes import choose_box, count_boxes, live_taps
+from ..planning.boxes import choose_box, count_boxes, live_along, live_taps
 from ..planning.builder import packed_channels
 from ..planning.geometry import Geometry, ceil_div
 
@@ -46,7 +46,7 @@ _SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
 
 
 def count_work(g: Geometry, c: Config) -> tuple[int, float]:
-    """The number of tiles, and the steps in the reduction of one."""
+    """The number of tiles, and the steps in the reduction of an average one."""
     layer = g.layer
     columns = layer.groups // c.merge * ceil_div(layer.filters * c.merge, c.filters)
     channels = packed_channels(g, c)
@@ -97,6 +97,11 @@ def overlapped(*times: float) -> float:
     return float(sum(time**6 for time in times) ** (1 / 6))
 
 
+def _of_busiest(planes: float, waves: int) -> float:
+    """The planes in a tile of the block that ends last, given those in an average tile."""
+    return ceil(planes * waves) / waves
+
+
 def _row_time(g: Geometry, c: Config, busy: float) -> float:
     """The mean time to load `c.depth` of a pixel's channels, while a share `busy` of the multiprocessors do so."""
     pitch, size = packed_channels(g, c) * g.item_bytes, c.depth * g.item_bytes
@@ -111,6 +116,9 @@ def _boxes(g: Geometry, c: Config, gpu: Gpu) -> float:
     items, hopper = tiles * c.splits, c.family == "hopper"
     waves = ceil_div(items, gpu.multiprocessors)
     together = min(c.resident, waves)
+    if hopper and g.layer.kernel[0] > 1:
+        planes = max(1, live_along(g, 0, choose_box(g, c.pixels)[1]))
+        steps *= _of_busiest(planes, waves) / planes
     narrow = hopper and g.layer.taps > 1 and choose_box(g, c.pixels)[3] == 1
     step = overlapped(
         c.pixels * c.filters * c.depth * g.item_bytes / _MMA_RATE,
@@ -129,9 +137,11 @@ def _halo(g: Geometry, c: Config, gpu: Gpu) -> float:
     if (found := schedule(g, c, gpu)) is None:
         return inf
     tile, patch, work, memory, blocks = found
-    waves, steps, clustered = ceil_div(work.items, blocks), g.layer.taps * work.chunks, c.cluster > 1
+    waves, clustered = ceil_div(work.items, blocks), c.cluster > 1
+    planes = _of_busiest(max(1, live_along(g, 0, 1)), waves) if tile.skips_planes else g.layer.kernel[0]
+    steps = planes * prod(g.layer.kernel[1:]) * work.chunks
     row = _row_time(g, c, work.items / waves / gpu.multiprocessors)
-    patches = g.layer.kernel[0] * work.chunks * patch.lines * patch.pitch * row / c.cluster
+    patches = planes * work.chunks * patch.lines * patch.pitch * row / c.cluster
     weights = steps * c.filters * row
     step = overlapped(tile.tap_cycles / _CLOCK, _TAP_LATENCY if g.layer.taps > 1 else _POINTWISE_LATENCY)
     multiplying = steps * (step + clustered * _CLUSTER_STEP_TIME) + _TURN_TIME

@@ -6,6 +6,7 @@ Two warpgroups run wgmma. They take tiles in turns, so that one multiplies while
 Pipeline. Blocks are persistent, and patches and weights each have a ring. A patch holds one chunk of channels at one
 depth, a pixel to a row of shared memory, so a tap is the same operand moved by some rows. Weights that fit in their
 ring are loaded only once. Two blocks with the same pixels may form a cluster, and share their patches by multicast.
+Patches at a depth that is all padding are skipped.
 
 Constraints. Input and weight are channels-last with rows of whole vectors, and there is one group. Every size is a
 run-time argument, so one compiled tile serves all layers.
@@ -97,16 +98,35 @@ def _turn(group: Tensor, T: gl.constexpr) -> Tensor:
 
 
 @gluon.jit
-def _locate(item: Tensor, work: Ints, patch: Ints, T: gl.constexpr) -> Ints:
+def _locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
     """A tile's number among those of its filters, its first filter, and its column, line, plane and sample.
 
-    In this order, tiles that run together find each other's input in the L2 cache.
+    In this order, tiles that run together find each other's input in the L2 cache. The planes rotate from one wave to
+    the next, or some blocks would get only the outer ones, which have less to do.
     """
+    work, patch = shape[0], shape[2]
     number, k = divide(item, work.filter_tiles)
     rest, d = divide(number, work.planes)
+    if T.skips_planes:
+        wave = divide(rest * work.planes * work.filter_tiles, gl.num_programs(0))[0]
+        d = divide(d + wave, work.planes)[1]
     rest, w = divide(rest, work.across)
     sample, h = divide(rest, work.down)
     return number, k * T.filters, w * patch.width, h * patch.height, d, sample
+
+
+@gluon.jit
+def _live_planes(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
+    """The first of the kernel's planes that meets the input, and how many do. A tile has one at least."""
+    work, taps = shape[0], shape[1]
+    first, count = gl.to_tensor(0), taps.kernel[0]
+    if T.skips_planes:
+        dilation = taps.dilation[0]
+        above = taps.padding[0] - _locate(item, shape, T)[4] + dilation - 1  # rounds the quotients up
+        first = gl.minimum(divide(gl.maximum(above, 0), dilation)[0], taps.kernel[0] - 1)
+        end = gl.minimum(divide(gl.maximum(above + work.input_planes, 0), dilation)[0], taps.kernel[0])
+        count = gl.maximum(end - first, 1)
+    return first, count
 
 
 @gluon.jit
@@ -117,10 +137,11 @@ def _load_patches(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     patches, cursor = _rings(memory, T)[0], ring.start()
     mate = _join(memory, T)
     for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
-        _number, _k, w, h, d, sample = _locate(item, work, patch, T)
+        _number, _k, w, h, d, sample = _locate(item, shape, T)
         w, h, d = w - taps.padding[2], h - taps.padding[1], d - taps.padding[0]
+        first, count = _live_planes(item, shape, T)
         await_inputs(OVERLAP)
-        for t in range(taps.kernel[0]):
+        for t in range(first, first + count):
             for chunk in range(work.chunks):
                 target, full = ring.acquire(patches, cursor, patch.boxes * patch.box_rows * T.row_bytes)
                 for box in range(patch.boxes):
@@ -141,14 +162,20 @@ def _load_weights(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     end = gl.where(memory.resident != 0, gl.program_id(0) + 1, work.items)
     for item in range(gl.program_id(0), end, gl.num_programs(0)):
         k = divide(item, work.filter_tiles)[1] * T.filters
+        first, count = gl.to_tensor(0), taps.kernel[0]
+        if memory.resident == 0:
+            first, count = _live_planes(item, shape, T)
         await_inputs(OVERLAP)
-        for t in range(taps.kernel[0]):
+        for t in range(first, first + count):
             for chunk in range(work.chunks):
                 for tap in range(t * plane, (t + 1) * plane):
                     target, full = ring.acquire(weights, cursor, T.weight_bytes)
                     corner = (chunk * T.depth, taps.first + tap * taps.direction, k)
                     ptx.tma_load(target, w_map, full, corner, False)
                     cursor = ring.step(weights, cursor)
+    if T.skips_planes:  # the block must not end while weights that none of its tiles needs are on their way
+        for index in range(memory.resident * memory.weights):
+            ring.receive(weights, (index, gl.to_tensor(0)))
 
 
 @gluon.jit
@@ -168,21 +195,25 @@ def _multiply(
     patches, weights = _rings(memory, T)
     x_cursor, w_cursor = ring.start(), ring.start()
     mate = _join(memory, T)
-    loads = taps.kernel[0] * work.chunks
-    steps = loads * taps.kernel[1] * taps.kernel[2]
+    plane = taps.kernel[1] * taps.kernel[2]
     turn_parity = gl.to_tensor(1 - GROUP)
     if GROUP == 1:
-        x_cursor, w_cursor = ring.skip(patches, x_cursor, loads), ring.skip(weights, w_cursor, steps)
+        skipped = _live_planes(gl.program_id(0), shape, T)[1] * work.chunks
+        x_cursor, w_cursor = ring.skip(patches, x_cursor, skipped), ring.skip(weights, w_cursor, skipped * plane)
 
     for item in range(gl.program_id(0) + GROUP * gl.num_programs(0), work.items, 2 * gl.num_programs(0)):
-        place = _locate(item, work, patch, T)
+        place = _locate(item, shape, T)
+        first, count = _live_planes(item, shape, T)
+        skipped = _live_planes(item + gl.num_programs(0), shape, T)[1] * work.chunks
+        if T.skips_planes:
+            w_cursor = (gl.where(memory.resident != 0, first * work.chunks * plane, w_cursor[0]), w_cursor[1])
         await_inputs(OVERLAP)
         totals = begin(bias, place[1], out.filters, T)
         ptx.wait(_turn(GROUP, T), turn_parity)
         turn_parity ^= 1
         # A step stays in flight while the one before it hands its buffers back.
         x_held, w_held = gl.to_tensor(0), gl.to_tensor(0)
-        for _load in range(loads):
+        for _load in range(count * work.chunks):
             pixels, x_empty = ring.receive(patches, x_cursor)
             x_cursor = ring.step(patches, x_cursor)
             for r in range(taps.kernel[1]):
@@ -198,7 +229,7 @@ def _multiply(
                     w_held = gl.where(memory.resident != 0, 0, w_empty)
             x_held = x_empty
         ptx.arrive(_turn(1 - GROUP, T))
-        x_cursor, w_cursor = ring.skip(patches, x_cursor, loads), ring.skip(weights, w_cursor, steps)
+        x_cursor, w_cursor = ring.skip(patches, x_cursor, skipped), ring.skip(weights, w_cursor, skipped * plane)
         ptx.wait_for_wgmmas()
         ptx.arrive(w_held)
         ptx.arrive_in_pair(x_held, mate)

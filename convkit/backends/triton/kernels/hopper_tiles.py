@@ -34,9 +34,9 @@ def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
     k, d, h, w = k * (T.filters + T.tail), d << boxes[0][1], h << boxes[1][1], w << boxes[2][1]
     sample = item * (T.pixels >> (boxes[0][1] + boxes[1][1] + boxes[2][1]))
 
-    t = _walk(d, d_phase, boxes[0][1], axes[0], T)
-    r = _walk(h, h_phase, boxes[1][1], axes[1], T)
-    s = _walk(w, w_phase, boxes[2][1], axes[2], T)
+    t = _walk(d, d_phase, boxes[0][1], axes[0], axes[0][1] > 1, T)
+    r = _walk(h, h_phase, boxes[1][1], axes[1], axes[1][4] > 1, T)
+    s = _walk(w, w_phase, boxes[2][1], axes[2], axes[2][4] > 1, T)
     steps = (t[1] - t[0]) * (r[1] - r[0]) * (s[1] - s[0]) * gl.cdiv(work[4], T.depth)
     first = 0
     if work[1] > 1:
@@ -63,11 +63,11 @@ def _phase(item: Tensor, axis: Ints, T: gl.constexpr) -> Ints:
 
 
 @gluon.jit
-def _walk(start: Tensor, phase: Tensor, log_side: Tensor, axis: Ints, T: gl.constexpr) -> Ints:
+def _walk(start: Tensor, phase: Tensor, log_side: Tensor, axis: Ints, skips: Tensor, T: gl.constexpr) -> Ints:
     """How a box goes through the taps of one axis.
 
-    The range of taps for which some of it lies inside the input, which dilation makes short; where tap 0 reads
-    the input; and which tap of the kernel that is. A transposed axis has a stride or a dilation, not both.
+    Its range of taps; where tap 0 reads the input; and which tap of the kernel that is. An axis that `skips` leaves
+    out the taps for which the box is all padding. A transposed axis has a stride or a dilation, not both.
     """
     size, kernel, stride, padding, dilation = axis[0], axis[1], axis[2], axis[3], axis[4]
     if T.transposed:
@@ -83,9 +83,9 @@ def _walk(start: Tensor, phase: Tensor, log_side: Tensor, axis: Ints, T: gl.cons
         span = ((1 << log_side) - 1) * stride
     low = 0
     high = kernel
-    if dilation > 1:
-        low = gl.cdiv(gl.maximum(-corner - span, 0), dilation)
-        high = gl.minimum(gl.cdiv(gl.maximum(size - corner, 0), dilation), kernel)
+    if skips:
+        low = divide(gl.maximum(-corner - span, 0) + dilation - 1, dilation)[0]
+        high = gl.minimum(divide(gl.maximum(size - corner, 0) + dilation - 1, dilation)[0], kernel)
         low = gl.minimum(low, high)
     return low, high, corner, tap
 

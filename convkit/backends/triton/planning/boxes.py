@@ -1,5 +1,6 @@
 """Cut the result's pixels into the boxes that TMA loads."""
 
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import product
 from math import prod
@@ -22,16 +23,33 @@ def count_boxes(g: Geometry, box: Shape) -> int:
     return prod(map(ceil_div, (g.batch, *g.phase_out), box)) * g.layer.phases
 
 
+def _readers(g: Geometry, axis: int) -> Iterator[range]:
+    """For each tap along an axis, the outputs of its phase that read the input, and not its padding."""
+    layer, size, out, stride = g.layer, g.size[axis], g.out[axis], g.layer.stride[axis]
+    for tap in range(layer.kernel[axis]):
+        offset = tap * layer.dilation[axis] - layer.padding[axis]
+        if layer.transposed:
+            start, end = offset // stride, min(offset // stride + size, ceil_div(out - offset % stride, stride))
+        else:
+            start, end = ceil_div(-offset, stride), min(out, ceil_div(size - offset, stride))
+        yield range(max(0, start), end)
+
+
+def live_along(g: Geometry, axis: int, side: int) -> float:
+    """How many taps along an axis an average box of that `side` goes through.
+
+    Along the depth and dilated axes, the kernels skip the taps for which the box is all padding.
+    """
+    layer = g.layer
+    if axis and layer.dilation[axis] == 1:
+        return layer.kernel[axis] / layer.output_stride[axis]
+    touched = sum(ceil_div(outputs.stop, side) - outputs.start // side for outputs in _readers(g, axis) if outputs)
+    return touched / ceil_div(g.phase_out[axis], side) / layer.output_stride[axis]
+
+
 def live_taps(g: Geometry, box: Shape) -> float:
-    """About how many taps of an average box touch the input. The kernel skips the others along dilated axes."""
-    layer, taps = g.layer, 1 / g.layer.phases
-    for out, side, kernel, stride, padding, dilation in zip(
-        g.phase_out, box[1:], layer.kernel, layer.input_stride, layer.padding, layer.dilation, strict=True
-    ):
-        boxes = ceil_div(out, side)
-        missed = (abs(tap * dilation - padding) // stride // side for tap in range(kernel))
-        taps *= sum(max(0, 1 - n / boxes) for n in missed) if dilation > 1 and padding else kernel
-    return max(1, taps)
+    """How many taps an average box goes through."""
+    return max(1, prod(live_along(g, axis, side) for axis, side in enumerate(box[1:])))
 
 
 @lru_cache(maxsize=256)
@@ -43,7 +61,7 @@ def choose_box(g: Geometry, pixels: int) -> Shape:
         short_runs = not g.layer.y_last and box[3] < min(16, g.phase_out[2])
         return (
             count_boxes(g, box)
-            * (live_taps(g, box) if max(g.layer.dilation) > 1 else 1)
+            * (live_taps(g, box) if g.layer.kernel[0] > 1 or max(g.layer.dilation) > 1 else 1)
             * (1 + 1 / box[3] if short_runs else 1)
         )
 

@@ -31,6 +31,7 @@ class Tile:
     y_last: bool
     vector: int  # filters in one store
     kind: str
+    skips_planes: bool  # of padding. That takes registers, which other layers should keep
 
     @property
     def row_bytes(self) -> int:
@@ -79,6 +80,7 @@ class Work(NamedTuple):
     across: int  # tiles in a line
     down: int
     chunks: int  # of channels
+    input_planes: int
 
 
 class Taps(NamedTuple):
@@ -130,7 +132,8 @@ def schedule(g: Geometry, c: Config, gpu: Gpu) -> Schedule | None:
     """How a config runs a problem, or None if its patches do not fit in shared memory or its filters in clusters."""
     layer = g.layer
     vector = g.vector if layer.y_last and layer.filters % g.vector == 0 else 1
-    tile = Tile(c.pixels, c.filters, c.depth, c.swap, layer.y_last, vector, WGMMA_TYPES[g.dtype])
+    skips_planes = layer.kernel[0] > 1 and layer.padded[0]
+    tile = Tile(c.pixels, c.filters, c.depth, c.swap, layer.y_last, vector, WGMMA_TYPES[g.dtype], skips_planes)
     if (patch := choose_patch(g, tile.pixels, tile.blocks)) is None:
         return None
     filter_tiles, chunks = ceil_div(layer.filters, c.filters), ceil_div(layer.channels, c.depth)
@@ -138,7 +141,7 @@ def schedule(g: Geometry, c: Config, gpu: Gpu) -> Schedule | None:
         return None
     items = patch.count(g) * filter_tiles
     across, down = ceil_div(g.out[2], patch.width), ceil_div(g.out[1], patch.height)
-    work = Work(items, filter_tiles, g.out[0], across, down, chunks)
+    work = Work(items, filter_tiles, g.out[0], across, down, chunks, g.size[0])
     blocks = min(items, gpu.multiprocessors // c.cluster * c.cluster)
 
     room = gpu.shared_bytes - tile.reserved_bytes - BARRIER_BYTES.value
