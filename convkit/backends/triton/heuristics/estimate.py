@@ -1,6 +1,6 @@
 """A model of a forward tile's time, to compare tiles without running them.
 
-The constants are least-squares fits to H100 timings of about 500 layers, each on a dozen tiles or more.
+The constants are fitted to timings of 500 layers on an H100 and 1,000 on an H200, each on several tiles.
 """
 
 from collections.abc import Iterator
@@ -20,9 +20,10 @@ _SCATTER_TIME = 4.48e-5  # more, where lines are no whole vectors
 _TILE_TIME = 0.156
 _STORE_OVERLAP = 1.17  # how much of the store a second resident block hides
 _TAIL_COST, _NARROW_BOX_COST = 1.11, 1.29  # factors, for a second accumulator and for a box one pixel wide
-_REDUCE_LAUNCH = 1.84
+_REDUCE_LAUNCH = 1.69
 _REDUCE_TIME = 1.61e-6  # for each partial sum
-_START = 1.69
+_START = 1.49
+_CROWDED_START = 0.4  # more, if no multiprocessor is left free for the next kernel to start on
 
 # Loading a row of a box.
 _ROW_TIME, _PARTIAL_ROW_TIME = 5e-4, 1.36e-3  # TMA's; more if the channels end within the row
@@ -34,7 +35,7 @@ _CLOCK = 1490.0  # cycles, as they pass under load
 _TAP_LATENCY, _POINTWISE_LATENCY, _TURN_TIME = 0.121, 0.166, 0.076
 _HALO_STORE_TIME, _SINGLE_STORE_TIME, _BROKEN_RUN_TIME = 5.66e-5, 5.44e-5, 4.75e-5  # the second where not in vectors
 _HALO_TILE_TIME = 0.51
-_HALO_START = 1.63
+_HALO_START = 1.43
 _CLUSTER_START, _CLUSTER_STEP_TIME = 0.114, 0.02
 
 # For the whole GPU, in bytes.
@@ -97,6 +98,10 @@ def overlapped(*times: float) -> float:
     return float(sum(time**6 for time in times) ** (1 / 6))
 
 
+def _crowding(items: int, gpu: Gpu) -> float:
+    return _CROWDED_START * min(1, items / gpu.multiprocessors)
+
+
 def _of_busiest(planes: float, waves: int) -> float:
     """The planes in a tile of the block that ends last, given those in an average tile."""
     return ceil(planes * waves) / waves
@@ -128,7 +133,7 @@ def _boxes(g: Geometry, c: Config, gpu: Gpu) -> float:
     singly = not g.layer.y_last and g.out[2] % g.vector != 0
     store = c.pixels * c.filters * (_STORE_TIME + singly * _SCATTER_TIME) + _TILE_TIME
     reduce = _REDUCE_LAUNCH + _REDUCE_TIME * c.splits * g.pixels * g.all_filters if c.splits > 1 else 0
-    return waves * (steps / c.splits * step + store / _STORE_OVERLAP ** (together > 1)) + reduce
+    return waves * (steps / c.splits * step + store / _STORE_OVERLAP ** (together > 1)) + reduce + _crowding(items, gpu)
 
 
 def _halo(g: Geometry, c: Config, gpu: Gpu) -> float:
@@ -148,4 +153,5 @@ def _halo(g: Geometry, c: Config, gpu: Gpu) -> float:
     each_result = _HALO_STORE_TIME + (tile.vector == 1) * _SINGLE_STORE_TIME + patch.broken_runs(g) * _BROKEN_RUN_TIME
     store = c.pixels * c.filters * each_result + _HALO_TILE_TIME
     later = overlapped(multiplying, patches + (not memory.resident) * weights, (multiplying + store) / 2)
-    return clustered * _CLUSTER_START + overlapped(multiplying, patches + weights) + (waves - 1) * later + store
+    start = clustered * _CLUSTER_START + _crowding(work.items, gpu)
+    return start + overlapped(multiplying, patches + weights) + (waves - 1) * later + store
