@@ -20,6 +20,7 @@ from convtrack.conv.workloads import Workload
 
 _LAYERS_OF_A_MODEL = 4
 _MAX_BYTES = 10**9
+_PLACEMENTS = 4  # where a graph's tensors happen to lie can move its time by 6%
 
 
 def families(held_out: bool) -> list[str]:
@@ -63,7 +64,8 @@ def main(count: int = 200, seed: int = 0) -> None:
         for case in cases:
             bind(convkit, case.problem)(*make_inputs(case.problem, "cuda"))
     for case in cases:
-        times = speedups.auto_on_gpu(case)
+        runs = [speedups.auto_on_gpu(case) for _ in range(_PLACEMENTS)]
+        times = {side: geometric_mean(run[side] for run in runs) for side in runs[0]}
         ratios.append(times["torch"] / times["auto"])
         print(json.dumps(case.as_json() | times), flush=True)
     below = sum(ratio < 0.95 for ratio in ratios)
