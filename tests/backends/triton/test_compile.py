@@ -14,9 +14,14 @@ import json, sys
 from convkit.backends.triton import config
 from convkit.backends.triton import resources
 gpu = getattr(config, sys.argv[1])
-print(json.dumps({family: resources.of_family(family, gpu) for family in resources.FAMILIES}))
+print(json.dumps({family: resources.of_family(family, gpu) for family in sys.argv[2:] or resources.FAMILIES}))
 """
 PORTABLE = {"gemm", "pack", "reduce", "depthwise", "strips", "toeplitz", "collect", "gradient"}
+
+
+def python(script, *arguments, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return subprocess.check_output([sys.executable, "-c", script, *arguments], env=environment | variables, text=True)
 
 
 @pytest.mark.parametrize(
@@ -24,13 +29,22 @@ PORTABLE = {"gemm", "pack", "reduce", "depthwise", "strips", "toeplitz", "collec
 )
 @pytest.mark.slow
 def test_every_family_compiles_without_spills(gpu, kernels):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    families = json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, gpu], env=environment))
+    families = json.loads(python(SCRIPT, gpu))
     assert {usage["kernel"] for usage in families.values()} == kernels
     assert {name: usage["spill_bytes"] for name, usage in families.items() if usage["spill_bytes"]} == {}
     assert all(16 <= usage["registers"] <= 255 for usage in families.values())
     # These lay out their shared memory themselves, so Triton counts only a few kilobytes of it.
     assert all(usage["shared_bytes"] > 100_000 for usage in families.values() if usage["kernel"].startswith("halo"))
+
+
+@pytest.mark.slow
+def test_compiled_kernels_are_found_again_in_another_order(tmp_path):
+    def cached_after(*families):
+        python(SCRIPT, "H100", *families, TRITON_CACHE_DIR=str(tmp_path))
+        return set(tmp_path.glob("*/*.cubin"))
+
+    first = cached_after("pack", "depthwise", "pointwise", "dense")
+    assert len(first) >= 4 and cached_after("dense", "pointwise", "depthwise", "pack") == first
 
 
 PACKED = """
@@ -48,8 +62,7 @@ subprocess.run([triton.knobs.nvidia.nvdisasm.path, sys.argv[1]])
 
 
 def test_no_kernel_has_the_packed_addition_that_ptxas_gets_wrong(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    code = subprocess.check_output([sys.executable, "-c", PACKED, tmp_path / "kernel"], env=environment, text=True)
+    code = python(PACKED, tmp_path / "kernel")
     assert "HGMMA" in code and "VIADD.16x2" not in code
 
 

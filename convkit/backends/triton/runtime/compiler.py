@@ -6,10 +6,13 @@ alone says what is compiled in.
 
 import hashlib
 import importlib
+import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, is_dataclass
+from functools import cache
 from math import prod
+from types import ModuleType
 from typing import Any
 
 import triton
@@ -18,6 +21,7 @@ from triton.backends.compiler import GPUTarget
 
 from ....problem import ITEM_BYTES
 from ...call import UnsupportedError
+from .. import kernels
 from ..config import Gpu
 from ..planning.launch import Launch, Pointer, RawTensorMap, TensorMap
 from .ptx_repair import repaired_cubin
@@ -117,6 +121,7 @@ def _block(tensor_map: TensorMap) -> list[int]:
 
 def compile_with_triton(v: Variant) -> Any:
     """Triton's compiled kernel, with its PTX and metadata. Triton caches it on disk."""
+    _hash_in_order(importlib.import_module(v.module))
     source = triton.compiler.ASTSource
     if v.kernel.is_gluon():
         from triton.experimental.gluon._runtime import GluonASTSource
@@ -126,6 +131,20 @@ def compile_with_triton(v: Variant) -> Any:
     constants = {name: _Fields(value) if is_dataclass(value) else value for name, value in v.constants}
     target = GPUTarget("cuda", v.gpu.capability, 32)
     return triton.compile(source(v.kernel, dict(v.signature), constants, aligned), target, dict(v.options))
+
+
+@cache
+def _hash_in_order(module: ModuleType) -> None:
+    """Gives the functions of a module of kernels their cache keys, after those of the modules that it imports.
+
+    Before 3.9, Triton's key depends on which callees were hashed first. A process that met the kernels in another
+    order would compile them again.
+    """
+    for member in list(vars(module).values()):
+        if (origin := inspect.getmodule(member)) is module:
+            getattr(member, "cache_key", None)
+        elif origin and origin.__package__ == kernels.__name__:
+            _hash_in_order(origin)
 
 
 def compile_variant(v: Variant) -> Binary:
