@@ -15,15 +15,18 @@ from . import operators, with_torch
 from .fusion import Fusion, Norm
 from .graph import Effects, memory_format, value
 from .normalization import BATCH
-from .passes import batch_norm, concatenation, statistics, upsampling
+from .passes import batch_norm, statistics, upsampling
+from .passes.concatenation import Concatenation
 
 
-def emit(graph: Graph, effects: Effects, fusions: list[Fusion], lone_norms: list[Norm]) -> None:
+def emit(
+    graph: Graph, effects: Effects, fusions: list[Fusion], lone_norms: list[Norm], joins: list[Concatenation]
+) -> None:
     writer, replaced = _Writer(graph, effects), []
     by_end = {fusion.end: fusion for fusion in fusions}
     by_norm: dict[Node, tuple[Norm, Fusion | None]] = {norm.node: (norm, None) for norm in lone_norms}
     by_norm |= {norm.node: (norm, fusion) for fusion in fusions for norm in fusion.norms}
-    concatenations = {found.node: found for found in concatenation.find(graph, fusions)}
+    concatenations = {found.node: found for found in joins}
     for node in list(graph.nodes):
         with graph.inserting_before(node):
             if node in by_end:

@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 from . import fusion, graph, linear, placement
 from .emission import emit
 from .fusion import Context, Fusion, LeftAloneError
-from .passes import absorb_all, counters, group_norm
+from .passes import absorb_all, concatenation, counters, group_norm
 
 log = logging.getLogger("convkit.compile")
 
@@ -37,7 +37,10 @@ def rewrite(module: GraphModule, frozen: bool) -> None:
     lone_norms = group_norm.find(module.graph, {norm.node for planned in fusions for norm in planned.norms})
     for norm in lone_norms:
         log.info("%s: its statistics are taken channel by channel", _label(norm.node))
-    emit(module.graph, context.effects, fusions, lone_norms)
+    joins = concatenation.find(module.graph, fusions)
+    for join in joins:
+        log.info("%s: its concatenation is channels-last", _label(join.node))
+    emit(module.graph, context.effects, fusions, lone_norms, joins)
     if count := counters.merge(module.graph):
         log.info("%d batch counters are incremented together", count)
     module.graph.lint()

@@ -328,8 +328,9 @@ def test_a_concatenation_between_layers_stays_channels_last(rank, dim, backward)
 
     conv = getattr(nn, f"Conv{rank}d")
     model = Model(forward, first=conv(3, 3, 1), second=conv(6 if dim in (1, -3) else 3, 2, 2))
-    calls = check(model, randn(2, 3, *[3] * rank), backward=backward).calls
-    assert "contiguous" in calls[calls.index("cat") - 2 : calls.index("cat")]
+    outcome = check(model, randn(2, 3, *[3] * rank), backward=backward)
+    assert "contiguous" in outcome.calls[: outcome.calls.index("cat")][-2:]
+    assert outcome.log[-1].endswith("its concatenation is channels-last")
 
 
 @pytest.mark.parametrize(
