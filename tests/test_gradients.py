@@ -26,7 +26,8 @@ def check(place, problem, inputs=None, dy=None):
     inputs = inputs or make_inputs(problem, place.device)
     dy = make_gradient(problem, place.device) if dy is None else dy
     ours = with_backward(bind(convkit, problem, backend=place.backend), dy)(*inputs)
-    with torch.backends.mkldnn.flags(enabled=not mkldnn.miscomputes(problem), allow_tf32=None):
+    unsafe = mkldnn.miscomputes(problem) or mkldnn.needs_padded_input(problem)
+    with torch.backends.mkldnn.flags(enabled=not unsafe, allow_tf32=None):
         torchs = with_backward(bind(F, problem), dy)(*inputs)
     verify_step(problem, inputs, dy, ours, torchs, place.ulps(problem))
 

@@ -21,6 +21,8 @@ def instead_of_torch(call: Call) -> str | None:
         return None
     if mkldnn.miscomputes(call.problem):
         return "thnn"
+    if call.weight_gradient and mkldnn.needs_padded_input(call.problem):
+        return "mkldnn"
     if tuned := cpu_tuning.load(call):
         return None if tuned.winner == "torch" else tuned.winner
     return _by_rule(call.problem)

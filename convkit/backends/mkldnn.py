@@ -1,5 +1,7 @@
 """oneDNN, forced for the call: torch's own flag is global and only a hint."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -57,6 +59,21 @@ def miscomputes(p: Problem) -> bool:
     return strided_side[-1] == 1 if p.dtype == "bfloat16" else dense_side[-1] == 1
 
 
+def is_mostly_padding(p: Problem) -> bool:
+    """Whether a padded input is so thin that oneDNN can get the weight's gradient wrong in bfloat16, or crash.
+
+    That is on an axis shorter than its kernel or stride: the depth or height of a volume, or a strided width.
+    """
+    axes = zip((p.y if p.transposed else p.x)[2:], p.w[2:], p.stride, p.padding, strict=True)
+    *outer, width = (padding > 0 and size < max(kernel, stride) for size, kernel, stride, padding in axes)
+    return (p.rank == 3 and any(outer)) or (width and p.stride[-1] > 1)
+
+
+def needs_padded_input(p: Problem) -> bool:
+    """Whether the weight's gradient is right only from an input whose padding is written out."""
+    return p.dtype == "bfloat16" and is_mostly_padding(p)
+
+
 def _check(p: Problem) -> None:
     if p.dtype == "float64":
         raise UnsupportedError("it has no float64 convolution")
@@ -84,6 +101,9 @@ def _transposed(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor
 
 
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
+    if needs_padded_input(p):
+        x = torch.constant_pad_nd(x, [n for n in reversed(p.padding) for _ in range(2)])
+        p = replace(p, x=tuple(x.shape), padding=(0,) * p.rank)
     if aten.torchs_choice(p, x, x.new_empty(p.w)) == ConvBackend.Mkldnn:
         return aten.torchs_weight_gradient(p, x, dy, db)
     # torch has no raw operator for it, but sends oneDNN's own tensors nowhere else.

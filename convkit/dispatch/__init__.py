@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, get_num_threads
 
 from .. import choice
-from ..backends import cpu_choice, mkldnn
+from ..backends import aten, cpu_choice, mkldnn
 from ..backends.call import Call, Runner
 from ..describe import describe, is_traced, settings
 from ..problem import Shape
@@ -242,10 +242,14 @@ def _prepare(
     except (TypeError, ValueError) as error:
         raise _UndescribedError(error) from None
     if for_torch and not mkldnn.miscomputes(call.problem):
-        return torchs
-    if prepared := chosen(backend, call):
+        if not mkldnn.needs_padded_input(call.problem):
+            return torchs
+        prepared: Prepared | None = "torch", aten.runner(aten.torchs_convolution, call)  # but not its backward pass
+    else:
+        prepared = chosen(backend, call)
+    if prepared:
         name, run = prepared
         return name, reshaping(differentiable(backend, call, run) if training else run, x.dim() == rank + 1, appended)
-    if x.is_cpu:
+    if x.is_cpu and not mkldnn.is_mostly_padding(call.problem):  # a later call may need its gradient
         _leave_to_torch(call, *given, options)
     return torchs

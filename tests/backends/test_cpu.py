@@ -1,6 +1,9 @@
 """Which CPU kernel runs: a named backend's own, also where torch would pick another, and the choice of `auto`."""
 
 import contextlib
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -117,6 +120,31 @@ def test_a_strided_fp16_input_one_column_wide():
 
 def assert_right_in_bf16(found, expected):
     torch.testing.assert_close(found.float(), expected, rtol=0, atol=0.03 * expected.abs().max().item())
+
+
+THIN = """
+import torch, convkit, torch.nn.functional as F
+for name, x, w, stride, padding in [
+    ("conv1d", (2, 16, 1), (32, 16, 3), 2, 2),
+    ("conv3d", (1, 8, 2, 5, 3), (3, 8, 3, 3, 3), (1, 4, 1), (1, 0, 1)),
+    ("conv3d", (2, 16, 6, 1, 4), (3, 16, 3, 3, 3), (1, 2, 1), (0, 1, 2)),
+    ("conv_transpose1d", (2, 32, 2), (32, 16, 3), 2, 2),
+]:
+    x, w, gradients = torch.randn(x), torch.randn(w, requires_grad=True), []
+    with torch.no_grad():  # that torch may have this call says nothing of one that needs a gradient
+        getattr(convkit, name)(x, w, None, stride, padding)
+    for library, dtype in ((convkit, torch.bfloat16), (F, torch.float64)):
+        y = getattr(library, name)(x.to(dtype), w.to(dtype), None, stride, padding)
+        gradients += torch.autograd.grad(y.square().sum(), w)
+    torch.testing.assert_close(*gradients, rtol=0, atol=0.03 * gradients[1].abs().max().item())
+print("right")
+"""
+
+
+def test_the_bf16_weight_gradient_of_an_input_that_is_mostly_padding():
+    """oneDNN reads memory that nothing wrote, which glibc here fills with huge numbers."""
+    environment = os.environ | {"MALLOC_PERTURB_": "1"}
+    assert subprocess.check_output([sys.executable, "-c", THIN], env=environment, text=True) == "right\n"
 
 
 @pytest.mark.parametrize(("name", "x", "w", "stride", "padding"), ONE_COLUMN)
