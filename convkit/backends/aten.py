@@ -43,6 +43,11 @@ def lifted(p: Problem) -> Problem:
     )
 
 
+def padded(p: Problem, x: Tensor) -> Tensor:
+    """A plain problem's input with its padding written out."""
+    return torch.constant_pad_nd(x, [n for n in reversed(p.padding) for _ in range(2)])
+
+
 def check_output_padding(p: Problem) -> None:
     """Refuses one that is not below the stride. torch allows it, but then runs neither cuDNN nor oneDNN."""
     if any(map(int.__ge__, p.extra, p.stride)):

@@ -102,7 +102,7 @@ def _transposed(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor
 
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
     if needs_padded_input(p):
-        x = torch.constant_pad_nd(x, [n for n in reversed(p.padding) for _ in range(2)])
+        x = aten.padded(p, x)
         p = replace(p, x=tuple(x.shape), padding=(0,) * p.rank)
     if aten.torchs_choice(p, x, x.new_empty(p.w)) == ConvBackend.Mkldnn:
         return aten.torchs_weight_gradient(p, x, dy, db)

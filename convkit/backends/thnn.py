@@ -42,7 +42,7 @@ def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Te
     The same im2col and GEMM, spelled out: torch has a raw backward operator only for undilated 2D.
     """
     aten.fill_bias_gradient(dy, db)
-    columns = torch.constant_pad_nd(x, [n for n in reversed(p.padding) for _ in range(2)])
+    columns = aten.padded(p, x)
     for axis, (kernel, stride, dilation) in enumerate(zip(p.w[2:], p.stride, p.dilation, strict=True), 2):
         columns = columns.unfold(axis, dilation * (kernel - 1) + 1, stride)[..., ::dilation]
     pixels, taps = range(2, 2 + p.rank), range(2 + p.rank, 2 + 2 * p.rank)
