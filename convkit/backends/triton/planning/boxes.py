@@ -35,6 +35,7 @@ def _readers(g: Geometry, axis: int) -> Iterator[range]:
         yield range(max(0, start), end)
 
 
+@lru_cache(maxsize=256)
 def live_along(g: Geometry, axis: int, side: int) -> float:
     """How many taps along an axis an average box of that `side` goes through.
 
