@@ -3,9 +3,6 @@ import os
 import pytest
 import torch
 
-import convkit
-from tests.places import PLACES, Place
-
 os.environ["CONVTRACK_CONFIRM_SECONDS"] = "0"  # the tests that want `asv run` to settle its suspects say so
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -15,15 +12,6 @@ if not torch.cuda.is_available():
 def _own_cache_folder(tmp_path_factory):
     """No test reads or writes the user's tuning."""
     os.environ["CONVKIT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture(params=PLACES)
-def place(request):
-    backend, device = request.param
-    if backend != "auto" and backend not in convkit.available_backends(device):
-        pytest.skip(f"no {backend} on {device}")
-    torch.manual_seed(0)
-    return Place(backend, device)
 
 
 def pytest_runtest_setup(item):

@@ -29,4 +29,4 @@ jobs:
           gpu: true
       - run: pytest -m 'gpu and not downloads' --numprocesses 4
       # These run on the GPU where there is one, and are otherwise interpreted or simulated.
-      - run: pytest tests/backends/triton tests/compile -m 'not gpu' --numprocesses 4
+      - run: pytest tests/convkit/backends/triton tests/convkit/compile -m 'not gpu' --numprocesses 4

@@ -14,7 +14,7 @@ from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.patches import choose_patch
 from convkit.backends.triton.runtime.compiler import variant
 from convkit.backends.triton.select import untuned_plan
-from tests.places import parse_problem
+from tests.convkit.places import parse_problem
 
 GPUS = pytest.mark.parametrize("gpu", [H100, A100], ids=["h100", "a100"])
 

@@ -11,7 +11,7 @@ from torch.ao.quantization import quantize_fx
 from torch.nn.utils import parametrizations
 
 import convkit
-from tests.models.parts import Block, agree, both, layers, modes, network, same, statuses, used_norm, warm
+from tests.convkit.models.parts import Block, agree, both, layers, modes, network, same, statuses, used_norm, warm
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*deprecated")
 

@@ -11,7 +11,7 @@ from torch._inductor.utils import run_and_get_code
 
 from convkit.backends import triton
 from convkit.compile import backend
-from tests.compile.rewritten import DEVICE, Model, check, randn
+from tests.convkit.compile.rewritten import DEVICE, Model, check, randn
 
 pytestmark = pytest.mark.skipif(
     DEVICE != "cpu" or not torch.backends.mkldnn.is_available(), reason="needs MKLDNN alone"

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import convkit
-from tests.models.parts import both, devices, layers, modes, network, operators, same, statuses, warm
+from tests.convkit.models.parts import both, devices, layers, modes, network, operators, same, statuses, warm
 
 pytestmark = pytest.mark.downloads
 

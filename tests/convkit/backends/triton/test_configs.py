@@ -19,7 +19,7 @@ from convkit.describe import call_of
 from convtrack.conv.accuracy import compare, in_float64, verify
 from convtrack.conv.inputs import make_gradient, make_inputs
 from convtrack.conv.references import bind, with_backward
-from tests.places import parse_problem
+from tests.convkit.places import parse_problem
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LAYOUTS = pytest.mark.parametrize("layout", ["contiguous", "channels_last"])

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrizations, parametrize, prune
 
 import convkit
 from convkit.frozen import watch
-from tests.models.parts import Adapter, Block, agree, both, devices, layers, operators, same, statuses, warm
+from tests.convkit.models.parts import Adapter, Block, agree, both, devices, layers, operators, same, statuses, warm
 
 WIDE = 32  # its weight is too large to be compared whole
 
@@ -210,7 +210,7 @@ def test_a_collective_on_a_gpu(process_group):
 TWO_RANKS = """
 import copy, os, sys, torch, torch.distributed as dist, convkit
 from torch.distributed.fsdp import fully_shard
-from tests.models.parts import Block, agree, both, layers, statuses
+from tests.convkit.models.parts import Block, agree, both, layers, statuses
 
 rank = int(os.fork() == 0)
 torch.set_num_threads(1)

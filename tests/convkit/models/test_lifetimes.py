@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.models.parts import Block, agree, both, layers, network, same, statuses, warm
+from tests.convkit.models.parts import Block, agree, both, layers, network, same, statuses, warm
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 

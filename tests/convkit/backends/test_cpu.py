@@ -16,7 +16,7 @@ from convkit.backends import cpu_choice
 from convkit.describe import call_of, describe
 from convkit.tuning import cache, cpu
 from convtrack.conv.inputs import make_inputs
-from tests.places import parse_problem
+from tests.convkit.places import parse_problem
 
 needs_mkldnn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs MKLDNN")
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 import convkit
-from tests.models.parts import agree, both, layers, modes, operators, same, statuses, used_norm
+from tests.convkit.models.parts import agree, both, layers, modes, operators, same, statuses, used_norm
 
 
 class Initialised(nn.Conv2d):

@@ -20,7 +20,7 @@ from convkit.problem import UnevenProblem
 from convtrack.conv.accuracy import error
 from convtrack.conv.inputs import make_gradient
 from convtrack.conv.references import bind
-from tests.backends.triton.device import DEVICE, GPU, execute, needs_hopper, prepare
+from tests.convkit.backends.triton.device import DEVICE, GPU, execute, needs_hopper, prepare
 
 TORCHS = {"gelu_tanh": lambda y: F.gelu(y, approximate="tanh"), None: lambda y: y}
 DENSE = {"x": [2, 24, 19, 16], "w": [24, 24, 3, 3], "padding": 1}

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import convkit
-from tests.models.parts import (
+from tests.convkit.models.parts import (
     Block,
     agree,
     both,

@@ -9,8 +9,8 @@ from convkit.backends.triton.config import H100
 from convkit.backends.triton.runtime.runner import gpu_of, gpu_runner, interpreted_runner
 from convkit.describe import call_of
 from convtrack.conv.inputs import make_inputs
-from tests.backends.triton.simulator import execute
-from tests.places import parse_problem
+from tests.convkit.backends.triton.simulator import execute
+from tests.convkit.places import parse_problem
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 GPU = gpu_of(torch.device("cuda", 0)) if DEVICE == "cuda" else replace(H100, multiprocessors=4)

@@ -16,7 +16,7 @@ from convtrack.conv.accuracy import error, verify, verify_step
 from convtrack.conv.inputs import make_gradient, make_inputs
 from convtrack.conv.memory import peak_gpu_bytes
 from convtrack.conv.references import bind, with_backward
-from tests.places import random_problem, random_transposed_problem
+from tests.convkit.places import random_problem, random_transposed_problem
 
 pytestmark = pytest.mark.gpu
 

@@ -20,7 +20,7 @@ from convkit.compile.spec import Spec
 from convtrack.conv import catalog
 from convtrack.conv.compiled import CompiledModel
 from convtrack.conv.workloads import parse_problem
-from tests.compile.rewritten import DEVICE, Model, randn
+from tests.convkit.compile.rewritten import DEVICE, Model, randn
 
 
 def decoder(channels=4):

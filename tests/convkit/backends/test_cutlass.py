@@ -12,7 +12,7 @@ from convkit.tuning import cache
 from convtrack.conv.accuracy import verify
 from convtrack.conv.inputs import make_inputs
 from convtrack.conv.references import bind
-from tests.places import parse_problem
+from tests.convkit.places import parse_problem
 
 needs_nvcc = pytest.mark.skipif(bool(toolchain.missing()), reason=toolchain.missing() or "")
 LAYERS = [

@@ -11,8 +11,8 @@ import convkit
 from convtrack.conv.accuracy import verify
 from convtrack.conv.inputs import make_inputs
 from convtrack.conv.references import bind
-from tests.places import assert_same_layout, random_transposed_problem
-from tests.test_functional import VIEWS
+from tests.convkit.places import assert_same_layout, random_transposed_problem
+from tests.convkit.test_functional import VIEWS
 
 
 @pytest.fixture

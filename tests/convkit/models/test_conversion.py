@@ -10,7 +10,7 @@ from torch.nn.utils import parametrizations, parametrize
 
 import convkit
 from convtrack.conv import models
-from tests.models.parts import both, devices, modes, network, operators, same
+from tests.convkit.models.parts import both, devices, modes, network, operators, same
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding", "ignore:.*weight_norm. is deprecated")
 

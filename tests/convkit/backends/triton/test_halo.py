@@ -20,7 +20,7 @@ from convkit.backends.triton.planning.plan import build
 from convtrack.conv.accuracy import error, in_float64
 from convtrack.conv.inputs import make_gradient
 from convtrack.conv.references import bind, with_backward
-from tests.backends.triton.device import DEVICE, GPU, needs_hopper, prepare, runner
+from tests.convkit.backends.triton.device import DEVICE, GPU, needs_hopper, prepare, runner
 
 ON_GPU = DEVICE == "cuda"
 REPEATS = 5 if ON_GPU else 0

@@ -20,7 +20,7 @@ from convkit.tuning import cache, gpu
 from convtrack.conv.accuracy import verify
 from convtrack.conv.inputs import make_inputs
 from convtrack.conv.references import bind
-from tests.places import parse_problem
+from tests.convkit.places import parse_problem
 
 LAYER = {"x": [2, 32, 12, 12], "w": [32, 32, 3, 3], "dtype": "float16"}
 PROBLEM = parse_problem(LAYER)

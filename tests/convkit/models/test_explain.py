@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import convkit
-from tests.models.parts import Block, agree, both, layers, modes, network, same, statuses, warm
+from tests.convkit.models.parts import Block, agree, both, layers, modes, network, same, statuses, warm
 
 TABLE = """\
 layer    type             status      batch norm    backend    why not more
@@ -106,7 +106,7 @@ def test_revert_takes_layers_that_were_built_as_convkits_and_lazy_ones(x):
 
 
 def test_a_model_that_the_last_release_pickled_folds_and_reverts():
-    stored = torch.load(Path(__file__).parents[1] / "formats" / "frozen_model.pt", weights_only=False)
+    stored = torch.load(Path(__file__).parents[2] / "formats" / "frozen_model.pt", weights_only=False)
     model, x = stored["model"], stored["input"]
     with torch.no_grad():
         same(model(x), stored["output"])

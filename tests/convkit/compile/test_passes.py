@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.compile.rewritten import DEVICE, Model, check, randn
+from tests.convkit.compile.rewritten import DEVICE, Model, check, randn
 
 EITHER = pytest.mark.parametrize("ours", [True, False], ids=["our kernel", "torch's kernel"])
 

@@ -12,8 +12,8 @@ from convkit.backends import mkldnn
 from convtrack.conv.accuracy import verify_step
 from convtrack.conv.inputs import make_gradient, make_inputs
 from convtrack.conv.references import bind, with_backward
-from tests.places import parse_problem, random_problem, random_transposed_problem
-from tests.test_functional import VIEWS
+from tests.convkit.places import parse_problem, random_problem, random_transposed_problem
+from tests.convkit.test_functional import VIEWS
 
 UNREAD = {"x": [1, 9, 32, 32], "w": [3, 9, 5, 5], "stride": 3, "padding": 1, "bias": True}
 SMALL = {

@@ -1,6 +1,6 @@
 """Whatever is done to a converted model and to a plain copy of it, the two agree.
 
-`CONVKIT_TEST_MODELS=5000 pytest tests/models/test_random_models.py --timeout 0` is the long run.
+`CONVKIT_TEST_MODELS=5000 pytest tests/convkit/models/test_random_models.py --timeout 0` is the long run.
 """
 
 import copy
@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
 import convkit
-from tests.models.parts import Adapter, statuses, used_norm
+from tests.convkit.models.parts import Adapter, statuses, used_norm
 
 WIDTH = 8
 ROUTES = ["straight", "fork", "keep", "keep later", "read later", "scale", "skip norm", "twice", "on data", "add to x"]

@@ -15,7 +15,7 @@ from convkit.describe import describe
 from convtrack.conv.accuracy import ULPS, verify
 from convtrack.conv.inputs import make_inputs
 from convtrack.conv.references import bind, reference
-from tests.places import assert_same_layout, random_problem
+from tests.convkit.places import assert_same_layout, random_problem
 
 CL = torch.channels_last
 

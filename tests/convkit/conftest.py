@@ -1,0 +1,14 @@
+import pytest
+import torch
+
+import convkit
+from tests.convkit.places import PLACES, Place
+
+
+@pytest.fixture(params=PLACES)
+def place(request):
+    backend, device = request.param
+    if backend != "auto" and backend not in convkit.available_backends(device):
+        pytest.skip(f"no {backend} on {device}")
+    torch.manual_seed(0)
+    return Place(backend, device)
