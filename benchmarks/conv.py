@@ -11,13 +11,14 @@ from typing import Any
 import torch
 
 import convkit
-from convtrack.conv import accuracy, models, references
-from convtrack.conv.benchmark import ConvBenchmark, function_of, once_per_case, unit
-from convtrack.conv.catalog import FROZEN, FUSED, TUNED
-from convtrack.conv.compiled import CompiledModel
-from convtrack.conv.errors import UnavailableError
-from convtrack.conv.harness import Subject
-from convtrack.conv.memory import peak_gpu_bytes
+from convbench import models
+from convbench.errors import UnavailableError
+from convbench.models.compiled import CompiledModel
+from convbench.timing import accuracy, references
+from convbench.timing.benchmark import ConvBenchmark, function_of, once_per_case, unit
+from convbench.timing.harness import Subject
+from convbench.timing.memory import peak_gpu_bytes
+from convbench.workloads.catalog import FROZEN, FUSED, TUNED
 
 
 class _AgainstTorch(ConvBenchmark):

@@ -1,8 +1,8 @@
 """What the compiler makes of each kernel family for sm_90. Needs no GPU, and is the same on every run."""
 
 import convkit
-from convtrack.conv import kernels
-from convtrack.conv.benchmark import once_per_case, unit
+from convbench.timing import kernels
+from convbench.timing.benchmark import once_per_case, unit
 
 
 class Kernels:

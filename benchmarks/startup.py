@@ -5,7 +5,7 @@ import shutil
 
 import torch
 
-from convtrack.conv.catalog import unless_included
+from convbench.workloads.catalog import unless_included
 
 
 class _OnRequest:

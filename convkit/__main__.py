@@ -1,4 +1,4 @@
-from convtrack.cli import convkit
+from convbench.cli import main
 
 if __name__ == "__main__":  # Dask's local workers import this file again
-    convkit()
+    main()

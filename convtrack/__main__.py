@@ -1,4 +1,4 @@
-from .cli import convtrack
+from .cli import main
 
 if __name__ == "__main__":  # Dask's local workers import this file again
-    convtrack()
+    main()

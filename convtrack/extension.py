@@ -1,9 +1,8 @@
-"""What the tracker asks about a project beyond its asv.conf.json. The answers here suit any project."""
+"""What a project may tell the tracker beyond its asv.conf.json. The answers here suit any project."""
 
-import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,28 +15,19 @@ class Gpu(NamedTuple):
     id: str  # as CUDA_VISIBLE_DEVICES takes it
 
 
-@dataclass(frozen=True)
-class PythonOptions:
-    """The options that only `check --python` takes."""
+class Page(NamedTuple):
+    """A further page of the site, named after its script."""
 
-    model: str | None = None
-    backward: bool = False
-    threads: int | None = None
-    scripts: str | None = None
+    script: Path
+    data: Callable[[Mapping[str, Any], Mapping[Any, Any]], dict[str, Any]]  # from a machine's fields and its tracks
 
 
 class Extension:
-    command = "convtrack"  # as reports spell it
-    package = ""  # that a hostenv copies; by default it has the project's name
-    preload = ""  # a module that measuring processes import once, before they are forked
-    software = ""  # a module whose `software()` gives the versions to record with each result
-    library: tuple[str, ...] = ()  # git pathspecs of what is measured; by default all but the benchmarks and results
-    tools: tuple[str, ...] = ()  # folders of the installed package that no benchmark runs
-    gpu_paths: tuple[str, ...] = ()  # of code that only a GPU runs
-    settings: tuple[str, ...] = ()  # environment variables that decide what is measured
-    harness: tuple[str, ...] = ()  # folders of the checkout that the benchmarks read, apart from their own
-    uses_machine_file = True  # whether a machine that `asv machine` has described keeps that name
-    views: Mapping[str, tuple[str, Path]] = {}  # further pages of the site: name → label and script
+    package = ""  # the one folder that is measured. A command of the same name stands in for `convtrack`
+    tools: tuple[str, ...] = ()  # folders of that package which no benchmark runs
+    gpu_paths: tuple[str, ...] = ()  # and those which only a GPU runs
+    preload = ""  # a module that measuring processes import once. Its `software()` gives versions to record
+    page: Page | None = None
 
     def series_named(self, name: str) -> Series:
         """The series that a stored file names."""
@@ -48,32 +38,9 @@ class Extension:
         series = plain_series(asv_name(benchmark, params))
         return series, next(iter(series.metrics))
 
-    def may_load(self, series: Series, path: str) -> bool:
-        """Whether a file of the library can matter to a series, for results that have no footprint."""
-        return True
-
-    def request(self, patterns: Iterable[str], root: Path) -> None:
-        """Lets the benchmarks that run only on request run, if `--bench` names them."""
-
-    def choose_workloads(self, source: str | None) -> Callable[[Series], bool]:
-        """Has the benchmarks run the shapes of a file instead of their own. Returns which series those are."""
-        if source:
-            raise TrackError("--workloads is for convkit's benchmarks")
-        return lambda series: True
-
-    def compare_pythons(
-        self,
-        pythons: Sequence[str],
-        pattern: str | None,
-        limits: tuple[float, float],
-        options: PythonOptions,
-        form: Any,
-    ) -> bool:
-        """Prints a report on one dependency in two interpreters, and returns whether it is bad news.
-
-        `limits` are the threshold and the seconds.
-        """
-        raise TrackError("--python is for convkit's benchmarks")
+    def describe_charts(self, root: Path) -> dict[str, dict[str, Any]]:
+        """By chart, the `title` and the `words` that are shown with it, and whatever else `page` needs."""
+        return {}
 
     def threads(self) -> int:
         """The cores that one measurement needs."""
@@ -87,30 +54,39 @@ class Extension:
         """The host's versions that go into the name of a hostenv with `own` packages, so that none is overwritten."""
         return {}
 
-    def environ(self, environ: dict[str, str]) -> dict[str, str]:
-        """The environment variables of a measuring process."""
-        return environ
-
-    def describe_charts(self, root: Path) -> dict[str, dict[str, Any]]:
-        """By chart, the `title` and the `words` that are shown with it, and whatever else `views` need."""
+    def settings(self, environ: Mapping[str, str]) -> dict[str, str | None]:
+        """The environment variables that decide what is measured, with None for one that must not be set."""
         return {}
-
-    def view_data(self, machine: Mapping[str, Any], tracks: Mapping[Any, Any]) -> dict[str, Any]:
-        """What `views` need of one machine's history, or nothing if they have nothing to show."""
-        return {}
-
-    def after_nightly(self, project: Any, say: Callable[[str], None], pattern: str | None, python: str | None) -> None:
-        """Further work for the end of a night."""
-
-
-@cache
-def for_convolutions() -> Extension:
-    return importlib.import_module(".conv.extension", __package__).ConvExtension()
 
 
 _PLAIN = Extension()
 
 
+def setting(conf: Any, name: str, default: Any) -> Any:
+    """One of the values under "convtrack" in asv.conf.json."""
+    if not isinstance(settings := getattr(conf, "convtrack", {}), dict):
+        raise TrackError(f'"convtrack" in asv.conf.json must be an object, not {settings!r}')
+    return settings.get(name, default)
+
+
 def for_config(conf: Any) -> Extension:
-    """convkit and its forks have an extension of their own. Like asv, this runs in the config's folder."""
-    return for_convolutions() if conf.project == "convkit" or Path("convkit/py.typed").exists() else _PLAIN
+    """The one that the config names as MODULE:OBJECT. Like a plugin of asv's, it may lie in the current folder."""
+    if not (name := setting(conf, "extension", "")):
+        return _PLAIN
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        found = pkgutil.resolve_name(str(name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise TrackError(f"the extension {name}, which asv.conf.json names, cannot be loaded: {error}") from None
+    finally:
+        del sys.path[0]
+    if not isinstance(found, Extension):
+        raise TrackError(f"{name}, which asv.conf.json names, is no instance of convtrack.extension.Extension")
+    return found
+
+
+def folders(extension: Extension) -> list[Path]:
+    """The tracker's package and the extension's. Benchmarks take both from here, whichever commit they measure."""
+    names = {module.partition(".")[0] for module in (__name__, type(extension).__module__)}
+    files = (Path(str(sys.modules[name].__file__)).resolve() for name in sorted(names))
+    return [file.parent if file.name == "__init__.py" else file for file in files]

@@ -16,7 +16,7 @@ from .extension import Extension
 def describe(extension: Extension) -> dict[str, str]:
     """asv's machine fields. Each one splits a series when it changes, so the kernel release and RAM are left out."""
     chosen = re.sub(r"[^\w-]+", "-", os.environ.get("CONVKIT_MACHINE", ""))  # for hardware that only reads the same
-    if extension.uses_machine_file and (known := from_file(chosen or platform.node())):
+    if known := from_file(extension, chosen or platform.node()):
         return known
     gpus, cores = extension.gpus(), str(os.cpu_count())
     gpu = gpus[0].name if gpus else ""
@@ -26,10 +26,10 @@ def describe(extension: Extension) -> dict[str, str]:
     return {"machine": chosen or name, **fields} | ({} if gpus is None else {"gpu": gpu or "none"})
 
 
-def from_file(name: str) -> dict[str, str] | None:
-    """A machine as `asv machine` has described it."""
+def from_file(extension: Extension, name: str) -> dict[str, str] | None:
+    """A machine as `asv machine` has described it. That knows of no GPU, and so is no use where those count."""
     try:
-        return dict(MachineCollection.load(name))
+        return dict(MachineCollection.load(name)) if extension.gpus() is None else None
     except util.UserError:
         return None
 

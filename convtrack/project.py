@@ -34,6 +34,7 @@ class Project:
         self.triage = self.root / "triage.json"
         with self.as_asv():
             self.extension = extension.for_config(conf)
+        self.command = self.extension.package or "convtrack"  # as reports spell it
 
     @classmethod
     def find(cls, start: Path | str | None = None) -> Self:
@@ -74,7 +75,12 @@ class Project:
         ours = (self.suite, self.results, self.env_dir, self.site, self.triage)
         inside = [path.relative_to(root) for path in ours if path.is_relative_to(root) and path != root]
         usual = [self.conf.repo_subdir or ".", *(f":(exclude,literal){path.as_posix()}" for path in inside)]
-        return Repository(root, self.extension.library or usual)
+        named = [self.extension.package, *(f":(exclude){folder}" for folder in self.extension.tools)]
+        return Repository(root, named if self.extension.package else usual)
+
+    def may_load(self, series: Series, path: str) -> bool:
+        """Whether a file of the library can matter to a series, for results that have no footprint."""
+        return series.on_gpu or not series.group or not path.startswith(self.extension.gpu_paths)
 
     @cached_property
     def branches(self) -> list[Branch]:

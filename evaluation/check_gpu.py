@@ -9,9 +9,9 @@ import torch
 import typer
 
 import convkit
-from convtrack.conv.catalog import tracked
-from convtrack.conv.harness import Subject, race
-from convtrack.conv.references import bind
+from convbench.timing.harness import Subject, race
+from convbench.timing.references import bind
+from convbench.workloads.catalog import tracked
 
 from .sandbox import CHECKOUT, sandbox
 

@@ -11,9 +11,9 @@ import torch
 import typer
 
 import convkit
-from convtrack.conv.catalog import compiled_models
-from convtrack.conv.compiled import CompiledModel
-from convtrack.conv.models import build
+from convbench.models import build
+from convbench.models.compiled import CompiledModel
+from convbench.workloads.catalog import compiled_models
 
 _WAYS = ("inductor", "convkit", "warm_up")
 _CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CONVKIT_CACHE_DIR")

@@ -8,11 +8,12 @@ import torch
 import typer
 
 import convkit
-from convtrack.conv import accuracy, memory, models
-from convtrack.conv.catalog import compiled_models
-from convtrack.conv.compiled import CompiledModel
-from convtrack.conv.harness import race
-from convtrack.conv.references import Convolution, inferring
+from convbench import models
+from convbench.models.compiled import CompiledModel
+from convbench.timing import accuracy, memory
+from convbench.timing.harness import race
+from convbench.timing.references import Convolution, inferring
+from convbench.workloads.catalog import compiled_models
 
 
 def _openvino(model: torch.nn.Module, x: torch.Tensor) -> Convolution:

@@ -12,11 +12,11 @@ import torch
 import typer
 
 import convkit
-from convtrack.conv import speedups
-from convtrack.conv.inputs import make_inputs
-from convtrack.conv.problem import CHANNELS_LAST, CONTIGUOUS, Problem
-from convtrack.conv.references import bind
-from convtrack.conv.workloads import Workload
+from convbench.comparing import speedups
+from convbench.timing.inputs import make_inputs
+from convbench.timing.references import bind
+from convbench.workloads import Workload
+from convbench.workloads.problem import CHANNELS_LAST, CONTIGUOUS, Problem
 
 _LAYERS_OF_A_MODEL = 4
 _MAX_BYTES = 10**9

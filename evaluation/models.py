@@ -7,8 +7,8 @@ import torch
 import typer
 from torch import Tensor, nn
 
-from convtrack.conv import speedups
-from convtrack.conv.workloads import Workload, parse_problem
+from convbench.comparing import speedups
+from convbench.workloads import Workload, parse_problem
 
 
 class _WanDecoder(nn.Module):

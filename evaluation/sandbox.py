@@ -14,11 +14,12 @@ from typing import Any
 
 import git
 
-from convtrack import extension, machine
-from convtrack.conv.catalog import tracked
+from convbench.tracking.extension import EXTENSION
+from convbench.workloads.catalog import tracked
+from convtrack import machine
 
 CHECKOUT = Path(__file__).parents[1]
-HERE = machine.name(extension.for_convolutions())
+HERE = machine.name(EXTENSION)
 
 _SLOWDOWN = """
 
@@ -43,7 +44,7 @@ _SPIN = "end = start + (time.thread_time() - start) * {factor}\n            whil
 class Sandbox:
     def __init__(self, root: Path) -> None:
         self.root = root
-        for name in ("convkit", "convtrack", "benchmarks"):
+        for name in ("convkit", "convtrack", "convbench", "benchmarks"):
             shutil.copytree(CHECKOUT / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
         for name in ("asv.conf.json", ".gitignore"):
             shutil.copy(CHECKOUT / name, root)
@@ -81,7 +82,7 @@ class Sandbox:
 
     def run(self, module: str, *args: str, **environment: str) -> subprocess.CompletedProcess[str]:
         """Run `asv` or `convkit` in the repository."""
-        script = ["-c", "from convtrack.cli import convkit; convkit()"] if module == "convkit" else ["-m", module]
+        script = ["-c", "from convbench.cli import main; main()"] if module == "convkit" else ["-m", module]
         command = [sys.executable, *script, *args]
         return subprocess.run(command, cwd=self.root, env=os.environ | environment, capture_output=True, text=True)
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from convbench import workloads
+from convbench.tracking.extension import EXTENSION
 from convkit.tuning import cache, cpu
-from convtrack.conv import workloads
-from convtrack.extension import for_convolutions
 from convtrack.store import comparisons, history, triage
 from convtrack.store.comparisons import Status
 
@@ -26,7 +26,7 @@ def checkout(tmp_path):
     positions = {commit: position for position, commit in enumerate(commits)}
     branch = SimpleNamespace(commits=commits, positions=positions, locate=lambda commit, *_: positions.get(commit))
     folders = {"root": root, "results": root / "results", "triage": root / "triage.json"}
-    return SimpleNamespace(**folders, branches=[branch], extension=for_convolutions(), relative=str)
+    return SimpleNamespace(**folders, branches=[branch], extension=EXTENSION, relative=str)
 
 
 def test_results(checkout):

@@ -12,7 +12,7 @@ from evaluation.sandbox import CHECKOUT
 SCRIPT = """
 import sys, torch, convkit, convtrack
 assert "convkit.track" not in sys.modules and convkit.track.find_changes([]) == []
-from convtrack.conv import workloads
+from convbench import workloads
 assert convkit.__file__.startswith(sys.argv[1]) and convtrack.__file__.startswith(sys.argv[1])
 y = convkit.conv1d(torch.ones(1, 1, 3), torch.ones(1, 1, 2), backend="thnn")
 print(len(workloads.load("gpu_models")), y.tolist())
@@ -21,7 +21,7 @@ print(len(workloads.load("gpu_models")), y.tolist())
 
 def test_a_built_wheel(tmp_path):
     source, target = tmp_path / "source", tmp_path / "installed"
-    for name in ("convkit", "convtrack"):
+    for name in ("convkit", "convtrack", "convbench"):
         shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     files = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
     for name in ("pyproject.toml", "README.md"):

@@ -109,7 +109,7 @@ class Analysis:
         self.project, self.branch, self._with_hints = project, branch or project.branches[0], hints
         self.history = history.load(project, self.branch, machine)
         self.trials = trials_of(comparisons.load(project, self.history.warnings), self.branch)
-        contents = cache(lambda series: self.branch.contents(partial(project.extension.may_load, series)))
+        contents = cache(lambda series: self.branch.contents(partial(project.may_load, series)))
         self.tracks = {
             key: Track(key, points, contents(key.series), self.trials.get((key.series, key.metric.quantity), []))
             for key, points in _judged(self.history.tracks)
@@ -232,7 +232,7 @@ class Overview:
         self.upgrades = list({r.on_gpu: r for r in comparisons.load_upgrades(project, warnings)}.values())  # the newest
         newest = (p for a in self.analyses for track in a.tracks.values() for p in track.points[-1:] if p.disturbed)
         if busy := sum(1 for _ in newest):
-            again = f"`{project.extension.command} nightly` and `backfill` measure such points again"
+            again = f"`{project.command} nightly` and `backfill` measure such points again"
             warnings.append(
                 f"the newest points of {busy} series were measured on a busy or throttling machine; {again}"
             )

@@ -1,50 +1,43 @@
-"""The `convtrack` and `convkit` commands. Exit status: 0 fine, 1 a slowdown or wrong result, 2 could not run."""
+"""The `convtrack` command. Exit status: 0 fine, 1 a slowdown or wrong result, 2 could not run."""
 
 import gc
-import importlib
 import io
+import pkgutil
 import re
 import sys
 import traceback
 import warnings
-from importlib import metadata
 from typing import Annotated
 
 import git
 import typer
 
+from .. import __version__
 from ..errors import InputWarning, TrackError
 from ..report.wording import plain
 
-# The module of each command. Only the one that is run is imported: some need seconds for torch, and the tracker's
-# must start while the library is broken.
-_TRACKING = {
-    "check": ".check",
-    "regressions": ".history",
-    "bisect": ".history",
-    "triage": ".history",
-    "nightly": ".scheduled",
-    "results": ".scheduled",
-    "issues": ".scheduled",
-    "backfill": ".backfill",
+# The module of each command. Only the one that is run is imported, since some take seconds.
+COMMANDS = {
+    "check": "convtrack.cli.check",
+    "regressions": "convtrack.cli.history",
+    "bisect": "convtrack.cli.history",
+    "triage": "convtrack.cli.history",
+    "nightly": "convtrack.cli.scheduled",
+    "results": "convtrack.cli.scheduled",
+    "issues": "convtrack.cli.scheduled",
+    "backfill": "convtrack.cli.backfill",
+    "asv": "convtrack.cli.asv",
 }
-_CONVOLUTIONS = {name: f"..conv.cli.{name}" for name in ("bench", "profile", "tune", "workloads", "speedups")}
 
 
-def convtrack() -> None:
-    """Tracks an asv project's benchmarks, and flags the commit that slowed one."""
-    _run("convtrack", convtrack.__doc__, _TRACKING)
+def main() -> None:
+    run("convtrack", "Tracks an asv project's benchmarks, and flags the commit that slowed one.", COMMANDS)
 
 
-def convkit() -> None:
-    """PyTorch convolutions that know when they got slower."""
-    _run("convkit", convkit.__doc__, _TRACKING | _CONVOLUTIONS)
-
-
-def _app(program: str, description: str | None, commands: dict[str, str]) -> typer.Typer:
+def _app(program: str, description: str, commands: dict[str, str]) -> typer.Typer:
     def print_version(asked: bool) -> None:
         if asked:
-            print(f"{program} {metadata.version('convkit')}")
+            print(f"{program} {__version__}")
             raise typer.Exit
 
     def options(
@@ -55,11 +48,13 @@ def _app(program: str, description: str | None, commands: dict[str, str]) -> typ
     plainly = {"add_completion": False, "pretty_exceptions_enable": False}
     app = typer.Typer(callback=options, help=description, no_args_is_help=True, **plainly)  # type: ignore[arg-type]
     for name in commands.keys() & sys.argv[1:2] or commands:
-        app.command()(getattr(importlib.import_module(commands[name], __name__), name))
+        passes_on = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+        command = pkgutil.resolve_name(f"{commands[name]}:{name}")
+        app.command(context_settings=passes_on if name == "asv" else None)(command)
     return app
 
 
-def _run(program: str, description: str | None, commands: dict[str, str]) -> None:
+def run(program: str, description: str, commands: dict[str, str]) -> None:
     def stop(message: str) -> None:
         print(f"{program}: {plain(message)}", file=sys.stderr)
         sys.exit(2)
@@ -71,7 +66,7 @@ def _run(program: str, description: str | None, commands: dict[str, str]) -> Non
         f"Warning: {plain(message)}\n" if issubclass(category, InputWarning) else usual(message, category, *place)
     )
     try:
-        gc.disable()  # torch's modules are never garbage, and searching them takes half a second a run
+        gc.disable()  # modules are never garbage, and searching a large library's takes half a second
         app = _app(program, description, commands)
         gc.freeze()
         gc.enable()

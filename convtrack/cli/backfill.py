@@ -78,6 +78,6 @@ def _settle_suspects(checker: check.Checker, branch: Branch, commits: list[str],
     if here in machines:
         confirmer = Confirmer(checker, branch, say, _CONFIRM_SECONDS)
         confirmer.confirm(lambda finding: finding.machine == here and is_new(finding), thorough=False, weak=False)
-    command = f"{project.extension.command} regressions --confirm"
+    command = f"{project.command} regressions --confirm"
     for other in sorted(machines - {here}):
         say(f"To settle the suspects of {other}, run `{command}` on such a machine")

@@ -2,21 +2,23 @@
 
 import math
 from collections import Counter
-from typing import Annotated, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
 
 import typer
 
-from .. import extension
 from ..analysis.reconcile import SAME_CODE
 from ..analysis.verdicts import THRESHOLD
 from ..errors import TrackError
 from ..measure import check as checking
 from ..project import Project
 from ..report import wording
-from ..series import TIME
+from ..series import TIME, Series
 from ..store import comparisons
 from ..store.comparisons import Report, Status, Verdict
-from .output import BenchOption, Format, FormatOption, WorkloadsOption, escaping, print_json, progress, say, table
+from .option_groups import with_option_groups
+from .output import BenchOption, Format, FormatOption, escaping, print_json, progress, say, table
 from .project_options import ConfigOption, EnvironmentOption
 
 MAX_MARKDOWN_BYTES = 60_000  # a GitHub comment holds 65,536 characters
@@ -31,69 +33,49 @@ def _fraction(text: str) -> float:
     return value / 100
 
 
-def _with_python(text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="With --python", **settings)
-
-
-def check(
-    base: Annotated[str | None, typer.Argument(help="Default: where this branch left main; on main, HEAD.")] = None,
-    head: Annotated[str | None, typer.Argument(help="Default: the working tree, uncommitted edits included.")] = None,
-    python: Annotated[
-        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Compare the torch of two interpreters instead.")
-    ] = None,
-    model: Annotated[
-        str | None, _with_python("Compare a whole model, and then its layers: see `bench`.", metavar="MODULE:FUNCTION")
-    ] = None,
-    backward: Annotated[bool, _with_python("The backward pass too.", "--backward")] = False,
-    threads: Annotated[int | None, _with_python("CPU threads. Default: 1.", min=1, max=4096)] = None,
-    scripts: Annotated[
-        str | None,
-        _with_python("Write a script for each slower layer here. With --model: slower-layers.", metavar="FOLDER"),
-    ] = None,
-    bench: BenchOption = None,
-    workloads: WorkloadsOption = None,
+@dataclass
+class Options:
+    base: Annotated[str | None, typer.Argument(help="Default: where this branch left main; on main, HEAD.")] = None
+    head: Annotated[str | None, typer.Argument(help="Default: the working tree, uncommitted edits included.")] = None
+    bench: BenchOption = None
     threshold: Annotated[
         float, typer.Option(parser=_fraction, metavar="PERCENT", help="The smallest change that counts.")
-    ] = "2%",  # type: ignore[assignment]
-    seconds: Annotated[float, typer.Option(min=0, help="The time limit for each device.")] = checking.SECONDS,
+    ] = "2%"  # type: ignore[assignment]
+    seconds: Annotated[float, typer.Option(min=0, help="The time limit for each device.")] = checking.SECONDS
     changed_only: Annotated[
         bool, typer.Option("--changed-only", help="Leave out the series that run the same code on both sides.")
-    ] = False,
+    ] = False
     store: Annotated[
         bool, typer.Option("--store", help="Keep the verdicts with the results, for `asv compare` and the alerts.")
-    ] = False,
-    form: FormatOption = Format.TEXT,
-    environment: EnvironmentOption = None,
-    config: ConfigOption = None,
-) -> None:
+    ] = False
+    form: FormatOption = Format.TEXT
+    environment: EnvironmentOption = None
+    config: ConfigOption = None
+
+
+@with_option_groups
+def check(options: Options) -> None:
     """Is this change slower? Measures two versions interleaved."""
-    if python and (base or changed_only):
-        raise TrackError("--python compares two versions of torch, and takes no commits and no --changed-only")
-    options = extension.PythonOptions(model, backward, threads, scripts)
-    if not python and options != extension.PythonOptions():
-        raise TrackError("--model, --backward, --threads and --scripts need --python")
-    if store and (not head or threshold != THRESHOLD):
+    compare_commits(options)
+
+
+def compare_commits(o: Options, among: Callable[[Series], bool] = bool) -> None:
+    """Prints the report on the series that `among` accepts, and exits."""
+    if o.store and (not o.head or o.threshold != THRESHOLD):
         raise TrackError(f"--store needs two commits, and the threshold that alerts use, {THRESHOLD:.0%}")
-    if model and workloads:
-        raise TrackError("--model brings its own layers, and takes no --workloads")
-    if python:
-        (known := extension.for_convolutions()).choose_workloads(workloads)
-        raise typer.Exit(int(known.compare_pythons(python, bench, (threshold, seconds), options, form)))
-    project = Project.find(config)
-    known = project.extension
-    is_chosen = known.choose_workloads(workloads)
-    old = project.repository.resolve(base) if base else project.default_base()
-    new = project.repository.resolve(head) if head else None
-    with progress("Decided") as update, checking.checker(project, bench, environment, say) as checker:
+    project = Project.find(o.config)
+    old = project.repository.resolve(o.base) if o.base else project.default_base()
+    new = project.repository.resolve(o.head) if o.head else None
+    with progress("Decided") as update, checking.checker(project, o.bench, o.environment, say) as checker:
         checker.listed_with = [new, old]
-        cases = checker.select(bench, among=is_chosen)
-        report = checker.check(old, new, cases, threshold, seconds, update, changed_only=changed_only)
-    if store:
+        cases = checker.select(o.bench, among=among)
+        report = checker.check(old, new, cases, o.threshold, o.seconds, update, changed_only=o.changed_only)
+    if o.store:
         comparisons.store(project, report)
-    if form is Format.JSON:
+    if o.form is Format.JSON:
         print_json(report.as_json())
     else:
-        print(render(report, form, known.gpu_paths))
+        print(render(report, o.form, project.extension.gpu_paths))
     if all(verdict.status is Status.NOT_MEASURED and not verdict.same_code for verdict in report.verdicts):
         raise TrackError(f"nothing could be measured: {report.verdicts[0].detail}")
     raise typer.Exit(int(any(verdict.bad for verdict in report.verdicts)))

@@ -76,7 +76,7 @@ def regressions(
     if not overview.measured:
         for warning in overview.warnings:
             say(f"Warning: {warning}")
-        fetch = f"{project.extension.command} results fetch"
+        fetch = f"{project.command} results fetch"
         raise TrackError(f"there are no results for this history: run `asv run` or `{fetch}`")
     report(overview, bench, form, every)
 

@@ -26,9 +26,6 @@ class Format(StrEnum):
 
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 BenchOption = Annotated[str | None, typer.Option(metavar="REGEX", help="Only the cases whose name matches.")]
-WorkloadsOption = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A JSON, CSV, benchdnn or MIOpen file, or a built-in suite's name.")
-]
 
 
 class TableFormat(StrEnum):

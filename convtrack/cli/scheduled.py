@@ -1,5 +1,7 @@
 """The commands that the scheduled workflows run: nightly, results and issues."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated
 
@@ -13,31 +15,37 @@ from ..project import Project
 from ..report import github
 from ..store import comparisons, results_branch
 from .alert_report import report
+from .option_groups import with_option_groups
 from .output import BenchOption, Format, FormatOption, say
 from .project_options import ConfigOption, EnvironmentOption
 
 
-def nightly(
-    cap: Annotated[int, typer.Option(min=0, help="The most commits to measure on each branch.")] = 10,
-    old_python: Annotated[
-        str | None,
-        typer.Option(metavar="PATH", help="For convkit: after an upgrade, a Python with the old torch."),
-    ] = None,
-    bench: BenchOption = None,
-    form: FormatOption = Format.TEXT,
-    environment: EnvironmentOption = None,
-    config: ConfigOption = None,
-) -> None:
+@dataclass
+class Night:
+    cap: Annotated[int, typer.Option(min=0, help="The most commits to measure on each branch.")] = 10
+    bench: BenchOption = None
+    form: FormatOption = Format.TEXT
+    environment: EnvironmentOption = None
+    config: ConfigOption = None
+
+
+@with_option_groups
+def nightly(night: Night) -> None:
     """Measure this machine's new commits, compare the last measured one with the newest, confirm and bisect."""
-    project = Project.find(config)
+    work_through(night)
+
+
+def work_through(night: Night, afterwards: Callable[[Project], None] = lambda project: None) -> None:
+    """Does a night's work, prints the alerts and exits."""
+    project = Project.find(night.config)
     say(f"This is {machine.name(project.extension)}")
     project.asv_repository.pull()
-    with check.checker(project, bench, environment, say) as checker:
+    with check.checker(project, night.bench, night.environment, say) as checker:
         for branch in project.branches:
-            nights.run(checker, branch, cap, bench, say)
-    project.extension.after_nightly(project, say, bench, old_python)
+            nights.run(checker, branch, night.cap, night.bench, say)
+    afterwards(project)
     comparisons.report_in(project, machine.name(project.extension))
-    report(Overview(project), bench, form)
+    report(Overview(project), night.bench, night.form)
 
 
 class Direction(StrEnum):

@@ -13,6 +13,7 @@ from ..analysis.evidence import LIMIT, SUSPECT_DEVIATIONS, Track
 from ..analysis.findings import Finding, State, finding_at
 from ..branch import Branch
 from ..errors import TrackError
+from ..extension import setting
 from ..measure.check import Checker
 from ..measure.suite import Case
 from ..project import Project
@@ -32,10 +33,7 @@ Wanted = Callable[[Finding], bool]
 
 def time_limit(project: Project) -> float:
     """The seconds for all of a command's comparisons: from the environment, or from "convtrack" in asv.conf.json."""
-    settings = getattr(project.conf, "convtrack", {})
-    given = os.environ.get(LIMIT_VARIABLE) or (
-        settings.get("confirm_seconds", DEFAULT_LIMIT) if type(settings) is dict else ""
-    )
+    given = os.environ.get(LIMIT_VARIABLE) or setting(project.conf, "confirm_seconds", DEFAULT_LIMIT)
     try:
         if (seconds := float(given)) >= 0:
             return seconds

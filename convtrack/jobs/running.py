@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ..measure.suite import Case
 
+ASV = ("-m", "convtrack", "asv")  # with the plugin, whether or not the config names it
 MEASURED = (0, 2)  # asv's statuses after a run; 2 is a failed case, which is a result like any other
 
 # For `python -c`. It asks Linux to end this process with its parent, and then runs Python with the other arguments.

@@ -21,7 +21,7 @@ from ..errors import TrackError
 from ..project import Project
 from ..repository import Repository
 from ..series import Outcome
-from .client import Build, NotMeasuredError
+from .client import Build, NotMeasuredError, with_settings
 from .footprint import Package
 from .hostenv import HostEnvironment
 
@@ -40,7 +40,7 @@ def of_environment(project: Project, env: Any, launch_method: str | None = None)
     method, hosted = launch_method or project.conf.launch_method, isinstance(env, HostEnvironment)
     return Build(
         python,
-        project.extension.environ(environ),
+        with_settings(environ, project.extension.settings(environ)),
         project.suite,
         env.project_folder if hosted else None,
         None if hosted else Path(env._build_root, project.conf.repo_subdir),

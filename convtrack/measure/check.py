@@ -16,7 +16,7 @@ from .client import NotMeasuredError
 from .comparison import Comparison, Progress
 from .footprint import Loaded
 from .side import Version, footprints
-from .suite import Case, Suite
+from .suite import Case, Suite, request
 
 SECONDS = 80.0
 MAX_DISCOVERIES = 10  # of commits that are tried, until one can import the benchmarks
@@ -129,6 +129,6 @@ def checker(
 
     `pattern` is the command's `--bench`, which may ask for cases that do not run otherwise.
     """
-    project.extension.request([pattern or ""], project.root)
+    request([pattern])
     with locks.scratch() as folder:
         yield Checker(project, environment, folder, say)

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
@@ -56,6 +57,11 @@ class Build:
     keeps_server: bool = False  # whether that server does for every commit
     forks_suite: bool = False  # whether a session of a kept server may import the benchmarks, and then fork others
     lent: tuple[str, ...] = ()  # packages of ours that `python` needs, and may lack
+
+
+def with_settings(environ: Mapping[str, str], settings: Mapping[str, str | None]) -> dict[str, str]:
+    """Environment variables with others laid over them. A setting of None removes one."""
+    return {name: value for name, value in {**environ, **settings}.items() if value is not None}
 
 
 def _log_file() -> IO[bytes]:

@@ -32,7 +32,7 @@ class HostEnvironment(Virtualenv):
         asked = {name.removeprefix("pip+"): version for name, version in requirements.items()}
         self.own = {name: version for name, version in asked.items() if not _host_has(name, version)}
         known = extension.for_config(conf)
-        self._package = known.package or conf.project.replace("-", "_")
+        self._package, self._lent = known.package or conf.project.replace("-", "_"), extension.folders(known)
         super().__init__(conf, python, known.requirements(self.own) | self.own, tagged_env_vars)
 
     @property
@@ -69,8 +69,9 @@ class HostEnvironment(Virtualenv):
         folders = dict.fromkeys([self._build_root, *hosts, str(Path(asv_runner.__file__).parents[1])])
         packages = Path(sysconfig.get_path("purelib", "venv", {"base": self._path}))
         (packages / "host.pth").write_text("".join(f"{folder}\n" for folder in folders))
-        (packages / "convtrack").unlink(missing_ok=True)
-        (packages / "convtrack").symlink_to(Path(__file__).parents[1].resolve())
+        for lent in self._lent:
+            (packages / lent.name).unlink(missing_ok=True)
+            (packages / lent.name).symlink_to(lent)
 
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
         """Copies a commit's files.

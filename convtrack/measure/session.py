@@ -172,7 +172,7 @@ class Session:
             with open(_CACHE, "rb") as file:
                 cache = pickle.load(file)
             if cache is not None:
-                getattr(benchmark, "set_cache", benchmark.insert_param)(cache)  # asv_runner 0.2 has only the second
+                benchmark.set_cache(cache)
         refusals: list[Exception] = []
         benchmark._setups[:] = [_noting(setup, refusals) for setup in benchmark._setups]
         skipped = benchmark.do_setup()

@@ -1,10 +1,11 @@
 """The benchmarks of a project, as asv discovers them, with the series that each of their cases belongs to."""
 
+import os
 import re
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import product
@@ -20,6 +21,12 @@ from .client import Build, Launcher, NotMeasuredError, Session
 from .footprint import Loaded
 
 _DISCOVERY_SECONDS = 600.0
+
+
+def request(patterns: Iterable[str | None]) -> None:
+    """Shows the command's `--bench` to the processes that are started later, for cases that run only on request."""
+    if text := " ".join(filter(None, patterns)):
+        os.environ["CONVTRACK_BENCH"] = text
 
 
 class Uses(StrEnum):

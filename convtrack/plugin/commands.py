@@ -45,7 +45,7 @@ def measure(command: Command, conf: Any, *arguments: Any, **options: Any) -> Any
     project = Project(conf)
     described = machine.describe(project.extension)
     name = Machine.hardcoded_machine_name = options.get("machine") or described["machine"]
-    known = options.get("machine") and project.extension.uses_machine_file and machine.from_file(name)
+    known = options.get("machine") and machine.from_file(project.extension, name)
     with locks.scratch() as folder:
         (path := folder / "machine.json").write_text(
             json.dumps({name: known or described | {"machine": name}, "version": 1})

@@ -50,7 +50,7 @@ def run_benchmarks(
     commit = _Commit(benchmarks, results, attributes, append_samples, show_stderr)
     log.info(f"Benchmarking {env.name}")
     with log.indent(), locks.scratch() as folder, Launcher(build) as launcher:
-        results.notes.software = _software_of(launcher, project.extension.software, env.name)
+        results.notes.software = _software_of(launcher, project.extension.preload, env.name)
         results.notes.skipped |= counted(benchmarks.tally.skipped)
         runner = Runner(launcher, folder, profile, method != "forkserver", project.extension.threads())
         with contextlib.closing(runner):

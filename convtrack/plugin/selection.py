@@ -17,7 +17,7 @@ from ..measure import builds
 from ..measure.check import MAX_DISCOVERIES
 from ..measure.client import NotMeasuredError
 from ..measure.runner import Measurement
-from ..measure.suite import Case, Suite
+from ..measure.suite import Case, Suite, request
 from ..project import Project
 from ..report import wording
 from ..series import Outcome, Series, asv_name
@@ -102,7 +102,7 @@ class Selection(Benchmarks):
         if check or not environments:
             return discover(conf, repo, environments, commits, regex, check)
         project, patterns = Project(conf), _compiled([regex] if isinstance(regex, str) else regex or [])
-        project.extension.request(patterns, project.root)
+        request(patterns)
         cls.check_tree(conf.benchmark_dir)
         log.info("Discovering benchmarks")
         errors = []

@@ -45,7 +45,7 @@ def after_run(
     except TrackError as error:
         yield f"The suspects were not tested: {error}"
     if budget.left_out:
-        again = f"{project.extension.command} regressions --confirm"
+        again = f"{project.command} regressions --confirm"
         yield f"{wording.count(len(budget.left_out), 'suspect')} did not fit in {limit:g} s. To go on: {again}"
 
 

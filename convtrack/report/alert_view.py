@@ -88,7 +88,7 @@ def _decision(alert: Alert) -> str:
 
 def summary(overview: Overview) -> Iterator[str]:
     """The open alerts in a few lines."""
-    alerts, command = overview.open_alerts, overview.project.extension.command
+    alerts, command = overview.open_alerts, overview.project.command
     yield (
         f"{wording.count(len(alerts), 'open alert')}; `{command} regressions` has the details."
         if alerts
@@ -130,7 +130,7 @@ def _is_loaded(project: Project, alert: Alert, path: str) -> bool:
     A footprint names files as they are installed. One that the build has moved cannot be told, and so may be.
     """
     if not alert.modules:
-        return any(project.extension.may_load(series, path) for series in alert.series)
+        return any(project.may_load(series, path) for series in alert.series)
     packages = {name.partition("/")[0] for name in alert.modules}
     return packages.isdisjoint(path.split("/")) or any(f"/{path}".endswith(f"/{name}") for name in alert.modules)
 
@@ -140,7 +140,7 @@ def command_for(project: Project, alert: Alert) -> str:
     worst = alert.findings[0]
     name = worst.series.asv_name(worst.metric) if worst.metric.signal is Signal.EXACT else worst.series.name
     commits = (alert.base[:8], alert.head[:8])
-    return wording.command(project.extension.command, "check", *commits, "--bench", wording.pattern_for(name))
+    return wording.command(project.command, "check", *commits, "--bench", wording.pattern_for(name))
 
 
 def of_setup_change(change: SetupChange) -> str:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from convtrack.cli import convkit as main
+from convbench.cli import main
 
 
 @pytest.fixture

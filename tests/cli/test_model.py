@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from convtrack.conv import ways
+from convbench.models import ways
 from tests.track.test_upgrades import python_with
 
 MODELS = """

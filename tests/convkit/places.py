@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 
 import convkit
+from convbench import workloads
+from convbench.timing import accuracy
 from convkit.problem import Problem
-from convtrack.conv import accuracy, workloads
 
 PLACES = [
     pytest.param((backend, device), id=f"{backend}-{device}", marks=[pytest.mark.gpu] * (device == "cuda"))

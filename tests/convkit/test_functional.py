@@ -11,10 +11,10 @@ from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 
 import convkit
+from convbench.timing.accuracy import ULPS, verify
+from convbench.timing.inputs import make_inputs
+from convbench.timing.references import bind, reference
 from convkit.describe import describe
-from convtrack.conv.accuracy import ULPS, verify
-from convtrack.conv.inputs import make_inputs
-from convtrack.conv.references import bind, reference
 from tests.convkit.places import assert_same_layout, random_problem
 
 CL = torch.channels_last

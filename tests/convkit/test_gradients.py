@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 
 import convkit
+from convbench.timing.accuracy import verify_step
+from convbench.timing.inputs import make_gradient, make_inputs
+from convbench.timing.references import bind, with_backward
 from convkit.backends import mkldnn
-from convtrack.conv.accuracy import verify_step
-from convtrack.conv.inputs import make_gradient, make_inputs
-from convtrack.conv.references import bind, with_backward
 from tests.convkit.places import parse_problem, random_problem, random_transposed_problem
 from tests.convkit.test_functional import VIEWS
 

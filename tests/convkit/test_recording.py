@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import convkit
-from convtrack.conv import models, workloads
+from convbench import models, workloads
 
 
 class Mixed(nn.Module):

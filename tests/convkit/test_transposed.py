@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 import convkit
-from convtrack.conv.accuracy import verify
-from convtrack.conv.inputs import make_inputs
-from convtrack.conv.references import bind
+from convbench.timing.accuracy import verify
+from convbench.timing.inputs import make_inputs
+from convbench.timing.references import bind
 from tests.convkit.places import assert_same_layout, random_transposed_problem
 from tests.convkit.test_functional import VIEWS
 

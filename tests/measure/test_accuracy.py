@@ -1,11 +1,11 @@
 import pytest
 import torch
 
+from convbench.errors import WrongResultError
+from convbench.timing.accuracy import verify
+from convbench.timing.inputs import make_inputs
+from convbench.timing.references import reference
 from convkit.problem import Problem
-from convtrack.conv.accuracy import verify
-from convtrack.conv.errors import WrongResultError
-from convtrack.conv.inputs import make_inputs
-from convtrack.conv.references import reference
 
 PROBLEM = Problem((2, 8, 9, 9), (6, 4, 3, 3), (1, 2), (1, 0), (1, 1), groups=2, bias=True)
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from convtrack.conv import throttling
+from convbench.timing import throttling
 from convtrack.measure import disturbance
 
 

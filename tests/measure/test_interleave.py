@@ -24,7 +24,7 @@ def test_the_least_number_of_turns_is_taken_when_time_is_up():
 
 FAULTS = """
 import resource, torch
-from convtrack.conv.memory import keep_freed_memory
+from convbench.timing.memory import keep_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

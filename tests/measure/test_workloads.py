@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from convtrack.conv import catalog, workloads
-from convtrack.conv.problem import Problem
-from convtrack.conv.workloads import Workload, WorkloadError, WorkloadWarning
+from convbench import workloads
+from convbench.workloads import Workload, WorkloadError, WorkloadWarning, catalog
+from convbench.workloads.problem import Problem
 from evaluation.sandbox import CHECKOUT
 
 CASE = {"name": "a", "x": [1, 4, 8, 8], "w": [6, 4, 3, 3]}
@@ -261,7 +261,7 @@ def test_long_cases_run_on_request_and_huge_ones_by_name(monkeypatch):
     monkeypatch.setenv("CONVKIT_INCLUDE", "")
     assert requested() == {"short"}
     monkeypatch.setenv("CONVKIT_INCLUDE", "long")
-    catalog.request_by_name(["transposed"], CHECKOUT)
+    monkeypatch.setenv("CONVTRACK_BENCH", "transposed")
     assert requested() == {"short", "long"}
-    catalog.request_by_name([r"transposed\-conv1d-n1-c2016-224-k1026-s256"], CHECKOUT)
+    monkeypatch.setenv("CONVTRACK_BENCH", r"transposed\-conv1d-n1-c2016-224-k1026-s256")
     assert requested() == {"short", "long", "huge"}

@@ -5,11 +5,12 @@ import time
 
 import pytest
 
-from convtrack import extension, machine
+from convbench.tracking import naming
+from convbench.tracking.extension import EXTENSION
+from convtrack import machine
 from convtrack.analysis.alerts import Analysis, Overview
 from convtrack.analysis.evidence import Track
 from convtrack.analysis.findings import of_track
-from convtrack.conv import naming
 from convtrack.project import Project
 from convtrack.report import alert_view, github
 from convtrack.report.site import charts
@@ -331,4 +332,4 @@ def test_a_gpu_ratio_that_moves_without_our_time_is_only_a_hint(series, our_time
 def test_two_generations_that_a_hypervisor_names_alike_are_two_machines(monkeypatch):
     monkeypatch.delenv("CONVKIT_MACHINE", raising=False)
     monkeypatch.setattr(machine, "cpu", lambda: "Intel(R) Xeon(R) Processor @ 2.00GHz f6m85")
-    assert machine.describe.__wrapped__(extension.for_convolutions())["machine"].startswith("intel-xeon-f6m85-")
+    assert machine.describe.__wrapped__(EXTENSION)["machine"].startswith("intel-xeon-f6m85-")

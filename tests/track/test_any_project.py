@@ -243,7 +243,7 @@ def test_a_benchmark_with_threads_keeps_its_cores_in_a_comparison(tmp_path):
 
 
 def test_the_tracker_runs_without_torch_and_without_the_library(measured):
-    script = "import sys; sys.modules.update(torch=None, convkit=None); import convtrack.cli as c; c.convtrack()"
+    script = "import sys; sys.modules.update(torch=None, convkit=None); import convtrack.cli as c; c.main()"
     config = measured.toy.folder / "asv.conf.json"
     for arguments in (["--help"], ["regressions", "--config", config]):
         done = subprocess.run([sys.executable, "-c", script, *arguments], cwd=CHECKOUT, capture_output=True, text=True)

@@ -11,8 +11,8 @@ import pytest
 import torch
 from filelock import FileLock
 
+from convbench.timing import versions
 from convtrack.analysis.alerts import Analysis
-from convtrack.conv import versions
 from convtrack.project import Project
 from convtrack.store import history
 from evaluation.sandbox import HERE, Sandbox
@@ -132,9 +132,7 @@ def test_continuous_flags_a_wrong_answer_and_skips_a_missing_backend(box):
     assert [(f.series.name, f.kind) for alert in status.open_alerts for f in alert.findings] == [(SLOWED, "wrong")]
 
 
-def test_a_plain_class_gets_the_commit_under_test_under_the_old_config_too(box):
-    config = box.root / "asv.conf.json"
-    config.write_text(config.read_text().replace(".convtrack", ".benchmarks"))
+def test_a_plain_class_gets_the_commit_under_test(box):
     (box.root / "benchmarks" / "mine.py").write_text(
         "import convkit\n"
         "class Mine:\n"
@@ -182,14 +180,16 @@ def test_editing_the_timer_a_shape_or_a_comment_raises_nothing_and_loses_nothing
 
     measure("First")
     edit("benchmarks/conv.py", "    def time_conv", "    # a comment\n    def time_conv")
-    edit("convtrack/conv/clocks.py", '"""Clocks,', '"""Timers,')
+    edit("convbench/timing/clocks.py", '"""Clocks,', '"""Timers,')
     measure("Comments")
-    edit("convtrack/conv/benchmark.py", "[a / b for", "[3 * a / b for")
-    edit("convtrack/conv/catalog.py", 'TIMING_VERSION = "', 'TIMING_VERSION = "new')
+    edit("convbench/timing/benchmark.py", "[a / b for", "[3 * a / b for")
+    edit("convbench/workloads/catalog.py", 'TIMING_VERSION = "', 'TIMING_VERSION = "new')
     measure("The timer")
-    edit("convtrack/conv/suites/cpu_mkldnn_vs_thnn.json", f'"{CASE}", "x": [1,', f'"{CASE}", "x": [2,')
+    edit("convbench/workloads/suites/cpu_mkldnn_vs_thnn.json", f'"{CASE}", "x": [1,', f'"{CASE}", "x": [2,')
     edit(
-        "convtrack/conv/suites/cpu_mkldnn_vs_thnn.json", "[\n", '[\n{"name": "new", "x": [1, 1, 4], "w": [1, 1, 2]},\n'
+        "convbench/workloads/suites/cpu_mkldnn_vs_thnn.json",
+        "[\n",
+        '[\n{"name": "new", "x": [1, 1, 4], "w": [1, 1, 2]},\n',
     )
     measure("The shapes")
 

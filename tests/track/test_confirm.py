@@ -2,8 +2,8 @@
 
 import pytest
 
+from convbench.tracking import naming
 from convtrack.analysis.alerts import Analysis
-from convtrack.conv import naming
 from convtrack.measure import builds
 from convtrack.project import Project
 from convtrack.store import comparisons

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from convbench.tracking import naming
 from convtrack.analysis.evidence import Track, Trial, share_spikes
-from convtrack.conv import naming
 from convtrack.series import TIME, plain_series
 from convtrack.store.comparisons import Status, Verdict
 from convtrack.store.history import Key, Point

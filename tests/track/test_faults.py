@@ -117,15 +117,14 @@ def test_damaged_files_are_named_and_left_alone_and_the_rest_is_published(box):
 @pytest.mark.slow
 def test_a_run_replaces_a_damaged_result_and_tracks_a_new_workload_file(box):
     (box.root / "benchmarks/workloads/mine.csv").write_text("name;x;w\nit's a/b;1x2x9;2x2x3\n")
-    (old := box.root / "convkit/measure/suites").mkdir(parents=True)
-    (old / "cpu_older.csv").write_text("name;x;w\nold a/b;1x2x9;2x2x3\n")
+    (box.root / "benchmarks/workloads/cpu_mine.csv").write_text("name;x;w\nmy a/b;1x2x9;2x2x3\n")
     bench = ("--bench", "ratio.*a/b")
     box.run("asv", "run", "HEAD^!", *bench).check_returncode()
     for path in (box.root / "results").rglob("*.json"):
         path.write_text("{")
     box.run("asv", "run", "HEAD^!", *bench).check_returncode()
     assert outcomes(box.root).items() >= {"operators/it's a/b/auto": ["ok"], "backward/it's a/b/auto": ["ok"]}.items()
-    assert outcomes(box.root)["cpu/old a/b/thnn"] == ["ok"]
+    assert outcomes(box.root)["cpu/my a/b/thnn"] == ["ok"]
     assert len(list((box.root / "results").rglob("*.damaged"))) == 3
 
     before = outcomes(box.root)  # the result lists only what was run, and what it leaves out is no failure

@@ -22,8 +22,8 @@ pytest.importorskip("playwright")
 
 from playwright.sync_api import expect, sync_playwright
 
+from convbench.tracking import scoreboard
 from convtrack.analysis.alerts import Analysis
-from convtrack.conv import scoreboard
 from convtrack.project import Project
 from convtrack.store import comparisons
 from convtrack.store.comparisons import Report, Status, Verdict
@@ -213,7 +213,7 @@ def test_a_link_to_an_alert_lasts_through_every_state(page, box):
     follow("fixed", commits[10])
     assert len({entry.id for entry in entries}) == 4
     assert calendar.timegm(entries[-1].updated_parsed) == box.repo.commit(commits[22]).committed_date
-    visit(page, box.root / "html", f"index.html#good-{commits[10][:8]}")
+    visit(page, box.root / "html", f"index.html#{commits[10][:8]}")
     expect(page.locator(":target .tag")).to_have_text("fixed")
     visit(page, box.root / "html", f"index.html#{commits[27][:8]}")
     expect(page.get_by_role("status")).to_contain_text("No alert ends at commit")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from convtrack.conv import upgrades
+from convbench.comparing import upgrades
 from evaluation.generated import add_results
 from evaluation.sandbox import HERE
 

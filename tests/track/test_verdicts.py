@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from convbench.tracking import naming
 from convtrack.analysis.verdicts import chance_of_change, judge
 from convtrack.cli.check import MAX_MARKDOWN_BYTES, render
 from convtrack.cli.output import Format
-from convtrack.conv import naming
 from convtrack.measure.comparison import _Trial
 from convtrack.measure.suite import Uses
 from convtrack.series import plain_series

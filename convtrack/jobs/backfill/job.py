@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import TrackError
+from ...measure.client import with_settings
 from .. import running
 from ..gaps import Kind
 from . import devices
@@ -68,7 +69,7 @@ def run(job: Job, scratch: Path) -> dict[str, bytes]:
     _prepare(job, root)
     with devices.claim(job.harness.threads, job.gpus) as claim:
         launcher = ["-c", _PINNED + running.ENDING_WITH_ITS_PARENT, ",".join(map(str, claim.cores))]
-        command = [*launcher, "-m", "asv", "run", "HEAD^!", *job.arguments, *[f"--environment={spec}"] * bool(spec)]
+        command = [*launcher, *running.ASV, "run", "HEAD^!", *job.arguments, *[f"--environment={spec}"] * bool(spec)]
         gpu = {"CUDA_VISIBLE_DEVICES": claim.gpu} if claim.gpu else {}
         done = _python(job.harness, root, command, gpu, pass_fds=claim.locks)
     results = root / RESULTS
@@ -80,9 +81,7 @@ def run(job: Job, scratch: Path) -> dict[str, bytes]:
 def _python(
     harness: Harness, root: Path, arguments: list[str], more: dict[str, str] | None = None, **options: Any
 ) -> subprocess.CompletedProcess[str]:
-    environ = {
-        name: value for name, value in (os.environ | harness.settings | (more or {})).items() if value is not None
-    }
+    environ = with_settings(os.environ, harness.settings | (more or {}))
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.run([sys.executable, *arguments], cwd=root, env=environ, text=True, **streams, **options)
 

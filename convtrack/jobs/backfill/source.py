@@ -9,7 +9,7 @@ import tarfile
 from collections import deque
 from pathlib import Path
 
-from ... import files, locks
+from ... import extension, files, locks
 from ...errors import TrackError
 from ...measure.check import Checker
 from ...project import CONFIG_NAMES, Project
@@ -39,7 +39,7 @@ class JobSource:
         locks.hold(project.env_dir / "run.lock", "asv run")
         checker.select(pattern, exact=True)
         self._commits, self._gaps = coarse_first(commits), Gaps(project, checker.suite.cases, pattern)
-        settings = {name: os.environ.get(name) for name in (*SETTINGS, *project.extension.settings)}
+        settings = {name: os.environ.get(name) for name in SETTINGS} | project.extension.settings(os.environ)
         settings[LIMIT_VARIABLE] = "0"  # a job has one commit, and nothing to compare it with
         threads = project.extension.threads()
         self.harness = Harness(secrets.token_hex(4), _archive(project), settings, checker.environment, threads)
@@ -70,11 +70,12 @@ class JobSource:
 
 
 def _archive(project: Project) -> bytes:
-    """A job's folder: the benchmarks, the config's plugins, the small tracked files beside it, and a new config."""
+    """A job's folder: the benchmarks, the config's plugins and extension, the small files beside it, a new config."""
     root, conf = project.root, project.conf
     suite = project.suite.relative_to(root) if project.suite.is_relative_to(root) else Path(project.suite.name)
     plugins = (name.split(".")[1] for name in conf.plugins if name.startswith("."))
-    names = {*project.extension.harness, *(f"{name}{end}" for name in plugins for end in ("", ".py"))}
+    names = {f"{name}{end}" for name in plugins for end in ("", ".py")}
+    names |= {folder.name for folder in extension.folders(project.extension)}
     tracked = Repository(root).git.ls_files("-z", "--", f":(glob){glob.escape(str(root))}/*").split("\0")
     names |= {Path(name).name for name in tracked if name} - {*CONFIG_NAMES, project.config.name}
     names |= {conf.conda_environment_file or ""} - {""}

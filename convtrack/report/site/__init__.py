@@ -42,10 +42,10 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
     """Writes the site. `benchmarks` is asv's list of them."""
     project, suite = overview.project, Suite(overview.project, benchmarks)
     shutil.copytree(Path(__file__).parent / "static", folder / "static", dirs_exist_ok=True)
-    for _, script in project.extension.views.values():
-        shutil.copy(script, folder / "static")
+    if page := project.extension.page:
+        shutil.copy(page.script, folder / "static")
     (folder / ".nojekyll").touch()
-    own_views = {name: label for name, (label, _) in project.extension.views.items()}
+    own_views = {page.script.stem: page.script.stem.title()} if page else {}
     in_menu = {"overview": "Overview"} | (own_views if data.write(overview, suite, folder) else {}) | _VIEWS
 
     sections: dict[str, list[Card]] = {"open": [], "improvements": [], "fixed": [], "settled": []}

@@ -19,8 +19,8 @@ from .suite import Suite
 
 
 def write(overview: Overview, suite: Suite, folder: Path) -> bool:
-    """Writes the pages' data, and returns whether the extension's views have anything to show."""
-    project, index = overview.project, []
+    """Writes the pages' data, and returns whether the extension's page has anything to show."""
+    project, page, index = overview.project, overview.project.extension.page, []
     for analysis in overview.analyses:
         branch, alerts = analysis.branch, charts.shown(analysis.alerts)
         setups: dict[tuple[str, str], Tracks] = defaultdict(dict)
@@ -29,7 +29,7 @@ def write(overview: Overview, suite: Suite, folder: Path) -> bool:
         for (machine, environment), tracks in setups.items():
             name = _digest(f"{machine} {environment}" + f" {branch.name}" * (analysis is not overview.analyses[0]))
             judged = [track for key, track in analysis.tracks.items() if key[:2] == (machine, environment)]
-            latest = project.extension.view_data(analysis.history.machines[machine], tracks)
+            latest = page.data(analysis.history.machines[machine], tracks) if page else {}
             write_script(folder, f"{name}/latest", latest)
             write_script(folder, f"{name}/series", _comparable(judged, suite))
             write_script(folder, f"{name}/overview", list(charts.sparklines(analysis, suite, tracks, alerts)))
@@ -45,7 +45,7 @@ def write(overview: Overview, suite: Suite, folder: Path) -> bool:
 
     digits = max(12, project.conf.hash_length)
     site = {
-        "command": project.extension.command,
+        "command": project.command,
         "commitUrl": project.commit_url,
         "compareUrl": project.compare_url,
         "evidence": evidence.CONSTANTS,

@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 
 import convkit
+from convbench.timing.inputs import make_inputs
 from convkit import dispatch
-from convkit.backends import cpu_choice
+from convkit.backends import cpu_choice, mkldnn
 from convkit.describe import call_of, describe
 from convkit.tuning import cache, cpu
-from convtrack.conv.inputs import make_inputs
 from tests.convkit.places import parse_problem
 
 needs_mkldnn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs MKLDNN")
@@ -147,8 +147,20 @@ def test_the_bf16_weight_gradient_of_an_input_that_is_mostly_padding():
     assert subprocess.check_output([sys.executable, "-c", THIN], env=environment, text=True) == "right\n"
 
 
+@pytest.fixture
+def amx(monkeypatch):
+    """Has any CPU pass for one with AMX, and fails the test if a bf16 convolution goes where oneDNN may get it."""
+    monkeypatch.setattr(mkldnn, "has_amx", lambda: True)
+    dispatch.forget()
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
+        yield
+    dispatch.forget()
+    ran = {event.name for event in profiler.events() if "c10::BFloat16" in event.input_dtypes[:1]}
+    assert ran and not [name for name in ran if "mkldnn" in name or name.startswith("aten::convolution")]
+
+
 @pytest.mark.parametrize(("name", "x", "w", "stride", "padding"), ONE_COLUMN)
-def test_a_strided_bf16_result_one_column_wide(name, x, w, stride, padding):
+def test_a_strided_bf16_result_one_column_wide(amx, name, x, w, stride, padding):
     """oneDNN's AMX kernels get these wrong, and so does torch on such a CPU."""
     torch.manual_seed(0)
     x, w = torch.randn(x).movedim(1, -1).contiguous().movedim(-1, 1), torch.randn(w)
@@ -164,8 +176,8 @@ def test_a_strided_bf16_result_one_column_wide(name, x, w, stride, padding):
     ours(x, w, None, stride, padding)  # that torch may have fp32 says nothing of the same call under autocast
     with torch.autocast("cpu", torch.bfloat16):
         assert_right_in_bf16(ours(x, w, None, stride, padding), expected)
-    with contextlib.suppress(convkit.UnsupportedError):
-        assert_right_in_bf16(ours(x.bfloat16(), w.bfloat16(), None, stride, padding, backend="mkldnn"), expected)
+    with pytest.raises(convkit.UnsupportedError):
+        ours(x.bfloat16(), w.bfloat16(), None, stride, padding, backend="mkldnn")
 
     module = getattr(torch.nn, name.title().replace("_", "").replace("D", "d"))
     layer = module(x.shape[1], expected.shape[1], w.shape[2:], stride, padding, bias=False)

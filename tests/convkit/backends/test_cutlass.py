@@ -5,13 +5,13 @@ import torch
 import torch.nn.functional as F
 
 import convkit
+from convbench.timing.accuracy import verify
+from convbench.timing.inputs import make_inputs
+from convbench.timing.references import bind
 from convkit.backends import cutlass
 from convkit.backends.cutlass import compiler, kernels, runner, select, toolchain
 from convkit.describe import call_of
 from convkit.tuning import cache
-from convtrack.conv.accuracy import verify
-from convtrack.conv.inputs import make_inputs
-from convtrack.conv.references import bind
 from tests.convkit.places import parse_problem
 
 needs_nvcc = pytest.mark.skipif(bool(toolchain.missing()), reason=toolchain.missing() or "")

@@ -13,13 +13,12 @@ from torch._inductor import config
 from torch._inductor.utils import run_and_get_code
 
 import convkit
+from convbench.models.compiled import CompiledModel
+from convbench.workloads import catalog, parse_problem
 from convkit.backends import triton
 from convkit.backends.triton.config import Epilogue
 from convkit.compile import backend, operators
 from convkit.compile.spec import Spec
-from convtrack.conv import catalog
-from convtrack.conv.compiled import CompiledModel
-from convtrack.conv.workloads import parse_problem
 from tests.convkit.compile.rewritten import DEVICE, Model, randn
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
 import convkit
-from convtrack.conv import models
+from convbench import models
 from tests.convkit.models.parts import both, devices, modes, network, operators, same
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding", "ignore:.*weight_norm. is deprecated")

@@ -19,21 +19,19 @@ function draw(holder) {
   }));
 }
 
-// An alert is named after its last commit, which a bisect changes. Older links start with "good-" or "muted-".
+// An alert is named after its last commit, which a bisect changes.
 async function follow() {
   const notice = document.getElementById("notice");
-  const [anchor, prefix, id, commit] = location.hash.slice(1).match(/^(?:(good|muted|faster)-)?(([0-9a-f]{8})\S*)/) ?? [];
+  const [anchor, plain, commit] = location.hash.slice(1).match(/^((?:faster-)?([0-9a-f]{8}))\S*/) ?? [];
   notice.hidden = true;
   if (!anchor || document.getElementById(anchor)) return;
   const alerts = await load("alerts");
-  const names = { faster: [anchor], good: [id, `faster-${id}`] }[prefix] ?? [id];
-  const plain = names.map((name) => name.replace(id, commit));
-  const tests = [(a) => names.includes(a.anchor), (a) => plain.includes(a.anchor), (a) => a.former.some((name) => plain.includes(name))];
+  const tests = [(a) => a.anchor === anchor, (a) => a.anchor === plain, (a) => a.former.includes(plain)];
   const found = tests.map((test) => alerts.find(test)).find(Boolean);
   if (found) return location.replace(`${document.getElementById(found.anchor) ? "" : found.page}#${found.anchor}`);
 
   const distance = ({ branch, span }) => site.branches[branch].findIndex(([hash]) => hash.startsWith(commit)) - span[0];
-  const [nearest] = alerts.filter((a) => a.anchor.startsWith("faster-") === (prefix === "faster") && distance(a) > 0)
+  const [nearest] = alerts.filter((a) => a.anchor.startsWith("faster-") === anchor.startsWith("faster-") && distance(a) > 0)
     .sort((a, b) => distance(a) - distance(b));
   notice.replaceChildren(el("span", {}, `No alert ends at commit ${commit} any more: later results have moved it, or shown it to be noise. `,
     nearest && ["The nearest before it is ", el("a", { href: `${nearest.page}#${nearest.anchor}` }, nearest.heading), "."]));

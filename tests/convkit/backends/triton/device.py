@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
+from convbench.timing.inputs import make_inputs
 from convkit.backends.triton.config import H100
 from convkit.backends.triton.runtime.runner import gpu_of, gpu_runner, interpreted_runner
 from convkit.describe import call_of
-from convtrack.conv.inputs import make_inputs
 from tests.convkit.backends.triton.simulator import execute
 from tests.convkit.places import parse_problem
 

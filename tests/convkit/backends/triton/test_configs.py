@@ -8,6 +8,9 @@ import torch.nn.functional as F
 
 pytest.importorskip("triton")
 
+from convbench.timing.accuracy import compare, in_float64, verify
+from convbench.timing.inputs import make_gradient, make_inputs
+from convbench.timing.references import bind, with_backward
 from convkit.backends.call import in_layout
 from convkit.backends.triton.config import A100
 from convkit.backends.triton.heuristics.candidates import HOPPER_TILES, candidates
@@ -16,9 +19,6 @@ from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
 from convkit.backends.triton.runtime.runner import gpu_of, gpu_runner, interpreted_runner
 from convkit.describe import call_of
-from convtrack.conv.accuracy import compare, in_float64, verify
-from convtrack.conv.inputs import make_gradient, make_inputs
-from convtrack.conv.references import bind, with_backward
 from tests.convkit.places import parse_problem
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -8,6 +8,9 @@ import torch.nn.functional as F
 
 pytest.importorskip("triton")
 
+from convbench.timing.accuracy import error
+from convbench.timing.inputs import make_gradient
+from convbench.timing.references import bind
 from convkit.backends import triton
 from convkit.backends.triton.config import ACTIVATIONS, PLAIN, Config, Epilogue
 from convkit.backends.triton.heuristics import tiles
@@ -17,9 +20,6 @@ from convkit.backends.triton.planning.plan import build
 from convkit.backends.triton.planning.statistics import rereads_result
 from convkit.backends.triton.runtime.runner import fused_runner
 from convkit.problem import UnevenProblem
-from convtrack.conv.accuracy import error
-from convtrack.conv.inputs import make_gradient
-from convtrack.conv.references import bind
 from tests.convkit.backends.triton.device import DEVICE, GPU, execute, needs_hopper, prepare
 
 TORCHS = {"gelu_tanh": lambda y: F.gelu(y, approximate="tanh"), None: lambda y: y}

@@ -10,6 +10,9 @@ import torch.nn.functional as F
 
 pytest.importorskip("triton")
 
+from convbench.timing.accuracy import error, in_float64
+from convbench.timing.inputs import make_gradient
+from convbench.timing.references import bind, with_backward
 from convkit.backends.triton.config import Config
 from convkit.backends.triton.heuristics import halo_gradient_rule
 from convkit.backends.triton.heuristics.candidates import HALO_TILES
@@ -17,9 +20,6 @@ from convkit.backends.triton.heuristics.estimate import microseconds
 from convkit.backends.triton.heuristics.tiles import halo_tile
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
-from convtrack.conv.accuracy import error, in_float64
-from convtrack.conv.inputs import make_gradient
-from convtrack.conv.references import bind, with_backward
 from tests.convkit.backends.triton.device import DEVICE, GPU, needs_hopper, prepare, runner
 
 ON_GPU = DEVICE == "cuda"

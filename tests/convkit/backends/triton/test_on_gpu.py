@@ -9,13 +9,13 @@ import torch
 import torch.nn.functional as F
 
 import convkit
+from convbench import workloads
+from convbench.timing.accuracy import error, verify, verify_step
+from convbench.timing.inputs import make_gradient, make_inputs
+from convbench.timing.memory import peak_gpu_bytes
+from convbench.timing.references import bind, with_backward
 from convkit.backends.call import in_layout
 from convkit.problem import Problem
-from convtrack.conv import workloads
-from convtrack.conv.accuracy import error, verify, verify_step
-from convtrack.conv.inputs import make_gradient, make_inputs
-from convtrack.conv.memory import peak_gpu_bytes
-from convtrack.conv.references import bind, with_backward
 from tests.convkit.places import random_problem, random_transposed_problem
 
 pytestmark = pytest.mark.gpu

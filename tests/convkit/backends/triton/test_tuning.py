@@ -10,6 +10,9 @@ import torch.nn.functional as F
 pytest.importorskip("triton")
 
 import convkit
+from convbench.timing.accuracy import verify
+from convbench.timing.inputs import make_inputs
+from convbench.timing.references import bind
 from convkit import dispatch
 from convkit.backends.call import Call
 from convkit.backends.triton import tuning, tuning_cache
@@ -17,9 +20,6 @@ from convkit.backends.triton.config import Config
 from convkit.backends.triton.tuning_cache import Tuned
 from convkit.describe import call_of
 from convkit.tuning import cache, gpu
-from convtrack.conv.accuracy import verify
-from convtrack.conv.inputs import make_inputs
-from convtrack.conv.references import bind
 from tests.convkit.places import parse_problem
 
 LAYER = {"x": [2, 32, 12, 12], "w": [32, 32, 3, 3], "dtype": "float16"}

@@ -1,0 +1,94 @@
+"""Will another torch make this model slower, and which of its layers are to blame?"""
+
+import contextlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from convtrack import locks
+from convtrack.errors import TrackError
+from convtrack.measure.comparison import Comparison, Progress
+from convtrack.measure.side import Side, Version
+from convtrack.measure.suite import Suite
+from convtrack.series import TIME, Series
+from convtrack.store.comparisons import Report, Status, Verdict
+
+from ..models.user_model import Request
+from ..tracking.extension import EXTENSION
+from . import interpreters, upgrades
+from .upgrades import PythonOptions
+
+_PAIR_SECONDS = 1.5  # a pair of processes takes seconds to build a model, and so should time it for as long
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One convolution of the model.
+
+    `share` is its part of the old model's time, and `effect` what its change adds to that time, as a share too.
+    """
+
+    name: str
+    count: int
+    verdict: Verdict
+    share: float | None
+    effect: float | None
+
+
+@dataclass(frozen=True)
+class ModelReport:
+    report: Report  # the model's verdict, and then the layers'
+    seconds: float | None  # of a step with the old torch
+    layers: list[Layer]  # the largest effect first
+    scripts: dict[str, str]  # paths, by series
+
+    @property
+    def model(self) -> Verdict:
+        return self.report.verdicts[0]
+
+    def as_json(self) -> dict[str, Any]:
+        layers = [
+            {"series": one.verdict.series.name, "count": one.count, "share": one.share, "effect": one.effect}
+            for one in self.layers
+        ]
+        return self.report.as_json() | {"model_seconds": self.seconds, "layers": layers, "scripts": self.scripts}
+
+
+def compare(
+    pythons: Sequence[str], pattern: str | None, threshold: float, seconds: float, progress: Progress, o: PythonOptions
+) -> ModelReport:
+    """Compares a model under two interpreters.
+
+    The model gets `seconds`, and then its layers do. On the GPU if both interpreters have one.
+    """
+    versions = list(map(interpreters.versions, pythons))
+    device, threads = "cuda" if upgrades.on_gpu(versions) else "cpu", o.threads or EXTENSION.threads()
+    request = Request(o.model or "", os.getcwd(), device, threads, o.backward)
+    builds = [interpreters.build(python, interpreters.MODELS, threads, request.as_environ()) for python in pythons]
+    with locks.scratch() as folder:
+        sides = [Version(build, folder) for build in builds]
+        [case] = (case for case in Suite(builds[0], EXTENSION, folder).cases if not case.params)
+        case = replace(case, series=Series(f"model/{request.function}", {TIME: case.name}))
+        with contextlib.closing(Side(sides[0])) as side:
+            if (cases := side.explain(case)) is None:
+                assert side.error
+                raise TrackError(f"with {pythons[0]}, {interpreters.why_not(side.error)}")
+        whole = Comparison(sides, threshold, seconds, width=threads, pair_seconds=_PAIR_SECONDS)
+        [model] = whole.run([case], progress, explain=False)
+        if model.status is Status.NOT_MEASURED:
+            raise TrackError(f"with {pythons[1]}, {model.detail}")
+        found = upgrades.Layers(upgrades.report_on(versions, threshold, []), {}, {}, {})
+        if cases and not model.status.broken:
+            (path := folder / "layers.json").write_text(json.dumps(cases))
+            options = replace(o, scripts=o.scripts or "slower-layers")
+            found = upgrades.compare(pythons, pattern, threshold, seconds, progress, options, path, device)
+    total, layers = whole.base_values.get(case.series), []
+    for verdict in found.report.verdicts:
+        layer, time = found.workloads[verdict.series.name], found.seconds.get(verdict.series)
+        share = layer.count * time / total if time and total else None
+        effect = share * (verdict.ratio - 1) if share and verdict.ratio else None
+        layers.append(Layer(layer.name, layer.count, verdict, share, effect))
+    layers.sort(key=lambda layer: (not layer.verdict.status.broken, -abs(layer.effect or 0)))
+    return ModelReport(replace(found.report, verdicts=[model, *found.report.verdicts]), total, layers, found.scripts)

@@ -1,0 +1,156 @@
+"""Will another torch be slower? A ratio to torch cannot tell, so the two versions are compared interleaved."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from convtrack import locks, machine
+from convtrack.analysis.verdicts import THRESHOLD
+from convtrack.errors import TrackError
+from convtrack.measure import check
+from convtrack.measure.client import NotMeasuredError
+from convtrack.measure.comparison import Comparison, Progress
+from convtrack.measure.side import Version
+from convtrack.measure.suite import Suite, Uses, request
+from convtrack.project import Project
+from convtrack.series import Series
+from convtrack.store import comparisons, history
+from convtrack.store.comparisons import Report, Status, Verdict
+
+from .. import workloads
+from ..tracking.extension import EXTENSION, torch_build
+from ..workloads import catalog
+from . import interpreters
+
+
+@dataclass(frozen=True)
+class PythonOptions:
+    """The options that only `check --python` takes."""
+
+    model: str | None = None
+    backward: bool = False
+    threads: int | None = None
+    scripts: str | None = None
+
+
+_USUAL = PythonOptions()
+
+
+class Layers(NamedTuple):
+    """A report on single convolutions, with each one's case, its time with the old torch, and its script."""
+
+    report: Report
+    workloads: dict[str, workloads.Workload]
+    seconds: dict[Series, float]
+    scripts: dict[str, str]
+
+
+def compare(
+    pythons: Sequence[str],
+    pattern: str | None = None,
+    threshold: float = THRESHOLD,
+    seconds: float = check.SECONDS,
+    progress: Progress = lambda decided, total: None,
+    options: PythonOptions = _USUAL,
+    source: Path | None = None,
+    device: str | None = None,
+) -> Layers:
+    """Compares layers under two interpreters.
+
+    On `device`, or else on the CPU, and on the GPU if both have one. The interpreters need only torch.
+    """
+    request([pattern])
+    versions, threads = list(map(interpreters.versions, pythons)), options.threads or EXTENSION.threads()
+    settings = {"CONVKIT_BACKWARD": "1" * options.backward} | ({"CONVKIT_WORKLOADS": str(source)} if source else {})
+    builds = [interpreters.build(python, interpreters.LAYERS, threads, settings) for python in pythons]
+    devices = [device] if device else ["cpu", "cuda"][: 1 + on_gpu(versions)]
+    with locks.scratch() as folder:
+        try:
+            cases = Suite(builds[1], EXTENSION, folder).cases
+        except NotMeasuredError as error:
+            raise TrackError(f"{pythons[1]} cannot run the benchmarks: {error.detail}") from None
+        cases = [case for case in cases if ("cuda" if case.traits.uses is Uses.GPU else "cpu") in devices]
+        if not (cases := [case for case in cases if case.series.matches(pattern) and not case.traits.skip_reason]):
+            raise TrackError(f"no case matches {pattern or ''!r}; long ones need CONVKIT_INCLUDE=long")
+        comparison = Comparison([Version(build, folder) for build in builds], threshold, seconds, width=threads)
+        verdicts = comparison.run(cases, progress)
+    chosen = source or os.environ.get("CONVKIT_WORKLOADS")
+    named = {
+        f"{group}/{case.name}/{catalog.TORCH}": case
+        for group in {verdict.series.group for verdict in verdicts}
+        for case in workloads.load(chosen or catalog.USUAL_SUITES[group])
+    }
+    scripts = {}
+    for verdict in verdicts:
+        if options.scripts and verdict.status is Status.SLOWER:
+            from . import reproducer  # which imports torch
+
+            case, place = named[verdict.series.name], "cuda" if verdict.series.on_gpu else "cpu"
+            text = reproducer.script(case.problem, verdict, versions, place, threads, options.backward)
+            scripts[verdict.series.name] = str(reproducer.write(Path(options.scripts), case.name, text))
+    return Layers(report_on(versions, threshold, verdicts), named, comparison.base_values, scripts)
+
+
+def on_gpu(versions: Sequence[Mapping[str, str]]) -> bool:
+    return all("cuda" in side for side in versions)
+
+
+def report_on(versions: Sequence[dict[str, str]], threshold: float, verdicts: list[Verdict]) -> Report:
+    old, new = versions
+    differing = [name for name in old | new if name == "torch" or old.get(name) != new.get(name)]
+    base, head = (", ".join(f"{name} {side[name]}" for name in differing if name in side) for side in versions)
+    return Report(base, head, machine.name(EXTENSION), threshold, [], verdicts)
+
+
+def compare_with_the_last_torch(
+    project: Project, say: Callable[[str], None], pattern: str | None, python: str | None
+) -> None:
+    """After an upgrade, once: stores a comparison with the torch that was measured before, which `python` has."""
+    if not (old := _pending(project)):
+        return
+    say(f"Comparing torch {old} with torch {torch_build()['__version__']}")
+    named = map(project.extension.series_named, catalog.tracked(project.root))
+    cases = pattern and "|".join({re.escape(series.short) for series in named if series.matches(pattern)})
+    try:
+        with contextlib.nullcontext(python) if python else _python_with_torch(old, project.env_dir) as found:
+            report = compare((found, sys.executable), cases or pattern, seconds=check.SECONDS * 3).report
+        comparisons.store_upgrade(project, report)
+    except TrackError as error:
+        say(f"Warning: the upgrade is not compared, and the next night will try again: {error}")
+
+
+def _pending(project: Project) -> str | None:
+    """The torch that was measured before today's, unless this kind of machine has compared the two."""
+    now, on_gpu = _release(torch_build()["__version__"]), bool(project.extension.gpus())
+    runs = [run for run in history.load(project).runs if ("cuda" in run.versions) == on_gpu]
+    versions = [_release(run.versions.get("torch", now)) for run in sorted(runs, key=lambda run: run.started)]
+    earlier = versions[: versions.index(now)] if now in versions else versions
+    done = comparisons.load_upgrades(project, [])
+    compared = any(_release(report.head or "") == now and report.on_gpu == on_gpu for report in done)
+    return earlier[-1] if earlier and not compared else None
+
+
+def _release(text: str) -> str:
+    """2.13.0, from a version such as 2.13.0+cpu or from a report's side."""
+    return text.removeprefix("torch ").partition(",")[0].partition("+")[0]
+
+
+@contextlib.contextmanager
+def _python_with_torch(version: str, parent: Path) -> Iterator[str]:
+    """A temporary virtualenv, installed through pip's own settings. It takes gigabytes, which /tmp may not have."""
+    with locks.scratch(parent) as folder:
+        python = str(folder / "env" / "bin" / "python")
+        for command in (
+            [sys.executable, "-m", "virtualenv", str(folder / "env")],
+            [python, "-m", "pip", "install", f"torch=={version}"],
+        ):
+            done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TMPDIR": str(folder)})
+            if done.returncode:
+                raise TrackError(f"torch {version} cannot be installed: {done.stderr.strip()[-300:]}")
+        yield python

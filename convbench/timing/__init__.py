@@ -1,0 +1,1 @@
+"""How one convolution is built, verified and timed: inputs, references, accuracy, clocks and the harness."""

@@ -1,0 +1,205 @@
+"""The convolutions that are tracked: each case of each group, on each of its backends. Imports no torch."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from convtrack.errors import TrackError
+
+from .. import workloads
+from .problem import CHANNELS_LAST, Problem
+
+# Raise this when the way of timing changes: points with different versions are never compared.
+TIMING_VERSION = "2"
+
+TUNED = "triton-tuned"
+FUSED = "cudnn-fused"  # not convkit: torch's operator that runs cuDNN with the bias and a ReLU fused
+TORCH = "torch"  # not convkit either, for comparing two versions of torch
+FROZEN = "frozen"  # a model converted with frozen=True and channels_last=True
+BACKENDS = {
+    "cpu": ["mkldnn", "thnn"],
+    "gpu": ["triton", "cudnn", TUNED, "cutlass", FUSED],
+    "operators": ["auto", "triton", "cudnn"],
+    "backward": ["auto", "triton", "cudnn"],
+    "models": ["auto", FROZEN],
+    "compiled": ["convkit"],
+    "overhead": ["auto", "mkldnn", "thnn", "triton", "cudnn"],
+    "all-cores": ["mkldnn", "thnn"],
+}
+USUAL_SUITES = {"cpu": "cpu_mkldnn_vs_thnn", "gpu": "gpu_models"}
+_ON_GPU = ("triton", "cudnn", TUNED, "cutlass", FUSED)
+_TINY = {
+    "tiny-cpu": {"x": [1, 8, 4, 4], "w": [8, 8, 3, 3], "bias": True},
+    "tiny-gpu": {"x": [1, 16, 4, 4], "w": [16, 16, 3, 3], "bias": True, "dtype": "float16"},
+}
+# case: model, batch, dtype
+_MODELS = {
+    "resnet50-b1-cpu": ("resnet50", 1, "float32"),
+    "resnet50-b1-gpu": ("resnet50", 1, "float16"),
+    "resnet50-b32-gpu": ("resnet50", 32, "float16"),
+}
+
+# case: model, and a layer that takes its input
+_IMAGES: dict[str, Any] = {"w": [64, 3, 7, 7], "stride": 2, "padding": 3, "layout": CHANNELS_LAST}
+_HALF, _BFLOAT = {"dtype": "float16"}, {"dtype": "bfloat16", "padding": 1, "layout": CHANNELS_LAST}
+_COMPILED: dict[str, tuple[str, dict[str, Any]]] = {
+    **{
+        f"{model}-b{batch}-{device}": (
+            model,
+            _IMAGES | {"x": [batch, 3, 224, 224]} | (_HALF if device == "gpu" else {}),
+        )
+        for model, device, batches in [
+            ("resnet50", "cpu", (1, 16)),
+            ("mobilenet_v2", "cpu", (1, 16)),
+            ("resnet50", "gpu", (1, 32)),
+            ("mobilenet_v2", "gpu", (32,)),
+        ]
+        for batch in batches
+    },
+    "image-decoder-512-gpu": ("image-decoder", _BFLOAT | {"x": [1, 4, 64, 64], "w": [512, 4, 3, 3]}),
+    "video-blocks-gpu": ("video-blocks", _BFLOAT | {"x": [1, 96, 4, 240, 416], "w": [96, 96, 3, 3, 3]}),
+    "vocoder-gpu": ("vocoder", _HALF | {"x": [4, 80, 512], "w": [512, 80, 7]}),
+    "unet3d-training-gpu": ("unet3d", _BFLOAT | {"x": [2, 1, 96, 96, 96], "w": [32, 1, 3, 3, 3]}),
+    "resnet18-training-gpu": ("resnet18", _IMAGES | {"x": [128, 3, 224, 224], "dtype": "bfloat16"}),
+}
+_ON_REQUEST = ("all-cores", "compiled")
+_NAMES = {  # by which `--bench` asks for a word of CONVKIT_INCLUDE. A huge case has its own
+    "all-cores": ["all-cores", "AllCores"],
+    "compiled": ["compiled", "Compiled"],
+    "startup": ["startup", "Startup", "timeraw_"],
+    "long": [],
+    "tuned": [],
+}
+
+
+def on_gpu(group: str, case: str, backend: str) -> bool:
+    return (
+        case.endswith("-gpu") if group in ("models", "compiled", "overhead") else group == "gpu" or backend in _ON_GPU
+    )
+
+
+def is_training(case: str) -> bool:
+    """Whether a compiled model is timed forward and backward."""
+    return "-training-" in case
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One case on one backend. A `model` takes the input of its problem."""
+
+    group: str
+    case: str
+    backend: str
+    problem: Problem
+    tags: tuple[str, ...] = ()
+    model: str = ""
+    origin: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.group}/{self.case}/{self.backend}"
+
+    @property
+    def device(self) -> str:
+        return "cuda" if on_gpu(self.group, self.case, self.backend) else "cpu"
+
+    @property
+    def skip_reason(self) -> str | None:
+        """Why the case does not run, if it does not: slow cases run only when CONVKIT_INCLUDE asks for them."""
+        needs = [self.case] * ("huge" in self.tags) + ["long"] * ("long" in self.tags)
+        return unless_included(
+            *needs, *["tuned"] * (self.backend == TUNED), *[self.group] * (self.group in _ON_REQUEST)
+        )
+
+    @property
+    def stamp(self) -> str:
+        """The timing version and a digest of the case. Two points with different stamps were not measured alike."""
+        digest = hashlib.sha256(repr(sorted(self.problem.given().items())).encode()).hexdigest()
+        return f"{TIMING_VERSION}-{digest[:6]}"
+
+
+def unless_included(*words: str) -> str | None:
+    """The reason to skip a case, unless CONVKIT_INCLUDE has each of these words, or `--bench` names it."""
+    included, pattern = (
+        os.environ.get("CONVKIT_INCLUDE", "").replace(",", " ").split(),
+        os.environ.get("CONVTRACK_BENCH"),
+    )
+    named = [word for word in words if any(is_named(name, pattern) for name in _NAMES.get(word, [word]))]
+    return None if set(words) <= {*included, *named} else "only on request, through CONVKIT_INCLUDE"
+
+
+def is_named(case: str, pattern: str | None) -> bool:
+    """Whether a pattern spells out a whole name, and does not merely match it."""
+    return case in re.sub(r"\\(\W)", r"\1", pattern or "")
+
+
+def threads() -> int:
+    """The threads that torch gets while it is timed. One is the quietest on a shared machine."""
+    text = os.environ.get("CONVKIT_THREADS", "1")
+    if not text.isdecimal() or int(text) < 1:
+        raise TrackError(f"CONVKIT_THREADS must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def of_cases(group: str, cases: list[workloads.Workload]) -> Iterator[Spec]:
+    for case in cases:
+        p = case.problem
+        fusable = p.bias and p.layout == CHANNELS_LAST and not p.transposed
+        backends = (name for name in BACKENDS[group] if name != FUSED or fusable)
+        yield from (Spec(group, case.name, name, p, case.tags, origin=case.origin) for name in backends)
+
+
+def _groups_of(suite: str) -> list[str]:
+    return {"cpu_": ["cpu", "all-cores"], "gpu_": ["gpu"]}.get(suite[:4], ["operators", "backward"])
+
+
+def tracked(root: Path) -> dict[str, Spec]:
+    """By name, the cases of a checkout's suites, the whole models and the tiny calls.
+
+    CONVKIT_WORKLOADS, a suite or a file, takes the place of them all.
+    """
+    return _tracked(root, os.environ.get("CONVKIT_WORKLOADS"))
+
+
+@cache
+def _tracked(root: Path, chosen: str | None) -> dict[str, Spec]:
+    suites = workloads.suites(root)
+    if chosen:
+        groups, cases = _groups_of(chosen) if chosen in suites else ["cpu", "gpu"], workloads.load(chosen, root)
+        return {spec.name: spec for group in groups for spec in of_cases(group, cases)}
+    found: dict[str, Spec] = {}
+    for suite in suites:
+        cases = workloads.load(suite, root)
+        for spec in (spec for group in _groups_of(suite) for spec in of_cases(group, cases)):
+            if spec.name in found and found[spec.name].problem != spec.problem:  # two files use one name
+                spec = replace(spec, case=f"{suite}:{spec.case}")
+            found.setdefault(spec.name, spec)
+    return found | {spec.name: spec for spec in (*_of_models(), *compiled_models(), *_of_tiny_calls())}
+
+
+def first_layer(batch: int, dtype: str) -> Problem:
+    return Problem((batch, 3, 224, 224), (64, 3, 7, 7), (2, 2), (3, 3), (1, 1), dtype=dtype)
+
+
+def _of_models() -> Iterator[Spec]:
+    for case, (model, batch, dtype) in _MODELS.items():
+        for backend in BACKENDS["models"]:
+            tags = ("long",) if on_gpu("models", case, backend) or backend != FROZEN else ()
+            yield Spec("models", case, backend, first_layer(batch, dtype), tags, model)
+
+
+def compiled_models() -> Iterator[Spec]:
+    for case, (model, layer) in _COMPILED.items():
+        yield Spec("compiled", case, "convkit", workloads.parse_problem(layer), model=model)
+
+
+def _of_tiny_calls() -> Iterator[Spec]:
+    for case, problem in _TINY.items():
+        for backend in BACKENDS["overhead"]:
+            if backend == "auto" or (backend in _ON_GPU) == on_gpu("overhead", case, backend):
+                yield Spec("overhead", case, backend, workloads.parse_problem(problem))
