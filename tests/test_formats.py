@@ -74,11 +74,31 @@ def test_gpu_tuning(checkout):
     pytest.importorskip("triton")
     from convkit.backends.cutlass import select
     from convkit.backends.triton import tuning_cache
-    from convkit.backends.triton.config import Config
+    from convkit.backends.triton.families import Hopper
 
-    config = Config("hopper", 64, 64, 64, stages=6, resident=2)
+    config = Hopper(64, 64, 64, stages=6, resident=2)
     assert tuning_cache.load(checkout.root / "tuning/triton.json", [config]).winner == "triton"
     assert cache.load(checkout.root / "tuning/cutlass.json", select.parse).kernel.summary == "64×64×64"
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("tuning/triton/*.json")), ids=lambda path: path.stem)
+def test_gpu_tuning_of_every_family(path, tmp_path):
+    pytest.importorskip("triton")
+    from convkit.backends.triton import families, tuning_cache
+
+    configs = {
+        "gemm": families.Gemm(128, 32, 64, warps=8, stages=4, splits=3, merge=4),
+        "hopper": families.Hopper(128, 64, 32, warps=8, stages=6, swap=True, resident=2),
+        "halo": families.Halo(128, 64, 32, swap=True, cluster=2),
+        "depthwise": families.Depthwise(pixels=128, filters=4, unrolled_taps=9),
+        "strips": families.Strips(strips=8, channels=32, length=7, unrolled_rows=3),
+        "toeplitz": families.Toeplitz(runs=128, length=16, depth=32),
+        "overlap": families.Overlap(128, 32, 64, warps=4, stages=3, pack=False),
+        "gradient": families.Gradient(pixels=128, filters=16, columns=64, stages=4, splits=7, pack=False, merge=2),
+        "halo_gradient": families.HaloGradient(pixels=128, filters=64, chunk=32, chunks=2, splits=29),
+    }
+    tuned = tuning_cache.load(Path(shutil.copy(path, tmp_path)), list(configs.values()))
+    assert tuned == tuning_cache.Tuned(configs[path.stem.split("-")[1]], 3e-6, 9e-6)
 
 
 def test_speedups():

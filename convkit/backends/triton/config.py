@@ -1,4 +1,4 @@
-"""What a kernel is compiled for: the GPU, the layer, and the choice of tile."""
+"""What a kernel is compiled for: the GPU and the layer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,32 +29,6 @@ class Gpu:
 
 H100 = Gpu(90, 132, 232_448)
 A100 = Gpu(80, 108, 166_912)
-
-
-@dataclass(frozen=True)
-class Config:
-    """A kernel family and its tile. A convolution is a GEMM of pixels × filters × (taps · channels).
-
-    The weight's gradient has the same three sides, but sums over the pixels.
-    """
-
-    family: str  # "halo", "hopper", "gemm", "depthwise", "strips", "toeplitz", "overlap", "gradient" or "halo_gradient"
-    pixels: int  # strips and toeplitz: runs of pixels; halo_gradient: the most in a box
-    filters: int  # toeplitz: pixels in a run
-    depth: int = 0  # how much of the reduction one step takes; strips: pixels in a run; halo_gradient: a chunk
-    warps: int = 4
-    stages: int = 1
-    splits: int = 1  # blocks that share one tile's reduction
-    pack: bool = True  # gemm: first copy the arguments to channels-last with aligned rows
-    merge: int = 1  # gemm: groups that run as one, with block-diagonal weights; halo_gradient: chunks of channels
-    swap: bool = False  # halo and hopper: filters are the MMA's rows, and pixels its columns
-    resident: int = 1  # hopper: blocks on each multiprocessor
-    cluster: int = 1  # halo: blocks that share their patches
-
-    @property
-    def summary(self) -> str:
-        split = f", split in {self.splits}" if self.splits > 1 else ""
-        return f"{self.family} {self.pixels}×{self.filters}×{self.depth}{split}"
 
 
 # Each with the number of its parameters, which are torch's.
@@ -125,6 +99,10 @@ class Layer:
     @property
     def reduction(self) -> int:
         return self.taps * self.channels
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.channels == 1 and self.groups > 1
 
     @property
     def pointwise(self) -> bool:

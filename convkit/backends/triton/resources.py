@@ -15,6 +15,7 @@ import triton
 from ...problem import CHANNELS_LAST, Problem, seen_layout
 from ..call import Call
 from .config import H100, Gpu
+from .families.family import Config
 from .planning.launch import Launch
 from .runtime.compiler import compile_launch
 from .select import untuned_plan
@@ -74,14 +75,20 @@ def _of_launch(launch: Launch, gpu: Gpu) -> dict[str, Any]:
         file.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
     counts = dict(re.findall(r"(REG|STACK):(\d+)", usage))
-    tile = asdict(launch.args["T"]) if "T" in launch.args else {}
     return {
         "kernel": binary.name,
-        "tile": " ".join(f"{key}={tile[key]}" for key in _TILE_FIELDS if tile.get(key)),
+        "tile": _in_words(launch.args.get("T")),
         "registers": int(counts["REG"]),
         "spill_bytes": int(counts["STACK"]),
         "shared_bytes": binary.shared_bytes if launch.reserved_bytes is None else launch.min_shared_bytes,
     }
+
+
+def _in_words(tile: Any) -> str:
+    """The fields of a config that are set. Of a tile that a plan made, which has many more, only the sizes."""
+    values = {} if tile is None else asdict(tile)
+    shown = [key for key in values if key != "splits"] if isinstance(tile, Config) else _TILE_FIELDS
+    return " ".join(f"{key}={values[key]}" for key in shown if values.get(key))
 
 
 _TILE_FIELDS = ("pixels", "filters", "tail", "depth", "chunk", "atoms", "groups", "warps", "stages", "swap")

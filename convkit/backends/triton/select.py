@@ -82,7 +82,7 @@ def tuned_for(call: Call) -> Tuned | None:
             return None
         finally:
             torch.cuda.empty_cache()  # the graphs that timed the candidates each had a pool of their own
-        cache.store(path, call, tuned)
+        tuning_cache.store(path, call, tuned)
     return tuned
 
 

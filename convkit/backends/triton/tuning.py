@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from ...tuning.gpu import finalists
 from ..call import Call, UnsupportedError
-from .config import Config, Gpu
+from .config import Gpu
+from .families.family import Config
 from .heuristics.candidates import candidates
 from .planning.geometry import Geometry, geometry
 from .planning.launch import Plan

@@ -1,7 +1,7 @@
 """Where the tuning of a GPU call is kept, and what it holds."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,17 @@ import triton
 
 from ...tuning import cache
 from ..call import Call
-from .config import Config
+from .families import FAMILIES
+from .families.family import Config
+
+# The first two releases kept every family's config in one set of fields. These had another name there.
+_EARLIER_NAMES = {
+    "depthwise": {"unrolled_taps": "depth"},
+    "strips": {"strips": "pixels", "channels": "filters", "length": "depth", "unrolled_rows": "stages"},
+    "toeplitz": {"runs": "pixels", "length": "filters"},
+    "gradient": {"columns": "depth"},
+    "halo_gradient": {"chunk": "depth", "chunks": "merge"},
+}
 
 
 @dataclass(frozen=True)
@@ -26,11 +36,19 @@ class Tuned:
         return "triton" if self.seconds < self.torch_seconds else "torch"
 
 
+@dataclass(frozen=True)
+class _Stored:
+    family: str
+    config: dict[str, Any]
+    seconds: float
+    torch_seconds: float
+
+
 @functools.cache
 def _source() -> str:
     """The kernels, and the plans that say how they are launched."""
     here = Path(__file__).parent
-    paths = sorted([*here.glob("kernels/*.py"), *here.glob("planning/*.py")])
+    paths = sorted([*here.glob("kernels/*.py"), *here.glob("planning/*.py"), *here.glob("families/*.py")])
     return cache.digest("".join(path.read_text(encoding="utf-8") for path in paths))
 
 
@@ -43,7 +61,19 @@ def load(path: Path, allowed: list[Config]) -> Tuned | None:
     """The stored result, if there is one and it names a config that tuning could have picked."""
 
     def parse(content: dict[str, Any]) -> Tuned:
-        config = allowed[allowed.index(Config(**content["config"]))]
+        config = allowed[allowed.index(_config(content))]
         return Tuned(config, float(content["seconds"]), float(content["torch_seconds"]))
 
     return cache.load(path, parse)
+
+
+def store(path: Path, call: Call, tuned: Tuned) -> None:
+    cache.store(path, call, _Stored(tuned.config.name, asdict(tuned.config), tuned.seconds, tuned.torch_seconds))
+
+
+def _config(content: dict[str, Any]) -> Config:
+    families, stored = {family.name: family for family in FAMILIES}, content["config"]
+    if "family" in content:
+        return families[content["family"]](**stored)
+    family, earlier = families[stored["family"]], _EARLIER_NAMES.get(stored["family"], {})
+    return family(**{field.name: stored[earlier.get(field.name, field.name)] for field in fields(family)})

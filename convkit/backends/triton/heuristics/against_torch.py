@@ -1,16 +1,19 @@
 """Whether the untuned choice is faster than torch.
 
-cuDNN's choice of kernel is hard to foresee, so a dense layer is compared with cuDNN at about its best. What torch adds
-to that is sure: a pass for the bias, and copies of contiguous tensors. The constants are fitted to H100 timings of
-1,300 layers of image models.
+A specialist family gives its own verdict. cuDNN's choice of kernel is hard to foresee, so a dense layer is compared
+with cuDNN at about its best. What torch adds to that is sure: a pass for the bias, and copies of contiguous tensors.
+The constants are fitted to H100 timings of 1,300 layers of image models.
 """
 
 from math import prod
 
-from ..config import Config, Gpu
-from ..planning.geometry import Geometry, round_up
-from . import gradient_rule, rule, tiles
-from .estimate import memory_time, microseconds, overlapped
+from ..config import Gpu
+from ..families import Gemm, Halo
+from ..families.dense import Dense
+from ..families.family import Config, Verdict
+from ..planning.geometry import Geometry
+from . import rule
+from .estimate import memory_time, overlapped
 
 # Times are in microseconds, and rates are for each.
 _QUICKER_THAN_ANY = 5.0  # calls that we estimate at less are all latency, of which ours has less
@@ -33,23 +36,23 @@ def beats_torch(g: Geometry, gpu: Gpu, head_start: float = 0) -> bool:
     layer = g.layer
     if not gpu.is_hopper or memory_time(g) + _arithmetic(g, _RATE) < -head_start:
         return False
+    config = rule.choose(g, gpu)
+    if verdict := config.verdict(g, gpu):
+        return verdict is not Verdict.LOSES
     if g.gradient:
-        return _gradient_wins(g, gpu, head_start)
-    if tiles.is_depthwise(layer):
-        return _depthwise_wins(g)
-    if not tiles.on_tensor_cores(g):
+        return _gradient_wins(g, config, gpu, head_start)
+    if not g.on_tensor_cores:
         return False
     if layer.phases > 1:
         return not _is_bare(g) or layer.groups > 1 or min(layer.channels, layer.filters) <= 16
     if layer.groups > 1:
         small_groups = layer.channels <= 16 and g.item_bytes == 2 and not layer.w_swapped
         return not (_is_bare(g) and small_groups) or g.pixels * g.all_filters < 1e6
-    config = rule.choose(g, gpu)
-    if layer.channels <= 16 or config.family == "overlap" or (layer.rank == 1 and not layer.pointwise):
+    if layer.channels <= 16 or not isinstance(config, Dense) or (layer.rank == 1 and not layer.pointwise):
         return True
     if _defeats_cudnn(g, config):
         return True
-    return microseconds(g, config, gpu) - head_start < max(_LEVEL * _torchs_time(g, config), _QUICKER_THAN_ANY)
+    return config.microseconds(g, gpu) - head_start < max(_LEVEL * _torchs_time(g, config), _QUICKER_THAN_ANY)
 
 
 def surely_beats_torch(g: Geometry, gpu: Gpu) -> bool:
@@ -57,19 +60,17 @@ def surely_beats_torch(g: Geometry, gpu: Gpu) -> bool:
     layer = g.layer
     if not beats_torch(g, gpu):
         return False
-    if g.gradient or layer.phases > 1:
-        return True
-    if tiles.is_depthwise(layer):
-        return g.bias or _depthwise_is_safe(g)
     config = rule.choose(g, gpu)
-    if layer.groups > 1 or config.family == "overlap" or _defeats_cudnn(g, config):
+    if verdict := config.verdict(g, gpu):
+        return verdict is Verdict.WINS
+    if not isinstance(config, Dense) or layer.phases > 1 or layer.groups > 1 or _defeats_cudnn(g, config):
         return True
-    ours = microseconds(g, config, gpu)
+    ours = config.microseconds(g, gpu)
     if layer.taps > 1:
         return layer.channels <= 16 or layer.rank == 1 or ours < _SURE_SHARE * _torchs_time(g, config)
     # A GEMM, at which cuBLAS is very good. Our lead is in latency, which a second launch gives away.
     aligned = not (layer.channels % g.vector or layer.filters % g.vector)
-    one_launch = config.splits == 1 and not layer.w_swapped and (layer.x_last or not config.pack)
+    one_launch = config.splits == 1 and not layer.w_swapped and (layer.x_last or not config.operands.packed)
     quick = ours < (_SURELY_QUICK if layer.x_last else _SURELY_QUICK_CONTIGUOUS) or layer.channels <= 16
     share = _SURE_POINTWISE_SHARE if aligned and (layer.x_last or g.bias) else _SURE_MISALIGNED_SHARE
     return (aligned and one_launch and quick) or ours < share * _torchs_time(g, config)
@@ -83,7 +84,7 @@ def _is_bare(g: Geometry) -> bool:
 def _defeats_cudnn(g: Geometry, config: Config) -> bool:
     """Whether it is a pointwise layer with rows that our gemm kernel loads as vectors, but cuDNN does not."""
     layer = g.layer
-    if not layer.pointwise or config.family != "gemm" or layer.channels % 8:
+    if not layer.pointwise or not isinstance(config, Gemm) or layer.channels % 8:
         return False
     return layer.filters % 8 > 0 if layer.x_last else prod(g.size) % 8 == 4 and layer.filters % 8 == 0
 
@@ -92,35 +93,12 @@ def _torchs_time(g: Geometry, config: Config) -> float:
     layer = g.layer
     start, memory = (_POINTWISE_START, 0.75 * memory_time(g)) if layer.taps == 1 else (_START, memory_time(g))
     cudnn = start + overlapped(_arithmetic(g, _RATE), memory, layer.reduction * _TERM_TIME)
-    if config.family == "halo" and layer.taps > 1 and layer.x_last and not layer.w_swapped:
+    if isinstance(config, Halo) and layer.taps > 1 and layer.x_last and not layer.w_swapped:
         cudnn *= _HALO_LAYER_COST
     return cudnn + _around_cudnn(g, copies=not layer.x_last and layer.taps > 1)
 
 
-def _depthwise_wins(g: Geometry) -> bool:
-    layer, results = g.layer, g.pixels * g.all_filters
-    if layer.x_last:
-        if layer.groups % 4 and layer.groups > 16:  # no kernel of ours loads those as vectors
-            return layer.taps <= 27 and results < 1e5
-        ragged = layer.groups > 16 and round_up(layer.groups, 32) > 1.5 * layer.groups  # a tile has 32 channels
-        level = (ragged and layer.taps <= 9) or max(layer.input_stride) > 1  # or memory is the limit of both
-        if level and not g.bias and results > 2e6:
-            return False
-        return layer.taps <= 27 or rule.strips_pay(g)
-    # cuDNN has kernels of its own for small filters over contiguous images of many channels.
-    if layer.rank == 2 and g.item_bytes == 2 and layer.groups >= 32 and layer.taps <= 9 and not layer.transposed:
-        return results < 2e5
-    return layer.taps <= 9 or (tiles.toeplitz_takes(g) and (layer.rank == 1 or g.size[2] % 8 == 0))
-
-
-def _depthwise_is_safe(g: Geometry) -> bool:
-    layer = g.layer
-    if not layer.x_last:
-        return layer.rank == 1 or not 9 < layer.taps <= 25
-    return max(layer.stride) == 1 if rule.strips_pay(g) else g.pixels * g.all_filters < 3e5
-
-
-def _gradient_wins(g: Geometry, gpu: Gpu, head_start: float) -> bool:
+def _gradient_wins(g: Geometry, config: Config, gpu: Gpu, head_start: float) -> bool:
     layer = g.layer
     if g.item_bytes > 2:
         return False
@@ -128,7 +106,7 @@ def _gradient_wins(g: Geometry, gpu: Gpu, head_start: float) -> bool:
         return layer.channels > 1 or layer.taps <= 9
     cudnn = _GRADIENT_START * (1 + (layer.taps > 1)) + overlapped(_arithmetic(g, _GRADIENT_RATE), 0.9 * memory_time(g))
     torchs = cudnn + _around_cudnn(g, copies=not layer.x_last)
-    return layer.channels <= 4 or gradient_rule.microseconds(g, gradient_rule.choose(g, gpu), gpu) < torchs + head_start
+    return layer.channels <= 4 or config.microseconds(g, gpu) < torchs + head_start
 
 
 def _arithmetic(g: Geometry, rate: float) -> float:

@@ -28,7 +28,7 @@ def collect(
 ) -> None:
     """Adds up, for each output of a transposed layer, the inputs that reach it.
 
-    Without `w`, the channels of `x` are the products, in the weight's order. `T.depth` taps are unrolled.
+    Without `w`, the channels of `x` are the products, in the weight's order. `T.unrolled_taps` taps are unrolled.
     """
     K: tl.constexpr = L.groups * L.filters
     FILTER_TILES: tl.constexpr = (K + T.filters - 1) // T.filters
@@ -50,8 +50,8 @@ def collect(
     total = tl.zeros(mask.shape, tl.float32)
     if bias is not None:
         total += tl.load(bias + columns, columns < K).to(tl.float32)
-    for first in range(0, L.phase_taps, T.depth):
-        for step in tl.static_range(T.depth):
+    for first in range(0, L.phase_taps, T.unrolled_taps):
+        for step in tl.static_range(T.unrolled_taps):
             tap, exists, shift = phase_tap(tl.zeros((1, 1), tl.int32) + first + step, first_taps, L)
             at = (place[0] + shift[0], place[1] + shift[1], place[2] + shift[2])
             read = inside(mask & exists, at[0], at[1], at[2], size, L)

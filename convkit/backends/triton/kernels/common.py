@@ -36,11 +36,11 @@ def await_inputs(OVERLAP: tl.constexpr) -> None:
 def prefetch_weight(w: Tensor, prefetched: Ints, OVERLAP: tl.constexpr) -> None:
     """Starts a block's share of the weight on its way to the L2 cache, where a model's input is already.
 
-    `prefetched` is the bytes in all, and in a share. It may come before `await_inputs`, since that cache is coherent.
+    It may come before `await_inputs`, since that cache is coherent.
     """
     if OVERLAP:
-        start = tl.minimum(tl.program_id(0), _MAX_SHARES) * prefetched[1]
-        size = tl.where(tl.program_id(1) == 0, tl.minimum(prefetched[1], prefetched[0] - start), 0)
+        start = tl.minimum(tl.program_id(0), _MAX_SHARES) * prefetched.share
+        size = tl.where(tl.program_id(1) == 0, tl.minimum(prefetched.share, prefetched.size - start), 0)
         tl.inline_asm_elementwise(_PREFETCH, "=r,l,r", (w.to(tl.int64) + start, size), tl.int32, False, 1)
 
 

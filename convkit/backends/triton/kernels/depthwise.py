@@ -36,7 +36,7 @@ def depthwise(
 ) -> None:
     """Convolves each channel by itself, in fp32 multiply-adds.
 
-    `T.depth` taps are unrolled, so that their loads are in flight together.
+    `T.unrolled_taps` taps are unrolled, so that their loads are in flight together.
     """
     K: tl.constexpr = L.groups * L.filters
     FILTER_TILES: tl.constexpr = (K + T.filters - 1) // T.filters
@@ -55,8 +55,8 @@ def depthwise(
     total = tl.zeros(mask.shape, tl.float32)
     if bias is not None:
         total += tl.load(bias + columns, columns < K).to(tl.float32)
-    for first in range(0, L.taps, T.depth):
-        for step in tl.static_range(T.depth):
+    for first in range(0, L.taps, T.unrolled_taps):
+        for step in tl.static_range(T.unrolled_taps):
             tap = tl.full((), step, tl.int32) + first
             down, across, along = tap_shift(tap, L)
             read = inside(only_if(mask, tap, L.taps), d + down, h + across, col + along, size, L)

@@ -30,7 +30,9 @@ def gradient(
     batch: Tensor,
     size: Ints,
     out: Ints,
-    divisors: Ints,
+    by_plane: Ints,
+    by_width: Ints,
+    by_height: Ints,
     L: tl.constexpr,
     T: tl.constexpr,
     ALIGN: tl.constexpr,
@@ -39,12 +41,12 @@ def gradient(
 ) -> None:
     """Sums one tile of the weight's gradient over a share of the pixels.
 
-    `L` is the layer with its groups merged. ALIGN divides the pixels of a sample. `divisors` divide by those pixels ÷
-    ALIGN, by the width and by the height. With SPLIT, `dw` and `db` are one buffer of fp32 partial sums: for each split
-    a channels-last weight, then a bias, padded to a multiple of 8.
+    `L` is the layer with its groups merged. ALIGN divides the pixels of a sample. `by_plane` divides by those pixels ÷
+    ALIGN. With SPLIT, `dw` and `db` are one buffer of fp32 partial sums: for each split a channels-last weight, then a
+    bias, padded to a multiple of 8.
     """
     FILTER_TILES: tl.constexpr = (L.filters + T.filters - 1) // T.filters
-    COLUMN_TILES: tl.constexpr = (L.reduction + T.depth - 1) // T.depth
+    COLUMN_TILES: tl.constexpr = (L.reduction + T.columns - 1) // T.columns
     TILES: tl.constexpr = COLUMN_TILES + (db is not None)  # one more block adds up the bias
     CHANNELS: tl.constexpr = L.channels // T.merge
     K: tl.constexpr = L.groups * L.filters
@@ -62,10 +64,10 @@ def gradient(
 
     await_inputs(OVERLAP)
     if tile < COLUMN_TILES:
-        index = tile * T.depth + tl.arange(0, T.depth)
+        index = tile * T.columns + tl.arange(0, T.columns)
         tap, channel = index // L.channels, index % L.channels
         columns = (x, tap, group * L.channels + channel, index < L.reduction)
-        total = _multiply(filters, columns, size, out, divisors, first, last, L, T, ALIGN)
+        total = _multiply(filters, columns, size, out, (by_plane, by_width, by_height), first, last, L, T, ALIGN)
         mask = (k < L.filters)[:, None] & (index < L.reduction)[None, :]
         if T.merge > 1:
             mask = mask & ((k // (L.filters // T.merge))[:, None] == (channel // CHANNELS)[None, :])
@@ -78,7 +80,7 @@ def gradient(
         sums = tl.zeros((T.pixels, T.filters), tl.float32)
         for step in tl.range(first, last, num_stages=T.stages):
             pixel = step * T.pixels + tl.arange(0, T.pixels)
-            sums += _load_dy(filters, pixel, _quotient(pixel // ALIGN, divisors[0]), L).to(tl.float32)
+            sums += _load_dy(filters, pixel, _quotient(pixel // ALIGN, by_plane), L).to(tl.float32)
         db_row = start + (K * L.taps * CHANNELS if SPLIT else 0) + group * L.filters
         tl.store(db + db_row + k, tl.sum(sums, 0).to(db.dtype.element_ty), k < L.filters)
 
@@ -99,19 +101,20 @@ def _multiply(
     # Threads run along the channels if those load as vectors, and otherwise along the pixels.
     PIXEL_AXIS: tl.constexpr = 0 if L.x_last and L.channels % 4 == 0 else LANE_AXIS
     pixels, plane = filters[3], filters[4]
+    by_plane, by_width, by_height = divisors
     x, channel = columns[0], tl.expand_dims(columns[2], PIXEL_AXIS)
     down, across, along = tap_shift(tl.expand_dims(columns[1], PIXEL_AXIS), L)
     if L.pointwise:
         size = (1, 1, plane)
     offset = x_offset(channel, down, across, along, size, L)
 
-    total = tl.zeros((T.filters, T.depth), tl.float32)
+    total = tl.zeros((T.filters, T.columns), tl.float32)
     for step in range(first, last):
         pixel = step * T.pixels + tl.arange(0, T.pixels)
-        a = _load_dy(filters, pixel, _quotient(pixel // ALIGN, divisors[0]), L)
+        a = _load_dy(filters, pixel, _quotient(pixel // ALIGN, by_plane), L)
         pixel = tl.expand_dims(pixel, 1 - PIXEL_AXIS)
-        sample = _quotient(pixel // ALIGN, divisors[0])
-        d, h, w = _window(pixel - sample * plane, out, divisors, L)
+        sample = _quotient(pixel // ALIGN, by_plane)
+        d, h, w = _window(pixel - sample * plane, out, by_width, by_height, L)
         mask = (pixel < pixels) & tl.expand_dims(columns[3], PIXEL_AXIS)
         mask = inside(mask, d + down, h + across, w + along, size, L)
         rows = sample_offset(sample, size, L) + x_offset(tl.zeros_like(w), d, h, w, size, L)
@@ -138,15 +141,15 @@ def _load_dy(filters: Ints, pixel: Tensor, sample: Tensor, L: tl.constexpr) -> T
 
 
 @triton.jit
-def _window(pixel: Tensor, out: Ints, divisors: Ints, L: tl.constexpr) -> Ints:
+def _window(pixel: Tensor, out: Ints, by_width: Ints, by_height: Ints, L: tl.constexpr) -> Ints:
     """The input coordinates of the first tap, for pixels counted within their sample."""
     d = tl.zeros_like(pixel)
     h = tl.zeros_like(pixel)
     if L.rank >= 2:
-        h = _quotient(pixel, divisors[1])
+        h = _quotient(pixel, by_width)
         pixel -= h * out[2]
     if L.rank == 3:
-        d = _quotient(h, divisors[2])
+        d = _quotient(h, by_height)
         h -= d * out[1]
     return d * L.stride[0] - L.padding[0], h * L.stride[1] - L.padding[1], pixel * L.stride[2] - L.padding[2]
 
@@ -154,7 +157,7 @@ def _window(pixel: Tensor, out: Ints, divisors: Ints, L: tl.constexpr) -> Ints:
 @triton.jit
 def _quotient(value: Tensor, divisor: Ints) -> Tensor:
     """Divides by a multiplication and a shift. Real divisions would take longer than a step's tensor cores do."""
-    return (value.to(tl.int64) * (divisor[0].to(tl.int64) + 2**31) >> divisor[1]).to(tl.int32)
+    return (value.to(tl.int64) * (divisor.multiplier.to(tl.int64) + 2**31) >> divisor.shift).to(tl.int32)
 
 
 @triton.jit

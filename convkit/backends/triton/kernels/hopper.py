@@ -41,7 +41,7 @@ def hopper(
 ) -> None:
     """Convolves tile after tile, from a box of the input for each tap.
 
-    `work`, `boxes`, `out` and `axes` are described at `locate`. A split reduction stores fp32 sums in `partial`,
+    `boxes` and `axes` have an entry each for depth, height and width. A split reduction stores fp32 sums in `partial`,
     [splits, pixels, filters], and leaves `y` alone.
     """
     prefetch_weight(w, prefetched, OVERLAP)
@@ -79,11 +79,11 @@ def _load(
 ) -> None:
     xs, ws, tails, full, empty = ring
     work, axes = shape[0], shape[3]
-    channels, filters = work[4], work[5]
+    channels, filters = work.channels, work.filters
     chunks = gl.cdiv(channels, T.depth)
     slot = 0
     phase = 1  # a fresh barrier lets phase 1 pass: the ring starts empty
-    for item in range(gl.program_id(0), work[0], gl.num_programs(0)):
+    for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
         origin, group, k, walks, first, steps, _ = locate(item, shape, T)
         low, high = (walks[0][0], walks[1][0], walks[2][0]), (walks[0][1], walks[1][1], walks[2][1])
         k += group * filters
@@ -93,10 +93,14 @@ def _load(
         t, r, s = low[0] + t, low[1] + r, low[2] + s
         await_inputs(OVERLAP)
         for _step in range(steps):
-            d, h, w = walks[0][2] + t * axes[0][4], walks[1][2] + r * axes[1][4], walks[2][2] + s * axes[2][4]
+            d, h, w = (
+                walks[0][2] + t * axes[0].dilation,
+                walks[1][2] + r * axes[1].dilation,
+                walks[2][2] + s * axes[2].dilation,
+            )
             c = chunk * T.depth
-            index = _tap(t, walks[0], axes[0], T) * axes[1][1] + _tap(r, walks[1], axes[1], T)
-            index = index * axes[2][1] + _tap(s, walks[2], axes[2], T)
+            index = _tap(t, walks[0], axes[0], T) * axes[1].kernel + _tap(r, walks[1], axes[1], T)
+            index = index * axes[2].kernel + _tap(s, walks[2], axes[2], T)
             mbarrier.wait(empty.index(slot), phase)
             arrival = full.index(slot)
             mbarrier.expect(arrival, T.stage_bytes)
@@ -121,12 +125,12 @@ def _multiply(
     work = shape[0]
     slot = 0
     phase = 0
-    for item in range(gl.program_id(0), work[0], gl.num_programs(0)):
+    for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
         origin, group, k, _, _, steps, split = locate(item, shape, T)
         await_inputs(OVERLAP)
-        total = begin(bias, group, k, split, work[5], T.filters, T)
+        total = begin(bias, group, k, split, work.filters, T.filters, T)
         if T.tail:
-            rest = begin(bias, group, k + T.filters, split, work[5], T.tail, T)
+            rest = begin(bias, group, k + T.filters, split, work.filters, T.tail, T)
         for step in range(steps):
             mbarrier.wait(full.index(slot), phase)
             x = xs.index(slot).reshape([T.pixels, T.depth])
@@ -155,7 +159,7 @@ def _multiply(
 def _tap(number: Tensor, walk: Ints, axis: Ints, T: gl.constexpr) -> Tensor:
     """The tap of a step. A phase goes through its taps backwards, so that it goes through the input forwards."""
     if T.transposed:
-        return walk[3] - number * axis[2]
+        return walk[3] - number * axis.stride
     else:
         return number
 

@@ -10,38 +10,32 @@ from .ptx import narrow
 
 @gluon.jit
 def locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
-    """Where a work item lies, and which steps of the reduction are its own. `shape` holds:
-
-    work   items, splits, filter tiles in a group, groups, channels in a group, filters in a group
-    boxes  for depth, height and width: the number of boxes, and log2 of a box's side
-    out    batch, depth, height and width of the result
-    axes   for depth, height and width: input size, kernel size, stride, padding, dilation; if transposed,
-           also the quotient and remainder of the padding and of the kernel size by the stride
+    """Where a work item lies, and which steps of the reduction are its own.
 
     The origin is the box's corner within its phase, and then that phase.
     """
     work, boxes, _, axes = shape
-    item, split = divide(item, work[1])
+    item, split = divide(item, work.splits)
     item, w_phase = _phase(item, axes[2], T)
     item, h_phase = _phase(item, axes[1], T)
     item, d_phase = _phase(item, axes[0], T)
     # Neighbouring items share their pixels, so the input comes from memory once.
-    item, k = divide(item, work[2])
-    item, group = divide(item, work[3])
-    item, w = divide(item, boxes[2][0])
-    item, h = divide(item, boxes[1][0])
-    item, d = divide(item, boxes[0][0])
-    k, d, h, w = k * (T.filters + T.tail), d << boxes[0][1], h << boxes[1][1], w << boxes[2][1]
-    sample = item * (T.pixels >> (boxes[0][1] + boxes[1][1] + boxes[2][1]))
+    item, k = divide(item, work.filter_tiles)
+    item, group = divide(item, work.groups)
+    item, w = divide(item, boxes[2].number)
+    item, h = divide(item, boxes[1].number)
+    item, d = divide(item, boxes[0].number)
+    k, d, h, w = k * (T.filters + T.tail), d << boxes[0].log_side, h << boxes[1].log_side, w << boxes[2].log_side
+    sample = item * (T.pixels >> (boxes[0].log_side + boxes[1].log_side + boxes[2].log_side))
 
-    t = _walk(d, d_phase, boxes[0][1], axes[0], axes[0][1] > 1, T)
-    r = _walk(h, h_phase, boxes[1][1], axes[1], axes[1][4] > 1, T)
-    s = _walk(w, w_phase, boxes[2][1], axes[2], axes[2][4] > 1, T)
-    steps = (t[1] - t[0]) * (r[1] - r[0]) * (s[1] - s[0]) * gl.cdiv(work[4], T.depth)
+    t = _walk(d, d_phase, boxes[0].log_side, axes[0], axes[0].kernel > 1, T)
+    r = _walk(h, h_phase, boxes[1].log_side, axes[1], axes[1].dilation > 1, T)
+    s = _walk(w, w_phase, boxes[2].log_side, axes[2], axes[2].dilation > 1, T)
+    steps = (t[1] - t[0]) * (r[1] - r[0]) * (s[1] - s[0]) * gl.cdiv(work.channels, T.depth)
     first = 0
-    if work[1] > 1:
-        first = split * steps // work[1]
-        steps = (split + 1) * steps // work[1] - first
+    if work.splits > 1:
+        first = split * steps // work.splits
+        steps = (split + 1) * steps // work.splits - first
     return (sample, d, h, w, d_phase, h_phase, w_phase), group, k, (t, r, s), first, steps, split
 
 
@@ -57,7 +51,7 @@ def divide(value: Tensor, count: Tensor) -> Ints:
 @gluon.jit
 def _phase(item: Tensor, axis: Ints, T: gl.constexpr) -> Ints:
     if T.transposed:
-        return divide(item, axis[2])
+        return divide(item, axis.stride)
     else:
         return item, item * 0
 
@@ -69,13 +63,13 @@ def _walk(start: Tensor, phase: Tensor, log_side: Tensor, axis: Ints, skips: Ten
     Its range of taps; where tap 0 reads the input; and which tap of the kernel that is. An axis that `skips` leaves
     out the taps for which the box is all padding. A transposed axis has a stride or a dilation, not both.
     """
-    size, kernel, stride, padding, dilation = axis[0], axis[1], axis[2], axis[3], axis[4]
+    size, kernel, stride, padding, dilation = axis.size, axis.kernel, axis.stride, axis.padding, axis.dilation
     if T.transposed:
-        carry = (phase + axis[6] >= stride).to(gl.int32)
-        lowest = phase + axis[6] - carry * stride
-        kernel = axis[7] + (lowest < axis[8]).to(gl.int32)
+        carry = (phase + axis.padding_remainder >= stride).to(gl.int32)
+        lowest = phase + axis.padding_remainder - carry * stride
+        kernel = axis.kernel_quotient + (lowest < axis.kernel_remainder).to(gl.int32)
         tap = lowest + (kernel - 1) * stride
-        corner = start + axis[5] + carry - (kernel - 1) * dilation
+        corner = start + axis.padding_quotient + carry - (kernel - 1) * dilation
         span = (1 << log_side) - 1
     else:
         tap = phase
@@ -114,7 +108,7 @@ def finish(targets: Ints, total: Tensor, place: Ints, shape: Ints, T: gl.constex
     y = targets[0]
     if T.swap:  # never split: the addresses of its partial sums would not fit in the registers
         _store_result(targets, gl.permute(narrow(total, y), (1, 0)), place, shape, T, E)
-    elif shape[0][1] > 1:
+    elif shape[0].splits > 1:
         offset, inside, _, k_mask = _addresses(total, place, shape, True, 1, T)
         gl.store(targets[1] + offset, total, inside[:, None] & k_mask[None, :])
     else:
@@ -126,9 +120,9 @@ def _store_result(targets: Ints, tile: Tensor, place: Ints, shape: Ints, T: gl.c
     """Store through the layout in which a warp's stores fill whole cache lines."""
     _, boxes, out, axes = shape
     VECTOR: gl.constexpr = 16 // T.item_bytes
-    runs = (out[3] % VECTOR == 0) & (1 << boxes[2][1] >= VECTOR)
+    runs = (out.width % VECTOR == 0) & (1 << boxes[2].log_side >= VECTOR)
     if T.transposed:
-        runs = runs & (axes[2][2] == 1)
+        runs = runs & (axes[2].stride == 1)
     if T.y_last:
         LANES: gl.constexpr = min(8, tile.shape[1] // VECTOR)
         ROWWISE: gl.constexpr = gl.BlockedLayout([1, VECTOR], [32 // LANES, LANES], [T.warps, 1], [1, 0])
@@ -160,10 +154,10 @@ def _store(
         origin, work, boxes, axes = place[0], shape[0], shape[1], shape[3]
         number = origin[0]
         for axis in gl.static_range(3):
-            number = number * boxes[axis][0] + (origin[1 + axis] >> boxes[axis][1])
+            number = number * boxes[axis].number + (origin[1 + axis] >> boxes[axis].log_side)
             if T.transposed:
-                number = number * axes[axis][2] + origin[4 + axis]
-        store_moments(moments, number, (tile,), (inside,), k, (k_mask, work[3] * work[5]))
+                number = number * axes[axis].stride + origin[4 + axis]
+        store_moments(moments, number, (tile,), (inside,), k, (k_mask, work.groups * work.filters))
 
 
 @gluon.jit
@@ -175,23 +169,23 @@ def _addresses(tile: Tensor, place: Ints, shape: Ints, LAST: gl.constexpr, RUN: 
     origin, group, k, split = place
     work, boxes, out, axes = shape
     row = gl.arange(0, T.pixels, gl.SliceLayout(1, tile.type.layout))
-    w, row = origin[3] + (row & (1 << boxes[2][1]) - 1), row >> boxes[2][1]
-    h, row = origin[2] + (row & (1 << boxes[1][1]) - 1), row >> boxes[1][1]
-    d, row = origin[1] + (row & (1 << boxes[0][1]) - 1), row >> boxes[0][1]
+    w, row = origin[3] + (row & (1 << boxes[2].log_side) - 1), row >> boxes[2].log_side
+    h, row = origin[2] + (row & (1 << boxes[1].log_side) - 1), row >> boxes[1].log_side
+    d, row = origin[1] + (row & (1 << boxes[0].log_side) - 1), row >> boxes[0].log_side
     sample = origin[0] + row
     if T.transposed:
-        d, h, w = d * axes[0][2] + origin[4], h * axes[1][2] + origin[5], w * axes[2][2] + origin[6]
-    row_mask = (sample < out[0]) & (d < out[1]) & (h < out[2]) & (w < out[3])
-    pixel = (d * out[2] + h) * out[3] + w
-    plane = out[1] * out[2] * out[3]
+        d, h, w = d * axes[0].stride + origin[4], h * axes[1].stride + origin[5], w * axes[2].stride + origin[6]
+    row_mask = (sample < out.batch) & (d < out.depth) & (h < out.height) & (w < out.width)
+    pixel = (d * out.height + h) * out.width + w
+    plane = out.depth * out.height * out.width
 
-    filters = work[5] // T.align * T.align
+    filters = work.filters // T.align * T.align
     k += gl.arange(0, tile.shape[1], gl.SliceLayout(0, tile.type.layout))
     if LAST:
-        rows = ((split * out[0] + sample) * plane + pixel).to(gl.int64) * (work[3] * filters)
+        rows = ((split * out.batch + sample) * plane + pixel).to(gl.int64) * (work.groups * filters)
         columns = group * filters + k
     else:
-        rows = (sample * plane).to(gl.int64) * (work[3] * filters) + pixel
+        rows = (sample * plane).to(gl.int64) * (work.groups * filters) + pixel
         columns = (group * filters + k).to(gl.int64) * (plane // RUN * RUN)
         if RUN > 1:
             rows = gl.max_contiguous(gl.multiple_of(rows, [RUN]), [RUN])

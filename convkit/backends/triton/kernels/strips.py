@@ -25,16 +25,14 @@ def strips(
     E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A block computes `T.pixels` strips, each `T.depth` long. `w` is taps × channels, and `T.stages` rows
-    of it are unrolled.
-    """
+    """A block computes `T.strips` strips, each `T.length` long. `w` is taps × channels."""
     K: tl.constexpr = L.groups
-    FILTER_TILES: tl.constexpr = (K + T.filters - 1) // T.filters
-    k = tl.program_id(0) % FILTER_TILES * T.filters + tl.arange(0, T.filters)[None, :]
+    FILTER_TILES: tl.constexpr = (K + T.channels - 1) // T.channels
+    k = tl.program_id(0) % FILTER_TILES * T.channels + tl.arange(0, T.channels)[None, :]
     # A block's strips lie one below the other, and so find most of their input in the L1 cache.
-    strip = tl.program_id(0) // FILTER_TILES * T.pixels + tl.arange(0, T.pixels)[:, None]
-    stack, stacks = strip // out[1], tl.cdiv(out[2], T.depth)
-    line, start = stack // stacks * out[1] + strip % out[1], stack % stacks * T.depth
+    strip = tl.program_id(0) // FILTER_TILES * T.strips + tl.arange(0, T.strips)[:, None]
+    stack, stacks = strip // out[1], tl.cdiv(out[2], T.length)
+    line, start = stack // stacks * out[1] + strip % out[1], stack % stacks * T.length
     sample, d, h, _ = window(line, (out[0], out[1], tl.full((), 1, tl.int32)), L)
     col = start * L.stride[2] - L.padding[2]
     x += sample_offset(sample, size, L) + x_offset(k, d, h, col, size, L)
@@ -45,9 +43,9 @@ def strips(
     if bias is not None:
         total += tl.load(bias + k, k < K).to(tl.float32)
     totals: Ints = ()
-    for _output in tl.static_range(T.depth):
+    for _output in tl.static_range(T.length):
         totals += (total,)
-    for row in tl.range(L.kernel[0] * L.kernel[1], loop_unroll_factor=T.stages):
+    for row in tl.range(L.kernel[0] * L.kernel[1], loop_unroll_factor=T.unrolled_rows):
         first_tap = tl.cast(row * L.kernel[2], tl.int32)
         down, across, _along = tap_shift(first_tap, L)
         zero = tl.zeros_like(first_tap)
@@ -55,7 +53,7 @@ def strips(
         totals = _add_row(totals, rows, col, size[2], w + first_tap * K + k, k < K, L, T)
 
     offset = (line * out[2] + start).to(tl.int64) * K + k
-    for output in tl.static_range(T.depth):
+    for output in tl.static_range(T.length):
         total = totals[output].to(y.dtype.element_ty)
         store_result(y, residual, offset + output * K, total, mask & (start + output < out[2]), E)
 
@@ -67,14 +65,14 @@ def _add_row(
     """Adds one row of the filter. Triton's tuples stand in for arrays of registers."""
     x, mask = rows
     inputs: Ints = ()
-    for place in tl.static_range((T.depth - 1) * L.stride[2] + L.kernel[2]):
+    for place in tl.static_range((T.length - 1) * L.stride[2] + L.kernel[2]):
         read = mask & ((col + place).to(tl.uint32) < width.to(tl.uint32))
         inputs += (tl.load(x + place * L.groups, read, 0.0).to(tl.float32),)
     weights: Ints = ()
     for tap in tl.static_range(L.kernel[2]):
         weights += (tl.load(w + tap * L.groups, k_mask, 0.0).to(tl.float32),)
     added: Ints = ()
-    for output in tl.static_range(T.depth):
+    for output in tl.static_range(T.length):
         total = totals[output]
         for tap in tl.static_range(L.kernel[2]):
             total += inputs[output * L.stride[2] + tap] * weights[tap]

@@ -26,12 +26,12 @@ def toeplitz(
     E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A block computes `T.pixels` runs, each `T.filters` long, of one filter."""
+    """A block computes `T.runs` runs, each `T.length` long, of one filter."""
     K: tl.constexpr = L.groups * L.filters
     k = tl.program_id(0) % K
-    run = tl.program_id(0) // K * T.pixels + tl.arange(0, T.pixels)[:, None]
-    runs_in_line = tl.cdiv(out[2], T.filters)
-    line, start = run // runs_in_line, run % runs_in_line * T.filters
+    run = tl.program_id(0) // K * T.runs + tl.arange(0, T.runs)[:, None]
+    runs_in_line = tl.cdiv(out[2], T.length)
+    line, start = run // runs_in_line, run % runs_in_line * T.length
     sample, d, h, _ = window(line, (out[0], out[1], tl.full((), 1, tl.int32)), L)
     rows = (sample, sample < batch, k // L.filters, d, h, start)
     w += k * L.taps
@@ -49,7 +49,7 @@ def toeplitz(
 
     lines = out[0] * out[1]
     line = (sample.to(tl.int64) * K + k) * lines + line % lines
-    column = start + tl.arange(0, T.filters)[None, :]
+    column = start + tl.arange(0, T.length)[None, :]
     if out[2] % 8 == 0:
         _store(y, residual, total, (line, column, sample < batch), out[2] // 8 * 8, E)
     else:
@@ -62,9 +62,9 @@ def _banded(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T: tl
     BACK: tl.constexpr = (L.padding[2] + 7) // 8 * 8  # a window starts at a multiple of 8
     LEAD: tl.constexpr = BACK - L.padding[2]
     SPAN: tl.constexpr = (L.kernel[2] - 1) * L.dilation[2] + 1
-    CHUNKS: tl.constexpr = (LEAD + (T.filters - 1) * L.stride[2] + SPAN + T.depth - 1) // T.depth
+    CHUNKS: tl.constexpr = (LEAD + (T.length - 1) * L.stride[2] + SPAN + T.depth - 1) // T.depth
     x += sample_offset(sample, size, L) + x_offset(channel, d, h, tl.zeros_like(d), size, L)
-    total = tl.zeros((T.pixels, T.filters), tl.float32)
+    total = tl.zeros((T.runs, T.length), tl.float32)
     for step in range(L.kernel[0] * L.kernel[1] * CHUNKS):
         first_tap = tl.cast(step // CHUNKS * L.kernel[2], tl.int32)
         index = step % CHUNKS * T.depth + tl.arange(0, T.depth)
@@ -73,7 +73,7 @@ def _banded(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T: tl
         mask = inside(row_mask, d + down, h + across, tl.zeros_like(d), size, L)
         mask = mask & (column.to(tl.uint32) < size[2].to(tl.uint32))
         a = tl.load(x + x_offset(tl.zeros_like(down), down, across, column, size, L), mask, 0.0)
-        reach = index[:, None] - LEAD - tl.arange(0, T.filters)[None, :] * L.stride[2]
+        reach = index[:, None] - LEAD - tl.arange(0, T.length)[None, :] * L.stride[2]
         in_band = (reach >= 0) & (reach < SPAN) & (reach % L.dilation[2] == 0)
         total = tl.dot(a, tl.load(w + first_tap + reach // L.dilation[2], in_band, 0.0), total)
     return total
@@ -82,9 +82,9 @@ def _banded(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T: tl
 @triton.jit
 def _tap_by_tap(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T: tl.constexpr) -> Tensor:
     sample, row_mask, channel, d, h, start = rows
-    first = (start + tl.arange(0, T.filters)[None, :]) * L.stride[2] - L.padding[2]
+    first = (start + tl.arange(0, T.length)[None, :]) * L.stride[2] - L.padding[2]
     x += sample_offset(sample, size, L)
-    total = tl.zeros((T.pixels, T.filters), tl.float32)
+    total = tl.zeros((T.runs, T.length), tl.float32)
     for tap in range(L.taps):
         down, across, along = tap_shift(tl.cast(tap, tl.int32), L)
         mask = inside(row_mask & (first + along < size[2]), d + down, h + across, first + along, size, L)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...call import UnsupportedError
-from ..config import PLAIN, Config, Gpu
+from ..config import PLAIN, Gpu
 from ..kernels.pack import pack
 from .geometry import Geometry, ceil_div, power_of_two, round_up
 from .launch import Buffer, Launch, Plan, Pointer
@@ -36,12 +36,26 @@ class Packing:
         return min(512, self.elements // self.columns)
 
 
-def packed_channels(g: Geometry, config: Config) -> int:
+class Prefetched(NamedTuple):
+    size: int  # of the weight, in bytes
+    share: int  # of a block
+
+
+@dataclass(frozen=True)
+class Operands:
+    """How a kernel reads its input and weight."""
+
+    packed: bool = True  # as channels-last rows of whole vectors
+    merge: int = 1  # groups that run as one, with block-diagonal weights
+    gathered: bool = False  # through pointers, and not by TMA
+
+
+def packed_channels(g: Geometry, operands: Operands) -> int:
     """The channels in a group as the main kernel sees them."""
-    channels = g.layer.channels * config.merge
-    if not config.pack or g.layer.groups > 1 or g.gradient:
+    channels = g.layer.channels * operands.merge
+    if not operands.packed or g.layer.groups > 1 or g.gradient:
         return channels
-    return 4 if channels <= 4 and config.family == "gemm" else round_up(channels, g.vector)
+    return 4 if channels <= 4 and operands.gathered else round_up(channels, g.vector)
 
 
 def intermediate(target: Pointer) -> dict[str, Any]:
@@ -71,6 +85,11 @@ class Builder:
         self.launches: list[Launch] = []
         self._scratch_bytes, self._limit = 0, scratch_limit(g)
         self._once = Builder(g, gpu) if frozen else None  # packs the weight
+
+    @property
+    def tensors(self) -> dict[str, Any]:
+        """The arguments of a kernel that goes from the input to the result by itself."""
+        return {"x": self.x, "w": self.w, "bias": self.bias} | self.result
 
     def scratch(self, size: int, dtype: str) -> Pointer:
         pointer = Pointer(Buffer.SCRATCH, dtype, self._scratch_bytes)
@@ -105,29 +124,29 @@ class Builder:
     def prefetching(self, blocks: int) -> dict[str, Any]:
         """The arguments of `prefetch_weight`. A weight that was just packed is in the cache already."""
         share = round_up(ceil_div(self.g.weight_bytes, min(blocks, self.gpu.multiprocessors)), 1024)
-        wanted = self.w.buffer is Buffer.W and share <= _MAX_PREFETCHED_BYTES
-        return {"w": self.w, "prefetched": (self.g.weight_bytes // 16 * 16, share) if wanted else (0, 0)}
+        size, wanted = self.g.weight_bytes // 16 * 16, self.w.buffer is Buffer.W and share <= _MAX_PREFETCHED_BYTES
+        return {"w": self.w, "prefetched": Prefetched(size, share) if wanted else Prefetched(0, 0)}
 
     def add(self, launch: Launch) -> None:
         self.launches.append(replace(launch, args=launch.args | {"OVERLAP": self.gpu.overlaps_launches}))
 
-    def pack(self, config: Config) -> None:
-        """Make input and weight channels-last with rows of whole vectors, where the config needs that."""
-        g, layer, merge = self.g, self.g.layer, config.merge
-        channels = packed_channels(g, config)
+    def pack(self, operands: Operands) -> None:
+        """Make input and weight channels-last with rows of whole vectors, where the kernel needs that."""
+        g, layer, merge = self.g, self.g.layer, operands.merge
+        channels = packed_channels(g, operands)
         padded = channels != layer.channels * merge
         args: dict[str, Any] = {"x": self.x, "w": self.w, "X": None, "W": None, "L": layer}
         changes: dict[str, Any] = {"groups": layer.groups // merge, "filters": layer.filters * merge}
         x_blocks = w_blocks = 0
-        if config.pack and (padded or not layer.x_last):
+        if operands.packed and (padded or not layer.x_last):
             width = channels * layer.groups // merge
             args["X"] = Packing(layer.groups * layer.channels, width, layer.x_last, False, 1, False, 4096)
             self.x, x_blocks = self._copy(args["X"], g.batch * prod(g.size))
             changes["x_last"] = True
-        # TMA rounds to TF32 as it loads. The gemm kernel can round only its input for free.
-        rounds = layer.tf32 and config.family == "gemm"
-        misfits = config.pack and (padded or rounds or merge > 1 or not layer.w_last)
-        if not g.gradient and (misfits or _must_transpose(g, config)):
+        # TMA rounds to TF32 as it loads. A kernel that gathers can round only its input for free.
+        rounds = layer.tf32 and operands.gathered
+        misfits = operands.packed and (padded or rounds or merge > 1 or not layer.w_last)
+        if not g.gradient and (misfits or _must_transpose(g, operands)):
             last = layer.w_last and not layer.w_swapped
             packing = Packing(layer.channels, channels, last, rounds, merge, layer.w_swapped, 2048)
             if self._once:
@@ -177,10 +196,10 @@ class Builder:
         return Plan(tuple(self.launches), self._scratch_bytes, packing)
 
 
-def _must_transpose(g: Geometry, config: Config) -> bool:
+def _must_transpose(g: Geometry, operands: Operands) -> bool:
     """Whether the weight's channels and filters must change places.
 
-    Only the gemm kernel reads a swapped weight, if that is a plain matrix of halves: wgmma cannot transpose fp32.
+    Only a kernel that gathers reads a swapped weight, if that is a plain matrix of halves: wgmma cannot transpose fp32.
     """
     layer = g.layer
-    return layer.w_swapped and not (config.family == "gemm" and layer.pointwise and g.item_bytes == 2)
+    return layer.w_swapped and not (operands.gathered and layer.pointwise and g.item_bytes == 2)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 from ....problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape, UnevenProblem
 from ...call import Call
-from ..config import PLAIN, Epilogue, Layer
+from ..config import PLAIN, Epilogue, Gpu, Layer
 
 MAX_INDEX = 2**31 - 2**16  # leaves room for the overhang of the last tile
 _WIDE = MAX_INDEX // 4  # leaves room for offsets into the padding
@@ -56,6 +57,15 @@ class Geometry:
     def vector(self) -> int:
         """Elements in the widest load, 16 bytes."""
         return 16 // self.item_bytes
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        return self.dtype != "float32" or self.layer.tf32
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the portable kernels are told of it."""
+        return {"batch": self.batch, "size": self.size, "out": self.out, "L": self.layer}
 
 
 def geometry(call: Call, epilogue: Epilogue = PLAIN) -> Geometry:
@@ -109,6 +119,11 @@ def products(g: Geometry) -> tuple[Geometry, Layer]:
     )
     adding = replace(layer, channels=columns, x_last=last, wide=prod(g.size) * layer.groups * columns >= _WIDE)
     return _flattened(replace(g, layer=each_tap, out=g.size, bias=False, epilogue=PLAIN)), adding
+
+
+def fills_gpu(g: Geometry, gpu: Gpu, pixels: int, filters: int) -> bool:
+    """Whether tiles of this size keep most multiprocessors busy."""
+    return ceil_div(g.pixels, pixels) * ceil_div(g.all_filters, filters) >= gpu.multiprocessors * 3 // 4
 
 
 def ceil_div(a: int, b: int) -> int:

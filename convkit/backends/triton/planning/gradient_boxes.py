@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import prod
 
 from ....problem import Shape
-from ..config import Config, Layer
+from ..config import Layer
 from .boxes import MAX_SIDE
 from .geometry import Geometry, ceil_div, round_up
 
@@ -35,23 +35,23 @@ class Division:
         return tuple(map(ceil_div, (layer.filters, layer.channels, *layer.kernel), self.extent))
 
 
-def division(layer: Layer, c: Config) -> Division:
+def division(layer: Layer, filters: int, chunk: int, chunks: int) -> Division:
     """Shares a tile of the weight among warpgroups.
 
-    Taps come first, since they share a patch. The config's filters and `merge` chunks fill what is left.
+    Taps come first, since they share a patch. Filters and chunks of channels fill what is left.
     """
     _, lines, columns = layer.kernel
     if lines == 1 and (columns == 1 or layer.stride[2] > 1):  # a stride leaves no constant distance between columns
-        atom_axis, atoms = CHANNELS, c.merge
+        atom_axis, atoms = CHANNELS, chunks
     else:
         atom_axis, taps = (LINES, lines) if lines > 1 else (COLUMNS, columns)
-        most = (192 if min(lines, columns) > 1 else 256) // c.depth  # three warpgroups have fewer registers each
+        most = (192 if min(lines, columns) > 1 else 256) // chunk  # three warpgroups have fewer registers each
         atoms = ceil_div(taps, ceil_div(taps, most))
     if columns > 1 and atom_axis != COLUMNS:
-        return Division(c.depth, atom_axis, atoms, COLUMNS, 2 if columns in (2, 4) else 3)
-    if c.filters > 64 or atom_axis == CHANNELS:
-        return Division(c.depth, atom_axis, atoms, FILTERS, c.filters // 64)
-    return Division(c.depth, atom_axis, atoms, CHANNELS, c.merge)
+        return Division(chunk, atom_axis, atoms, COLUMNS, 2 if columns in (2, 4) else 3)
+    if filters > 64 or atom_axis == CHANNELS:
+        return Division(chunk, atom_axis, atoms, FILTERS, filters // 64)
+    return Division(chunk, atom_axis, atoms, CHANNELS, chunks)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from ....problem import Shape
 from ...call import UnsupportedError
-from ..config import Config, Gpu
+from ..config import Gpu
+from ..families.halo import Halo
 from ..kernels.halo import MAX_PATCHES, MAX_WEIGHTS, halo
 from ..kernels.ring import BARRIER_BYTES
 from .builder import Builder
@@ -128,7 +129,7 @@ class Schedule(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def schedule(g: Geometry, c: Config, gpu: Gpu) -> Schedule | None:
+def schedule(g: Geometry, c: Halo, gpu: Gpu) -> Schedule | None:
     """How a config runs a problem, or None if its patches do not fit in shared memory or its filters in clusters."""
     layer = g.layer
     vector = g.vector if layer.y_last and layer.filters % g.vector == 0 else 1
@@ -159,8 +160,8 @@ def schedule(g: Geometry, c: Config, gpu: Gpu) -> Schedule | None:
     return Schedule(tile, patch, work, memory, blocks) if weights >= 3 else None
 
 
-def add_halo(b: Builder, c: Config) -> None:
-    b.pack(c)
+def add_halo(b: Builder, c: Halo) -> None:
+    b.pack(c.operands)
     g, layer = b.g, b.g.layer
     if (found := schedule(g, c, b.gpu)) is None:
         raise UnsupportedError("its patches do not fit in shared memory")

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from ....problem import CONTIGUOUS, Shape, dense_strides
 from ...call import UnsupportedError
-from ..config import Config, Gpu
+from ..config import Gpu
+from ..families.halo_gradient import HaloGradient
 from ..kernels.halo_gradient import halo_gradient
 from ..kernels.ring import BARRIER_BYTES
-from .builder import Builder
+from .builder import Builder, Operands
 from .geometry import Geometry, ceil_div, round_up
 from .gradient import add_sum, split_size
 from .gradient_boxes import CHANNELS, COLUMNS, FILTERS, LINES, Box, Division, choose_gradient_box, division, line_step
@@ -77,9 +78,9 @@ class Weight(NamedTuple):
     bias_start: int
 
 
-def arrange(g: Geometry, c: Config, gpu: Gpu) -> tuple[Division, Tile, Box] | None:
+def arrange(g: Geometry, c: HaloGradient, gpu: Gpu) -> tuple[Division, Tile, Box] | None:
     """How a config runs a problem, or None if no box fits both the result and shared memory."""
-    d, split = division(g.layer, c), c.splits > 1
+    d, split = division(g.layer, c.filters, c.chunk, c.chunks), c.splits > 1
     steps = (d.step(d.atom_axis), d.step(d.group_axis))
     tile = Tile(d.chunk, d.atoms, d.groups, *steps, d.extent, split, g.layer.w_last or split, WGMMA_TYPES[g.dtype])
     box = choose_gradient_box(g, d, c.pixels, _room(tile, gpu) // c.stages)
@@ -90,14 +91,10 @@ def _room(tile: Tile, gpu: Gpu) -> int:
     return gpu.shared_bytes - tile.reserved_bytes - BARRIER_BYTES.value
 
 
-def add_halo_gradient(b: Builder, c: Config) -> None:
-    """Adds the launches of the halo weight gradient.
-
-    The builder's weight is the result's gradient here, and its result and bias are what is asked for.
-    """
+def add_halo_gradient(b: Builder, c: HaloGradient) -> None:
     if (found := arrange(b.g, c, b.gpu)) is None:
         raise UnsupportedError("no box fits its result")
-    b.pack(replace(c, merge=1))
+    b.pack(Operands())
     row_length = b.pack_result_gradient()
     g, layer, (d, tile, box), split = b.g, b.g.layer, found, c.splits > 1
 

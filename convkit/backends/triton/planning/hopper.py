@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from math import gcd, prod
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..config import Config
+from ..families.hopper import Hopper
 from ..kernels.hopper import hopper
 from .boxes import choose_box
 from .builder import Builder, intermediate
@@ -37,7 +37,52 @@ class Tile:
         return (self.pixels + self.filters + self.tail) * self.depth * self.item_bytes
 
 
-def hopper_launch(b: Builder, c: Config, partial: Pointer) -> Launch:
+class Work(NamedTuple):
+    items: int
+    splits: int
+    filter_tiles: int  # in a group, as are the channels and filters
+    groups: int
+    channels: int
+    filters: int
+
+
+class Boxes(NamedTuple):
+    """Along one axis of the result."""
+
+    number: int
+    log_side: int
+
+
+class Result(NamedTuple):
+    batch: int
+    depth: int
+    height: int
+    width: int
+
+
+class Axis(NamedTuple):
+    size: int  # of the input
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+
+
+class TransposedAxis(NamedTuple):
+    """An `Axis`, with its padding and its kernel divided by its stride."""
+
+    size: int
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+    padding_quotient: int
+    padding_remainder: int
+    kernel_quotient: int
+    kernel_remainder: int
+
+
+def hopper_launch(b: Builder, c: Hopper, partial: Pointer) -> Launch:
     g, gpu, layer, x, w = b.g, b.gpu, b.g.layer, b.x, b.w
     filters = 1 << (c.filters.bit_length() - 1)
     align = 1 if layer.filters % 8 else 8
@@ -48,11 +93,7 @@ def hopper_launch(b: Builder, c: Config, partial: Pointer) -> Launch:
     counts = [ceil_div(size, side) for size, side in zip((g.batch, *g.phase_out), box, strict=True)]
     filter_tiles = ceil_div(layer.filters, c.filters)
     items = prod(counts) * layer.groups * filter_tiles * c.splits * layer.phases
-    axes: list[tuple[int, ...]] = list(
-        zip(g.size, layer.kernel, layer.stride, layer.padding, layer.dilation, strict=True)
-    )
-    if layer.transposed:
-        axes = [(*axis, *divmod(axis[3], axis[2]), *divmod(axis[1], axis[2])) for axis in axes]
+    axes = tuple(map(Axis, g.size, layer.kernel, layer.stride, layer.padding, layer.dilation))
 
     def weights(rows: int) -> TensorMap:
         return TensorMap(w, (g.all_filters, layer.taps, layer.channels), (rows, 1, c.depth), (1, 1, 1), layer.tf32)
@@ -64,10 +105,10 @@ def hopper_launch(b: Builder, c: Config, partial: Pointer) -> Launch:
     elif b.wants_moments and box[0] == 1:
         tensors |= {"moments": b.reserve_moments(prod(counts[1:]) * layer.phases), "E": g.epilogue}
     args = tensors | {
-        "work": (items, c.splits, filter_tiles, layer.groups, layer.channels, layer.filters),
-        "boxes": tuple((n, side.bit_length() - 1) for n, side in zip(counts[1:], box[1:], strict=True)),
-        "out": (g.batch, *g.out),
-        "axes": tuple(axes),
+        "work": Work(items, c.splits, filter_tiles, layer.groups, layer.channels, layer.filters),
+        "boxes": tuple(Boxes(n, side.bit_length() - 1) for n, side in zip(counts[1:], box[1:], strict=True)),
+        "out": Result(g.batch, *g.out),
+        "axes": tuple(map(_transposed, axes)) if layer.transposed else axes,
         "x_map": TensorMap(x, x_shape, (*box, c.depth), (1, *layer.input_stride, 1), layer.tf32),
         "w_map": weights(filters),
         "tail_map": weights(tile.tail) if tile.tail else None,
@@ -81,3 +122,7 @@ def hopper_launch(b: Builder, c: Config, partial: Pointer) -> Launch:
     return Launch(
         hopper, (blocks, 1), args | b.prefetching(blocks), c.warps, max_registers=registers if c.resident > 1 else None
     )
+
+
+def _transposed(axis: Axis) -> TransposedAxis:
+    return TransposedAxis(*axis, *divmod(axis.padding, axis.stride), *divmod(axis.kernel, axis.stride))

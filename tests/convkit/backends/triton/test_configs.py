@@ -13,8 +13,8 @@ from convbench.timing.inputs import make_gradient, make_inputs
 from convbench.timing.references import bind, with_backward
 from convkit.backends.call import in_layout
 from convkit.backends.triton.config import A100
-from convkit.backends.triton.heuristics.candidates import HOPPER_TILES, candidates
-from convkit.backends.triton.heuristics.tiles import hopper_tile
+from convkit.backends.triton.families import hopper
+from convkit.backends.triton.heuristics.candidates import candidates
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
 from convkit.backends.triton.runtime.runner import gpu_of, gpu_runner, interpreted_runner
@@ -50,7 +50,12 @@ def worth_running(configs):
     """All on a GPU. The interpreter is slow, and tiles of other sizes show it nothing new."""
     if DEVICE == "cuda":
         return dict.fromkeys(configs)
-    return {(c.family, c.pack, c.merge > 1, c.splits > 1, c.stages > 1): c for c in reversed(configs)}.values()
+
+    def kind(c):
+        counts = ("merge", "splits", "stages", "unrolled_rows")
+        return c.name, getattr(c, "pack", None), *(getattr(c, name, 1) > 1 for name in counts)
+
+    return {kind(c): c for c in reversed(configs)}.values()
 
 
 def check(layer, layout, configs, dtype="float16"):
@@ -107,7 +112,7 @@ def test_every_candidate_for_the_weight_gradient(name, layout):
 
 @pytest.mark.gpu
 @LAYOUTS
-@pytest.mark.parametrize("tile", HOPPER_TILES, ids=str)
+@pytest.mark.parametrize("tile", hopper.TILES, ids=str)
 @pytest.mark.parametrize(
     ("layer", "dtype"),
     [
@@ -123,6 +128,6 @@ def test_every_hopper_tile_whole_and_split(layer, dtype, tile, layout):
         pytest.skip("needs a Hopper GPU")
 
     def configs(g, gpu):
-        return [replace(hopper_tile(g, gpu, *tile), splits=splits) for splits in ([1] if tile[2] else [1, 3])]
+        return [replace(hopper.Hopper.tile(g, gpu, *tile), splits=splits) for splits in ([1] if tile[2] else [1, 3])]
 
     check(layer, layout, configs, dtype)

@@ -12,8 +12,8 @@ from convbench.timing.accuracy import error
 from convbench.timing.inputs import make_gradient
 from convbench.timing.references import bind
 from convkit.backends import triton
-from convkit.backends.triton.config import ACTIVATIONS, PLAIN, Config, Epilogue
-from convkit.backends.triton.heuristics import tiles
+from convkit.backends.triton.config import ACTIVATIONS, PLAIN, Epilogue
+from convkit.backends.triton.families import Depthwise, Gemm, Halo, Hopper, Overlap, Strips, Toeplitz
 from convkit.backends.triton.planning import builder
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
@@ -28,24 +28,24 @@ DEPTHWISE = {"x": [2, 4, 5, 16], "w": [4, 1, 3, 5], "groups": 4, "padding": 1}
 TRANSPOSED = {"x": [2, 16, 9, 16], "w": [16, 8, 3, 3], "stride": 2, "transposed": True}
 BOTH = ["contiguous", "channels_last"]
 FAMILIES = {
-    "gemm": (DENSE, BOTH, lambda g: tiles.gemm_tile(g, GPU, 128, 32)),
+    "gemm": (DENSE, BOTH, lambda g: Gemm.tile(g, GPU, 128, 32)),
     "split gemm": (
         DENSE | {"x": [2, 24, 5, 6]},
         BOTH[1:],
-        lambda g: replace(tiles.gemm_tile(g, GPU, 64, 32), splits=2),
+        lambda g: replace(Gemm.tile(g, GPU, 64, 32), splits=2),
     ),
-    "pointwise": ({"x": [3, 16, 5, 8], "w": [12, 16, 1, 1]}, BOTH[1:], lambda g: tiles.gemm_tile(g, GPU, 64, 16)),
-    "depthwise": (DEPTHWISE, BOTH[:1], lambda g: tiles.depthwise_tile(g, 128, 4)),
-    "strips": (DEPTHWISE, BOTH[1:], lambda g: tiles.strips_tile(g, 32, 16, 7)),
-    "toeplitz": (DEPTHWISE, BOTH[:1], lambda g: tiles.toeplitz_tile(g, 64, 16)),
-    "overlap": (TRANSPOSED | {"x": [2, 16, 3, 4]}, BOTH[1:], lambda g: tiles.overlap_tile(g, GPU, 64, 64)),
-    "halo": (DENSE, BOTH, lambda g: Config("halo", 256, 32, 32)),
-    "wide halo": (DENSE | {"w": [104, 24, 3, 3]}, BOTH[1:], lambda g: Config("halo", 128, 96, 32)),
-    "swapped halo": (DENSE, BOTH, lambda g: Config("halo", 224, 64, 32, swap=True)),
-    "hopper": (DENSE, BOTH, lambda g: tiles.hopper_tile(g, GPU, 64, 32)),
-    "wide hopper": (DENSE | {"w": [200, 24, 3, 3]}, BOTH[1:], lambda g: tiles.hopper_tile(g, GPU, 128, 192)),
-    "split hopper": (DENSE, BOTH[1:], lambda g: replace(tiles.hopper_tile(g, GPU, 64, 32), splits=2)),
-    "transposed hopper": (TRANSPOSED | {"x": [1, 16, 9, 16]}, BOTH, lambda g: tiles.hopper_tile(g, GPU, 64, 16)),
+    "pointwise": ({"x": [3, 16, 5, 8], "w": [12, 16, 1, 1]}, BOTH[1:], lambda g: Gemm.tile(g, GPU, 64, 16)),
+    "depthwise": (DEPTHWISE, BOTH[:1], lambda g: Depthwise.tile(g, 128, 4)),
+    "strips": (DEPTHWISE, BOTH[1:], lambda g: Strips.tile(g, 32, 16, 7)),
+    "toeplitz": (DEPTHWISE, BOTH[:1], lambda g: Toeplitz.tile(g, 64, 16)),
+    "overlap": (TRANSPOSED | {"x": [2, 16, 3, 4]}, BOTH[1:], lambda g: Overlap.tile(g, GPU, 64, 64)),
+    "halo": (DENSE, BOTH, lambda g: Halo(256, 32, 32)),
+    "wide halo": (DENSE | {"w": [104, 24, 3, 3]}, BOTH[1:], lambda g: Halo(128, 96, 32)),
+    "swapped halo": (DENSE, BOTH, lambda g: Halo(224, 64, 32, swap=True)),
+    "hopper": (DENSE, BOTH, lambda g: Hopper.tile(g, GPU, 64, 32)),
+    "wide hopper": (DENSE | {"w": [200, 24, 3, 3]}, BOTH[1:], lambda g: Hopper.tile(g, GPU, 128, 192)),
+    "split hopper": (DENSE, BOTH[1:], lambda g: replace(Hopper.tile(g, GPU, 64, 32), splits=2)),
+    "transposed hopper": (TRANSPOSED | {"x": [1, 16, 9, 16]}, BOTH, lambda g: Hopper.tile(g, GPU, 64, 16)),
 }
 
 
@@ -119,7 +119,7 @@ def test_activations_are_torchs(activation):
 def test_statistics_stay_accurate_when_the_mean_is_large():
     _, (x, w, bias), call = prepare({"x": [1, 2, 40_000], "w": [2, 1, 1], "groups": 2}, "channels_last", "float32")
     g = geometry(call, Epilogue(statistics=True))
-    run = fused_runner(call, g.epilogue, build(g, tiles.depthwise_tile(g, 4096, 2), GPU))
+    run = fused_runner(call, g.epilogue, build(g, Depthwise.tile(g, 4096, 2), GPU))
     y, statistics = run(x, w.fill_(1), bias.fill_(3000), None)  # summed squares would lose all of the variance
     assert_statistics(statistics, y)
 
@@ -131,7 +131,7 @@ def test_statistics_stay_accurate_when_the_mean_is_large():
 def test_statistics_from_a_pass_of_their_own(shape, kernels, layout):
     _, (x, w, bias), call = prepare({"x": shape, "w": [shape[1], 1, 1], "groups": shape[1]}, layout, "float32")
     g = geometry(call, Epilogue(statistics=True))
-    plan = build(g, tiles.depthwise_tile(g, 1024, 8), GPU)
+    plan = build(g, Depthwise.tile(g, 1024, 8), GPU)
     x[..., 0] += 500  # as at a padded edge
     y, statistics = fused_runner(call, g.epilogue, plan)(x, w, bias, None)
     assert len(plan.launches) == kernels
@@ -143,7 +143,7 @@ def test_only_a_long_reduction_takes_statistics_in_its_epilogue(kernel, rereads)
     needs_hopper()
     _, _, call = prepare({"x": [1, 64, 18, 18], "w": [64, 64, kernel, kernel]}, "channels_last")
     g = geometry(call, Epilogue(statistics=True))
-    assert rereads_result(build(g, tiles.halo_tile(g, 128, 64, True), GPU)) is rereads
+    assert rereads_result(build(g, Halo.tile(g, 128, 64, True), GPU)) is rereads
 
 
 @pytest.mark.parametrize("arguments", [("swish",), ("relu", (1.0,)), ("leaky_relu",), (None, (), True)])

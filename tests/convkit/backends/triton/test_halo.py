@@ -13,11 +13,8 @@ pytest.importorskip("triton")
 from convbench.timing.accuracy import error, in_float64
 from convbench.timing.inputs import make_gradient
 from convbench.timing.references import bind, with_backward
-from convkit.backends.triton.config import Config
-from convkit.backends.triton.heuristics import halo_gradient_rule
-from convkit.backends.triton.heuristics.candidates import HALO_TILES
-from convkit.backends.triton.heuristics.estimate import microseconds
-from convkit.backends.triton.heuristics.tiles import halo_tile
+from convkit.backends.triton.families import Halo, HaloGradient
+from convkit.backends.triton.families.halo import TILES as HALO_TILES
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
 from tests.convkit.backends.triton.device import DEVICE, GPU, needs_hopper, prepare, runner
@@ -76,8 +73,8 @@ def reached(layer_of, x):
 def check_forward(layer, layout, dtype, tile, **changes):
     problem, inputs, call = prepare(layer, layout, dtype)
     g = geometry(call)
-    config = replace(halo_tile(g, *tile), **changes)
-    while not isfinite(microseconds(g, config, GPU)):
+    config = replace(Halo.tile(g, *tile), **changes)
+    while not isfinite(config.microseconds(g, GPU)):
         config = replace(config, depth=config.depth // 2)
     run, conv = runner(call, build(g, config, GPU)), bind(F, problem)
     assert_right(lambda: [run(*inputs)], [conv(*in_float64(inputs))], dtype)
@@ -162,7 +159,7 @@ def test_weight_gradient(seed):
     infinite = reached(lambda x: ones(x, *in_float64(inputs)[1:])[2], x)
 
     g = geometry(call)
-    configs = list(halo_gradient_rule.configs(g, GPU))
+    configs = [config for tile in HaloGradient.menu(g, GPU) for config in tile.with_splits(g, GPU)]
     # The interpreter takes seconds to add up the splits of all but the smallest weights.
     splits = [3, r.choice(configs).splits] if ON_GPU else [3] * (inputs.w.numel() < 3000)
     for config in (replace(r.choice(configs), splits=n) for n in [1, *splits]):
@@ -182,7 +179,7 @@ def test_the_bias_is_summed_before_its_buffer_is_refilled():
     layer = {"x": [4, 136, 80, 114], "w": [64, 136, 5, 7], "padding": [3, 0], "stride": [1, 2], "dilation": [2, 1]}
     problem, (x, _, db), call = prepare(layer, "channels_last")
     call, dy = call.for_weight_gradient(bias=True), make_gradient(problem, DEVICE)
-    run = runner(call, build(geometry(call), Config("halo_gradient", 128, 64, 32, stages=4, splits=29), GPU))
+    run = runner(call, build(geometry(call), HaloGradient(128, 64, 32, splits=29), GPU))
     exact = dy.double().sum((0, 2, 3))
     for _ in range(500):
         run(x, dy, db)

@@ -16,16 +16,16 @@ from convbench.timing.references import bind
 from convkit import dispatch
 from convkit.backends.call import Call
 from convkit.backends.triton import tuning, tuning_cache
-from convkit.backends.triton.config import Config
+from convkit.backends.triton.families import Gemm
 from convkit.backends.triton.tuning_cache import Tuned
 from convkit.describe import call_of
-from convkit.tuning import cache, gpu
+from convkit.tuning import gpu
 from tests.convkit.places import parse_problem
 
 LAYER = {"x": [2, 32, 12, 12], "w": [32, 32, 3, 3], "dtype": "float16"}
 PROBLEM = parse_problem(LAYER)
 CALL = Call(PROBLEM, torch.device("cpu"), "contiguous", "contiguous")
-TUNED = Tuned(Config("gemm", 64, 32, 64), 3e-6, 9e-6)
+TUNED = Tuned(Gemm(64, 32, 64), 3e-6, 9e-6)
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def path():
     path = tuning_cache.path_of(CALL, "Some GPU")
-    cache.store(path, CALL, TUNED)
+    tuning_cache.store(path, CALL, TUNED)
     return path
 
 

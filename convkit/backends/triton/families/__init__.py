@@ -1,0 +1,25 @@
+"""The kernel families. To add one, write its kernel and its `Config`, and list it here."""
+
+from .depthwise import Depthwise
+from .family import Config
+from .gemm import Gemm
+from .gradient import Gradient
+from .halo import Halo
+from .halo_gradient import HaloGradient
+from .hopper import Hopper
+from .overlap import Overlap
+from .strips import Strips
+from .toeplitz import Toeplitz
+
+# The first family that claims a call gets it, so the specialists come first.
+FAMILIES: tuple[type[Config], ...] = (
+    Toeplitz,
+    Strips,
+    Depthwise,
+    Overlap,
+    Gemm,
+    Hopper,
+    Halo,
+    HaloGradient,
+    Gradient,
+)

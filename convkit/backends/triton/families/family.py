@@ -1,0 +1,77 @@
+"""What every kernel family can answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple, dataclass
+from enum import Enum
+from typing import ClassVar
+
+from ..config import Gpu
+from ..heuristics.estimate import START, memory_time
+from ..planning.builder import Builder
+from ..planning.geometry import Geometry
+
+
+class Verdict(Enum):
+    """How the untuned kernel should compare with torch."""
+
+    LOSES = "loses"
+    CLOSE = "close"  # likely the faster, which is enough for the compiler backend but not for `auto`
+    WINS = "wins"
+
+
+@dataclass(frozen=True)
+class Config(ABC):
+    """A subclass is a kernel family, and an instance is one of its tiles, whose sides are its first three fields."""
+
+    name: ClassVar[str]  # as tuning stores it
+    weight_gradient: ClassVar[bool] = False  # it computes those, and no convolutions
+    ranked: ClassVar[bool] = False  # tuning pools its candidates with other such families', and tries the best few
+
+    splits = 1  # blocks that share one tile's reduction. It is a field in the families that can split
+
+    @classmethod
+    def claim(cls, g: Geometry, gpu: Gpu) -> "Config | None":
+        """The untuned config, if this family should have the call whatever the later ones estimate."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, g: Geometry, gpu: Gpu) -> Iterable["Config"]:
+        """The configs that tuning tries. There are none if the family cannot run the call."""
+
+    @abstractmethod
+    def add_launches(self, b: Builder) -> None:
+        """Plans the call. Raises UnsupportedError."""
+
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        """The estimated time of the whole call, infinite for a tile that does not fit. By default, memory bounds it."""
+        return START + memory_time(g)
+
+    def verdict(self, g: Geometry, gpu: Gpu) -> Verdict | None:
+        """How it compares with torch on a Hopper GPU, or None to leave that to the model of cuDNN's dense kernels."""
+        return None
+
+    def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator["Config"]:
+        """This tile, and the splits of it that are worth comparing with it."""
+        yield self
+
+    @property
+    def summary(self) -> str:
+        split = f", split in {self.splits}" if self.splits > 1 else ""
+        return f"{self.name} {'×'.join(map(str, astuple(self)[:3]))}{split}"
+
+
+def fastest(g: Geometry, gpu: Gpu, menu: Iterable[Config]) -> Config:
+    """The tile and split with the lowest estimate."""
+    return min((split for c in menu for split in c.with_splits(g, gpu)), key=lambda c: c.microseconds(g, gpu))
+
+
+def most_promising(g: Geometry, gpu: Gpu, menu: Iterable[Config], tiles: int, splits: int = 3) -> list[Config]:
+    """The best few splits of each of the best few tiles."""
+
+    def estimate(c: Config) -> float:
+        return c.microseconds(g, gpu)
+
+    ranked = [sorted(c.with_splits(g, gpu), key=estimate) for c in menu if estimate(c) < float("inf")]
+    return [c for tile in sorted(ranked, key=lambda tile: estimate(tile[0]))[:tiles] for c in tile[:splits]]

@@ -1,0 +1,119 @@
+"""The gradient of a dense half-precision weight on sm_90, from one patch of the input for several taps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+
+from ..config import Gpu
+from ..heuristics.estimate import memory_time, overlapped, packing
+from ..planning.boxes import MAX_STRIDE
+from ..planning.builder import Builder, scratch_limit
+from ..planning.geometry import Geometry, ceil_div, round_up
+from ..planning.gradient import split_size
+from ..planning.gradient_boxes import CHANNELS, FILTERS
+from .family import Config
+
+# Fitted to H100 timings of about 150 layers. Times are in microseconds, and rates are for each.
+_CLOCK, _SHARED_CLOCK = 1650.0, 1810.0  # cycles of the tensor cores, and of shared memory
+_SHARED_LOAD_RATE = 8.62e4  # bytes of a multiprocessor, when all load at once
+_ROW_TIME, _PARTIAL_ROW_TIME = 5.42e-4, 1.14e-3  # TMA's, for a row of a box; more if the channels end within it
+_START, _STEP_LATENCY, _BOX_LATENCY = 1.41, 0.0195, 0.334
+_STORE_TIME, _SCATTER_TIME = 4.78e-5, 9e-4  # for each result of a block; a contiguous weight is stored singly
+_SUM_LAUNCH, _SUM_TIME, _SUM_SCATTER_TIME = 3.04, 1.93e-6, 3.73e-6  # the last two for each partial sum, and each weight
+
+_MAX_PARTIAL_BYTES = 56e6
+
+
+@dataclass(frozen=True)
+class HaloGradient(Config):
+    name = "halo_gradient"
+    weight_gradient = True
+
+    pixels: int  # the most in a box
+    filters: int
+    chunk: int  # channels that one wgmma atom takes
+    chunks: int = 1  # in a tile
+    stages: int = 4
+    splits: int = 1
+
+    @classmethod
+    def menu(cls, g: Geometry, gpu: Gpu) -> list[Config]:
+        """The tiles that suit the layer."""
+        layer = g.layer
+        strides_fit = max(layer.stride) <= MAX_STRIDE and 1 in (layer.stride[2], layer.dilation[2], layer.kernel[2])
+        if not (gpu.is_hopper and g.item_bytes == 2 and layer.groups == 1 and layer.channels % 8 == 0 and strides_fit):
+            return []
+        widths = [64, 32] if layer.channels > 32 else [32] if layer.channels > 16 else [16]
+        # Filters, and chunks of channels. A kernel with lines and columns fills the warpgroups with taps alone.
+        _, lines, columns = layer.kernel
+        if lines > 1 and columns > 1:
+            sides = [(64, 1)]
+        elif lines == columns == 1:
+            sides, widths = [(64, 1), (64, 2), (128, 1), (128, 2), (128, 4)], widths[:1]
+        elif lines == 1 and layer.stride[2] > 1:
+            sides, widths = [(64, 1), (64, 2)], widths[:1]
+        else:
+            sides = [(64, 1), (64, 2), (128, 1)]
+        return [
+            cls(128, filters, chunk, chunks)
+            for chunk in widths
+            for filters, chunks in sides
+            if filters - 64 < layer.filters and (chunks == 1 or chunks // 2 * chunk < layer.channels)
+        ]
+
+    @classmethod
+    def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:
+        configs = (c for tile in cls.menu(g, gpu) for c in tile.with_splits(g, gpu))
+        return sorted(configs, key=lambda c: c.microseconds(g, gpu))[:6]
+
+    def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
+        """Unsplit, and split to fill a part of the GPU or all of it several times. None, if the tile does not fit."""
+        from ..planning.halo_gradient import arrange  # Gluon is loaded only where it runs
+
+        room = min(_MAX_PARTIAL_BYTES, scratch_limit(g) - sum(_packed_bytes(g)) - 1024)
+        if room > 0 and (found := arrange(g, self, gpu)):
+            d, _, box = found
+            most = min(box.count(g), int(room) // (4 * split_size(g.layer)))
+            filling = (int(gpu.multiprocessors * n) // prod(d.tiles(g.layer)) for n in (0, 0.25, 0.5, 1, 2, 3, 4, 5))
+            yield from (replace(self, splits=splits) for splits in dict.fromkeys(max(1, min(most, n)) for n in filling))
+
+    def add_launches(self, b: Builder) -> None:
+        from ..planning.halo_gradient import add_halo_gradient
+
+        add_halo_gradient(b, self)
+
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        from ..planning.halo_gradient import arrange
+
+        layer, splits, found = g.layer, self.splits, arrange(g, self, gpu)
+        assert found
+        d, _, box = found
+        items, weights = prod(d.tiles(layer)) * splits, layer.filters * layer.reduction
+        waves = ceil_div(items, gpu.multiprocessors)
+        columns, row_length = d.atoms * d.chunk, round_up(layer.filters, g.vector)
+        # Shared memory passes 128 bytes a cycle, for the operands of wgmma and for what TMA writes.
+        steps = box.pixels / 16
+        passing = steps * d.groups * (16 + columns / 4) + box.stage_bytes(d) / 128
+        cycles = steps * d.groups * columns / 2
+        multiplying = overlapped(cycles / _CLOCK, passing / _SHARED_CLOCK, steps * _STEP_LATENCY)
+        loading = box.pixels * d.extent[FILTERS] / 64 * _row_time(row_length, 64)
+        loading += box.patch_rows * box.phases * d.extent[CHANNELS] / d.chunk * _row_time(layer.channels, d.chunk)
+        sharing = box.stage_bytes(d) * items / waves / gpu.multiprocessors / _SHARED_LOAD_RATE
+        summing = ceil_div(box.count(g), splits) * overlapped(multiplying, loading, sharing, _BOX_LATENCY)
+        scattered = not layer.w_last
+        store = 64 * d.groups * columns * (_SCATTER_TIME if scattered and splits == 1 else _STORE_TIME)
+        adding = _SUM_LAUNCH + weights * (splits * _SUM_TIME + scattered * _SUM_SCATTER_TIME) if splits > 1 else 0
+
+        moving = overlapped(waves * summing, memory_time(g))
+        return sum(map(packing, _packed_bytes(g))) + _START + moving + waves * store + adding
+
+
+def _packed_bytes(g: Geometry) -> list[int]:
+    """The size of each tensor that must first be made channels-last, with rows of whole vectors."""
+    layer, row_length = g.layer, round_up(g.layer.filters, g.vector)
+    dy_misfits = not layer.y_last or row_length > layer.filters
+    return [g.input_bytes] * (not layer.x_last) + [2 * g.pixels * row_length] * dy_misfits
+
+
+def _row_time(channels: int, depth: int) -> float:
+    return _ROW_TIME + (channels % depth != 0) * _PARTIAL_ROW_TIME / ceil_div(channels, depth)

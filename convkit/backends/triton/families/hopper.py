@@ -1,0 +1,111 @@
+"""The implicit GEMM for sm_90, which loads a box of the input for each tap."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ..config import Gpu
+from ..heuristics.estimate import START, memory_time, overlapped
+from ..planning.boxes import MAX_STRIDE, choose_box, count_boxes, live_along, live_taps
+from ..planning.builder import Builder, packed_channels
+from ..planning.geometry import Geometry, ceil_div, power_of_two
+from .dense import Dense, add_reduce, crowding, planes_of_busiest
+from .family import Config
+
+# pixels, filters, swap
+TILES = [
+    *[(64, filters, False) for filters in (16, 32, 64, 128)],
+    *[(128, filters, False) for filters in (32, 64, 96, 128, 160, 192, 256, 320)],
+    *[(256, filters, False) for filters in (16, 64, 128, 160)],
+    (32, 64, True),
+    (128, 64, True),
+    (256, 128, True),
+]
+
+# Fitted as in dense.py.
+_LOAD_LATENCY = 0.912  # microseconds, which the stages of a ring share
+_STORE_OVERLAP = 1.17  # how much of the store a second resident block hides
+_TAIL_COST, _NARROW_BOX_COST = 1.11, 1.29  # factors, for a second accumulator and for a box one pixel wide
+
+
+@dataclass(frozen=True)
+class Hopper(Dense):
+    name = "hopper"
+    ranked = True
+
+    warps: int = 4
+    stages: int = 1
+    splits: int = 1
+    swap: bool = False  # filters are the MMA's rows, and pixels its columns
+    resident: int = 1  # blocks on each multiprocessor
+
+    @staticmethod
+    def takes(g: Geometry, gpu: Gpu) -> bool:
+        layer = g.layer
+        # A step must not reach into the next group's channels: 0 × NaN is NaN.
+        whole_steps = layer.groups == 1 or layer.channels * g.item_bytes % 32 == 0
+        simple_phases = all(1 in pair for pair in zip(layer.output_stride, layer.dilation, strict=True))
+        strides_fit = max(layer.input_stride) <= MAX_STRIDE and simple_phases
+        return gpu.is_hopper and g.on_tensor_cores and strides_fit and whole_steps
+
+    @classmethod
+    def tile(cls, g: Geometry, gpu: Gpu, pixels: int, filters: int, swap: bool = False) -> "Hopper":
+        """The config of this size.
+
+        Small tiles run two to a multiprocessor, so that one multiplies while the other stores.
+        """
+        row_bytes = g.layer.channels * g.item_bytes
+        step_bytes = min(128, row_bytes & -row_bytes) if g.layer.groups > 1 else power_of_two(row_bytes, 32, 128)
+        warps, resident = (4, 2) if pixels * filters < 128 * 128 and pixels <= 128 else (8, 1)
+        # The layout change before the store goes through shared memory too, and the system keeps 1 KB a block.
+        epilogue = 2048 * warps * (g.item_bytes // 2) ** (2 if swap else 1) if resident == 1 else 16384
+        room = (gpu.shared_bytes + 1024) // resident - 2048 - epilogue
+        stages = min(8, room // ((pixels + filters) * step_bytes))
+        return cls(pixels, filters, step_bytes // g.item_bytes, warps, stages, swap=swap, resident=resident)
+
+    @classmethod
+    def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:
+        if not cls.takes(g, gpu) or g.layer.channels < 8:
+            return []
+        return [cls.tile(g, gpu, *size) for size in TILES if size[1] < 2 * max(g.layer.filters, 16)]
+
+    def add_launches(self, b: Builder) -> None:
+        from ..planning.hopper import hopper_launch  # Gluon is loaded only where it runs
+
+        split = self.splits > 1
+        b.pack(self.operands)
+        partial = b.partial_sums(self.splits * b.g.pixels * b.g.all_filters if split else 0)
+        launch = hopper_launch(b, self, partial)
+        if b.launches and launch.grid[0] <= b.gpu.multiprocessors:
+            launch = replace(launch, min_shared_bytes=b.spreading(launch.grid[0]))
+        b.add(launch)
+        if split:
+            add_reduce(b, partial, self.splits)
+
+    def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
+        if self.swap:
+            return super().with_splits(g, gpu)
+        return self.splits_in_one_wave(*self._count_work(g), gpu.multiprocessors * self.resident)
+
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        (tiles, steps), box = self._count_work(g), choose_box(g, self.pixels)
+        items = tiles * self.splits
+        waves = ceil_div(items, gpu.multiprocessors)
+        together = min(self.resident, waves)
+        if g.layer.kernel[0] > 1:
+            planes = max(1, live_along(g, 0, box[1]))
+            steps *= planes_of_busiest(planes, waves) / planes
+        loading = (self.pixels + self.filters) * self.row_time(g, items / waves / gpu.multiprocessors)
+        if g.layer.taps > 1 and box[3] == 1:
+            loading *= _NARROW_BOX_COST
+        step = overlapped(self.multiplying_time(g), loading, _LOAD_LATENCY / self.stages / together)
+        if self.filters.bit_count() > 1:
+            step *= _TAIL_COST
+        store = self.store_time(g) / (_STORE_OVERLAP if together > 1 else 1)
+        running = waves * (steps / self.splits * step + store) + self.reduce_time(g) + crowding(items, gpu)
+        return self.packing_time(g) + START + overlapped(running, memory_time(g))
+
+    def _count_work(self, g: Geometry) -> tuple[int, float]:
+        """The number of tiles, and the steps in the reduction of an average one."""
+        box, columns = choose_box(g, self.pixels), g.layer.groups * ceil_div(g.layer.filters, self.filters)
+        chunks = ceil_div(packed_channels(g, self.operands), self.depth)
+        return count_boxes(g, box) * columns, live_taps(g, box) * chunks
