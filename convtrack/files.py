@@ -57,7 +57,7 @@ def require_format(path: Path, found: object, known: int) -> None:
     if type(found) is not int:
         raise DamagedError(f"{path} is damaged: it has no format version")
     if found > known:
-        raise FormatError(f"{path} has format {found}, and this release reads up to {known}: upgrade convkit")
+        raise FormatError(f"{path} has format {found}, and this release reads up to {known}: upgrade convtrack")
 
 
 def read(path: Path, version: int, kind: type[T], hook: Callable[[type, Any], Any] | None = None) -> T:

@@ -6,7 +6,7 @@ from time import monotonic
 
 import typer
 
-from .sandbox import Sandbox, sandbox
+from tests.fixtures.sandbox import Sandbox, sandbox
 
 
 def _alerts(box: Sandbox) -> list[tuple[str, str, float]]:

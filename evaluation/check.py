@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .sandbox import Sandbox, sandbox, short_cpu_series
+from tests.fixtures.sandbox import Sandbox, sandbox, short_cpu_series
 
 
 def _check(box: Sandbox) -> dict[str, str]:

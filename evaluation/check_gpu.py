@@ -12,8 +12,7 @@ import convkit
 from convbench.timing.harness import Subject, race
 from convbench.timing.references import bind
 from convbench.workloads.catalog import tracked
-
-from .sandbox import CHECKOUT, sandbox
+from tests.fixtures.sandbox import CHECKOUT, sandbox
 
 
 def _calibrate(name: str, percent: float) -> tuple[int, float]:

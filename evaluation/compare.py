@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from .sandbox import Sandbox, sandbox, short_cpu_series
+from tests.fixtures.sandbox import Sandbox, sandbox, short_cpu_series
 
 # Works through 64 MB in bursts, as a build or a test run on the same machine would.
 _NEIGHBOUR = """

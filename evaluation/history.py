@@ -8,7 +8,7 @@ from time import monotonic
 
 import typer
 
-from .sandbox import Sandbox, sandbox, short_cpu_series
+from tests.fixtures.sandbox import Sandbox, sandbox, short_cpu_series
 
 COMMITS = 20
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from .toy import Toy
+from tests.fixtures.toy import Toy
 
 _TASKS = {
     "sort": "sorted(words)",

@@ -8,8 +8,8 @@ from time import monotonic
 
 import typer
 
-from .generated import BACKENDS, add_commits, add_results
-from .sandbox import sandbox
+from tests.fixtures.generated import BACKENDS, add_commits, add_results
+from tests.fixtures.sandbox import sandbox
 
 
 def main(commits: int = 2000, series: int = 300) -> None:

@@ -10,11 +10,18 @@ import torch
 from torch import nn
 
 import convkit
-from evaluation.sandbox import CHECKOUT, Sandbox
+from tests.fixtures.sandbox import CHECKOUT, Sandbox
 
-RELEASE = "fbab4d7"
+RELEASE, SECOND_RELEASE = "fbab4d7", "c0b44b6"
 FIRST, MIDWAY = "68d9b54", "83f4d99"
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"
+DECIDED = {
+    "4d3666ec": "Split reductions",
+    "faf9dcd9": "The same kernel ",
+    "20fbc4fc": "About 1 µs of di",
+    "65536114": "Probably page fa",
+}
+DECIDED_LATER = {"7fc7cdf2": "cuDNN's time for", "1120999f": "Only the count c", "1d366bbd": "Real, and undone"}
 
 
 class Subclassed(nn.Conv2d):
@@ -23,9 +30,9 @@ class Subclassed(nn.Conv2d):
 
 @pytest.fixture
 def released(tmp_path):
-    """Today's code on top of the release's history, with the release's results and decisions."""
+    """Today's code on top of the releases' history."""
     try:
-        commit = git.Repo(CHECKOUT).git.rev_parse("--verify", f"{RELEASE}^{{commit}}")
+        commit = git.Repo(CHECKOUT).git.rev_parse("--verify", f"{SECOND_RELEASE}^{{commit}}")
     except git.GitError:
         pytest.skip("needs the project's whole history")
     box = Sandbox(tmp_path / "clone")
@@ -52,23 +59,23 @@ def test_todays_benchmarks_measure_old_commits(released):
     assert found == {(commit, name, metric) for commit in commits for name in series for metric in ("time", "ratio")}
 
 
-def test_the_releases_results_open_with_every_point_and_decision(released):
-    released.repo.git.checkout(RELEASE, "--", "results", "triage.json")
+@pytest.mark.parametrize(
+    ("release", "count", "digest", "decided"),
+    [  # of each release's own site
+        (RELEASE, 20178, "9663ebfb2a2eeb6e", DECIDED),
+        pytest.param(SECOND_RELEASE, 44169, "90f5a0787b9e5ee1", DECIDED | DECIDED_LATER, marks=pytest.mark.slow),
+    ],
+)
+def test_a_releases_results_open_with_every_point_and_decision(released, release, count, digest, decided):
+    released.repo.git.checkout(release, "--", "results", "triage.json")
     points = sorted(published_points(released)[1:])
-    assert len(points) == 20178
-    digest = hashlib.sha256("".join(f"{point}\n" for point in points).encode()).hexdigest()
-    assert digest == "9663ebfb2a2eeb6ee7b1fc101bb99caf6d3bfb0db2890b3629333d45d218853d"  # of the release's own site
+    assert len(points) == count
+    assert hashlib.sha256("".join(f"{point}\n" for point in points).encode()).hexdigest().startswith(digest)
 
     alerts = released.json("regressions", "--all")["alerts"]
-    decided = {alert["id"]: alert["triage"]["note"][:16] for alert in alerts if alert["triage"]}
-    assert decided == {
-        "4d3666ec": "Split reductions",
-        "faf9dcd9": "The same kernel ",
-        "20fbc4fc": "About 1 µs of di",
-        "65536114": "Probably page fa",
-    }
+    assert {alert["id"]: alert["triage"]["note"][:16] for alert in alerts if alert["triage"]} == decided
     assert not any(alert["open"] for alert in alerts)
-    assert not released.repo.git.diff(RELEASE, "--", "results", "triage.json")
+    assert not released.repo.git.diff(release, "--", "results", "triage.json")
 
 
 def test_a_pickled_frozen_model():
@@ -78,3 +85,14 @@ def test_a_pickled_frozen_model():
     with torch.no_grad():
         for _ in range(3):
             torch.testing.assert_close(model(stored["input"]), stored["output"])
+
+
+@pytest.mark.parametrize("name", ["converted", "frozen"])
+def test_the_second_releases_pickled_models(name):
+    stored = torch.load(Path(__file__).with_name("formats") / "models-2.pt", weights_only=False)
+    model = stored["models"][name]
+    assert isinstance(model[0], convkit.nn.Conv2d)
+    with torch.no_grad():
+        for _ in range(3):
+            torch.testing.assert_close(model(stored["input"]), stored["output"])
+        torch.testing.assert_close(convkit.revert(model)(stored["input"]), stored["output"])

@@ -1,0 +1,335 @@
+"""From stored results and comparisons to alerts, on generated histories in real repositories."""
+
+import json
+import time
+
+import pytest
+
+from convbench.tracking import naming
+from convbench.tracking.extension import EXTENSION
+from convtrack import machine
+from convtrack.analysis.alerts import Analysis, Overview
+from convtrack.analysis.evidence import Track
+from convtrack.analysis.findings import of_track
+from convtrack.project import Project
+from convtrack.report import alert_view, github
+from convtrack.report.site import charts
+from convtrack.report.site.suite import Suite
+from convtrack.series import plain_series
+from convtrack.store import comparisons
+from convtrack.store.comparisons import Report, Status, Verdict
+from convtrack.store.history import Key, Point
+from tests.fixtures.generated import add_commits, add_results
+
+A, B = "cpu/a/mkldnn", "cpu/b/mkldnn"
+
+
+class Story:
+    def __init__(self, box):
+        self.box = box
+        self.commits = add_commits(box, [f"Commit {number} by @someone" for number in range(30)])
+
+    def measure(self, numbers=range(30), level=lambda case, number: 1.0, **options):
+        add_results(self.box, {n: self.commits[n] for n in numbers}, ["a", "b", "c"], level, **options)
+
+    def compare(self, base, head, status, ratio=1.0, machine="generated", series=A, pairs=8):
+        verdicts = [Verdict(naming.series_named(series), Status(status), ratio, ratio - 0.01, ratio + 0.01, pairs)]
+        comparisons.store(
+            Project.find(self.box.root), Report(self.commits[base], self.commits[head], machine, 0.02, [], verdicts)
+        )
+
+    @property
+    def status(self):
+        return Analysis(Project.find(self.box.root), hints=True)
+
+    @property
+    def told(self):
+        """Each slowdown as its last commit's number, its state and its series."""
+        return [
+            (self.commits.index(a.head), a.state, list(map(str, a.series)))
+            for a in self.status.alerts
+            if not a.improvement
+        ]
+
+
+@pytest.fixture
+def story(box):
+    return Story(box)
+
+
+def step(at, factor=1.2, cases="a", until=99):
+    return lambda case, number: factor if case in cases and at <= number < until else 1.0
+
+
+def test_cases_that_moved_at_one_commit_form_one_alert_and_the_worst_comes_first(story):
+    story.measure(level=lambda case, n: step(10, 1.1, "ab")(case, n) * step(20, 1.5, "c")(case, n))
+    worst, other = story.told
+    assert worst == (20, "suspected", ["cpu/c/mkldnn"])
+    assert (other[0], sorted(other[2])) == (10, [A, B])
+
+
+def test_the_newest_commit_alone_can_be_a_suspect(story):
+    story.measure(level=step(29))
+    assert story.told == [(29, "suspected", [A])]
+
+
+def test_a_later_commit_closes_an_alert_only_if_it_undoes_it(story):
+    story.measure(
+        level=lambda case, n: (
+            step(10, 1.4, "a", 20)(case, n) * step(10, 1.2, "b")(case, n) * step(10, 1.2, "b", 20)(case, n)
+        )
+    )
+    [alert] = story.status.open_alerts
+    assert {f.series.name: f.state for f in alert.findings} == {A: "fixed", B: "suspected"}
+
+
+def test_a_failure_is_flagged_and_then_fixed(story):
+    story.measure(range(15), step(10, None))
+    assert story.status.open_alerts[0].findings[0].kind == "failed"
+    story.measure(range(15, 30))
+    assert story.told == [(10, "fixed", [A])]
+
+
+@pytest.mark.parametrize("change", [{"torch": "2.14.1"}, {"driver": "2"}, {"machine": "other"}, {"stamp": "new-case"}])
+def test_a_new_setup_is_never_blamed_on_a_commit(story, change):
+    story.measure(range(15), started=time.time() - 60)
+    story.measure(range(15, 30), step(0, 2), **change)
+    assert story.told == []
+    shown = [name for setup in story.status.setup_changes for name in setup.versions]
+    assert shown == [name for name in change if name in ("torch", "driver")]
+
+
+def test_a_step_under_a_new_harness_becomes_an_alert_once_confirmed(story):
+    story.measure(range(15))
+    story.measure(range(15, 30), step(0, 2), stamp="new-case")
+    assert A in [hint.series.name for hint in story.status.hints]
+    story.compare(14, 15, "slower", 2)
+    assert story.told == [(15, "confirmed", [A])]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state"), [("slower", "confirmed"), ("same", "refuted"), ("undecided", "suspected")]
+)
+def test_a_comparison_settles_a_suspect(story, verdict, state):
+    story.measure(level=step(10))
+    story.compare(9, 10, verdict, 1.2)
+    assert story.told == [(10, state, [A])]
+
+
+def test_a_refuted_series_is_not_counted_in_an_alerts_title(story):
+    story.measure(level=step(10, cases="ab"))
+    story.compare(9, 10, "slower", 1.2)
+    story.compare(9, 10, "same", series=B)
+    (alert,) = story.status.alerts
+    view = alert_view.of_alert(Project.find(story.box.root), alert)
+    assert view.title.endswith(A)
+    assert [(row.state, bool(row.interval)) for row in view.rows] == [("confirmed", True), ("refuted", False)]
+
+
+def test_a_noisy_comparison_can_still_refute_a_large_suspect(story):
+    story.measure(level=step(10, 2))
+    story.compare(9, 10, "undecided", 1.03)
+    assert story.told == [(10, "refuted", [A])]
+
+
+def test_other_hardware_cannot_refute_or_close_an_alert(story):
+    story.measure(level=step(10))
+    story.compare(9, 10, "same", machine="other")
+    story.compare(9, 29, "same", machine="other")
+    [alert] = story.status.open_alerts
+    assert "not retested where it was measured" in alert.findings[0].detail
+
+
+def test_one_slowdown_seen_by_three_machines_is_one_alert(story):
+    for turn, name in enumerate("xyz"):
+        story.measure(range(turn, 30, 3), step(16), machine=name)
+    story.compare(15, 16, "slower", 1.2, machine="y")
+    assert story.told == [(16, "confirmed", [A])]
+
+
+def test_a_slowdown_proved_over_many_commits_is_not_blamed_on_one_of_them(story):
+    story.compare(9, 10, "slower", 1.5)
+    story.compare(3, 20, "slower", 1.2, series=B)
+    assert story.told == [(10, "confirmed", [A]), (20, "confirmed", [B])]
+
+
+def findings_of(series, **values):
+    """`values` has those of a metric, one for each commit, and then any times behind them."""
+    judged, *others = ([Point(*point) for point in enumerate(track)] for track in values.values())
+    metric = next(metric for metric in series.metrics if metric.name == next(iter(values)))
+    track = Track(Key("machine", "environment", series, metric), judged, range(len(judged)))
+    return of_track(track, metric.threshold, False, others[0] if others and series.on_gpu else [])
+
+
+def test_a_kernel_that_starts_to_spill_is_confirmed_at_once():
+    [finding] = findings_of(naming.series_named("kernels/dense"), spills=[0, 0, 96])
+    assert (finding.state, finding.head, finding.differences) == ("confirmed", 2, {"spills": [0, 96]})
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "heads"),
+    [
+        ("time_it", [1, 1, 1, 10, 10, 10], [3]),
+        ("time_it", [1, 10], [1]),
+        ("time_it", [1, 1.3], []),  # two raw times of unchanged code often differ by this much
+        ("time_it", [1, 1.02, 0.99, 1.2, 1.21, 1.19], []),
+        ("time_it", [1, 1.02, 0.99] * 3 + [1.2, 1.21, 1.19] * 3, [9]),
+        ("track_it", [0, 0, 3, 3], [2]),
+        ("track_it", [100, 100, 102, 102], []),
+        ("track_it", [-5.1, -4.9, -5.2, -5.0, -4.8] * 2 + [-1.1, -0.9, -1.2, -1.0], [10]),
+        ("track_it", [1013, 1190, 1071, 930, 1102, 985, 1150, 1020], []),  # whole numbers, but noisy
+        ("peakmem_it", [40e6, 40.1e6, 60e6, 60.2e6], [2]),
+    ],
+)
+def test_a_series_without_a_ratio_is_judged_by_its_own_noise(name, values, heads):
+    series = plain_series(f"mine.{name}")
+    found = [f for f in findings_of(series, **{series.first_quantity: values}) if f.state != "hint"]
+    assert [(f.head, f.kind, f.state) for f in found] == [(head, "slower", "suspected") for head in heads]
+
+
+def test_a_damaged_or_newer_file_is_named_and_the_rest_is_used(story):
+    story.measure(level=step(10))
+    first, second = sorted(
+        (story.box.root / "results").glob("*/*-hostenv*"),
+        key=lambda p: p.name[:8] not in (story.commits[0][:8], story.commits[1][:8]),
+    )[:2]
+    first.write_text(first.read_text()[:100])
+    second.write_text(second.read_text().replace('"format": 1', '"format": 2'))
+    assert story.told == [(10, "suspected", [A])]
+    assert [path.name in " ".join(story.status.history.warnings) for path in (first, second)] == [True, True]
+
+
+def test_a_decision_survives_new_results_and_a_bisect(story):
+    box = story.box
+    story.measure([0, 1, 2, 3, 20, 21], step(10))
+    assert box.run("convkit", "regressions").returncode == 1
+    box.run("convkit", "triage", story.commits[20][:8], "accepted", "--note", "worth it").check_returncode()
+    story.measure(range(22, 30), step(10))
+    story.compare(9, 10, "slower", 1.2)
+    done = box.run("convkit", "regressions", "--all")
+    assert done.returncode == 0
+    assert f"Alert {story.commits[10][:8]}, confirmed" in done.stdout
+    assert "worth it" in done.stdout
+
+    story.compare(14, 15, "slower", 1.1, series=B)
+    assert [list(map(str, alert.series)) for alert in story.status.open_alerts] == [[B]]
+    box.run("convkit", "triage", story.commits[10][:8], "working").check_returncode()
+    assert len(story.status.open_alerts) == 2
+
+
+def test_a_decision_covers_its_own_series_at_about_their_size(story):
+    story.compare(9, 10, "slower", 1.03)
+    story.box.run("convkit", "triage", story.commits[10][:8], "accepted").check_returncode()
+    assert story.status.open_alerts == []
+    story.compare(9, 10, "wrong", machine="gpu", series=B)
+    [alert] = story.status.open_alerts
+    assert (alert.findings[0].series.name, alert.triage.decision) == (B, "accepted")
+    story.box.run("convkit", "triage", alert.id, "accepted").check_returncode()
+    assert story.status.open_alerts == []
+    story.compare(9, 10, "slower", 1.5, pairs=30)
+    assert [alert.findings[0].ratio for alert in story.status.open_alerts] == [1.5]
+
+
+def test_a_chart_shows_a_comparison_only_once_there_is_one(story):
+    def chart():
+        [alert], keys = (known := story.status).open_alerts, list(known.tracks)
+        return charts.of_alert(known, Suite(known.project, {}), alert, keys)
+
+    story.measure(level=step(10))
+    assert "measured" not in chart()
+    story.compare(9, 10, "slower", 1.2)
+    assert chart()["measured"][1] / chart()["measured"][0] == pytest.approx(1.2)
+
+
+def test_an_improvement_that_is_marked_as_noise_is_no_longer_claimed(story):
+    story.compare(9, 10, "faster", 0.5)
+    story.compare(9, 10, "faster", 0.8, series=B)
+    story.compare(9, 10, "slower", 1.2, series="cpu/c/mkldnn")
+    name = f"faster-{story.commits[10][:8]}"
+    assert "is an improvement" in story.box.run("convkit", "triage", name, "accepted").stderr
+    assert "for 1 of its 2 series" in story.box.run("convkit", "triage", name, "noise", "--bench", "/a/").stdout
+    assert {a.findings[0].ratio: a.open for a in charts.shown(story.status.alerts)} == {1.2: True, 0.8: False}
+    story.box.run("convkit", "triage", name, "noise").check_returncode()
+    assert [a.findings[0].ratio for a in charts.shown(story.status.alerts)] == [1.2]
+
+
+def test_alerts_that_end_at_one_commit_have_ids_of_their_own(story):
+    story.compare(9, 10, "slower", 1.5)
+    story.compare(3, 10, "slower", 1.2, series=B)
+    head, base = story.commits[10][:8], story.commits[3][:8]
+    assert [alert.id for alert in story.status.alerts] == [head, f"{head}-{base}"]
+    story.box.run("convkit", "triage", head, "noise").check_returncode()
+    assert [alert.id for alert in story.status.open_alerts] == [f"{head}-{base}"]
+
+
+def test_results_comparisons_and_decisions_follow_equal_trees(story):
+    story.measure(level=lambda case, n: step(10, 1.5)(case, n) * step(20, 1.5, "b")(case, n))
+    story.compare(9, 10, "slower", 1.5)
+    story.box.run("convkit", "triage", story.commits[20][:8], "accepted").check_returncode()
+    story.box.repo.git.rebase("--force-rebase", "--signoff", story.commits[0])
+    story.commits = story.box.repo.git.rev_list("--reverse", "-30", "HEAD").split()
+    assert story.told == [(10, "confirmed", [A]), (20, "suspected", [B])]
+    assert [alert.head for alert in story.status.open_alerts] == [story.commits[10]]
+
+
+def test_a_step_and_a_fix_need_a_commit_that_changed_the_footprint(story):
+    def footprint(number):
+        return "old" if number < 5 else "new" if number < 25 else "newest"
+
+    story.measure(level=step(12, 1.3, until=18), footprint=footprint)
+    assert story.told == []
+    story.compare(4, 5, "slower", 1.2)
+    story.compare(4, 20, "same")
+    assert story.told == [(5, "confirmed", [A])]
+    story.compare(24, 25, "faster", 0.83)
+    story.compare(4, 29, "same")
+    assert story.told == [(5, "fixed", [A])]
+    assert f"fixed by {story.commits[25][:8]}" in story.box.run("convkit", "regressions", "--all").stdout
+
+
+def test_one_stray_point_is_no_alert_unless_it_is_gross(story):
+    story.measure(level=lambda case, n: step(10, 1.5, "a", 11)(case, n) * step(20, 10, "b", 21)(case, n))
+    assert story.told == [(20, "fixed", [B])]
+
+
+def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
+    def sync():
+        list(github.sync_issues(Overview(Project.find(story.box.root))))
+        return json.loads(gh.read_text())["issues"]
+
+    story.measure([0, 1, 2, 3, 20, 21], step(10))
+    assert sync() == []
+    story.compare(3, 20, "slower", 1.2)
+    assert [issue["state"] for issue in sync()] == ["open"]
+    story.compare(9, 10, "slower", 1.2)
+    [issue] = sync()
+    assert story.commits[10][:8] in issue["title"]
+    assert "@someone" not in issue["body"]
+    for decision, state in ("accepted", "closed"), ("open", "open"):
+        story.box.run("convkit", "triage", story.commits[10][:8], decision).check_returncode()
+        assert [issue["state"] for issue in sync()] == [state]
+    kept = gh.read_text()
+    gh.write_text(json.dumps({"issues": [issue | {"state": "closed", "closed_by": {"login": "a-person"}}]}))
+    assert [issue["state"] for issue in sync()] == ["closed"]
+    gh.write_text(kept)
+    story.compare(9, 29, "same")
+    assert [issue["state"] for issue in sync()] == ["closed"]
+
+
+@pytest.mark.parametrize(
+    ("series", "our_time", "state"),
+    [
+        ("operators/conv2d-n1-c256-16x16-k256-s1/triton", 1.0, "hint"),
+        ("operators/conv2d-n1-c256-16x16-k256-s1/triton", 1.2, "suspected"),
+        ("operators/conv2d-n1-c256-16x16-k256-s1/auto", 1.0, "suspected"),  # wall time is too noisy to ask
+    ],
+)
+def test_a_gpu_ratio_that_moves_without_our_time_is_only_a_hint(series, our_time, state):
+    [finding] = findings_of(naming.series_named(series), ratio=[1.0] * 9 + [1.25], time=[1.0] * 9 + [our_time])
+    assert finding.state == state
+
+
+def test_two_generations_that_a_hypervisor_names_alike_are_two_machines(monkeypatch):
+    monkeypatch.delenv("CONVKIT_MACHINE", raising=False)
+    monkeypatch.setattr(machine, "cpu", lambda: "Intel(R) Xeon(R) Processor @ 2.00GHz f6m85")
+    assert machine.describe.__wrapped__(EXTENSION)["machine"].startswith("intel-xeon-f6m85-")

@@ -1,0 +1,134 @@
+"""`convkit check` on real commits. The slowdowns are gross, so that no test depends on the machine's noise."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from convtrack.measure import check, disturbance
+from convtrack.project import Project
+from tests.fixtures.toy import Toy
+
+CASE = "cpu/n1-c512-28x28-k512-3x3-s2-g32"
+OTHER = "cpu/n1-c256-28x28-k256-3x3-s1-g32"
+THIRD = "cpu/n1-c512-14x14-k512-3x3-s1-g32"
+
+
+def statuses(box, pattern):
+    project = Project.find(box.root)
+    with check.checker(project) as checker:
+        report = checker.check(project.repository.resolve("HEAD"), None, checker.select(pattern), 0.5, seconds=30)
+    return {verdict.series.name: verdict for verdict in report.verdicts}
+
+
+def test_uncommitted_edits_are_compared_and_left_alone(box):
+    box.repo.git.switch("--create", "feature")
+    box.commit("On the branch")
+    box.on_series(f"{CASE}/mkldnn", 'for _ in range(3): y = convolution(x, w, bias, stride, *options, backend="thnn")')
+    (box.root / "staged.txt").write_text("staged")
+    box.repo.git.add("staged.txt")
+    before = {path: path.read_bytes() for path in box.root.rglob("*") if path.is_file()}
+
+    done = box.run(
+        "convkit", "check", "--bench", CASE, "--threshold", "50%", "--format", "json", PYTHONDONTWRITEBYTECODE="1"
+    )
+    report = json.loads(done.stdout)
+    slower, same = report["verdicts"]
+    assert done.returncode == 1
+    assert report["base"] == box.repo.commit("main").hexsha
+    assert (slower["series"], slower["status"], same["status"]) == (f"{CASE}/mkldnn", "slower", "same")
+    assert 1.5 < slower["low"] <= slower["ratio"] <= slower["high"]
+    assert "slow_conv2d" in slower["differences"]["kernels"][1]
+    assert "convkit/__init__.py" in report["files"]
+    assert {path: path.read_bytes() for path in box.root.rglob("*") if path.is_file()} == before
+
+
+def test_each_kind_of_breakage_costs_only_its_own_case(box, monkeypatch):
+    box.on_series(f"{CASE}/mkldnn", "y = y + 0.01")
+    box.on_series(f"{CASE}/thnn", 'raise UnsupportedError("not today")')
+    box.on_series(f"{OTHER}/mkldnn", '__import__("ctypes").string_at(0)')
+    box.on_series(f"{OTHER}/thnn", "time.sleep(1000)")
+    box.on_series(f"{THIRD}/mkldnn", 'raise KeyError("oops")')
+    monkeypatch.setenv("CONVKIT_TIMEOUT", "12")
+    found = statuses(box, f"{CASE}|{OTHER}|{THIRD}")
+    assert [
+        (v.status, v.detail[:12]) for v in (found[f"{c}/{b}"] for c in (CASE, OTHER, THIRD) for b in ("mkldnn", "thnn"))
+    ] == [
+        ("wrong", "the result's"),
+        ("no longer supported", "not today"),
+        ("failed", "the measurin"),
+        ("failed", "no answer in"),
+        ("failed", "KeyError: 'o"),
+        ("same", ""),
+    ]
+
+
+def test_a_workload_file_takes_the_place_of_the_suites(box):
+    (box.root / "layers.csv").write_text("name,x,w\nmine,1x8x9x9,8x8x3x3\n")
+    verdicts = box.json("check", "--workloads", "layers.csv", "--threshold", "300%", "--seconds", "0")["verdicts"]
+    assert {v["series"] for v in verdicts if v["series"].startswith("cpu")} == {"cpu/mine/mkldnn", "cpu/mine/thnn"}
+    assert {v["series"].split("/")[1] for v in verdicts} == {"mine"}
+
+
+def test_an_installed_convkit_never_stands_in_for_the_commit(box):
+    (box.root / "convkit" / "describe.py").unlink()
+    [verdict] = statuses(box, f"{CASE}/thnn").values()
+    assert verdict.status == "failed"
+    assert "convkit.describe" in verdict.detail
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["nope"], "there is no commit nope"),
+        (["--bench", "("], "not a regular expression"),
+        (["--bench", "nothing-is-called-this"], "no case matches"),
+        (["--workloads", "missing.json"], "No such file"),
+    ],
+)
+def test_what_cannot_run_exits_2_with_one_line(box, args, message):
+    done = box.run("convkit", "check", *args)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+
+
+def test_each_process_of_a_comparison_lays_its_heap_out_anew(tmp_path):
+    benchmark = f"""
+        def setup():
+            with open({str(tmp_path / "places")!r}, "a") as file:
+                print(id(bytes(100_000)) % 4096, file=file)
+
+        def time_it():
+            toy.work("it")
+    """
+    toy = Toy(tmp_path / "project", benchmark)
+    toy.commit()
+    toy.json("check", "HEAD~1", "HEAD", "--seconds", "2")
+    assert len(set((tmp_path / "places").read_text().split())) > 4
+
+
+def test_the_wait_for_a_core_is_told_from_the_time_that_the_process_ran(monkeypatch):
+    now = SimpleNamespace(wall=0.0, running=0.0)
+    clocks = SimpleNamespace(perf_counter=lambda: now.wall, process_time=lambda: now.running)
+    monkeypatch.setattr(disturbance, "time", clocks)
+    timer = disturbance.WatchedTimer(clocks.perf_counter)
+    for waited in (2, 4):
+        now.wall += 100  # between two calls, which is nobody's time
+        start = timer()
+        now.wall, now.running = now.wall + 1 + waited, now.running + 1
+        assert timer() - start == 1 + waited
+    assert (timer.take_share(), timer.take_share()) == (0.25, 1)
+
+
+def test_sleep_counts_as_time(tmp_path):
+    source = """
+        import time
+        class Naps:
+            uses = "core"
+            def time_nap(self): time.sleep(0.002 * toy.cost("nap"))
+    """
+    toy = Toy(tmp_path / "project", source)
+    toy.commit(nap=20)
+    [verdict] = toy.json("check", "HEAD~1", "HEAD", "--threshold", "200%")["verdicts"]
+    assert verdict["status"] == "slower"
