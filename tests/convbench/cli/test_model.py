@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from tests.track.test_upgrades import python_with
 
 from convbench.models import ways
+from tests.convbench.comparing.test_upgrades import python_with
 
 MODELS = """
 import os, time
