@@ -6,7 +6,7 @@ The getters are bound here once, since the `torch.backends` properties around th
 import contextlib
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ from torch.nn.modules import module as _modules
 from torch.utils import _python_dispatch, _pytree
 
 _C: Any = torch._C
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Global and thread-local state
 fp32_precision = _C._get_fp32_precision_getter
@@ -39,6 +40,7 @@ conv_memory_format = _C._conv_determine_backend_memory_format
 thnn_ops = _C._nn
 mkldnn_ops: Any = torch.ops.mkldnn  # empty in a torch without MKLDNN
 has_amx = torch.cpu._is_amx_tile_supported
+has_avx512 = torch.cpu._is_avx512_supported
 
 # Tensors
 has_storage = _C._has_storage
@@ -62,6 +64,12 @@ def without_python(operator: Any) -> Any:
 def is_transformed() -> bool:
     """Whether forward-mode AD or a `torch.func` transform is active."""
     return bool(forward_ad._current_level >= 0 or _C._are_functorch_transforms_active())
+
+
+def constant_under_dynamo(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would load all of Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def current_raw_stream(device_index: int) -> int:

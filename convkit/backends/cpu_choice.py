@@ -9,7 +9,7 @@ import torch
 from ..problem import CHANNELS_LAST, CONTIGUOUS, Problem
 from ..tuning import cache
 from ..tuning import cpu as cpu_tuning
-from . import mkldnn
+from . import mkldnn, torch_faults
 from .call import Call
 
 _MIN_FLOPS = 1e7  # a smaller call is mostly overhead, of which torch's own path has least
@@ -17,15 +17,24 @@ _MIN_FLOPS = 1e7  # a smaller call is mostly overhead, of which torch's own path
 
 def instead_of_torch(call: Call) -> str | None:
     """The backend that `auto` runs, or None where torch's own choice is not known to be beaten."""
-    if mkldnn.missing(call.device) or not torch.backends.mkldnn.enabled:
+    if not _torch_may_use_mkldnn(call):
         return None
-    if mkldnn.miscomputes(call.problem):
-        return "thnn"
-    if call.weight_gradient and mkldnn.needs_padded_input(call.problem):
-        return "mkldnn"
+    if safe := round_faults(call, backward=call.weight_gradient):
+        return safe
     if tuned := cpu_tuning.load(call):
         return None if tuned.winner == "torch" else tuned.winner
     return _by_rule(call.problem)
+
+
+def round_faults(call: Call, *, backward: bool) -> str | None:
+    """The backend that gets the layer right, if torch would not: forward or, with `backward`, in any pass."""
+    if not _torch_may_use_mkldnn(call) or not torch_faults.faults_of(call.problem, backward=backward):
+        return None
+    return "mkldnn" if mkldnn.takes(call.problem, backward=backward) else "thnn"
+
+
+def _torch_may_use_mkldnn(call: Call) -> bool:
+    return not mkldnn.missing(call.device) and bool(torch.backends.mkldnn.enabled)
 
 
 def may_take_shape(call: Call) -> bool:
@@ -33,8 +42,7 @@ def may_take_shape(call: Call) -> bool:
     p = replace(call.problem, dtype="float32", layout=CONTIGUOUS)
     tuning_folder = cache.path_of(call, "setup").parents[1]
     tuned = not cache.is_ignored(replace(call, deterministic=False)) and os.path.isdir(tuning_folder)
-    unsafe = any(mkldnn.miscomputes(replace(p, dtype=dtype)) for dtype in ("bfloat16", "float16"))
-    return tuned or _by_rule(p) is not None or unsafe
+    return tuned or _by_rule(p) is not None
 
 
 def _by_rule(p: Problem) -> str | None:

@@ -1,15 +1,18 @@
 """oneDNN, forced for the call: torch's own flag is global and only a hint."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..problem import CHANNELS_LAST, Problem
-from ..torch_internals import ConvBackend, has_amx, without_python
+from ..problem import CHANNELS_LAST, CONTIGUOUS, Problem
+from ..torch_internals import ConvBackend, without_python
 from ..torch_internals import mkldnn_ops as _ops
-from . import aten
+from . import aten, torch_faults
 from .call import Call, Runner, UnsupportedError, in_layout
+from .torch_faults import Remedy
 
 _NO_ACTIVATION = ("none", (), "")
 
@@ -21,13 +24,18 @@ def missing(device: torch.device) -> str | None:
 
 
 def prepare(call: Call) -> Runner:
-    _check(call.problem)
-    return aten.runner(_weight_gradient if call.weight_gradient else _convolve, call)
+    remedies = _check(call.problem, backward=call.weight_gradient)
+    operator: aten.Operator = _weight_gradient if call.weight_gradient else _convolve
+    if Remedy.AVOID_CHANNELS_LAST in remedies:
+        operator = partial(_with_contiguous_tensors, operator)
+    if Remedy.WRITE_PADDING_OUT in remedies:
+        operator = partial(_with_padding_written_out, operator)
+    return aten.runner(operator, call)
 
 
 def pack(call: Call, w: Tensor) -> Tensor:
     """The weight in the blocked form that oneDNN would otherwise make on every call. Inputs of any size can use it."""
-    _check(call.problem)
+    _check_packed(call.problem)
     p, w = (aten.lifted(call.problem), w.unsqueeze(2)) if call.problem.rank == 1 else (call.problem, w)
     if p.transposed:
         return _ops._reorder_convolution_transpose_weight(w, p.padding, p.extra, p.stride, p.dilation, p.groups, p.x)
@@ -36,7 +44,7 @@ def pack(call: Call, w: Tensor) -> Tensor:
 
 def prepare_packed(call: Call, packed: Tensor) -> Runner:
     """A runner that reads `packed` instead of its weight."""
-    _check(p := call.problem)
+    _check_packed(p := call.problem)
     plain = without_python(_ops._convolution_pointwise.default)
     if call.x_layout == p.layout == CHANNELS_LAST and p.rank > 1 and not p.transposed:  # nothing to do around it
         options = (p.padding, p.stride, p.dilation, p.groups, *_NO_ACTIVATION)
@@ -51,39 +59,52 @@ def prepare_packed(call: Call, packed: Tensor) -> Runner:
     return aten.runner(convolve, call)
 
 
-def miscomputes(p: Problem) -> bool:
-    """Whether oneDNN's AMX kernels can get the result or a gradient wrong, as in pytorch/pytorch#169688, or crash."""
-    if p.stride[-1] == 1 or p.dtype not in ("bfloat16", "float16") or not has_amx():
+def takes(p: Problem, *, backward: bool) -> bool:
+    """Whether it has a right kernel for the layer's forward pass or, with `backward`, for every pass."""
+    try:
+        _check(p, backward=backward)
+    except UnsupportedError:
         return False
-    dense_side, strided_side = (p.y, p.x) if p.transposed else (p.x, p.y)
-    return strided_side[-1] == 1 if p.dtype == "bfloat16" else dense_side[-1] == 1
+    return True
 
 
-def is_mostly_padding(p: Problem) -> bool:
-    """Whether a padded input is so thin that oneDNN can get the weight's gradient wrong in bfloat16, or crash.
-
-    That is on an axis shorter than its kernel or stride: the depth or height of a volume, or a strided width.
-    """
-    axes = zip((p.y if p.transposed else p.x)[2:], p.w[2:], p.stride, p.padding, strict=True)
-    *outer, width = (padding > 0 and size < max(kernel, stride) for size, kernel, stride, padding in axes)
-    return (p.rank == 3 and any(outer)) or (width and p.stride[-1] > 1)
-
-
-def needs_padded_input(p: Problem) -> bool:
-    """Whether the weight's gradient is right only from an input whose padding is written out."""
-    return p.dtype == "bfloat16" and is_mostly_padding(p)
-
-
-def _check(p: Problem) -> None:
+def _check(p: Problem, *, backward: bool = False) -> set[Remedy]:
+    """Refuses what oneDNN cannot run, and returns what has to be done for it to get the rest right."""
     if p.dtype == "float64":
         raise UnsupportedError("it has no float64 convolution")
     if (p.dtype == "bfloat16" and not _ops._is_mkldnn_bf16_supported()) or (
         p.dtype == "float16" and not _ops._is_mkldnn_fp16_supported()
     ):
         raise UnsupportedError(f"this CPU lacks the instructions that it needs for {p.dtype}")
-    if miscomputes(p):
-        raise UnsupportedError(f"this CPU lacks a correct kernel for a strided {p.dtype} layer one column wide")
+    remedies = set()
+    for fault in torch_faults.faults_of(p, backward=backward):
+        if fault.remedy is None:
+            raise UnsupportedError(fault.reason)
+        remedies.add(fault.remedy)
     aten.check_output_padding(p)
+    return remedies
+
+
+def _check_packed(p: Problem) -> None:
+    if faults := torch_faults.faults_of(p, backward=False):
+        raise UnsupportedError(faults[0].reason)
+    _check(p)
+
+
+def _with_padding_written_out(operator: aten.Operator, p: Problem, x: Tensor, *others: Any) -> Tensor:
+    """Runs the operator without padding: on a padded input, or for a result that is then cropped."""
+    x = x if p.transposed else aten.padded(p, x)
+    result = operator(replace(p, x=tuple(x.shape), padding=(0,) * p.rank), x, *others)
+    if not p.transposed:
+        return result
+    inner = [slice(start, start + size) for start, size in zip(p.padding, p.y[2:], strict=True)]
+    return result[(slice(None), slice(None), *inner)].clone()
+
+
+def _with_contiguous_tensors(operator: aten.Operator, p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
+    # Strides along an axis of size 1 decide torch's kernel too, and only a copy resets those.
+    x, dy = (tensor.clone(memory_format=torch.contiguous_format) for tensor in (x, dy))
+    return operator(replace(p, layout=CONTIGUOUS), x, dy, db)
 
 
 def _convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
@@ -101,9 +122,6 @@ def _transposed(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor
 
 
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
-    if needs_padded_input(p):
-        x = aten.padded(p, x)
-        p = replace(p, x=tuple(x.shape), padding=(0,) * p.rank)
     if aten.torchs_choice(p, x, x.new_empty(p.w)) == ConvBackend.Mkldnn:
         return aten.torchs_weight_gradient(p, x, dy, db)
     # torch has no raw operator for it, but sends oneDNN's own tensors nowhere else.

@@ -6,6 +6,7 @@ transposed call.
 
 import contextlib
 import marshal
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, get_num_threads
 
 from .. import choice
-from ..backends import aten, cpu_choice, mkldnn
+from ..backends import aten, cpu_choice, torch_faults
 from ..backends.call import Call, Runner
 from ..describe import describe, is_traced, settings
 from ..problem import Shape
@@ -22,10 +23,12 @@ from ..torch_internals import (
     deterministic_algorithms,
     dispatch_mode_count,
     dispatch_modes,
+    is_jit_tracing,
     is_transformed,
     mkldnn_enabled,
 )
 from .gradients import differentiable
+from .suspects import may_meet_fault
 
 Options = tuple[Any, ...]
 Tensors = tuple[Tensor, Tensor, Tensor | None]
@@ -109,14 +112,14 @@ def _variant(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
     return x.stride(), x.dtype, w.stride(), bias is None, state
 
 
-def _leave_to_torch(call: Call, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> None:
+def _leave_to_torch(call: Call, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, training: bool) -> None:
     """Make later calls like this one skip the long key. The tensors are the user's, before autocast."""
     with contextlib.suppress(TypeError):  # an option that cannot be hashed
         key = (x.shape, w.shape, options)
-        if cpu_choice.may_take_shape(call):
-            remember(_left_to_torch, key, x, _left_to_torch.get(key, frozenset()) | {_variant(x, w, bias)})
-        else:
+        if not cpu_choice.may_take_shape(call):
             remember(_left_to_torch, key, x, _EVERY_VARIANT)
+        elif not training:  # which says nothing of the same call without gradients
+            remember(_left_to_torch, key, x, _left_to_torch.get(key, frozenset()) | {_variant(x, w, bias)})
 
 
 def options_key(options: Options) -> bytes | str:
@@ -160,11 +163,17 @@ def only_torch(*tensors: Tensor) -> str | None:
 
 
 def autocast(tensor: Tensor) -> Tensor:
+    dtype = autocast_dtype(tensor)
+    return tensor if dtype == tensor.dtype else tensor.to(dtype)
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype that torch's convolution would read the tensor in."""
     device = tensor.device.type
     eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
     if eligible and device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
-        return tensor.to(torch.get_autocast_dtype(device))
-    return tensor
+        return torch.get_autocast_dtype(device)
+    return tensor.dtype
 
 
 def by_torch(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
@@ -172,6 +181,30 @@ def by_torch(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Opti
         return _PLAIN_TORCH[rank](x, w, bias, *options)
     stride, padding, dilation, groups, output_padding = options
     return _TRANSPOSED_TORCH[rank](x, w, bias, stride, padding, output_padding, groups, dilation)
+
+
+def by_torch_safely(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    """`by_torch` for a call that no backend can take. A layer that oneDNN gets wrong runs in float64, which it lacks.
+
+    A trace is run later and elsewhere, so it records the call as it was made.
+    """
+    if is_jit_tracing() or not is_suspect(rank, x, w, bias, options):
+        return by_torch(rank, x, w, bias, options)
+    y = by_torch(rank, x.double(), w.double(), None if bias is None else bias.double(), options)
+    return y.to(autocast_dtype(w))
+
+
+def is_suspect(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> bool:
+    """Whether the arguments are ordinary ones for a layer that torch cannot be trusted with."""
+    if not isinstance(x, Tensor) or not x.is_cpu or type(w) not in _PLAIN:
+        return False
+    dtype = autocast_dtype(w)
+    for tensor in (x, w) if bias is None else (x, w, bias):
+        if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided or tensor.is_nested:
+            return False
+        if autocast_dtype(tensor) != dtype:
+            return False
+    return may_meet_fault(rank, x.shape, w.shape, dtype, options, backward=torch.is_grad_enabled())
 
 
 def torch_runner(rank: int, options: Options) -> Runner:
@@ -214,7 +247,7 @@ def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Pr
         run(x, w, bias)
         raise choice.refusal(backend, reason)
 
-    return "torch", run if backend == "auto" else refuse
+    return "torch", partial(by_torch_safely, rank, options=options) if backend == "auto" else refuse
 
 
 def _is_captured() -> bool:
@@ -230,26 +263,28 @@ def _prepare(
 ) -> Prepared:
     choice.check_name(backend)
     torchs = "torch", torch_runner(rank, options)
-    # A meta tensor has nothing to compute. On the CPU, torch's backward pass is the same kernels with less Python.
-    for_torch = backend == "auto" and not x.is_cuda and (training or not x.is_cpu)
-    may_be_miscomputed = x.is_cpu and x.dtype == torch.bfloat16
-    if x.is_meta or _is_captured() or (backend == "auto" and is_traced()) or (for_torch and not may_be_miscomputed):
+    if x.is_meta or _is_captured() or (backend == "auto" and not (x.is_cpu or x.is_cuda)):
         return torchs
+    if backend == "auto" and is_traced():
+        return _torch_instead(rank, backend, "the call is traced", options)
     try:
         if options[4:] == (None,):
             raise TypeError("output_padding must be numbers")
         call, appended = describe(rank, x, w, bias, *options)
     except (TypeError, ValueError) as error:
         raise _UndescribedError(error) from None
-    if for_torch and not mkldnn.miscomputes(call.problem):
-        if not mkldnn.needs_padded_input(call.problem):
-            return torchs
-        prepared: Prepared | None = "torch", aten.runner(aten.torchs_convolution, call)  # but not its backward pass
-    else:
-        prepared = chosen(backend, call)
+    trains_on_cpu = backend == "auto" and x.is_cpu and training
+    prepared = _for_training_on_cpu(call) if trains_on_cpu else chosen(backend, call)
     if prepared:
         name, run = prepared
         return name, reshaping(differentiable(backend, call, run) if training else run, x.dim() == rank + 1, appended)
-    if x.is_cpu and not mkldnn.is_mostly_padding(call.problem):  # a later call may need its gradient
-        _leave_to_torch(call, *given, options)
+    if x.is_cpu and not torch_faults.concerns_shape(call.problem):  # the short key tells too few calls apart
+        _leave_to_torch(call, *given, options, training)
     return torchs
+
+
+def _for_training_on_cpu(call: Call) -> Prepared | None:
+    """torch's backward pass is the same kernels with less Python, so `auto` takes only what it gets wrong."""
+    if not cpu_choice.round_faults(call, backward=True):
+        return None
+    return chosen("auto", call) or ("torch", aten.runner(aten.torchs_convolution, call))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import choice
-from ..backends import BACKENDS, aten
+from ..backends import BACKENDS, aten, cpu_choice
 from ..backends.call import Call, Runner, in_layout
 from ..torch_internals import any_autocast_enabled, disable_autocast, has_storage
 
@@ -24,17 +24,19 @@ class Gradients:
         if getattr(BACKENDS.get(backend), "FORWARD_ONLY", False):
             raise choice.refusal(backend, 'it has no backward pass; use backend="auto" or torch.no_grad()')
         self._backend, self._call, self._problem = backend, call, call.problem
+        self._round_faults = cpu_choice.round_faults(call, backward=True)
+        self._kernels = self._round_faults if backend == "auto" and self._round_faults else backend
         self._input_shape = self._problem.adjoint.y  # see `Problem.adjoint`
         self._weight_runners: dict[bool, Runner | None] = {}
 
     @cached_property
     def _input_runner(self) -> Runner | None:
-        return choice.runner(self._backend, self._call.for_input_gradient())
+        return choice.runner(self._kernels, self._call.for_input_gradient())
 
     def _weight_runner(self, bias: bool) -> Runner | None:
         if bias not in self._weight_runners:
             call = self._call.for_weight_gradient(bias)
-            self._weight_runners[bias] = choice.runner(self._backend, call)
+            self._weight_runners[bias] = choice.runner(self._kernels, call)
         return self._weight_runners[bias]
 
     def __call__(self, dy: Tensor, x: Tensor, w: Tensor, wanted: Wanted) -> list[Tensor | None]:
@@ -42,7 +44,7 @@ class Gradients:
         if torch.is_grad_enabled() and self._backend != "auto":
             raise choice.refusal(self._backend, 'it has no second derivatives; use backend="auto"')
         if torch.is_grad_enabled() or not p.x[0] or not _is_plain(dy):
-            return list(aten.torchs_gradients(p, dy, x, w, wanted))
+            return self._by_torch(dy, x, w, wanted)
         # Hooks on saved tensors, such as `save_on_cpu`, may hand them back in another layout.
         x, w = (
             in_layout(t, layout) if layout else t for t, layout in ((x, self._call.x_layout), (w, self._call.w_layout))
@@ -66,6 +68,12 @@ class Gradients:
             torchs = aten.torchs_gradients(p, dy, x, w, left)
             return [theirs if use else ours for use, theirs, ours in zip(left, torchs, found, strict=True)]
         return found
+
+    def _by_torch(self, dy: Tensor, x: Tensor, w: Tensor, wanted: Wanted) -> list[Tensor | None]:
+        if not self._round_faults:
+            return list(aten.torchs_gradients(self._problem, dy, x, w, wanted))
+        found = aten.torchs_gradients(self._problem, dy.double(), x.double(), w.double(), wanted)  # never on oneDNN
+        return [None if gradient is None else gradient.to(x.dtype) for gradient in found]
 
     def _as_adjoint_result(self, x: Tensor) -> Tensor:
         p = self._problem

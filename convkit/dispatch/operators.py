@@ -11,17 +11,24 @@ from torch import Tensor
 
 from .. import choice, dispatch
 from ..describe import describe, explicit_padding, per_axis
-from ..torch_internals import suggest_memory_format
+from ..torch_internals import is_transformed, suggest_memory_format
 from .gradients import Gradients
 
 _gradients: dict[tuple[Any, ...], Gradients] = {}
 
 
 def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: dispatch.Options) -> Tensor:
-    """`dispatch.convolve` for a compiler. Under "auto" the compiler gets torch's operator, which it can fuse."""
+    """`dispatch.convolve` for a compiler.
+
+    Under "auto" the compiler gets torch's operator, which it can fuse, unless torch gets the layer wrong. An exported
+    program must run without convkit, so that always has torch's.
+    """
     choice.check_name(backend)
     if backend == "auto":
-        return dispatch.by_torch(rank, x, w, bias, options)
+        if torch.compiler.is_exporting() or not dispatch.is_suspect(rank, x, w, bias, options):
+            return dispatch.by_torch(rank, x, w, bias, options)
+        if is_transformed():  # which our operator does not run under
+            return dispatch.by_torch_safely(rank, x, w, bias, options)
     if x.dim() == rank + 1:
         return convolve(rank, backend, x.unsqueeze(0), w, bias, options).squeeze(0)
     stride, dilation, transposed = per_axis(options[0], rank), per_axis(options[2], rank), len(options) > 4
@@ -45,7 +52,7 @@ def convolution(
     groups: int,
     backend: str,
 ) -> Tensor:
-    """The operator for a named backend. It takes the arguments of `torch.convolution`, and the backend."""
+    """The operator that a compiler cannot look into. It takes the arguments of `torch.convolution`, and the backend."""
     options = (stride, padding, dilation, groups, output_padding)[: 4 + transposed]
     with torch.no_grad():
         return _in_format(dispatch.convolve(x.dim() - 2, backend, x, w, bias, options), _format(x, w))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..backends import mkldnn, thnn
+from ..backends import mkldnn, thnn, torch_faults
 from ..backends.call import Call, UnsupportedError
 from . import cache, timing
 from .timing import Inputs
@@ -35,6 +35,8 @@ def load(call: Call) -> Tuned | None:
 
 
 def tune(call: Call, inputs: Inputs) -> Tuned:
+    if fault := torch_faults.find(call.problem, call.device, backward=False):
+        raise UnsupportedError(f"torch cannot be timed, since {fault}")
     sides = {"torch": timing.torch_runner(call)}
     expected = sides["torch"](*inputs)
     for name, backend in (("mkldnn", mkldnn), ("thnn", thnn)):

@@ -11,7 +11,7 @@ import convkit
 from convbench.timing.accuracy import verify_step
 from convbench.timing.inputs import make_gradient, make_inputs
 from convbench.timing.references import bind, with_backward
-from convkit.backends import mkldnn
+from convkit.backends import torch_faults
 from tests.convkit.places import parse_problem, random_problem, random_transposed_problem
 from tests.convkit.test_functional import VIEWS
 
@@ -26,7 +26,7 @@ def check(place, problem, inputs=None, dy=None):
     inputs = inputs or make_inputs(problem, place.device)
     dy = make_gradient(problem, place.device) if dy is None else dy
     ours = with_backward(bind(convkit, problem, backend=place.backend), dy)(*inputs)
-    unsafe = mkldnn.miscomputes(problem) or mkldnn.needs_padded_input(problem)
+    unsafe = torch_faults.find(problem, torch.device(place.device))
     with torch.backends.mkldnn.flags(enabled=not unsafe, allow_tf32=None):
         torchs = with_backward(bind(F, problem), dy)(*inputs)
     verify_step(problem, inputs, dy, ours, torchs, place.ulps(problem))

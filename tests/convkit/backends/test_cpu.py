@@ -1,19 +1,15 @@
 """Which CPU kernel runs: a named backend's own, also where torch would pick another, and the choice of `auto`."""
 
 import contextlib
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 
 import convkit
 from convbench.timing.inputs import make_inputs
 from convkit import dispatch
-from convkit.backends import cpu_choice, mkldnn
+from convkit.backends import cpu_choice
 from convkit.describe import call_of, describe
 from convkit.tuning import cache, cpu
 from tests.convkit.places import parse_problem
@@ -101,89 +97,6 @@ def test_a_call_that_was_left_to_torch_decides_no_other_of_its_shape(other, monk
     ran = operators("auto", x.shape, w.shape, {})
     dispatch.forget()
     assert "slow_conv2d" in ran and "aten::conv2d" not in ran
-
-
-ONE_COLUMN = [
-    pytest.param("conv3d", (3, 313, 12, 14, 4), (96, 313, 3, 3, 3), 3, 0, id="3d"),
-    pytest.param("conv2d", (2, 3, 11, 3), (96, 3, 2, 2), 2, 0, id="2d"),
-    pytest.param("conv1d", (2, 3, 1), (32, 3, 2), 4, 1, id="1d-weight-gradient"),
-    pytest.param("conv_transpose2d", (2, 96, 5, 1), (96, 3, 2, 2), 2, 0, id="transposed-input-gradient"),
-]
-
-
-def test_a_strided_fp16_input_one_column_wide():
-    """On a CPU with AMX, oneDNN ends the process when every tap lies in the padding."""
-    x, w, bias = torch.randn(1, 3, 4, 1).half(), torch.randn(24, 3, 2, 1).half(), torch.randn(24).half()
-    y = convkit.conv2d(x, w, bias, stride=(1, 2), padding=(0, 1), dilation=(1, 2))
-    assert torch.equal(y, bias.view(1, 24, 1, 1).expand(1, 24, 3, 2))
-
-
-def assert_right_in_bf16(found, expected):
-    torch.testing.assert_close(found.float(), expected, rtol=0, atol=0.03 * expected.abs().max().item())
-
-
-THIN = """
-import torch, convkit, torch.nn.functional as F
-for name, x, w, stride, padding in [
-    ("conv1d", (2, 16, 1), (32, 16, 3), 2, 2),
-    ("conv3d", (1, 8, 2, 5, 3), (3, 8, 3, 3, 3), (1, 4, 1), (1, 0, 1)),
-    ("conv3d", (2, 16, 6, 1, 4), (3, 16, 3, 3, 3), (1, 2, 1), (0, 1, 2)),
-    ("conv_transpose1d", (2, 32, 2), (32, 16, 3), 2, 2),
-]:
-    x, w, gradients = torch.randn(x), torch.randn(w, requires_grad=True), []
-    with torch.no_grad():  # that torch may have this call says nothing of one that needs a gradient
-        getattr(convkit, name)(x, w, None, stride, padding)
-    for library, dtype in ((convkit, torch.bfloat16), (F, torch.float64)):
-        y = getattr(library, name)(x.to(dtype), w.to(dtype), None, stride, padding)
-        gradients += torch.autograd.grad(y.square().sum(), w)
-    torch.testing.assert_close(*gradients, rtol=0, atol=0.03 * gradients[1].abs().max().item())
-print("right")
-"""
-
-
-def test_the_bf16_weight_gradient_of_an_input_that_is_mostly_padding():
-    """oneDNN reads memory that nothing wrote, which glibc here fills with huge numbers."""
-    environment = os.environ | {"MALLOC_PERTURB_": "1"}
-    assert subprocess.check_output([sys.executable, "-c", THIN], env=environment, text=True) == "right\n"
-
-
-@pytest.fixture
-def amx(monkeypatch):
-    """Has any CPU pass for one with AMX, and fails the test if a bf16 convolution goes where oneDNN may get it."""
-    monkeypatch.setattr(mkldnn, "has_amx", lambda: True)
-    dispatch.forget()
-    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
-        yield
-    dispatch.forget()
-    ran = {event.name for event in profiler.events() if "c10::BFloat16" in event.input_dtypes[:1]}
-    assert ran and not [name for name in ran if "mkldnn" in name or name.startswith("aten::convolution")]
-
-
-@pytest.mark.parametrize(("name", "x", "w", "stride", "padding"), ONE_COLUMN)
-def test_a_strided_bf16_result_one_column_wide(amx, name, x, w, stride, padding):
-    """oneDNN's AMX kernels get these wrong, and so does torch on such a CPU."""
-    torch.manual_seed(0)
-    x, w = torch.randn(x).movedim(1, -1).contiguous().movedim(-1, 1), torch.randn(w)
-    ours, results = getattr(convkit, name), []
-    for convolve, dtype in ((ours, torch.bfloat16), (getattr(F, name), torch.float32)):
-        leaves = [tensor.detach().to(dtype).requires_grad_() for tensor in (x, w)]
-        y = convolve(*leaves, None, stride, padding)
-        results.append((y, *torch.autograd.grad(y.square().sum(), leaves)))
-    for found, expected in zip(*results, strict=True):
-        assert_right_in_bf16(found, expected)
-
-    expected = results[1][0]
-    ours(x, w, None, stride, padding)  # that torch may have fp32 says nothing of the same call under autocast
-    with torch.autocast("cpu", torch.bfloat16):
-        assert_right_in_bf16(ours(x, w, None, stride, padding), expected)
-    with pytest.raises(convkit.UnsupportedError):
-        ours(x.bfloat16(), w.bfloat16(), None, stride, padding, backend="mkldnn")
-
-    module = getattr(torch.nn, name.title().replace("_", "").replace("D", "d"))
-    layer = module(x.shape[1], expected.shape[1], w.shape[2:], stride, padding, bias=False)
-    layer.load_state_dict({"weight": w})
-    with torch.no_grad():
-        assert_right_in_bf16(convkit.convert(layer.bfloat16(), frozen=True, channels_last=True)(x.bfloat16()), expected)
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")

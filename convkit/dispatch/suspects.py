@@ -1,0 +1,94 @@
+"""Ask `torch_faults` about a call that cannot be described, since its tensors are traced, transformed or subclassed.
+
+Their layout is not known then, so the worse one is assumed. Dynamo runs the two marked functions while it traces, and
+keeps only their results.
+"""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..backends import torch_faults
+from ..describe import explicit_padding, per_axis
+from ..problem import CHANNELS_LAST, ITEM_BYTES, Problem, Shape
+from ..torch_internals import constant_under_dynamo
+
+
+def may_meet_fault(
+    rank: int, x: Sequence[int], w: Sequence[int], dtype: torch.dtype, options: tuple[Any, ...], *, backward: bool
+) -> bool:
+    """Whether torch cannot be trusted with a CPU call of these shapes.
+
+    A fault depends on the input's size only where that is small. So a dynamic size is asked just whether it is,
+    and a compiled model serves all other sizes.
+    """
+    if len(w) != rank + 2 or len(x) not in (rank + 1, rank + 2):
+        return False
+    layer = (tuple([operator.index(size) for size in w]), *[_constant(option) for option in options])
+    ample = _ample_sizes(layer)
+    if ample is None:
+        return False
+    are_small = tuple([_is_below(size, bound) for size, bound in zip(x[-rank:], ample, strict=True)])
+    return _meets_fault(layer, are_small, dtype, backward)
+
+
+def _constant(option: Any) -> Any:
+    """The option with any dynamic number in it fixed, as torch's convolution would fix it."""
+    if isinstance(option, list | tuple):
+        return tuple([_constant(number) for number in option])
+    return operator.index(option) if isinstance(option, int | torch.SymInt) else option
+
+
+def _is_below(size: Any, bound: int) -> bool:
+    """Whether a size is below `bound`. One that depends on data counts as that."""
+    from torch.fx.experimental.symbolic_shapes import guard_or_true  # which takes a second to load
+
+    return guard_or_true(size < bound)
+
+
+@constant_under_dynamo
+def _ample_sizes(layer: tuple[Any, ...]) -> Shape | None:
+    """For each axis, an input size from which on all are alike. None if torch will refuse the layer."""
+    try:
+        p = _smallest_problem(*layer)
+    except (TypeError, ValueError):
+        return None
+    return _ample(p)
+
+
+@constant_under_dynamo
+def _meets_fault(layer: tuple[Any, ...], are_small: tuple[bool, ...], dtype: torch.dtype, backward: bool) -> bool:
+    p = _smallest_problem(*layer)
+    sizes = [least if small else ample for small, least, ample in zip(are_small, p.x[2:], _ample(p), strict=True)]
+    name = str(dtype).removeprefix("torch.")
+    if name not in ITEM_BYTES:
+        return False
+    return bool(torch_faults.faults_of(replace(p, x=(*p.x[:2], *sizes), dtype=name), backward=backward))
+
+
+def _ample(p: Problem) -> Shape:
+    if p.transposed:
+        return tuple(2 * padding + 2 for padding in p.padding)
+    axes = zip(p.w[2:], p.stride, p.padding, p.dilation, strict=True)
+    return tuple(max(k, s, d, d * (k - 1) + 1 + s - 2 * padding) for k, s, padding, d in axes)
+
+
+def _smallest_problem(
+    w: Shape, stride: Any, padding: Any, dilation: Any, groups: int, output_padding: Any = None
+) -> Problem:
+    """The layer on the smallest input that it takes, which meets every fault that a larger one does."""
+    rank, transposed = len(w) - 2, output_padding is not None
+    stride, dilation = per_axis(stride, rank), per_axis(dilation, rank)
+    padding, _ = explicit_padding(padding, w[2:], stride, dilation)
+    extra = per_axis(output_padding if transposed else 0, rank)
+    sizes = []
+    for k, s, pad, d, appended in zip(w[2:], stride, padding, dilation, extra, strict=True):
+        overhang = d * (k - 1) - 2 * pad
+        sizes.append(max(1, 1 - (overhang + appended) // max(s, 1) if transposed else 1 + overhang))
+    x = (1, w[0] if transposed else w[1] * groups, *sizes)
+    return Problem(
+        x, w, stride, padding, dilation, groups, layout=CHANNELS_LAST, transposed=transposed, output_padding=extra
+    )
