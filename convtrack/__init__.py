@@ -8,6 +8,6 @@ __version__ = "0.2.0"
 
 def setup() -> None:
     """Plugs convtrack into asv, which calls this for `"plugins": [".convtrack"]`."""
-    from . import plugin
+    from .plugin import patches
 
-    plugin.setup()
+    patches.apply()

@@ -47,8 +47,3 @@ def cpu() -> str:
         found = re.search(r"cpu family\s*: (\d+)\s+model\s*: (\d+)", cpuinfo.read_text())
         return f"{model} f{found[1]}m{found[2]}" if found else model
     return model
-
-
-def cores() -> list[int]:
-    """Those that this process may use."""
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))

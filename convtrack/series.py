@@ -86,11 +86,8 @@ class Series:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def __str__(self) -> str:
-        return self.name
-
     def __repr__(self) -> str:
-        return f"<Series {self.name}>"
+        return self.name
 
     def matches(self, pattern: str | None) -> bool:
         """Whether a `--bench` pattern is found in our name, the short one, or one of asv's."""

@@ -9,7 +9,7 @@ import typer
 
 from convkit.backends import available_backends
 from convtrack import machine
-from convtrack.cli.option_groups import with_option_groups
+from convtrack.cli.options import with_option_groups
 from convtrack.cli.output import TableFormat, TableFormatOption, progress, say
 from convtrack.errors import TrackError
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from convtrack.cli.option_groups import with_option_groups
+from convtrack.cli.options import with_option_groups
 from convtrack.cli.output import say
 from convtrack.cli.scheduled import Night, work_through
 

@@ -12,7 +12,7 @@ from torch.profiler import ProfilerActivity
 
 from convkit.backends import UnsupportedError
 from convtrack import files
-from convtrack.cli.option_groups import with_option_groups
+from convtrack.cli.options import with_option_groups
 from convtrack.cli.output import Format, FormatOption, escaping, print_json, say, table
 from convtrack.errors import TrackError
 from convtrack.report import wording

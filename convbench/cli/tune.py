@@ -11,7 +11,7 @@ from convkit.backends import UnsupportedError, cutlass
 from convkit.backends.call import Call
 from convkit.describe import call_of
 from convkit.tuning import cpu as cpu_tuning
-from convtrack.cli.option_groups import with_option_groups
+from convtrack.cli.options import with_option_groups
 from convtrack.cli.output import Format, FormatOption, print_json, progress, say, table
 from convtrack.report import wording
 

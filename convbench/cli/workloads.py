@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from convtrack.cli.option_groups import with_option_groups
+from convtrack.cli.options import with_option_groups
 from convtrack.cli.output import TableFormat, TableFormatOption, table
 
 from ..workloads import Workload, load, suites, to_json

@@ -15,7 +15,6 @@ from convtrack.measure.suite import Suite
 from convtrack.series import TIME, Series
 from convtrack.store.comparisons import Report, Status, Verdict
 
-from ..models.user_model import Request
 from ..tracking.extension import EXTENSION
 from . import interpreters, upgrades
 from .upgrades import PythonOptions
@@ -63,6 +62,8 @@ def compare(
 
     The model gets `seconds`, and then its layers do. On the GPU if both interpreters have one.
     """
+    from ..models.user_model import Request  # which imports torch
+
     versions = list(map(interpreters.versions, pythons))
     device, threads = "cuda" if upgrades.on_gpu(versions) else "cpu", o.threads or EXTENSION.threads()
     request = Request(o.model or "", os.getcwd(), device, threads, o.backward)

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import typer
 
 from convtrack import locks, machine
 from convtrack.analysis.verdicts import THRESHOLD
@@ -29,14 +31,21 @@ from ..workloads import catalog
 from . import interpreters
 
 
+def _with_python(text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="With --python", **settings)
+
+
 @dataclass(frozen=True)
 class PythonOptions:
-    """The options that only `check --python` takes."""
-
-    model: str | None = None
-    backward: bool = False
-    threads: int | None = None
-    scripts: str | None = None
+    model: Annotated[
+        str | None, _with_python("Compare a whole model, and then its layers: see `bench`.", metavar="MODULE:FUNCTION")
+    ] = None
+    backward: Annotated[bool, _with_python("The backward pass too.", "--backward")] = False
+    threads: Annotated[int | None, _with_python("CPU threads. Default: 1.", min=1, max=4096)] = None
+    scripts: Annotated[
+        str | None,
+        _with_python("Write a script for each slower layer here. With --model: slower-layers.", metavar="FOLDER"),
+    ] = None
 
 
 _USUAL = PythonOptions()

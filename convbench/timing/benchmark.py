@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from convtrack.measure.disturbance import without_waiting
+from convtrack.measure.disturbance import cores, without_waiting
 from convtrack.measure.interleave import interleave
 
 from ..errors import UnavailableError
@@ -46,10 +46,6 @@ def once_per_case(setup: Callable[..., None]) -> Callable[..., None]:
         vars(self).update(_last_setup[key])
 
     return kept
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def function_of(library: ModuleType, spec: Spec) -> Any:
@@ -97,7 +93,7 @@ class ConvBenchmark:
         memory.keep_freed_memory()
         os.environ["CONVKIT_TUNING"] = "off"  # the untuned series must not find stored tuning
         torch.backends.cudnn.benchmark = spec.backend in (catalog.TUNED, catalog.FUSED)
-        torch.set_num_threads(_cores() if spec.group == "all-cores" else catalog.threads())
+        torch.set_num_threads(len(cores()) if spec.group == "all-cores" else catalog.threads())
         self.spec = spec
         return spec
 

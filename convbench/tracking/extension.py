@@ -14,8 +14,6 @@ from convtrack.series import Metric, Series
 from ..workloads import catalog
 from . import naming, scoreboard
 
-_TOOLS = ("convkit/track/", "convkit/cli/")  # old commits keep the tracker there
-
 
 @cache
 def torch_build() -> dict[str, Any]:
@@ -36,7 +34,7 @@ def _gpus() -> list[Gpu]:
 
 class ConvExtension(Extension):
     package = "convkit"
-    tools = _TOOLS
+    tools = ("convkit/track/", "convkit/cli/")  # old commits keep the tracker there
     gpu_paths = ("convkit/backends/triton/", "convkit/backends/cudnn", "convkit/backends/cutlass/")
     preload = "convbench.timing.benchmark"
     page = Page(Path(__file__).with_name("scoreboard.js"), scoreboard.latest)

@@ -1,6 +1,6 @@
 """The benchmarks' description of a convolution. The library has its own, which changes from commit to commit."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from math import prod
 from typing import Any
 
@@ -93,29 +93,9 @@ class Problem:
         """The size of input, weight and result together."""
         return (prod(self.x) + prod(self.w) + prod(self.y)) * ITEM_BYTES[self.dtype]
 
-    @property
-    def adjoint(self) -> "Problem":
-        """The problem that takes the result's gradient and the same weight to the input's gradient.
-
-        Its result has the input's shape, except that an `output_padding` of a stride or more makes it larger.
-        """
-        if self.transposed:
-            return replace(self, x=self.y, bias=False, transposed=False, output_padding=())
-        axes = zip(self.x[2:], self.w[2:], self.stride, self.padding, self.dilation, strict=True)
-        unread = tuple((n + 2 * p - d * (k - 1) - 1) % s for n, k, s, p, d in axes)
-        return replace(self, x=self.y, bias=False, transposed=True, output_padding=unread)
-
     def given(self) -> dict[str, Any]:
         """The fields that differ from their defaults. A later field changes nothing here for earlier problems."""
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
-
-
-def seen_layout(shape: Shape, layout: str) -> str:
-    """The layout that a tensor counts as.
-
-    One channel or one pixel makes a tensor dense in both layouts; kernels prefer channels-last.
-    """
-    return CHANNELS_LAST if shape[1] == 1 or max(shape[2:]) == 1 else layout
 
 
 def dense_strides(shape: Shape, layout: str) -> Shape:

@@ -210,18 +210,18 @@ class Track:
     def by_points(self, base: int, head: int, factor: float | None = None, with_noise: bool = True) -> Claim:
         """What the stored points alone say of two positions whose code differs."""
         old, new, (step, error) = self.levels[base], self.levels[head], self.step(base, head)
-        ratio, way = new.value / old.value if old.value > 0 and new.value > 0 else None, _way(step)
+        ratio, direction = new.value / old.value if old.value > 0 and new.value > 0 else None, way(step)
         if old.setup != new.setup:
             return Claim(Status.UNDECIDED, Basis.OTHER_SETUP)
         if self.least_exact is not None:
             least = max(math.log(factor), self.reach) if factor else self.least_exact
-            return Claim(way if abs(step) > least else Status.SAME, Basis.EXACT, ratio)
+            return Claim(direction if abs(step) > least else Status.SAME, Basis.EXACT, ratio)
         explained = (
             min(max(MARKED_DEVIATIONS * error, self.explains(min(old.weight, new.weight))), math.log(ALWAYS_MARKED))
             * with_noise
         )
         if abs(step) > max(math.log(factor or FACTOR), explained):
-            return Claim(way, Basis.UNCONFIRMED, ratio)
+            return Claim(direction, Basis.UNCONFIRMED, ratio)
         if abs(step) > max(LIMIT, SUSPECT_DEVIATIONS * error):
             return Claim(Status.UNDECIDED, Basis.SUSPECTED, ratio)
         return Claim(
@@ -248,7 +248,7 @@ class Track:
             return stored
         chained = old.untested == new.untested and not tested  # each change of code between the two has been tested
         if abs(effect) >= least and (chained or math.log(stored.ratio or 1) / effect > 0.5):
-            return Claim(_way(effect), Basis.INTERLEAVED, math.exp(effect))
+            return Claim(way(effect), Basis.INTERLEAVED, math.exp(effect))
         if chained and old.undecided == new.undecided and stored.basis is not Basis.UNCONFIRMED:
             return Claim(Status.SAME, Basis.INTERLEAVED, math.exp(effect))
         return tested if tested and stored.basis is not Basis.UNCONFIRMED else stored
@@ -272,7 +272,7 @@ def share_spikes(tracks: Iterable[Track]) -> None:
             track.spike = spike
 
 
-def _way(step: float) -> Status:
+def way(step: float) -> Status:
     return Status.SLOWER if step > 0 else Status.FASTER
 
 

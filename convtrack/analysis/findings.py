@@ -14,7 +14,7 @@ from ..series import Metric, Outcome, Series, Signal
 from ..store.comparisons import Status
 from ..store.history import Point
 from .changes import Change, Values, find_changes, noise
-from .evidence import ALWAYS_MARKED, FACTOR, LIMIT, Basis, Track, logs_of
+from .evidence import ALWAYS_MARKED, FACTOR, LIMIT, Basis, Track, logs_of, way
 from .verdicts import THRESHOLD, log_ratio
 
 _HINT_STRICTNESS = 0.25
@@ -98,10 +98,6 @@ def finding_at(track: Track, kind: Status, state: State, before: Point, after: P
     return Finding(key.series, key.metric, key.machine, kind, state, *span, *span, environment=key.environment)
 
 
-def _way(ratio: float) -> Status:
-    return Status.SLOWER if ratio > 1 else Status.FASTER
-
-
 def _comparable(track: Track) -> list[list[Point]]:
     alike = defaultdict(list)
     for point in track.points:
@@ -168,7 +164,7 @@ def _steps(track: Track, points: list[Point], state: State, threshold: float) ->
         cuts = [index for index, (old, new) in enumerate(pairwise(codes), change.first) if old != new]
         size = math.log(change.ratio)
         weak = replace(
-            finding_at(track, _way(change.ratio), State.HINT, points[change.index - 1], points[change.index]),
+            finding_at(track, way(size), State.HINT, points[change.index - 1], points[change.index]),
             ratio=change.ratio,
         )
         if not cuts:
@@ -185,7 +181,7 @@ def _steps(track: Track, points: list[Point], state: State, threshold: float) ->
                 yield weak
                 continue
         yield replace(
-            finding_at(track, _way(change.ratio), state, points[first - 1], points[last]),
+            finding_at(track, way(size), state, points[first - 1], points[last]),
             earliest=points[cuts[0] - 1].position,
             latest=points[cuts[-1]].position,
             ratio=change.ratio,

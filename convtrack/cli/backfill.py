@@ -14,24 +14,22 @@ from ..jobs.backfill.source import JobSource
 from ..jobs.confirm import Confirmer
 from ..measure import check
 from ..project import Project
-from .output import BenchOption, Format, FormatOption, print_json, progress, say, table
-from .project_options import ConfigOption, EnvironmentOption
+from .options import Scope, with_option_groups
+from .output import Format, print_json, progress, say, table
 
 _CONFIRM_SECONDS = 10.0  # for one comparison
 
 
+@with_option_groups
 def backfill(
+    scope: Scope,
     commits: Annotated[str, typer.Argument(metavar="RANGE", help="Such as HEAD~100..HEAD, or ALL.")],
-    bench: BenchOption = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Join this Dask scheduler.")] = None,
     workers: Annotated[
         int | None, typer.Option(min=1, help="Of the local cluster. Default: one for each GPU, or each set of cores.")
     ] = None,
     wait: Annotated[float, typer.Option(min=0, help="Give up after this many seconds without a worker.")] = 3600,
     confirm: Annotated[bool, typer.Option(help="Then test the new suspects, interleaved, on this machine.")] = True,
-    form: FormatOption = Format.TEXT,
-    environment: EnvironmentOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Measure the commits and cases that the results lack, on many workers."""
     if importlib.util.find_spec("distributed") is None:
@@ -40,23 +38,23 @@ def backfill(
         raise TrackError("--workers sizes a local cluster, and does not go with --scheduler")
     from ..jobs.backfill import cluster
 
-    project = Project.find(config)
+    project = Project.find(scope.config)
     project.asv_repository.pull()
     specs = [branch.tip for branch in project.branches] if commits == "ALL" else [commits]
     chosen = list(dict.fromkeys(commit for spec in specs for commit in project.repository.in_range(spec)))
     if not chosen:
         raise TrackError(f"the range {commits} holds no commit")
-    with check.checker(project, bench, environment, say) as checker:
-        source = JobSource(checker, chosen, bench)
+    with check.checker(project, scope.bench, scope.environment, say) as checker:
+        source = JobSource(checker, chosen, scope.bench)
         with cluster.connect(scheduler, workers, project.extension) as client, progress("Measured") as update:
             dispatcher = cluster.Dispatcher(client, source, say, update)
             dispatcher.run(wait)
         for branch in project.branches if confirm and dispatcher.measured else ():
-            _settle_suspects(checker, branch, chosen, bench)
-    if form is Format.JSON:
+            _settle_suspects(checker, branch, chosen, scope.bench)
+    if scope.form is Format.JSON:
         print_json({"measured": dispatcher.measured, "given_up": dispatcher.given_up})
     elif dispatcher.measured:
-        print(table(form, ("machine", "commits measured"), list(dispatcher.measured.items())))
+        print(table(scope.form, ("machine", "commits measured"), list(dispatcher.measured.items())))
     elif not dispatcher.given_up:
         print("Nothing is missing.")
     if dispatcher.given_up:

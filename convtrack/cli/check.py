@@ -17,9 +17,8 @@ from ..report import wording
 from ..series import TIME, Series
 from ..store import comparisons
 from ..store.comparisons import Report, Status, Verdict
-from .option_groups import with_option_groups
-from .output import BenchOption, Format, FormatOption, escaping, print_json, progress, say, table
-from .project_options import ConfigOption, EnvironmentOption
+from .options import Scope, with_option_groups
+from .output import Format, escaping, print_json, progress, say, table
 
 MAX_MARKDOWN_BYTES = 60_000  # a GitHub comment holds 65,536 characters
 _HEADERS = ("verdict", "series", "change", "95% interval", "pairs", "why")
@@ -34,10 +33,9 @@ def _fraction(text: str) -> float:
 
 
 @dataclass
-class Options:
+class Options(Scope):
     base: Annotated[str | None, typer.Argument(help="Default: where this branch left main; on main, HEAD.")] = None
     head: Annotated[str | None, typer.Argument(help="Default: the working tree, uncommitted edits included.")] = None
-    bench: BenchOption = None
     threshold: Annotated[
         float, typer.Option(parser=_fraction, metavar="PERCENT", help="The smallest change that counts.")
     ] = "2%"  # type: ignore[assignment]
@@ -48,9 +46,6 @@ class Options:
     store: Annotated[
         bool, typer.Option("--store", help="Keep the verdicts with the results, for `asv compare` and the alerts.")
     ] = False
-    form: FormatOption = Format.TEXT
-    environment: EnvironmentOption = None
-    config: ConfigOption = None
 
 
 @with_option_groups

@@ -18,8 +18,8 @@ from ..project import Project
 from ..report import wording
 from ..store import triage as decisions
 from .alert_report import matching, report
-from .output import BenchOption, Format, FormatOption, say
-from .project_options import ConfigOption, EnvironmentOption
+from .options import ConfigOption, Scope, with_option_groups
+from .output import BenchOption, say
 
 SecondsOption = Annotated[float, typer.Option(min=1, help="The time limit for one comparison.")]
 
@@ -43,11 +43,12 @@ def _within(span: tuple[int, int], pattern: str | None) -> Callable[[Finding], b
     return lambda finding: finding.overlaps(*span) and finding.series.matches(pattern)
 
 
+@with_option_groups
 def regressions(
+    scope: Scope,
     commits: Annotated[str | None, typer.Argument(metavar="[BASE..HEAD]", help="Only these commits.")] = None,
     confirming: Annotated[bool, typer.Option("--confirm", help="First test each suspect, interleaved.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Show improvements and closed alerts too.")] = False,
-    bench: BenchOption = None,
     seconds: Annotated[
         float | None,
         typer.Option(min=1, help="The time limit for one comparison. Default: 60, or more for many cases."),
@@ -55,19 +56,16 @@ def regressions(
     limit: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="The time limit for all comparisons. Default: 180.")
     ] = None,
-    form: FormatOption = Format.TEXT,
-    environment: EnvironmentOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """What does the stored history flag?"""
-    project = Project.find(config)
+    project = Project.find(scope.config)
     spans = _span(project, commits) if commits else _everything(project)
     if confirming:
         # A project's limit of 0 switches off only the comparisons that nobody asked for.
         budget = confirm.Budget((confirm.time_limit(project) or confirm.DEFAULT_LIMIT) if limit is None else limit)
-        with check.checker(project, bench, environment, say) as checker:
+        with check.checker(project, scope.bench, scope.environment, say) as checker:
             for branch, span in spans.items():
-                confirm.Confirmer(checker, branch, say, seconds, budget).confirm(_within(span, bench))
+                confirm.Confirmer(checker, branch, say, seconds, budget).confirm(_within(span, scope.bench))
         if budget.left_out:
             left = wording.count(len(budget.left_out), "suspect")
             say(f"{left} did not fit in the time: run this again, or raise --limit")
@@ -78,19 +76,17 @@ def regressions(
             say(f"Warning: {warning}")
         fetch = f"{project.command} results fetch"
         raise TrackError(f"there are no results for this history: run `asv run` or `{fetch}`")
-    report(overview, bench, form, every)
+    report(overview, scope.bench, scope.form, every)
 
 
+@with_option_groups
 def bisect(
+    scope: Scope,
     target: Annotated[str | None, typer.Argument(help="An alert's id, or BASE..HEAD. Default: every alert.")] = None,
-    bench: BenchOption = None,
     seconds: SecondsOption = confirm.SECONDS,
-    form: FormatOption = Format.TEXT,
-    environment: EnvironmentOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Which commit did it? Confirms a slowdown and narrows it to one commit."""
-    project = Project.find(config)
+    project = Project.find(scope.config)
     spans = _everything(project)
     is_range = bool(target and ".." in target)
     if target and is_range:
@@ -101,10 +97,10 @@ def bisect(
         if (alert := Overview(project).named(target)[0]).improvement:
             raise TrackError(f"{target} is an improvement: to find its commit, give its range")
         spans = {alert.branch: alert.span}
-    with check.checker(project, bench, environment, say) as checker:
+    with check.checker(project, scope.bench, scope.environment, say) as checker:
         for branch, span in spans.items():
-            _bisect(checker, branch, span, is_range, bench, seconds)
-    report(Overview(project, dict.fromkeys([*spans, *project.branches])), bench, form)
+            _bisect(checker, branch, span, is_range, scope.bench, seconds)
+    report(Overview(project, dict.fromkeys([*spans, *project.branches])), scope.bench, scope.form)
 
 
 def _bisect(

@@ -15,18 +15,13 @@ from ..project import Project
 from ..report import github
 from ..store import comparisons, results_branch
 from .alert_report import report
-from .option_groups import with_option_groups
-from .output import BenchOption, Format, FormatOption, say
-from .project_options import ConfigOption, EnvironmentOption
+from .options import ConfigOption, Scope, with_option_groups
+from .output import say
 
 
 @dataclass
-class Night:
+class Night(Scope):
     cap: Annotated[int, typer.Option(min=0, help="The most commits to measure on each branch.")] = 10
-    bench: BenchOption = None
-    form: FormatOption = Format.TEXT
-    environment: EnvironmentOption = None
-    config: ConfigOption = None
 
 
 @with_option_groups

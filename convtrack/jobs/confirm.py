@@ -141,7 +141,7 @@ class Confirmer:
 
     def _doubts(self, track: Track) -> Iterator[Question]:
         """This machine's changes of code that no comparison has settled, unless the points rule out a change."""
-        if (track.key.machine, track.key.environment) == (self._machine, self.checker.environment_name):
+        if (track.key.machine, track.key.environment) == (self._machine, self.checker.builder.environment_name):
             for before, after in track.boundaries():
                 if question := self._doubt(track, before.position, after.position):
                     yield question
@@ -172,7 +172,7 @@ class Confirmer:
     def _is_open(self, known: Analysis, question: Question) -> bool:
         finding, base, head, strength = question
         trials = known.trials.get((finding.series, finding.metric.quantity), [])
-        here = {(self._machine, name) for name in ("", self.checker.environment_name)}
+        here = {(self._machine, name) for name in ("", self.checker.builder.environment_name)}
         earlier = [t.verdict for t in trials if (t.base, t.head) == (base, head) and t[:2] in here]
         settled = any(v.status is not Status.UNDECIDED or v.same_code for v in earlier)
         tries = _MAX_TRIES if strength >= SUSPECT_DEVIATIONS else 1

@@ -11,6 +11,7 @@ from ..errors import TrackError
 from ..project import Project
 from ..series import Series
 from ..store.comparisons import Report, Status, Verdict
+from . import disturbance
 from .builds import Builder, package_of
 from .client import NotMeasuredError
 from .comparison import Comparison, Progress
@@ -28,7 +29,7 @@ class Checker:
     def __init__(self, project: Project, environment: str | None, scratch: Path, say: Callable[[str], None]) -> None:
         self.project, self.environment, self._scratch = project, environment, scratch
         self.machine = machine.name(project.extension)  # under which comparisons are stored
-        self._builder = Builder(project, environment, scratch, say)
+        self.builder = Builder(project, environment, scratch, say)
         self.listed_with: list[str | None] = []  # the commits to discover the benchmarks with, before any others
 
     @cached_property
@@ -38,7 +39,7 @@ class Checker:
         newest = project.branches[0].commits[: -MAX_DISCOVERIES - 1 : -1]
         for commit in dict.fromkeys([*self.listed_with, *newest]):
             try:
-                build = self._builder.build("head", commit)
+                build = self.builder.build("head", commit)
                 return Suite(build, project.extension, self._scratch, project.conf.default_benchmark_timeout)
             except NotMeasuredError as error:
                 errors.append(error)
@@ -85,7 +86,7 @@ class Checker:
                 Verdict(case.series, Status.NOT_MEASURED, detail=why, metric=case.metric.name, same_code=case in same)
             )
         files = self.project.repository.changed_files(base, head)
-        return Report(base, head, self.machine, threshold, files, verdicts, self.environment_name)
+        return Report(base, head, self.machine, threshold, files, verdicts, self.builder.environment_name)
 
     def footprint(self, commit: str, case: Case) -> str | None:
         """The id of a case's footprint at a commit, if it runs there."""
@@ -93,13 +94,9 @@ class Checker:
             [found] = footprints(self._version("head", commit, folder), [case], 1)
         return found.id if found else None
 
-    @property
-    def environment_name(self) -> str:
-        return self._builder.environment_name
-
     def _version(self, side: str, commit: str | None, folder: Path) -> Version:
         try:
-            build = self._builder.build(side, commit)
+            build = self.builder.build(side, commit)
         except NotMeasuredError as error:
             return Version(error, folder)
         return Version(build, folder, package_of(self.project, build))
@@ -114,7 +111,7 @@ def _unchanged(base: Version, head: Version, cases: list[Case]) -> list[Case]:
         return []
     if (whole := base.package.footprint(Loaded(whole=True))) and whole == head.package.footprint(Loaded(whole=True)):
         return cases
-    found = zip(cases, footprints(base, cases, len(machine.cores())), strict=True)
+    found = zip(cases, footprints(base, cases, len(disturbance.cores())), strict=True)
     return [case for case, old in found if old and old == head.package.of_modules(old.modules, old.dependencies)]
 
 

@@ -12,12 +12,12 @@ from statistics import median
 from time import monotonic
 from typing import Any
 
-from .. import machine
 from ..analysis.evidence import FACTOR
 from ..analysis.findings import BROKEN_AS
 from ..analysis.verdicts import chance_of_change, judge, log_ratio
 from ..series import Outcome, Series
 from ..store.comparisons import Status, Verdict
+from . import disturbance
 from .client import NotMeasuredError
 from .interleave import interleave
 from .side import Side, Version
@@ -257,6 +257,6 @@ def _without_values(so_far: Verdict, base: NotMeasuredError | None, head: NotMea
 
 def _cpu_lanes(width: int) -> list[Any]:
     """Sets of cores. Both sides of a pair share one, so that whatever slows a core slows them alike."""
-    cores = machine.cores()
+    cores = disturbance.cores()
     lanes = [cores[first : first + width] for first in range(0, len(cores) - width + 1, width)]
     return lanes[:: max(1, len(lanes) // _MAX_LANES)][:_MAX_LANES] or [None]

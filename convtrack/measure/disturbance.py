@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import resource
 import time
 from collections.abc import Callable
@@ -12,6 +13,11 @@ from typing import Any
 CPU_THROTTLE_COUNT = Path("/sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count")
 _SCHEDULER = Path("/proc/thread-self/schedstat")
 _ELSEWHERE = 0.25  # of the wall time: more than this in other threads or processes makes a benchmark parallel
+
+
+def cores() -> list[int]:
+    """Those that this process may use."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 class ContentionMonitor:

@@ -11,8 +11,8 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from .. import machine
 from ..series import Outcome, Series
+from . import disturbance
 from .client import Launcher, NotMeasuredError, Session
 from .footprint import Loaded
 from .suite import Caches, Case, Uses
@@ -47,7 +47,7 @@ class Runner:
         self._caches, self._starting = Caches(scratch), threading.Lock()
         self._sessions: dict[object, Session] = {}
         self._users: Counter[object] = Counter()  # of each process, among the cases still to run
-        cores = len(machine.cores())
+        cores = len(disturbance.cores())
         self._core_lanes = 1 + (cores >= _WIDE_MACHINE * width)
         self._pools = [ThreadPoolExecutor(1) for _ in range(self._core_lanes + (cores >= _SPARE_CORES))]
         self._still_disturbed = self._closed = False

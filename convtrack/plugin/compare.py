@@ -79,7 +79,7 @@ def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, *
     if not selection and (reasons := reduce(or_, (run.not_run for run in runs))):  # `continuous` has said so already
         print(wording.not_run(reasons))
     if any(row.counted_as == Status.UNDECIDED or Basis.UNCONFIRMED in row.verdict for row in rows):
-        print(f"To decide the rest: {wording.command(project.command, 'check', *(c[:8] for c in commits))}")
+        print(f"To decide the rest: {project.command} check {commits[0][:8]} {commits[1][:8]}")
     return any(row.mark in "+!" for row in rows), any(row.mark in "-*" for row in rows)
 
 

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from concurrent.futures import Future, wait
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from asv import util
 from asv.console import log
@@ -137,7 +137,7 @@ class _Commit:
     def record(self, found: dict[Case, Measurement], started: datetime.datetime | None) -> None:
         benchmark = next(iter(found)).benchmark
         name, count = benchmark["name"], math.prod(map(len, benchmark["params"]))
-        values, samples, numbers = _column(math.nan, count), _column(None, count), _column(None, count)
+        values, samples, numbers = (cast(list[Any], [blank] * count) for blank in (math.nan, None, None))
         for case, measurement in found.items():
             self._seconds[name] += 0 if case in self._ended else measurement.seconds
             self._selection.tally.add(self._results.commit_hash or "", case, measurement)
@@ -165,7 +165,3 @@ def _result(future: Future[dict[Case, Measurement]]) -> dict[Case, Measurement]:
     while not wait([future], 1).done:
         log.dot()
     return future.result()
-
-
-def _column(blank: object, count: int) -> list[Any]:
-    return [blank] * count

@@ -26,9 +26,7 @@ def _narrowed(benchmark: dict[str, Any], cases: Collection[Params]) -> dict[str,
 
 def log_measurements(results: NotedResults, found: dict[Case, Measurement], verbose: bool) -> None:
     """Ends the line that names a benchmark with its results. `verbose` adds what its processes printed."""
-    ran = [
-        case for case, measurement in found.items() if measurement.outcome is Outcome.OK or measurement.outcome.broken
-    ]
+    ran = [case for case, each in found.items() if each.outcome is Outcome.OK or each.outcome.broken]
     if ran:
         summary, table = format_benchmark_result(results, _narrowed(ran[0].benchmark, [case.params for case in ran]))
     log.add_padded(summary if ran else "n/a")

@@ -1,5 +1,6 @@
 """An alert in words, for every place that shows one."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -140,7 +141,7 @@ def command_for(project: Project, alert: Alert) -> str:
     worst = alert.findings[0]
     name = worst.series.asv_name(worst.metric) if worst.metric.signal is Signal.EXACT else worst.series.name
     commits = (alert.base[:8], alert.head[:8])
-    return wording.command(project.command, "check", *commits, "--bench", wording.pattern_for(name))
+    return shlex.join([project.command, "check", *commits, "--bench", wording.pattern_for(name)])
 
 
 def of_setup_change(change: SetupChange) -> str:

@@ -1,25 +1,15 @@
 """Numbers and text as every report writes them: the command line, the site and GitHub."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..analysis.findings import Finding
+    from ..store.comparisons import Verdict
 
 _MAX_REASONS = 4
-
-
-class Estimate(Protocol):
-    """A verdict or a finding."""
-
-    @property
-    def low(self) -> float | None: ...
-    @property
-    def high(self) -> float | None: ...
-    @property
-    def detail(self) -> str: ...
-    @property
-    def differences(self) -> Mapping[str, Sequence[Any]]: ...
 
 
 def count(number: int, noun: str) -> str:
@@ -39,10 +29,6 @@ def not_run(reasons: Counter[str]) -> str:
     return plain(f"Not run: {'; '.join(parts + [f'{rest} for other reasons'] * bool(rest))}.")
 
 
-def command(*words: str) -> str:
-    return shlex.join(words)
-
-
 def pattern_for(name: str) -> str:
     """A regular expression that finds just this name, and is one line of plain characters whatever the name has."""
     escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", name).replace("'", ".")
@@ -55,7 +41,7 @@ def percent(ratio: float | None) -> str:
     return f"{ratio:.1f}×" if ratio >= 2 else f"{ratio - 1:+.1%}"
 
 
-def interval(verdict: Estimate) -> str:
+def interval(verdict: "Verdict | Finding") -> str:
     return f"{percent(verdict.low)} to {percent(verdict.high)}" if verdict.low is not None else ""
 
 
@@ -64,7 +50,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds * scale < 999.5 else f"{seconds * scale:.0f} {unit}"
 
 
-def reason(verdict: Estimate) -> str:
+def reason(verdict: "Verdict | Finding") -> str:
     return verdict.detail or changes(verdict.differences)
 
 

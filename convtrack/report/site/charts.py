@@ -151,14 +151,11 @@ def sparklines(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Al
 def _thinned(points: list[Point], values: list[float | None]) -> list[list[float]]:
     """Medians of neighbouring points, in one list for each way of measuring."""
     size, parts = -(-len(points) // _SPARK), []
-    for _, alike in groupby((pair for pair in zip(points, values, strict=True) if pair[1] is not None), _setup_of):
-        run = [value or 0 for _, value in alike]
+    measured = ((point.setup, value) for point, value in zip(points, values, strict=True) if value is not None)
+    for _, alike in groupby(measured, lambda pair: pair[0]):
+        run = [value for _, value in alike]
         parts.append([float(f"{median(run[start : start + size]):.4g}") for start in range(0, len(run), size)])
     return parts
-
-
-def _setup_of(pair: tuple[Point, object]) -> object:
-    return pair[0].setup
 
 
 def shown(alerts: list[Alert]) -> list[Alert]:

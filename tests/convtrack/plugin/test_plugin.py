@@ -235,7 +235,7 @@ class Together:
 
 def test_a_wide_machine_runs_two_cases_at_once_unless_they_share_a_process(tmp_path):
     toy = Toy(tmp_path / "project", MEETING, plugins=[".offline", ".convtrack", ".wide"])
-    toy.write("perf/wide.py", "from convtrack import machine\nmachine.cores = lambda: list(range(8))")
+    toy.write("perf/wide.py", "from convtrack.measure import disturbance\ndisturbance.cores = lambda: list(range(8))")
     toy.run("asv", "run", "HEAD^!").check_returncode()
     rows = stored(toy)["rows"]
     assert rows["speed.Apart.track_meets_the_other"]["result"] == [0, 1]

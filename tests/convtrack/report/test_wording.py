@@ -17,7 +17,7 @@ def test_nothing_in_a_name_is_live_in_markdown(live):
 
 @pytest.mark.parametrize("name", ["a\nb", "it's (1+1)", "\u202eab", "a\\b $HOME"])
 def test_a_reproduce_command_is_one_line_that_finds_its_series(name):
-    command = wording.command("convkit", "check", "--bench", wording.pattern_for(name))
+    command = shlex.join(["convkit", "check", "--bench", wording.pattern_for(name)])
     assert command.isprintable()
     pattern = shlex.split(command)[-1]
     assert re.search(pattern, name) and not re.search(pattern, f"{name}2")

@@ -1,10 +1,28 @@
-"""Typer has no groups of options. Here a dataclass is one."""
+"""The options that commands share. Typer has no groups of options, so here a dataclass is one."""
 
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import is_dataclass
-from typing import Any
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .output import BenchOption, Format, FormatOption
+
+ConfigOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The project's asv.conf.json. Default: the nearest, here or above.")
+]
+_WHERE = "Where to measure, as asv takes it. Default: the config's first."
+
+
+@dataclass
+class Scope:
+    bench: BenchOption = None
+    form: FormatOption = Format.TEXT
+    environment: Annotated[str | None, typer.Option("--environment", "-E", metavar="SPEC", help=_WHERE)] = None
+    config: ConfigOption = None
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
