@@ -6,8 +6,9 @@ from torch import jit, nn
 from torch.nn.utils import parametrize
 
 from . import folding
-from .frozen.folding import is_norm
-from .frozen.layer import NO_NORM, NORM_LIKELY, NORM_POSSIBLE
+from .folding import FORMAT
+from .frozen import scopes
+from .frozen.folding import NO_NORM, NORM_LIKELY, NORM_POSSIBLE, is_norm
 from .nn import drop_packs
 from .reversion import OPTIONS, Model, change_class, final_class, is_converted, modules_of
 from .subclasses import CLASSES, blank, converted_class
@@ -18,7 +19,7 @@ _blank = blank  # the name in pickles of release 0.1
 def convert(model: Model, *, frozen: bool = False, channels_last: bool = False) -> Model:
     """Make the model's convolution modules run on convkit, in place, and return the model.
 
-    Only their class changes, so parameters, `state_dict`, hooks and parametrizations stay as they are.
+    Their class changes, while parameters, `state_dict`, the model's own hooks and parametrizations stay as they are.
     `frozen` is for inference: weights are packed once, with the batch norm after them folded in.
     `channels_last` lets activations stay in that layout. `explain` says what became of each layer.
     """
@@ -30,7 +31,11 @@ def convert(model: Model, *, frozen: bool = False, channels_last: bool = False) 
             if not is_converted(module):
                 change_class(module, converted_class)
             vars(module).update(frozen=frozen, channels_last=channels_last)
-            vars(module).update(_convkit=None, _convkit_name=name, _convkit_hint=hints[module])
+            vars(module).update(_convkit=None, _convkit_name=name, _convkit_hint=hints[module], _convkit_format=FORMAT)
+    for module in modules:
+        scopes.remove_hooks(module)
+        if frozen and scopes.is_needed(module):
+            scopes.add_hooks(module)
     return model
 
 

@@ -8,7 +8,8 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from . import nn as ours
 from .conversion import why_left_alone
-from .frozen.layer import NO_NORM, LayerState
+from .frozen.folding import NO_NORM
+from .frozen.layer import LayerState
 from .frozen.pack import why_unpackable
 from .reversion import is_converted, modules_of
 
@@ -89,7 +90,7 @@ def _explain(module: Any, names: dict[nn.Module, str]) -> Layer:
         return Layer(name, kind, "frozen", reason=_NOT_REACHED)
 
     folds = [fold for parent, fold in list(state.folds.items()) if parent() is not None]
-    folded = next((fold for fold in folds if fold.proofs and not (fold.refusal or fold.obstacle)), None)
+    folded = next((fold for fold in folds if fold.proven and not (fold.refusal or fold.obstacle)), None)
     reasons = [f"not packed: {state.unpacked}"] if state.unpacked else []
     if folded and not state.bypassed:
         norm = names.get(folded.norm, type(folded.norm).__name__)
@@ -103,5 +104,5 @@ def _why_not_folded(module: Any, folds: list[Any]) -> str:
     if module._convkit_hint == NO_NORM:
         return "no batch norm follows it"
     if not folds:
-        return "no other module called it"
+        return "no module that holds a batch norm called it"
     return next(filter(None, (fold.refusal or fold.obstacle for fold in folds)), "its result was not used")

@@ -1,11 +1,42 @@
-"""The names that pickles of release 0.1's frozen models refer to. Folding is now in `convkit.frozen`."""
+"""Bring frozen models that earlier releases pickled up to date. The first one's pickles name this module."""
 
+import weakref
 from typing import Any
 
 from torch import nn
+from torch.compiler import is_compiling
 from torch.nn import BatchNorm1d, BatchNorm2d, BatchNorm3d
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "remove_leftovers"]
+from .frozen import scopes
+from .frozen.folding import HOOK
+from .torch_internals import global_pre_hooks
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "add_scopes_later", "remove_leftovers"]
+
+FORMAT = 3  # of a converted layer. Before it, the modules around a frozen one had no hooks for `scopes`
+
+_unscoped: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
+
+
+def add_scopes_later(layer: nn.Module) -> None:
+    """Give the modules around an unpickled layer their hooks when they are first called: a layer cannot find them."""
+    _unscoped.add(layer)
+    global_pre_hooks[HOOK] = _add_scopes
+
+
+def _add_scopes(module: nn.Module, args: Any) -> None:
+    if is_compiling():
+        return
+    parts = list(module.modules())
+    if layers := [part for part in parts if part in _unscoped]:
+        for part in filter(scopes.is_needed, parts):
+            scopes.add_hooks(part)
+        scopes.enter(module, args)  # torch has listed this call's hooks already
+        for layer in layers:
+            vars(layer)["_convkit_format"] = FORMAT
+            _unscoped.discard(layer)
+    if not _unscoped:
+        global_pre_hooks.pop(HOOK, None)
 
 
 def _enter(*_: Any) -> None:
@@ -16,7 +47,7 @@ _leave = _enter
 
 
 def remove_leftovers(module: nn.Module) -> None:
-    """Take off a module what that release had put on it."""
+    """Take off a module what the first release had put on it."""
     if vars(module).pop("_convkit_pairs", None):
         for hooks in (module._forward_pre_hooks, module._forward_hooks):
             for key in [key for key, hook in hooks.items() if hook is _enter]:

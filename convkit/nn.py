@@ -1,15 +1,19 @@
 """torch's convolution modules, running on convkit. Each takes torch's arguments, and `backend` as a keyword."""
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 from torch.compiler import is_compiling
 
-from . import choice, dispatch, quantization
+from . import choice, dispatch, folding, patches, quantization
 from .dispatch import operators
-from .frozen.layer import NORM_POSSIBLE, LayerState
+from .frozen.folding import NORM_POSSIBLE
+from .frozen.layer import LayerState
 from .frozen.weights import to_channels_last
+from .rerouting import Reroute
 from .reversion import OPTIONS, needs_revert
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -20,6 +24,7 @@ else:
     _Base = object  # mixed in before torch's class
 
 Weights = tuple[Tensor, Tensor | None]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def convolve_as(layer: Any, rank: int, x: Tensor, options: dispatch.Options, weights: Weights | None = None) -> Tensor:
@@ -63,6 +68,24 @@ def _padded(layer: Any, x: Tensor) -> Tensor:
     return F.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
 
 
+def _unless_patched(method: Method) -> Method:
+    """Makes a method give way to torch's own while someone has replaced that, or the function that it calls."""
+    name = method.__name__
+
+    @wraps(method)
+    def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not patches.replaced_function(layer):
+            return method(layer, *args, **kwargs)
+        torchs = getattr(layer._convkit_torchs, name)
+        if is_compiling() or name != "forward":  # which has begun the rerouting already
+            return torchs(layer, *args, **kwargs)
+        drop_packs(layer)
+        with Reroute(partial(convolve_as, layer)):
+            return torchs(layer, *args, **kwargs)
+
+    return cast(Method, call)
+
+
 class _Convolution(_Base):
     """What convkit's modules add to torch's.
 
@@ -75,7 +98,8 @@ class _Convolution(_Base):
     qconfig = quantization.qconfig
 
     _convkit_rank: int
-    _convkit_original: type
+    _convkit_original: type  # what `revert` gives back
+    _convkit_torchs: type  # torch's class among that one's bases
     _convkit_writes_data = False
     _convkit_hint = NORM_POSSIBLE
     _convkit: LayerState | None = None
@@ -84,6 +108,11 @@ class _Convolution(_Base):
         choice.check_name(backend)
         super().__init__(*args, **keywords)
         self.backend = backend
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.frozen and "_convkit_format" not in state:
+            folding.add_scopes_later(self)
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise needs_revert("torch.jit.script")
@@ -106,6 +135,7 @@ class _Convolution(_Base):
 
 
 class _Plain(_Convolution):
+    @_unless_patched
     def forward(self, input: Tensor) -> Tensor:
         if getattr(self._conv_forward, "__func__", None) is not _Plain._conv_forward:
             return self._conv_forward(input, self.weight, self.bias)
@@ -113,6 +143,7 @@ class _Plain(_Convolution):
         input, padding = (input, self.padding) if self.padding_mode == "zeros" else (_padded(self, input), 0)
         return convolve_as(self, self._convkit_rank, input, (self.stride, padding, self.dilation, self.groups))
 
+    @_unless_patched
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         input, padding = (input, self.padding) if self.padding_mode == "zeros" else (_padded(self, input), 0)
         return convolve_as(
@@ -121,6 +152,7 @@ class _Plain(_Convolution):
 
 
 class _Transposed(_Convolution):
+    @_unless_patched
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         rank = self._convkit_rank
         if self.padding_mode != "zeros":
@@ -155,4 +187,5 @@ class ConvTranspose3d(_Transposed, nn.ConvTranspose3d):
 
 
 for _class in (Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d):
+    _class._convkit_torchs = _class._convkit_original
     quantization.make_fusable(_class)

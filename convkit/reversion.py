@@ -8,12 +8,19 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
 from . import folding
-from .frozen import shortcut
+from .frozen import scopes
 
 Model = TypeVar("Model", bound=nn.Module)
 
 OPTIONS = ("backend", "frozen", "channels_last")
-_ATTRIBUTES = (*OPTIONS, "_convkit", "_convkit_name", "_convkit_hint", "_packed")  # the last is in old pickles
+_ATTRIBUTES = (
+    *OPTIONS,
+    "_convkit",
+    "_convkit_name",
+    "_convkit_hint",
+    "_convkit_format",
+    "_packed",
+)  # the last is in old pickles
 
 
 def revert(model: Model) -> Model:
@@ -23,7 +30,7 @@ def revert(model: Model) -> Model:
     """
     for module in modules_of(model, "revert"):
         revert_layer(module)
-        shortcut.remove(module)
+        scopes.remove_hooks(module)
         folding.remove_leftovers(module)
     return model
 

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
-import torch
 from torch import nn
 from torch.compiler import is_compiling
-from torch.overrides import TorchFunctionMode
 
 from . import nn as ours
+from .rerouting import Reroute
 
 CLASSES: dict[Any, Any] = {getattr(nn, name): getattr(ours, name) for name in ours.__all__}
 _METHODS = ("forward", "_conv_forward")
@@ -35,7 +34,7 @@ def converted_class(cls: Any) -> type:
     members["_convkit_writes_data"] = any("data" in used for used in names)
     if any(map(_may_call_functional, names)):
         # Every way through the layer then ends in torch's function, and so is rerouted exactly once.
-        base = type(base.__name__, (base,), {name: getattr(torchs, name) for name in _METHODS})
+        base = type(base.__name__, (base,), {name: _torchs_method(torchs, name) for name in _METHODS})
         members["forward"] = _rerouted(cls)
     return type(cls)(cls.__name__, (cls, base), members)
 
@@ -60,52 +59,22 @@ def _may_call_functional(names: set[str]) -> bool:
     return names.isdisjoint(_METHODS) or any(re.search(r"(?i)conv.*[123]d", name) for name in names)
 
 
+def _torchs_method(torchs: type, name: str) -> Callable[..., Any]:
+    """A method that calls torch's as it is at that time, since someone may replace it."""
+
+    @wraps(getattr(torchs, name))
+    def method(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(torchs, name)(layer, *args, **kwargs)
+
+    return method
+
+
 def _rerouted(cls: Any) -> Callable[..., Any]:
     @wraps(cls.forward)
     def forward(layer: Any, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return cls.forward(layer, *args, **kwargs)
-        with _Reroute(layer):
+        with Reroute(partial(ours.convolve_as, layer)):
             return cls.forward(layer, *args, **kwargs)
 
     return forward
-
-
-def _plain(
-    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
-) -> tuple[Any, ...]:
-    return input, (stride, padding, dilation, groups), (weight, bias)
-
-
-def _transposed(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: int = 1,
-    dilation: Any = 1,
-) -> tuple[Any, ...]:
-    return input, (stride, padding, dilation, groups, output_padding), (weight, bias)
-
-
-_FUNCTIONS = {
-    getattr(torch, f"{name}{rank}d"): (rank, bind)
-    for name, bind in (("conv", _plain), ("conv_transpose", _transposed))
-    for rank in (1, 2, 3)
-}
-
-
-class _Reroute(TorchFunctionMode):
-    """Gives the layer the calls of `F.conv2d` and its kin that this thread makes."""
-
-    def __init__(self, layer: Any) -> None:
-        super().__init__()
-        self._layer = layer
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in _FUNCTIONS:
-            return func(*args, **kwargs or {})
-        rank, bind = _FUNCTIONS[func]
-        return ours.convolve_as(self._layer, rank, *bind(*args, **kwargs or {}))

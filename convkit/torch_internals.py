@@ -6,6 +6,7 @@ The getters are bound here once, since the `torch.backends` properties around th
 import contextlib
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -50,8 +51,8 @@ leaves = _pytree.tree_leaves
 subclass_over: Callable[..., Any] = Tensor._make_subclass
 
 # Modules. The library also reads their `_parameters`, `_buffers`, `_modules` and hooks, since `__getattr__` is slow.
-MODULE_CALL = nn.Module._wrapped_call_impl.__code__  # of the frame that every call of a module starts with
 CALL_OVERRIDE = "_compiled_call_impl"  # an attribute that is called in place of hooks and `forward`, and never pickled
+global_pre_hooks: dict[Any, Any] = _modules._global_forward_pre_hooks
 
 _distributed = sys.modules.get("torch.distributed.distributed_c10d")  # torch loads it, unless it was built without
 
@@ -131,11 +132,27 @@ def collective_count() -> int:
     return count
 
 
-def subclass_without_memory(cls: type, like: Tensor) -> Any:
-    """A tensor of that class with the metadata of `like`. C++ that asks for its memory gets an error."""
-    tensor: Any = Tensor._make_wrapper_subclass(cls, like.shape, like.stride(), dtype=like.dtype, device=like.device)
-    _C._set_throw_on_mutable_data_ptr(tensor)
-    return tensor
+def wrapper_subclass(cls: type, like: Tensor) -> Any:
+    return Tensor._make_wrapper_subclass(cls, like.shape, like.stride(), dtype=like.dtype, device=like.device)
+
+
+@cache
+def before_data_is_assigned(callback: Callable[[Tensor], None]) -> torch.library.Library:
+    """Has `a.data = b` call `callback(b)`. It is the one use of a tensor that torch tells no subclass of.
+
+    The assignment first asks an operator whether the two tensors are of one kind, and the callback runs before that.
+    """
+    operator = torch.ops.aten._has_compatible_shallow_copy_type.default
+
+    def kernel(target: Tensor, source: Tensor) -> Any:
+        callback(source)
+        with _C.DisableTorchFunction():
+            return operator.decompose(target, source)
+
+    library = torch.library.Library("aten", "IMPL")  # the cache keeps it, and so the kernel, alive
+    for key in ("AutogradCPU", "AutogradCUDA"):  # in inference mode the operator reaches `__torch_dispatch__` instead
+        library.impl(operator, kernel, key)
+    return library
 
 
 def swap_contents(first: Any, second: Any) -> bool:
@@ -150,8 +167,8 @@ def swap_contents(first: Any, second: Any) -> bool:
     return True
 
 
-def has_global_forward_hooks() -> bool:
-    return bool(_modules._global_forward_hooks or _modules._global_forward_pre_hooks)
+def has_global_forward_hooks(other_than: str) -> bool:
+    return bool(_modules._global_forward_hooks or len(global_pre_hooks) > (other_than in global_pre_hooks))
 
 
 def is_sharded(module: nn.Module) -> bool:

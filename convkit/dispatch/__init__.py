@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, get_num_threads
 
 from .. import choice
@@ -34,8 +33,8 @@ Options = tuple[Any, ...]
 Tensors = tuple[Tensor, Tensor, Tensor | None]
 Prepared = tuple[str, Runner]  # with the name of its backend, or "torch"
 
-_PLAIN_TORCH: dict[int, Any] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
-_TRANSPOSED_TORCH: dict[int, Any] = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
+_PLAIN_TORCH: dict[int, Any] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
+_TRANSPOSED_TORCH: dict[int, Any] = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: torch.conv_transpose3d}
 _PLAIN = (Tensor, torch.nn.Parameter)
 _MAX_RUNNERS = 4096
 

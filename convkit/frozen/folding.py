@@ -1,6 +1,5 @@
 """Which batch norm may be folded into a convolution, and the arithmetic of doing so."""
 
-import weakref
 from typing import Any
 
 import torch
@@ -8,51 +7,61 @@ from torch import Tensor, nn
 
 from ..torch_internals import has_global_forward_hooks
 
+# What a model's structure says of a batch norm after a layer. It only saves work: calls decide what is folded.
+NO_NORM, NORM_POSSIBLE, NORM_LIKELY = range(3)
+HOOK = "convkit"  # the key of our hooks. torch's own keys are numbers, which an unpickled model shares with new hooks
 _NORM_TENSORS = ("running_mean", "running_var", "weight", "bias")  # in the order of `F.batch_norm`'s arguments
 
 
 class Fold:
     """What the calls of one module were seen to do with the result of a convolution that it calls."""
 
-    norm: Any = None  # the module that the result went to
+    norm: Any = None  # the module that the result went to, or that has to change before the next look
+    proven = False  # whether a finished call has given the result to `norm` alone
     refusal: str | None = None  # why the pair is never folded again
     obstacle: str | None = None  # why it was not folded in the last call
 
-    def __init__(self) -> None:
-        self.proofs: list[object] = []  # one for each finished call in which a result went to the norm
-        self._calls: list[weakref.ref[Any]] = []
-
-    def observe(self, norm: nn.Module, call: object) -> None:
-        """Note that a result has gone to `norm`. That counts once `call` is gone: it may still have another use."""
-        self.norm = norm
-        self._calls.append(weakref.ref(call, self.proofs.append))  # no Python, where Ctrl-C would be swallowed
+    def learn(self, norm: nn.Module | None, other_use: str | None, parent: Any) -> None:
+        """Take in where a result went during a finished call of `parent`."""
+        if other_use is None:
+            if self.proven and norm not in (None, self.norm):
+                self.refuse("its result goes to different batch norms")
+            elif norm is not None:
+                self.norm, self.proven = norm, True
+            return
+        if norm is None and not self.proven:  # a norm's hook may have used the result before that reached the norm
+            hooked = [module for module in norms_in(parent) if module._forward_pre_hooks]
+            norm = hooked[0] if hooked else None
+        if obstacle := norm_obstacle(norm):  # it may pass, and then we look again
+            self.norm, self.proven, self.obstacle = norm, False, obstacle
+        else:
+            self.refuse(other_use)
 
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or reason
 
 
-def norm_tensors(norm: nn.Module) -> list[Any]:
-    """All that the norm's result depends on, with the count of batches, which shows that it has been trained."""
-    return [*norm._parameters.values(), *norm._buffers.values()]
-
-
 def own_arguments(norm: nn.Module) -> list[Any]:
     """The tensors that a norm passes to `F.batch_norm`, unless it computes them."""
-    return [norm._parameters.get(name, norm._buffers.get(name)) for name in _NORM_TENSORS]
+    return list(map((norm._buffers | norm._parameters).get, _NORM_TENSORS))
 
 
 def is_norm(module: nn.Module) -> bool:
     """Whether the module has running statistics, as every batch norm that can be folded does."""
-    return (
-        "running_mean" in module._buffers and module._buffers["running_mean"] is not None
-    )  # TorchScript's has no `get`
+    buffers = module._buffers  # TorchScript's has no `get`
+    has_both = "running_mean" in buffers and "running_var" in buffers
+    return has_both and buffers["running_mean"] is not None and buffers["running_var"] is not None
+
+
+def norms_in(parent: nn.Module) -> list[Any]:
+    return [module for module in parent.modules() if is_norm(module)]
 
 
 def layer_obstacle(layer: Any, parent: nn.Module, x: Tensor) -> str | None:
     """Why no norm can be folded into this call, whichever follows."""
     if parent.training:
-        return "the module that calls it is in training mode"
-    if layer._forward_hooks or has_global_forward_hooks():
+        return "the module that holds it and its batch norm is in training mode"
+    if len(layer._forward_hooks) > (HOOK in layer._forward_hooks) or has_global_forward_hooks(other_than=HOOK):
         return "a hook reads its result"
     if x.dim() != layer._convkit_rank + 2:
         return "its input has no batch dimension"
@@ -65,6 +74,8 @@ def norm_obstacle(norm: nn.Module | None) -> str | None:
         return None
     if norm.training:
         return "its batch norm is in training mode"
+    if not is_norm(norm):
+        return "its batch norm has no running statistics"
     if norm._forward_pre_hooks or norm._forward_hooks:
         return "a hook on its batch norm reads its result"
     if torch.is_grad_enabled() and any(p is not None and p.requires_grad for p in norm._parameters.values()):

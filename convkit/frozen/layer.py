@@ -8,19 +8,14 @@ from torch import Tensor, nn
 
 from .. import dispatch
 from ..describe import is_traced
-from ..torch_internals import any_autocast_enabled, disable_autocast, subclass_over
-from . import callers, folding, shortcut
-from .folding import Fold
+from ..torch_internals import any_autocast_enabled, disable_autocast
+from . import folding, scopes, shortcut
+from .folding import NORM_LIKELY, Fold
 from .pack import Pack, UnfoldableError, is_capturing, is_own_convolution, sources, unpacked_arguments, why_unpackable
-from .provisional import Provisional
+from .provisional import Trail
 from .speculation import LayerCall, Observation, Speculation
 from .watch import UnwatchableError, Watch
 from .weights import Record
-
-# What a model's structure says of a batch norm after a layer. It only saves work: calls decide what is folded.
-NO_NORM, NORM_POSSIBLE, NORM_LIKELY = range(3)
-# From `LayerState.convolve`: two frames of the layer, two of its call, then the parent's `forward` and two of its call.
-_PARENT_DEPTH = 7
 
 
 class _UnpackedError(Exception):
@@ -34,7 +29,7 @@ class LayerState(Record):
 
     def __init__(self) -> None:
         self.packs: dict[nn.Module | None, Pack] = {}  # by the norm that is folded in
-        self.folds: dict[weakref.ref[nn.Module], Fold] = {}  # by the module that calls the layer
+        self.folds: dict[weakref.ref[nn.Module], Fold] = {}  # by the module whose scope the layer runs in
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
@@ -59,8 +54,8 @@ class LayerState(Record):
                 x = dispatch.autocast(x)
                 dtype = torch.get_autocast_dtype(x.device.type)
             call = layer, x, options, dtype
-            if layer._convkit_hint and (parent_call := callers.module_call(_PARENT_DEPTH, layer)) is not None:
-                y = self._convolve_for_norm(call, objects, parent_call)
+            if layer._convkit_hint and (scope := scopes.innermost()) is not None:
+                y = self._convolve_for_norm(call, objects, scope)
                 if y is not None:
                     return y
             return self._pack(call, objects).convolve(layer, x, options, self)
@@ -88,26 +83,29 @@ class LayerState(Record):
         pack = self.packs[norm] = Pack(layer, _watch(layer, objects, x), dtype, norm)
         return pack
 
-    def _convolve_for_norm(self, call: LayerCall, objects: list[Any], parent_call: callers.ModuleCall) -> Tensor | None:
+    def _convolve_for_norm(self, call: LayerCall, objects: list[Any], scope: scopes.Scope) -> Tensor | None:
         """A provisional result, or None where no norm can be folded into this call."""
-        (layer, x, options, _), parent = call, parent_call["self"]
-        fold = self.folds.get(weakref.ref(parent)) or self._new_fold(parent)
-        norm = fold.norm
+        (layer, x, options, _), parent = call, scope.module()
+        if parent is None:  # Ctrl-C left its scope open
+            return None
+        fold = self.folds.get(scope.module) or self._new_fold(parent)
+        proven, norm = fold.proven, fold.norm
         if not fold.refusal:
             fold.obstacle = folding.layer_obstacle(layer, parent, x) or folding.norm_obstacle(norm)
         if fold.refusal or fold.obstacle:
             if norm is not None:
                 self.packs.pop(norm, None)
             return None
-        if not fold.proofs:
-            return None if is_capturing(x) else self._observe(call, objects, fold, parent_call)
+        if not proven:
+            return None if is_capturing(x) else scope.hand_out(self._observe(call, objects, fold))
         try:
             pack = self._pack(call, objects, norm)
         except UnfoldableError as error:
             fold.refuse(str(error))
             return None
-        speculation = Speculation(fold, call, pack.convolve(layer, x, options, self), pack)
-        return speculation.hand_out(shortcut.provisional_for(speculation), parent_call)
+        folded = pack.convolve(layer, x, options, self)
+        shortcut.offer(norm, layer._convkit_rank + 2)
+        return scope.hand_out(Speculation(Trail(fold), call, folded, pack))
 
     def _new_fold(self, parent: nn.Module) -> Fold:
         fold = Fold()
@@ -115,7 +113,7 @@ class LayerState(Record):
         self.folds = alive | {weakref.ref(parent): fold}
         return fold
 
-    def _observe(self, call: LayerCall, objects: list[Any], fold: Fold, parent_call: callers.ModuleCall) -> Tensor:
+    def _observe(self, call: LayerCall, objects: list[Any], fold: Fold) -> Observation:
         layer, x, options, dtype = call
         watch = _watch(layer, objects, x)
         if layer._convkit_hint != NORM_LIKELY:
@@ -127,7 +125,7 @@ class LayerState(Record):
                 y = dispatch.by_torch(rank, *arguments, options)
             else:
                 y = dispatch.convolve(rank, layer.backend, *arguments, options, self)
-        return Observation(fold, call, y, watch).hand_out(subclass_over(Provisional, y), parent_call)
+        return Observation(Trail(fold), call, y, watch)
 
     def convolve_folded(self, call: LayerCall, fold: Fold, norm: nn.Module) -> Tensor | None:
         """The result of the call and of `norm` as it is now, or None if that cannot be folded in."""

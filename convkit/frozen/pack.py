@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import dispatch
+from .. import dispatch, patches
 from ..torch_internals import is_sharded, is_torchs_reparametrization
 from . import folding
 from .watch import Watch
@@ -37,7 +37,8 @@ def is_own_convolution(layer: Any, rank: int, options: dispatch.Options, w: Tens
 
 def _reparametrizations(layer: Any) -> list[Any]:
     lists = layer._modules.get("parametrizations", {}).values()
-    return [*(step for steps in lists for step in steps), *layer._forward_pre_hooks.values()]
+    hooks = [hook for key, hook in layer._forward_pre_hooks.items() if key != folding.HOOK]
+    return [*(step for steps in lists for step in steps), *hooks]
 
 
 def why_unpackable(layer: Any) -> str | None:
@@ -45,6 +46,8 @@ def why_unpackable(layer: Any) -> str | None:
     # A pack would hold on to the memory that these exist to free.
     if is_sharded(layer) or getattr(vars(layer).get("_hf_hook"), "offload", False):
         return "FSDP, DataParallel or Accelerate's offloading hands it new weights on each call"
+    if replaced := patches.replaced_function(layer):
+        return f"torch's {replaced} has been replaced, and may change its weights unseen"
     if layer._convkit_writes_data:
         return "its forward uses .data, and so may change its weights unseen"
     stored = layer._parameters.keys() | layer._buffers.keys()
@@ -69,7 +72,6 @@ class Pack:
     @torch.no_grad()
     def __init__(self, layer: Any, watch: Watch, dtype: torch.dtype | None, norm: Any = None) -> None:
         self.watch, self.dtype, self.norm = watch, dtype, norm
-        self.spare: dict[Any, Any] = {}  # a provisional tensor to use again, since making one is slow
         self.ignores_some_input = False
         self._options = (layer.backend, layer.channels_last)
         w, bias = layer.weight.detach(), None if layer.bias is None else layer.bias.detach()
@@ -77,7 +79,8 @@ class Pack:
             channels = w.shape[1] * layer.groups if layer.transposed else len(w)
             if not folding.fits(norm, _cast(w, dtype), channels):
                 raise UnfoldableError("its batch norm has another size, dtype or device")
-            self._norm_watch, self._eps = Watch(folding.norm_tensors(norm)), norm.eps
+            count = norm._buffers.get("num_batches_tracked")  # it shows that the statistics have been trained
+            self._norm_watch, self._eps = Watch([*folding.own_arguments(norm), count]), norm.eps
             gain = folding.own_arguments(norm)[2]
             self.ignores_some_input = gain is not None and not gain.reshape(layer.groups, -1).any(1).all()
             w, bias = folding.fold_into(norm, w, bias, layer.groups * layer.transposed)
@@ -93,8 +96,13 @@ class Pack:
         same = dtype == self.dtype and (layer.backend, layer.channels_last) == self._options
         return same and self.watch.holds(objects)
 
+    def has_folded(self, tensors: list[Any], eps: float) -> bool:
+        """Whether these arguments of `F.batch_norm` are, unchanged, the ones that were folded in."""
+        count = self.norm._buffers.get("num_batches_tracked")
+        return eps == self._eps and self._norm_watch.holds([*tensors, count])
+
     def has_current_norm(self) -> bool:
-        return self.norm.eps == self._eps and self._norm_watch.holds(folding.norm_tensors(self.norm))
+        return self.has_folded(folding.own_arguments(self.norm), self.norm.eps)
 
     def convolve(self, layer: nn.Module, x: Tensor, options: dispatch.Options, record: Record) -> Tensor:
         if x.is_cuda and torch.cuda.is_current_stream_capturing():

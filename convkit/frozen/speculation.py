@@ -9,14 +9,13 @@ from operator import is_
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import dispatch
 from ..torch_internals import disable_autocast
-from . import callers, folding
-from .folding import Fold
+from . import folding, scopes
 from .pack import Pack, is_capturing, sources, unpacked_arguments
-from .provisional import Result
+from .provisional import Result, Trail
 from .watch import Watch
 from .weights import Record
 
@@ -30,92 +29,69 @@ _LOST = (
 )
 
 
-def _are_own(norm: Any, tensors: list[Any], training: bool, eps: float) -> bool:
+def _are_own(norm: Any, tensors: list[Any], eps: float) -> bool:
     """Whether these arguments of `F.batch_norm` are the norm's stored statistics and parameters."""
-    return not training and all(map(is_, tensors, folding.own_arguments(norm))) and eps == getattr(norm, "eps", None)
-
-
-def _running_norm() -> Any:
-    call = callers.module_call()
-    return call["self"] if call is not None and folding.is_norm(call["self"]) else None
+    return all(map(is_, tensors, folding.own_arguments(norm))) and eps == getattr(norm, "eps", None)
 
 
 class Observation(Result):
-    """A result that is watched for a norm.
+    """The convolution's own result. If it reaches a norm, the folded pack is made and run then."""
 
-    `like` is the convolution's own result. If it reaches a norm, the folded pack is made and run then.
-    """
-
-    def __init__(self, fold: Fold, call: LayerCall, like: Tensor, watch: Watch) -> None:
-        self.fold, self.like = fold, like
+    def __init__(self, trail: Trail, call: LayerCall, y: Tensor, watch: Watch) -> None:
+        self.trail, self.memory = trail, y
         self._call, self._watch, self._input_copy = call, watch, call[1].clone()
 
-    def compute(self) -> Tensor:
-        return self.like
-
-    def used_by(self, name: str) -> None:
-        norm = None if self.normalized else _running_norm()
-        if norm is not None and (obstacle := folding.norm_obstacle(norm)):  # it may pass, and then we look again
-            self.fold.norm, self.fold.obstacle = norm, obstacle
-        else:
-            super().used_by(name)
-
     def batch_norm(self, tensors: list[Any], training: bool, eps: float) -> Tensor | None:
-        fold, norm, (layer, x, *_) = self.fold, _running_norm(), self._call
-        if self.normalized or fold.refusal or norm is None or folding.norm_obstacle(norm):
+        trail, (layer, x, *_) = self.trail, self._call
+        parent = scope.module() if (scope := scopes.innermost()) else None
+        norms = [] if parent is None else folding.norms_in(parent)
+        owners = [norm for norm in norms if norm._buffers["running_mean"] is tensors[0]]
+        if not owners or trail.norm is not None or trail.fold.refusal:
             return None
-        if not _are_own(norm, tensors, training, eps):
-            fold.refuse("its batch norm computes its own arguments")
-        elif fold.norm is not None and fold.norm is not norm:
-            fold.refuse("its result goes to different batch norms")
+        norm = trail.norm = owners[0]
+        if folding.norm_obstacle(norm):
+            return None
+        if training or not _are_own(norm, tensors, eps):
+            trail.fold.refuse("its batch norm computes its own arguments")
         elif not (self._watch.holds(sources(layer)) and _are_equal(x, self._input_copy)):
-            fold.refuse("its input or weights change before its batch norm runs")
-        elif (y := layer._convkit.convolve_folded(self._call, fold, norm)) is not None:
-            fold.observe(norm, self.call_token())
-            self.normalized = True
-            return y
+            trail.fold.refuse("its input or weights change before its batch norm runs")
+        else:
+            return layer._convkit.convolve_folded(self._call, trail.fold, norm)
         return None
 
 
 class Speculation(Result):
-    """A result that is computed for the norm that is expected.
+    """Stands for the convolution's result, while `folded` is what `pack` made of the input for the expected norm."""
 
-    `like` is what `pack`, with its norm folded in, made of the call's input.
-    """
-
-    def __init__(self, fold: Fold, call: LayerCall, like: Tensor, pack: Pack) -> None:
-        self.fold, self.like, self.pack, self._call, self._evidence = fold, like, pack, call, like
+    def __init__(self, trail: Trail, call: LayerCall, folded: Tensor, pack: Pack) -> None:
+        self.trail, self.memory = trail, torch.empty_like(folded)
+        self._call, self._folded, self._pack = call, folded, pack
         self._input_version = None if call[1].is_inference() else call[1]._version
 
     def batch_norm(self, tensors: list[Any], training: bool, eps: float) -> Tensor | None:
-        return self.claim(self.pack.norm) if _are_own(self.pack.norm, tensors, training, eps) else None
-
-    def claim(self, norm: nn.Module, kept: bool = False) -> Tensor | None:
-        """The result of `norm`, or None if that is not what was folded in.
-
-        `kept` says that the provisional tensor has more references than usual, and so may be read later.
-        """
-        pack, y = self.pack, self.like
-        if self.normalized or norm is not pack.norm or folding.norm_obstacle(norm):
+        norm = self._pack.norm
+        if self.trail.norm is not None or training:
             return None
-        if not pack.has_current_norm():  # asked only now, since it may change after the convolution has run
-            self._require_unchanged()
-            y = self._call[0]._convkit.convolve_folded(self._call, self.fold, norm)
-        elif kept and self._input_version is None:
-            self._evidence = y.clone()  # the caller may change `y` in place
-        self.normalized = y is not None
-        return y
+        if self._pack.has_folded(tensors, eps):  # asked only now, since they may change after the convolution has run
+            self.trail.norm = norm
+            return self._folded
+        if not _are_own(norm, tensors, eps):
+            return None
+        self.trail.norm = norm
+        self._require_unchanged()
+        return self._call[0]._convkit.convolve_folded(self._call, self.trail.fold, norm)
 
-    def compute(self) -> Tensor:
+    def fill(self) -> None:
         self._require_unchanged()
         layer, x, options, dtype = self._call
-        with torch.inference_mode(self.like.is_inference()), torch.no_grad(), disable_autocast():
-            return dispatch.convolve(layer._convkit_rank, layer.backend, *unpacked_arguments(layer, x, dtype), options)
+        with torch.inference_mode(self.memory.is_inference()), torch.no_grad(), disable_autocast():
+            arguments = unpacked_arguments(layer, x, dtype)
+            self.memory.copy_(dispatch.convolve(layer._convkit_rank, layer.backend, *arguments, options))
 
     def _require_unchanged(self) -> None:
         layer = self._call[0]
-        if not (self.pack.watch.holds(sources(layer)) and self._input_is_unchanged()):
-            self.fold.refuse("its input or weights change before its result is used")
+        if not (self._pack.watch.holds(sources(layer)) and self._input_is_unchanged()):
+            self.trail.fold.refuse("its input or weights change before its result is used")
             raise RuntimeError(_LOST.format(layer=vars(layer).get("_convkit_name") or layer))
 
     def _input_is_unchanged(self) -> bool:
@@ -126,10 +102,10 @@ class Speculation(Result):
         layer, x, options, _ = self._call
         if self._input_version is not None:
             return x._version == self._input_version
-        if self.pack.ignores_some_input or is_capturing(x):
+        if self._pack.ignores_some_input or is_capturing(x):
             return False
         with torch.no_grad(), disable_autocast():
-            return _are_equal(self.pack.convolve(layer, x, options, Record()), self._evidence)
+            return _are_equal(self._pack.convolve(layer, x, options, Record()), self._folded)
 
 
 def _are_equal(a: Tensor, b: Tensor) -> bool:

@@ -20,7 +20,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ..torch_internals import collective_count, swap_contents
 
 MAX_WHOLE_BYTES = 4096  # a larger weight is sampled; a vector is always compared whole
-SAMPLES = 8
+SAMPLES = 16
+SAMPLE_BYTES = 64  # a cache line costs no more to read than one value in it
 
 _lock = threading.RLock()
 _watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
@@ -98,10 +99,11 @@ def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
         _add_version_counter(tensor)
     sample = memoryview(_memory(tensor)) if tensor.is_cpu else None
     if sample and len(sample) > MAX_WHOLE_BYTES:
-        words = sample.cast("B")[: len(sample) // 8 * 8].cast("Q")
-        step = len(words) // SAMPLES | 1  # an odd step does not meet the same tap of every filter
-        largest = int(_flat(tensor.detach()).abs().argmax()) * tensor.itemsize // 8  # the others may be pruned zeros
-        sample = words[largest % step :: step]
+        count = len(sample) // SAMPLE_BYTES
+        pieces = sample.cast("B")[: count * SAMPLE_BYTES].cast("B", (count, SAMPLE_BYTES))
+        step = count // SAMPLES | 1  # an odd step does not meet the same taps of every filter
+        largest = int(_flat(tensor.detach()).abs().argmax()) * tensor.itemsize  # the others may be pruned zeros
+        sample = pieces[largest // SAMPLE_BYTES % step :: step]
     layout = tensor.dim() > 1 and (tensor.shape, tensor.stride())
     return tensor, tensor._version, layout, sample, sample and sample.tobytes()
 

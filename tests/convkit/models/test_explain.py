@@ -115,6 +115,16 @@ def test_a_model_that_the_last_release_pickled_folds_and_reverts():
     assert b"convkit" not in pickle.dumps(model)
 
 
+def test_a_model_that_the_second_release_pickled_folds_and_leaves_no_global_hook():
+    stored = torch.load(Path(__file__).parents[2] / "formats" / "models-2.pt", weights_only=False)
+    for model in stored["models"].values():
+        with torch.no_grad():
+            same(model(stored["input"]), stored["output"])
+    model = stored["models"]["frozen"]
+    assert statuses(model).count("folded") == sum(isinstance(module, nn.BatchNorm2d) for module in model.modules()) > 0
+    assert not nn.modules.module._global_forward_pre_hooks
+
+
 @pytest.mark.parametrize("function", ["convert", "explain", "refresh", "revert"])
 def test_what_is_no_module_is_refused_by_name(function):
     with pytest.raises(TypeError, match=f"{function} takes a torch.nn.Module, not OrderedDict"):

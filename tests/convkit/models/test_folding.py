@@ -1,9 +1,12 @@
 """A batch norm is folded where calls show that it may be, and every other call still gives torch's answer."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.dlpack import from_dlpack, to_dlpack
 
 import convkit
 from tests.convkit.models.parts import (
@@ -36,6 +39,17 @@ def keep(block, y):
     return y
 
 
+def assign_data(block, y):
+    block.log.setdefault("last", torch.zeros((), device=y.device)).data = y
+    return y
+
+
+def read_through_data(y):
+    alias = torch.zeros((), device=y.device)
+    alias.data = y
+    return alias + 0
+
+
 def scripted(block, y, z):
     return z + torch.jit.CompilationUnit("def f(y):\n    return y * y\n").f(y)
 
@@ -52,7 +66,10 @@ OTHER_FLOWS = {
     "cast": flow(lambda block, y: y.double().float()),
     "viewed": flow(lambda block, y: y[:]),
     "looked at": flow(lambda block, y: y if y.cpu().numpy().sum() < 1e9 else None),
-    "kept": flow(keep, lambda block, y, z: z.relu_()),
+    "kept": flow(keep, lambda block, y, z: z.relu()),
+    "kept as another tensor's data": flow(assign_data),
+    "read as another tensor's data": flow(after=lambda block, y, z: z + read_through_data(y)),
+    "read through DLPack": flow(after=lambda block, y, z: z + from_dlpack(to_dlpack(y))),
     "kept afterwards": flow(after=lambda block, y, z: (keep(block, y), z)[1]),
     "read afterwards": flow(after=lambda block, y, z: z + y),
     "in a list": flow(after=lambda block, y, z: torch.cat([y, z])),
@@ -92,12 +109,49 @@ def test_a_result_that_goes_elsewhere(name, first, device, context, x):
         assert statuses(ours) == ["frozen"]
 
 
-def test_convert_runs_no_forward_and_leaves_the_norm_and_its_parent_as_they_were():
+def test_convert_runs_no_forward_and_leaves_the_norm_as_it_was():
     block = Block(lambda block, x: pytest.fail("it ran"))
-    before = [(type(module), dict(vars(module))) for module in (block, block.norm)]
+    before = type(block.norm), list(vars(block.norm))
     convkit.convert(block, frozen=True)
-    assert [(type(module), vars(module)) for module in (block, block.norm)] == before
-    assert not block._forward_hooks and not block._forward_pre_hooks
+    assert (type(block.norm), list(vars(block.norm))) == before
+    assert not block.norm._forward_hooks and not block.norm._forward_pre_hooks
+
+
+@pytest.mark.parametrize("undo", [convkit.revert, convkit.convert])
+def test_only_modules_that_can_fold_get_hooks_and_only_while_they_are_frozen(undo):
+    model = convkit.convert(nn.Sequential(Block(), nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU())), frozen=True)
+    assert [name for name, module in model.named_modules() if module._forward_hooks] == ["", "0"]
+    assert not any(module._forward_hooks or module._forward_pre_hooks for module in undo(model).modules())
+
+
+def test_a_model_whose_forward_hooks_are_cleared_stops_folding(x):
+    ours, torchs = warm(Block(flow(keep)), x)
+    ours._forward_hooks.clear()
+    agree(ours, torchs, x)
+    assert type(ours.log["pre"]) is torch.Tensor
+
+
+def test_an_exception_in_the_model_costs_no_fold(x):
+    ours, torchs = warm(Block(), x)
+    ours.flow = flow(after=lambda block, y, z: 1 / 0)
+    with torch.no_grad(), pytest.raises(ZeroDivisionError):
+        ours(x)
+    with torch.no_grad():
+        assert type(ours.conv(x)) is torch.Tensor
+    ours.flow = straight
+    agree(ours, torchs, x)
+    assert statuses(ours) == ["folded"]
+
+
+@without_gradients
+def test_a_folded_norm_that_loses_its_statistics_and_gets_them_back(context, x):
+    ours, torchs = warm(Block(), x, context)
+    statistics = torchs.norm.running_mean, torchs.norm.running_var
+    for mean, variance in ((None, None), statistics):
+        for norm in (ours.norm, torchs.norm):
+            norm.running_mean, norm.running_var = mean, variance
+        agree(ours, torchs, x, context)
+        assert statuses(ours) == ["frozen" if mean is None else "folded"]
 
 
 @devices
@@ -161,6 +215,13 @@ def test_layers_in_modules_of_their_own_and_other_kinds_of_norm(norm, context, x
     assert "aten::batch_norm" not in operators(ours, x)
 
 
+def test_a_stem_whose_last_norm_is_the_models(x):
+    stem = nn.Sequential(Block(), nn.Conv2d(4, 4, 1))
+    ours, torchs = warm(nn.Sequential(stem, used_norm(nn.BatchNorm2d, 4)).eval(), x)
+    assert [layer.norm for layer in layers(ours)] == ["0.0.norm", "1"]
+    agree(ours[0], torchs[0], x)
+
+
 def test_a_layer_shared_by_two_blocks_folds_the_norm_of_each(x):
     model = nn.Sequential(Block(), Block()).eval()
     model[1].conv = model[0].conv
@@ -219,6 +280,19 @@ def test_a_result_that_cannot_be_had_raises_once_and_says_what_to_do(gain, conte
         ours(x.clone())
     agree(ours, torchs, x, context)
     warm(Block(changes_its_input), x, context)  # a model that always did so never raises
+
+
+def test_a_kept_result_whose_norm_was_changed_in_place(x):
+    """The input's version shows that it is unchanged. In inference mode only the norm's result could."""
+    for context, expectation in ((torch.no_grad, nullcontext()), (torch.inference_mode, pytest.raises(RuntimeError))):
+        ours, torchs = warm(Block(), x, context)
+        ours.flow = torchs.flow = flow(keep, lambda block, y, z: z.relu_())
+        with context():
+            same(ours(x.clone()), torchs(x))
+            with expectation:
+                same(ours.log["pre"], torchs.log["pre"])
+        agree(ours, torchs, x, context)
+        same(ours.log["pre"], torchs.log["pre"])
 
 
 def test_a_result_that_only_the_last_turn_of_a_loop_keeps(x):

@@ -113,6 +113,16 @@ def test_a_write_to_all_of_a_weight_that_is_nearly_all_zeros():
     agree(ours, torchs, x)
 
 
+def test_pruning_a_twentieth_of_a_weight_through_data():
+    x = torch.randn(1, WIDE, 4, 4)
+    ours, torchs = warm(Block(channels=WIDE), x)
+    for _ in range(20):
+        mask = torch.rand_like(torchs.conv.weight) > 0.05
+        for model in (ours, torchs):
+            model.conv.weight.data.mul_(mask)
+        agree(ours, torchs, x)
+
+
 def test_only_a_change_makes_it_pack_again():
     x = torch.randn(1, WIDE, 4, 4)
     ours, _ = warm(Block(channels=WIDE).requires_grad_(False), x)
