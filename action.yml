@@ -20,8 +20,8 @@ inputs:
     description: The smallest change that counts.
     default: 2%
   seconds:
-    description: The time limit for measuring, after both commits are built.
-    default: "240"
+    description: A time limit for measuring, after both commits are built. None by default. The step fails if that leaves a series without a bound.
+    default: ""
   python-version:
     description: The Python that convtrack is installed in, unless it is on the PATH already.
     default: "3.12"
@@ -60,8 +60,8 @@ runs:
         echo "report=$report" >> "$GITHUB_OUTPUT"
         # actions/checkout brings one commit unless it is asked for more. If this fails, the check says what is missing.
         git cat-file -e HEAD^ 2> /dev/null || git fetch --quiet --no-tags --depth=2 origin "$(git rev-parse HEAD)" || true
-        options=(--config "$CONFIG" --threshold "$THRESHOLD" --seconds "$LIMIT" --format markdown)
-        options+=(${BENCH:+--bench "$BENCH"} ${ENVIRONMENT:+--environment "$ENVIRONMENT"})
+        options=(--config "$CONFIG" --threshold "$THRESHOLD" --format markdown)
+        options+=(${LIMIT:+--seconds "$LIMIT"} ${BENCH:+--bench "$BENCH"} ${ENVIRONMENT:+--environment "$ENVIRONMENT"})
         status=0
         convtrack check "${options[@]}" -- "$BASE" HEAD > "$report" || status=$?
         [ -s "$report" ] || echo '**Not measured: the check could not run.** Its log says why.' > "$report"

@@ -1,6 +1,7 @@
 """An asv project: its asv.conf.json, and the folders, repository and branches that this names."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -107,11 +108,14 @@ class Project:
 
     def threshold(self, series: Series, branch: Branch) -> float | None:
         """The smallest change that `regressions_thresholds` lets count, if it names the series."""
-        found = _matching(self.conf.regressions_thresholds, series, branch)
-        try:
-            return max(map(float, found), default=None)
-        except (TypeError, ValueError):
-            raise TrackError(f"regressions_thresholds in asv.conf.json must hold numbers, not {found}") from None
+        for key, value in self.conf.regressions_thresholds.items():
+            try:
+                valid = 0 <= float(value) < math.inf
+            except (TypeError, ValueError):
+                valid = False
+            if not valid:
+                raise TrackError(f"regressions_thresholds in asv.conf.json needs a number for {key!r}, not {value!r}")
+        return max(map(float, _matching(self.conf.regressions_thresholds, series, branch)), default=None)
 
     def first_position(self, series: Series, branch: Branch) -> int:
         """The commit after which `regressions_first_commits` lets alerts begin. Its null allows none."""
@@ -130,6 +134,11 @@ class Project:
     @cached_property
     def _starts(self) -> dict[tuple[str, str], int]:
         return {}
+
+    @property
+    def has_matrix(self) -> bool:
+        """Whether the config may name several environments."""
+        return bool(self.conf.matrix or self.conf.include or len(self.conf.pythons) > 1)
 
     @property
     def url(self) -> str | None:

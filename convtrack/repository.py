@@ -5,7 +5,7 @@ import re
 import shlex
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -88,7 +88,9 @@ class Repository:
 
     def _uncommitted(self, *paths: str) -> list[str]:
         with self.git.custom_environment(GIT_OPTIONAL_LOCKS="0"):  # git would otherwise refresh the index
-            status = self.git.status("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", *paths)
+            status = self.git.status(
+                "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none", "--", *paths
+            )
         return [entry[3:] for entry in status.split("\0") if entry]
 
     def snapshot(self, folder: Path) -> tuple["Repository", str]:
@@ -98,14 +100,27 @@ class Repository:
         self.git.clone("--quiet", "--bare", "--shared", self.root, folder)
         copy, head = Repository(folder, self.library), self.resolve("HEAD")
         date = self.git.show("--no-patch", "--format=%cI", head)  # so that equal edits find their build in asv's cache
-        edited = "".join(f"{name}\0" for name in self._uncommitted(*self.library))
+        edited = self._uncommitted(*self.library)
+        submodules = [name for name in edited if (self.root / name / ".git").exists()]
+        files = [name for name in edited if name not in submodules]
+        files += [file for name in submodules for file in self._files_in(name.removesuffix("/"))]
         dated = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         with self.git.custom_environment(GIT_DIR=str(folder), GIT_WORK_TREE=str(self.root), **IDENTITY, **dated):
             self.git.read_tree(head)
-            self.git_with_input(edited, "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+            # A build would fetch a submodule's commit, which lacks its edits. So its files take its place.
+            for names, how in ((submodules, ["--force-remove"]), (files, ["--add", "--remove", "--replace"])):
+                self.git_with_input("".join(f"{name}\0" for name in names), "update-index", *how, "-z", "--stdin")
             commit = str(self.git.commit_tree(self.git.write_tree(), "-p", head, "-m", "The working tree"))
             self.git.update_ref("refs/heads/working-tree", commit)
         return copy, commit
+
+    def _files_in(self, submodule: str) -> Iterator[str]:
+        listed = git.Git(self.root / submodule).ls_files("-z", "--cached", "--others", "--exclude-standard")
+        for name in (f"{submodule}/{name.removesuffix('/')}" for name in listed.split("\0") if name):
+            if (self.root / name / ".git").exists():
+                yield from self._files_in(name)
+            elif (self.root / name).is_symlink() or not (self.root / name).is_dir():
+                yield name
 
     def extract(self, commit: str, path: str, folder: Path) -> bool:
         """Copies the folder `path` of a commit into `folder`, if it has one. Reads no object outside of it."""

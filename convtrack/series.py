@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from enum import Enum, StrEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Outcome(StrEnum):
@@ -57,6 +57,7 @@ MEMORY = Metric("memory", Signal.AMOUNT, "bytes", "Size of the object")
 PEAK_MEMORY = Metric("peak memory", Signal.AMOUNT, "bytes", "Peak memory")
 VALUE = Metric("value", Signal.AMOUNT, "", "Tracked value")
 _PREFIXES = {"time(raw)?_|Time(raw)?[A-Z_]": TIME, "mem_|Mem[A-Z_]": MEMORY, "peakmem_|PeakMem[A-Z_]": PEAK_MEMORY}
+_RATE = re.compile(r"(/|\bper[ _])\s*([mµun]?s|sec|second|min|minute|h|hour)$|(hz|flops|fps|qps|[kmg]bps|iops)$", re.I)
 
 
 class Series:
@@ -111,7 +112,21 @@ def asv_name(benchmark: str, params: Sequence[str]) -> str:
     return f"{benchmark}({', '.join(params)})" if params else benchmark
 
 
+def benchmark_of(name: str) -> str:
+    """asv's name less its parameters. A `benchmark_name` may have brackets of its own before the method."""
+    found = re.match(rf"(.*?\.)??({'|'.join(_PREFIXES)}|track_|Track[A-Z_])[^.(]*(?=\(.*\)$|$)", name, re.DOTALL)
+    return found[0] if found else name.partition("(")[0]
+
+
+def higher_is_better(benchmark: Mapping[str, Any]) -> bool:
+    """Whether a benchmark, as asv lists it, says so or tracks a rate."""
+    told = benchmark.get("higher_is_better")
+    return benchmark.get("unit") != "seconds" and bool(
+        _RATE.search(str(benchmark.get("unit"))) if told is None else told
+    )
+
+
 def plain_series(name: str) -> Series:
     """The series of any benchmark, given asv's name. The method's prefix tells what it measures."""
-    method = name.partition("(")[0].rpartition(".")[2]
+    method = benchmark_of(name).rpartition(".")[2]
     return Series(name, {next((m for prefix, m in _PREFIXES.items() if re.match(prefix, method)), VALUE): name})

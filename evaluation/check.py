@@ -1,6 +1,7 @@
 """`convkit check` on the short CPU shapes, with slowdowns put into randomly chosen series."""
 
 import json
+import os
 import random
 from time import monotonic
 from typing import Annotated
@@ -38,8 +39,9 @@ def main(
             "seed": run,
             "seconds": round(monotonic() - start),
             "slowed": [[name, percent, statuses[name]] for name, percent in slowed.items()],
-            "false_flags": {name: status for name, status in untouched.items() if status not in ("same", "undecided")},
-            "undecided": sum(status == "undecided" for status in untouched.values()),
+            "false_flags": {name: status for name, status in untouched.items() if status in ("slower", "faster")},
+            "load": round(os.getloadavg()[0], 1),
+            "unbounded": sum(status not in ("same", "bounded", "slower", "faster") for status in untouched.values()),
         }
         print(json.dumps(outcome), flush=True)
 

@@ -31,7 +31,7 @@ def test_every_link_has_its_page_and_heading():
 def test_the_example_benchmark_is_checked(box):
     source = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/benchmarks.md").read_text(), re.S)[1]
     (box.root / "benchmarks" / "stem.py").write_text(source)
-    verdicts = box.json("check", "--bench", "Stem", "--seconds", "0")["verdicts"]
+    verdicts = box.json("check", "--bench", "Stem", "--threshold", "100%")["verdicts"]
     assert {v["series"] for v in verdicts if v["pairs"]} == {f"stem.Stem.time_forward({size})" for size in (128, 224)}
 
 

@@ -13,7 +13,7 @@ from convbench import workloads
 from convbench.tracking.extension import EXTENSION
 from convkit.tuning import cache, cpu
 from convtrack.store import comparisons, history, triage
-from convtrack.store.comparisons import Status
+from convtrack.verdict import Status
 
 SAMPLES = Path(__file__).with_name("formats")
 

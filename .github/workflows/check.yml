@@ -15,7 +15,7 @@ jobs:
       && github.event.pull_request.head.repo.full_name == github.repository
       && contains(github.event.pull_request.labels.*.name, 'benchmark-gpu')
       && '["self-hosted", "gpu"]' || '["ubuntu-latest"]') }}
-    timeout-minutes: 45
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v7
         with:

@@ -27,8 +27,8 @@ def check(
     workloads: WorkloadsOption = None,
 ) -> None:
     """Is this change slower? Measures two versions interleaved."""
-    if python and (options.base or options.changed_only or options.store):
-        raise TrackError("--python compares two versions of torch, and takes no commits, --changed-only or --store")
+    if python and (options.base or options.changed_only or options.store or options.accept):
+        raise TrackError("--python compares two torches, and takes no commits, --changed-only, --store or --accept")
     if not python and with_python != PythonOptions():
         raise TrackError("--model, --backward, --threads and --scripts need --python")
     if with_python.model and workloads:
@@ -42,4 +42,4 @@ def check(
         compare = model_upgrade.compare if with_python.model else upgrades.compare
         found: Any = compare(python, options.bench, options.threshold, options.seconds, update, with_python)
     report = upgrade_report.of_model if with_python.model else upgrade_report.of_layers
-    raise typer.Exit(int(report(found, options.form)))
+    raise typer.Exit(report(found, options.form))

@@ -1,38 +1,35 @@
 """What `convkit check --python` prints."""
 
-from convtrack.cli.check import render
+from convtrack.cli.check_report import as_json, exit_status, render
 from convtrack.cli.output import Format, escaping, print_json, table
-from convtrack.errors import TrackError
 from convtrack.report import wording
-from convtrack.store.comparisons import Status
+from convtrack.verdict import Status
 
 from ..comparing.model_upgrade import ModelReport
 from ..comparing.upgrades import Layers
 
 _HEADERS = ("layer", "calls", "share", "verdict", "change", "95% interval", "effect", "of the change", "why")
-_CHANGED = (Status.SLOWER, Status.FASTER)
 
 
-def of_layers(found: Layers, form: Format) -> bool:
-    """Prints the layers' report, and returns whether any is slower or broken."""
-    verdicts = found.report.verdicts
+def of_layers(found: Layers, form: Format) -> int:
+    """Prints the layers' report, and returns the exit status."""
     if form is Format.JSON:
-        print_json(found.report.as_json() | ({"scripts": found.scripts} if found.scripts else {}))
+        print_json(as_json(found.report) | ({"scripts": found.scripts} if found.scripts else {}))
     else:
         print(render(found.report, form), *_scripts(found.scripts, form), sep="\n\n")
-    if all(verdict.status is Status.NOT_MEASURED for verdict in verdicts):
-        raise TrackError(f"nothing could be measured: {verdicts[0].detail}")
-    return any(verdict.bad for verdict in verdicts)
+    return exit_status(found.report)
 
 
-def of_model(found: ModelReport, form: Format) -> bool:
-    """Prints the model's report, and returns whether it is slower, or anything is broken."""
+def of_model(found: ModelReport, form: Format) -> int:
+    """Prints the model's report, and returns the exit status: that of the model, unless a layer is broken."""
     if form is Format.JSON:
         print_json(found.as_json())
     else:
         parts = [escaping(form)(_headline(found)), *_attribution(found, form), *_scripts(found.scripts, form)]
         print(*parts, sep="\n\n")
-    return found.model.bad or any(layer.verdict.status.broken for layer in found.layers)
+    if found.model.bad or any(layer.verdict.status.broken for layer in found.layers):
+        return 1
+    return 3 if found.model.status is Status.UNDECIDED else 0
 
 
 def _headline(found: ModelReport) -> str:
@@ -44,7 +41,7 @@ def _headline(found: ModelReport) -> str:
     times = " → ".join(wording.duration(found.seconds * factor) for factor in (1, model.ratio))
     interval = f", 95% interval {wording.interval(model)}" * (model.low is not None)
     change = f"{wording.percent(model.ratio)}{interval}, {times}"
-    return f"The model {words.get(model.status, f'is {model.status}')}: {change}. {sides}."
+    return f"The model {words.get(model.status, f'is {wording.word(model)}')}: {change}. {sides}."
 
 
 def _attribution(found: ModelReport, form: Format) -> list[str]:
@@ -53,12 +50,12 @@ def _attribution(found: ModelReport, form: Format) -> list[str]:
     change, rows = found.model.ratio - 1, []
 
     def cells(effect: float | None) -> list[str]:
-        part = f"{effect / change:.0%}" if effect is not None and found.model.status in _CHANGED else ""
+        part = f"{effect / change:.0%}" if effect is not None and found.model.status.changed else ""
         return ["" if effect is None else f"{effect:+.1%}", part]
 
     for layer in found.layers:
         v, share = layer.verdict, "" if layer.share is None else f"{layer.share:.1%}"
-        verdict = [v.status.value, wording.percent(v.ratio), wording.interval(v)]
+        verdict = [wording.word(v), wording.percent(v.ratio), wording.interval(v)]
         rows.append([layer.name, layer.count, share, *verdict, *cells(layer.effect), wording.reason(v)[:200]])
     covered, effect = (sum(getattr(layer, name) or 0 for layer in found.layers) for name in ("share", "effect"))
     rows.append(["all these layers", "", f"{covered:.0%}", "", "", "", *cells(effect), ""])

@@ -15,10 +15,10 @@ from convkit import dispatch
 from convkit.backends import BACKENDS, UnsupportedError, aten
 from convkit.describe import call_of
 from convkit.tuning import cpu as cpu_tuning
-from convtrack.analysis.verdicts import LEAST_PAIRS, THRESHOLD, judge
+from convtrack.analysis.verdicts import LEAST_PAIRS, judge
 from convtrack.errors import TrackError
 from convtrack.series import plain_series
-from convtrack.store.comparisons import Status
+from convtrack.verdict import THRESHOLD, Status
 
 from ..errors import TooLargeError, WrongResultError
 from ..models.user_model import ModelError, imported, summary

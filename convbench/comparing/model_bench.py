@@ -48,7 +48,7 @@ def measure(request: Request, seconds: float, say: Callable[[str], None]) -> dic
         sides = {name: stack.enter_context(contextlib.closing(Side(Version(build, folder)))) for name in rows}
         for name, side in sides.items():
             say(f"Preparing {name}")
-            side.open(cases[(repr(name),)], 0, None)
+            side.open(cases[(repr(name),)], 0)
             if side.error and name == ways.EAGER:
                 raise TrackError(interpreters.why_not(side.error))
 

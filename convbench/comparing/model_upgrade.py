@@ -9,11 +9,12 @@ from typing import Any
 
 from convtrack import locks
 from convtrack.errors import TrackError
-from convtrack.measure.comparison import Comparison, Progress
+from convtrack.measure.comparison import Comparison, Progress, Terms
 from convtrack.measure.side import Side, Version
 from convtrack.measure.suite import Suite
 from convtrack.series import TIME, Series
-from convtrack.store.comparisons import Report, Status, Verdict
+from convtrack.store.comparisons import Report
+from convtrack.verdict import Status, Verdict
 
 from ..tracking.extension import EXTENSION
 from . import interpreters, upgrades
@@ -73,11 +74,12 @@ def compare(
         [case] = (case for case in Suite(builds[0], EXTENSION, folder).cases if not case.params)
         case = replace(case, series=Series(f"model/{request.function}", {TIME: case.name}))
         with contextlib.closing(Side(sides[0])) as side:
-            if (cases := side.explain(case)) is None:
+            side.open(case, 1)
+            if (cases := side.facts()) is None:
                 assert side.error
                 raise TrackError(f"with {pythons[0]}, {interpreters.why_not(side.error)}")
-        whole = Comparison(sides, threshold, seconds, width=threads, pair_seconds=_PAIR_SECONDS)
-        [model] = whole.run([case], progress, explain=False)
+        terms = Terms(lambda series: threshold, seconds, explain=False, width=threads, pair_seconds=_PAIR_SECONDS)
+        [model] = (whole := Comparison([sides], terms)).run([case], progress)
         if model.status is Status.NOT_MEASURED:
             raise TrackError(f"with {pythons[1]}, {model.detail}")
         found = upgrades.Layers(upgrades.report_on(versions, threshold, []), {}, {}, {})

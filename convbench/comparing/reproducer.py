@@ -7,7 +7,7 @@ from pathlib import Path
 
 from convtrack import machine
 from convtrack.report import wording
-from convtrack.store.comparisons import Verdict
+from convtrack.verdict import Verdict
 
 from ..timing.references import function_name, options_of
 from ..workloads.problem import CHANNELS_LAST, Problem

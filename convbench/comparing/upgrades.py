@@ -1,6 +1,7 @@
 """Will another torch be slower? A ratio to torch cannot tell, so the two versions are compared interleaved."""
 
 import contextlib
+import math
 import os
 import re
 import subprocess
@@ -13,17 +14,16 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from convtrack import locks, machine
-from convtrack.analysis.verdicts import THRESHOLD
 from convtrack.errors import TrackError
-from convtrack.measure import check
 from convtrack.measure.client import NotMeasuredError
-from convtrack.measure.comparison import Comparison, Progress
+from convtrack.measure.comparison import Comparison, Progress, Terms, unwatched
 from convtrack.measure.side import Version
 from convtrack.measure.suite import Suite, Uses, request
 from convtrack.project import Project
 from convtrack.series import Series
 from convtrack.store import comparisons, history
-from convtrack.store.comparisons import Report, Status, Verdict
+from convtrack.store.comparisons import Report
+from convtrack.verdict import THRESHOLD, Status, Verdict
 
 from .. import workloads
 from ..tracking.extension import EXTENSION, torch_build
@@ -48,7 +48,7 @@ class PythonOptions:
     ] = None
 
 
-_USUAL = PythonOptions()
+_USUAL, _NIGHTLY_SECONDS = PythonOptions(), 900.0
 
 
 class Layers(NamedTuple):
@@ -64,8 +64,8 @@ def compare(
     pythons: Sequence[str],
     pattern: str | None = None,
     threshold: float = THRESHOLD,
-    seconds: float = check.SECONDS,
-    progress: Progress = lambda decided, total: None,
+    seconds: float = math.inf,
+    progress: Progress = unwatched,
     options: PythonOptions = _USUAL,
     source: Path | None = None,
     device: str | None = None,
@@ -87,7 +87,8 @@ def compare(
         cases = [case for case in cases if ("cuda" if case.traits.uses is Uses.GPU else "cpu") in devices]
         if not (cases := [case for case in cases if case.series.matches(pattern) and not case.traits.skip_reason]):
             raise TrackError(f"no case matches {pattern or ''!r}; long ones need CONVKIT_INCLUDE=long")
-        comparison = Comparison([Version(build, folder) for build in builds], threshold, seconds, width=threads)
+        terms = Terms(lambda series: threshold, seconds, width=threads)
+        comparison = Comparison([[Version(build, folder) for build in builds]], terms)
         verdicts = comparison.run(cases, progress)
     chosen = source or os.environ.get("CONVKIT_WORKLOADS")
     named = {
@@ -128,7 +129,7 @@ def compare_with_the_last_torch(
     cases = pattern and "|".join({re.escape(series.short) for series in named if series.matches(pattern)})
     try:
         with contextlib.nullcontext(python) if python else _python_with_torch(old, project.env_dir) as found:
-            report = compare((found, sys.executable), cases or pattern, seconds=check.SECONDS * 3).report
+            report = compare((found, sys.executable), cases or pattern, seconds=_NIGHTLY_SECONDS).report
         comparisons.store_upgrade(project, report)
     except TrackError as error:
         say(f"Warning: the upgrade is not compared, and the next night will try again: {error}")

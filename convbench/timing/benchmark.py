@@ -67,7 +67,7 @@ class ConvBenchmark:
     param_names = ("case", "backend")
     version = "1"  # by default asv drops a benchmark's history when its source changes
     number = rounds = 1  # `timer` has a batch of calls, and divides by their number
-    repeat = (3, 10, 0.04)  # verdicts come from the ratio, which gets more time
+    repeat: Any = (3, 10, 0.04)  # verdicts come from the ratio, which gets more time
     warmup_time = 0
     timeout = float(os.environ.get("CONVKIT_TIMEOUT", 120))
 
@@ -94,6 +94,8 @@ class ConvBenchmark:
         os.environ["CONVKIT_TUNING"] = "off"  # the untuned series must not find stored tuning
         torch.backends.cudnn.benchmark = spec.backend in (catalog.TUNED, catalog.FUSED)
         torch.set_num_threads(len(cores()) if spec.group == "all-cores" else catalog.threads())
+        if "CONVTRACK_PAIR" in os.environ:  # a comparison has no ratio, and so needs the time itself to be steady
+            self.repeat, self.warmup_time = 0, -1
         self.spec = spec
         return spec
 

@@ -3,20 +3,23 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from itertools import pairwise
 
+from msgspec.structs import asdict
+
 from ..branch import Branch
-from ..errors import TrackError
+from ..errors import FormatError, TrackError
 from ..project import Project
-from ..series import Series, Signal
-from ..store import comparisons, history, quarantine, triage
-from ..store.comparisons import Status
+from ..series import Series, Signal, benchmark_of, higher_is_better
+from ..store import comparisons, history, quarantine, results, triage
 from ..store.history import Key, Point
 from ..store.results import WHOLE_PACKAGE
 from ..store.triage import Decision, Entry
+from ..verdict import Status
 from . import findings
 from .evidence import Track, Trial, share_spikes
 from .findings import Finding, State
@@ -108,12 +111,14 @@ class Analysis:
     ) -> None:
         self.project, self.branch, self._with_hints = project, branch or project.branches[0], hints
         self.history = history.load(project, self.branch, machine)
-        self.trials = trials_of(comparisons.load(project, self.history.warnings), self.branch)
+        inverse = _higher_is_better(project)
+        self.trials = trials_of(comparisons.load(project, self.history.warnings), self.branch, inverse)
+        self._threshold = cache(lambda series: project.threshold(series, self.branch))
         contents = cache(lambda series: self.branch.contents(partial(project.may_load, series)))
-        self.tracks = {
-            key: Track(key, points, contents(key.series), self.trials.get((key.series, key.metric.quantity), []))
-            for key, points in _judged(self.history.tracks)
-        }
+        self.tracks: dict[Key, Track] = {}
+        for key, points in _judged(self.history.tracks):
+            series, tried = key.series, self.trials.get((key.series, key.metric.quantity), [])
+            self.tracks[key] = Track(key, points, contents(series), tried, self._threshold(series), inverse(series))
         share_spikes(self.tracks.values())
         self._started: dict[tuple[str, str], list[float]] = defaultdict(list)  # by machine and environment
         for run in self.history.runs:
@@ -123,18 +128,18 @@ class Analysis:
     def _findings(self) -> list[Finding]:
         """The findings that a commit can be blamed for, within the config's thresholds and first commits."""
         project, branch, found = self.project, self.branch, []
-        threshold = cache(lambda series: project.threshold(series, branch))
         tracks: dict[tuple[Series, str], list[Track]] = defaultdict(list, {subject: [] for subject in self.trials})
         for key, track in self.tracks.items():
             tracks[key.series, key.metric.quantity].append(track)
         for (series, quantity), own in tracks.items():
             if not (metric := series.judged(quantity)):
                 continue
-            asked, tried = threshold(series), self.trials.get((series, quantity), [])
+            asked, tried = self._threshold(series), self.trials.get((series, quantity), [])
             seen = [f for track in own for f in self._of_track(track, asked)]
             exact = metric.signal is Signal.EXACT and not tried
             start = project.first_position(series, branch)
-            for f in seen if exact else reconcile(metric, seen, tried, self.speaks_for, partial(self.changing, own)):
+            changing = partial(self.changing, own)
+            for f in seen if exact else reconcile(metric, seen, tried, self.speaks_for, changing, self._is_gross):
                 large = f.ratio is None or abs(math.log(f.ratio)) >= math.log1p(asked or 0)
                 if large and f.head > start and branch.library_range(f.earliest, f.latest):
                     found += self._with_its_fix_placed(f, own, tried)
@@ -147,6 +152,10 @@ class Analysis:
         return findings.of_track(
             track, key.metric.threshold if threshold is None else threshold, self._with_hints, times
         )
+
+    def _is_gross(self, f: Finding) -> bool:
+        track = self.tracks.get(Key(f.machine, f.environment, f.series, f.metric))
+        return bool(track and f.state is State.SUSPECTED and f.kind is Status.SLOWER and track.disputes(f.base, f.head))
 
     def speaks_for(self, trial: Trial, finding: Finding) -> bool:
         """Whether a trial was made on a finding's hardware, in its environment or in one that has replaced that."""
@@ -180,7 +189,7 @@ class Analysis:
     @cached_property
     def alerts(self) -> list[Alert]:
         found = _group(self.branch, [finding for finding in self._findings if finding.state is not State.HINT])
-        entries = triage.load(self.project)
+        entries = triage.on_branch(self.project, self.branch)
         for alert in found:
             alert.decide(entries)
             alert.modules = self._modules(alert)
@@ -256,6 +265,15 @@ class Overview:
             problem = "several alerts match" if found else "there is no alert"
             raise TrackError(f"{problem} {name}; the alerts are: {', '.join(a.id for a in slowdowns) or 'none'}")
         return found
+
+
+def _higher_is_better(project: Project) -> Callable[[Series], bool]:
+    """Tells of a series what the benchmarks said when they were last measured."""
+    names: set[str] = set()
+    with suppress(FormatError, FileNotFoundError):
+        listed = results.read_listing(project.results / results.LISTING)
+        names = {name for name, entry in listed.items() if higher_is_better(asdict(entry))}
+    return lambda series: bool(names) and benchmark_of(series.name) in names
 
 
 def _judged(tracks: history.Tracks) -> Iterator[tuple[Key, list[Point]]]:

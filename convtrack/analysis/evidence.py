@@ -3,19 +3,19 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from enum import StrEnum
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..series import Signal
-from ..store.comparisons import Status, Verdict
 from ..store.history import Key, Point
+from ..verdict import THRESHOLD, Basis, Status, Verdict
 from .changes import Values, noise
-from .verdicts import THRESHOLD, log_ratio
+from .verdicts import log_ratio
 
 FACTOR = 1.1  # asv's default, by which stored points must differ to be marked without a comparison
 MARKED_DEVIATIONS, SUSPECT_DEVIATIONS = 4.5, 2.0
@@ -24,15 +24,10 @@ LIMIT = math.log1p(THRESHOLD)
 # The least deviation of a point: in a series too short to show its noise, and in any other.
 _RATIO_NOISE, _RAW_NOISE, _ENOUGH_POINTS = (0.04, 0.0), (0.1, 0.02), 8
 _ROBUST_POINTS = 3  # of which the median takes no notice of one spike
-CONSTANTS = {  # for the site
-    "limit": LIMIT,
-    "factor": FACTOR,
-    "marked": MARKED_DEVIATIONS,
-    "suspect": SUSPECT_DEVIATIONS,
-    "always": ALWAYS_MARKED,
-    "robust": _ROBUST_POINTS,
-}
+_LEAST_DISAGREEMENT = 1.5  # between noisy points of one footprint, below which they are pooled all the same
 _DISTURBED_WEIGHT = 0.25
+DISPUTED = "the stored points differ grossly, and an interleaved comparison does not: one of them is at fault"
+_NO_CAUSE = "the code is the same, but the stored points differ"
 DECIDED = (Status.SAME, Status.SLOWER, Status.FASTER)
 
 
@@ -44,41 +39,6 @@ class Trial(NamedTuple):
     base: int
     head: int
     verdict: Verdict
-
-
-class Basis(StrEnum):
-    """What stands behind a claim."""
-
-    SAME_CODE = "same code"
-    INTERLEAVED = "interleaved"
-    EXACT = "exact"
-    UNCONFIRMED = "unconfirmed"  # the stored points differ by more than their noise
-    SUSPECTED = "suspected"  # they hint at a change, which is not marked
-    POINTS = "stored points"
-    OTHER_SETUP = "measured differently"
-
-
-class Claim(NamedTuple):
-    """What may be said of a series between two commits.
-
-    `status` is slower, faster, same or undecided. `low` to `high` is the 95% interval of `ratio`, where known.
-    """
-
-    status: Status
-    basis: Basis
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-
-    def words(self, timed: bool) -> str:
-        """The claim in words. Of memory or a tracked value there is more or less."""
-        worse, better = ("slower", "faster") if timed else ("more", "less")
-        if self.basis in (Basis.SAME_CODE, Basis.OTHER_SETUP):
-            return self.basis.value
-        if self.basis is Basis.SUSPECTED:
-            return f"suspected {worse if (self.ratio or 2) > 1 else better}"
-        word = {Status.SLOWER: worse, Status.FASTER: better}.get(self.status, self.status.value)
-        return f"{word}, unconfirmed" if self.basis is Basis.UNCONFIRMED else word
 
 
 class Level(NamedTuple):
@@ -98,22 +58,67 @@ class Level(NamedTuple):
 class Track:
     """The points of one metric of a series on one machine, with the comparisons that were made of that series.
 
-    `contents` numbers the library's files at each position, and stands in where a point has no footprint.
+    `contents` numbers the library's files at each position, and stands in where a point has no footprint. `threshold`
+    is the config's for this series. Where `higher_is_better`, `points` hold costs in place of the values.
     """
 
-    def __init__(self, key: Key, points: list[Point], contents: Sequence[object], trials: Sequence[Trial] = ()) -> None:
+    def __init__(
+        self,
+        key: Key,
+        points: list[Point],
+        contents: Sequence[object],
+        trials: Sequence[Trial] = (),
+        threshold: float | None = None,
+        higher_is_better: bool = False,
+    ) -> None:
         self.key, self.all_points, self._contents = key, points, contents
+        self.threshold, self.higher_is_better = threshold, higher_is_better
         self.points = [point for point in points if point.value is not None]
+        self._positive = not higher_is_better or all((point.value or 0) > 0 for point in self.points)
+        if higher_is_better:
+            self.points = [point._replace(value=self.flipped(point.value or 0)) for point in self.points]
         self.spike = 0.0  # see `share_spikes`
-        self.codes = _codes(self.points, contents, trials)
+        self._same_footprint = _codes(self.points, contents, trials)
         self._trials = [t for t in trials if t.machine == key.machine and t.environment in ("", key.environment)]
+
+    def flipped(self, value: float) -> float:
+        """A value as a cost, which is better when it is lower, or a cost as its value."""
+        return value if not self.higher_is_better else 1 / value if self._positive else -value
+
+    def ratio(self, old: float, new: float) -> float | None:
+        """That of two costs, where it means something."""
+        return new / old if old > 0 and new > 0 and self._positive else None
+
+    @cached_property
+    def _alike(self) -> list[list[int]]:
+        """The indices of the points of each footprint and setup."""
+        alike = defaultdict(list)
+        for index, (code, point) in enumerate(zip(self._same_footprint, self.points, strict=True)):
+            alike[code, point.setup].append(index)
+        return list(alike.values())
+
+    @cached_property
+    def codes(self) -> list[int]:
+        """A number for each point, equal where the code is the same and the points agree.
+
+        A footprint can miss what changed. So points that move to another level and stay there are not pooled.
+        """
+        codes = list(self._same_footprint)
+        noise = max(math.log(_LEAST_DISAGREEMENT), MARKED_DEVIATIONS * math.sqrt(2) * self.deviation)
+        limit = LIMIT if self.steady else min(noise, math.log(ALWAYS_MARKED))
+        for indices in (indices for indices in self._alike if len(indices) > 1):
+            points = [self.points[index] for index in indices]
+            for cut in _moves(points, limit):
+                for index in indices[cut:]:
+                    codes[index] = indices[cut]
+        return codes
 
     @cached_property
     def steady(self) -> bool:
         """Whether it holds a count that repeats itself, and not a noisy reading."""
         if self.key.metric.signal is not Signal.AMOUNT:
             return self.key.metric.signal is Signal.EXACT
-        values = [point.value or 0 for point in self.points]
+        values = [point.value for point in self.all_points if point.value is not None]
         moves = sorted(abs(log_ratio(old, new)) for old, new in pairwise(values))
         if len(moves) < 4 and all(value == round(value) for value in values):
             return True
@@ -145,7 +150,7 @@ class Track:
         return max(self.reach, self.spike / max(1, points) if points < _ROBUST_POINTS else 0)
 
     def moves_between_repeats(self) -> Iterator[float]:
-        repeats = (pair for points in self._repeats.values() for pair in pairwise(points))
+        repeats = (pair for indices in self._alike for pair in pairwise(self.points[index] for index in indices))
         return (abs(log_ratio(old.value or 0, new.value or 0)) for old, new in repeats)
 
     @property
@@ -193,9 +198,21 @@ class Track:
                 verdict = self.direct.get((last, code))
                 status = verdict and verdict.status
                 effect += math.log(verdict.ratio or 1) if verdict and status in (Status.SLOWER, Status.FASTER) else 0
-                untested, undecided = untested + (not verdict), undecided + (status is Status.UNDECIDED)
+                untested, undecided = untested + (not verdict), undecided + (bool(verdict) and status not in DECIDED)
             levels[point.position], last = Level(*pooled[code, point.setup][:4], effect, untested, undecided), code
         return levels
+
+    def runs(self) -> list[list[int]]:
+        """The measured positions, with those neighbours together of which every verdict is the same."""
+        runs: list[list[int]] = []
+        for point in self.points:
+            first = self._point_at[runs[-1][0]] if runs else point
+            alike = runs and self.levels[first.position] == self.levels[point.position]
+            if alike and abs(log_ratio(first.value or 0, point.value or 0)) < math.log(_LEAST_DISAGREEMENT):
+                runs[-1].append(point.position)
+            else:
+                runs.append([point.position])
+        return runs
 
     def boundaries(self) -> Iterator[tuple[Point, Point]]:
         """The neighbouring points between which the code changed."""
@@ -207,51 +224,95 @@ class Track:
         old, new = self.levels[base], self.levels[head]
         return log_ratio(old.value, new.value), self.deviation * math.sqrt(1 / old.weight + 1 / new.weight)
 
-    def by_points(self, base: int, head: int, factor: float | None = None, with_noise: bool = True) -> Claim:
+    def _verdict(
+        self, status: Status, basis: Basis, ratio: float | None = None, margin: float | None = None
+    ) -> Verdict:
+        low, high = (
+            (None, None) if ratio is None or margin is None else (ratio / math.exp(margin), ratio * math.exp(margin))
+        )
+        about: dict[str, Any] = {"metric": self.key.metric.quantity, "higher_is_better": self.higher_is_better}
+        return Verdict(self.key.series, status, ratio, low, high, basis=basis, **about)
+
+    def by_points(self, base: int, head: int, factor: float | None = None, with_noise: bool = True) -> Verdict:
         """What the stored points alone say of two positions whose code differs."""
         old, new, (step, error) = self.levels[base], self.levels[head], self.step(base, head)
-        ratio, direction = new.value / old.value if old.value > 0 and new.value > 0 else None, way(step)
+        ratio = self.ratio(old.value, new.value)
         if old.setup != new.setup:
-            return Claim(Status.UNDECIDED, Basis.OTHER_SETUP)
+            return self._verdict(Status.UNDECIDED, Basis.OTHER_SETUP)
         if self.least_exact is not None:
             least = max(math.log(factor), self.reach) if factor else self.least_exact
-            return Claim(direction if abs(step) > least else Status.SAME, Basis.EXACT, ratio)
-        explained = (
-            min(max(MARKED_DEVIATIONS * error, self.explains(min(old.weight, new.weight))), math.log(ALWAYS_MARKED))
-            * with_noise
-        )
-        if abs(step) > max(math.log(factor or FACTOR), explained):
-            return Claim(direction, Basis.UNCONFIRMED, ratio)
-        if abs(step) > max(LIMIT, SUSPECT_DEVIATIONS * error):
-            return Claim(Status.UNDECIDED, Basis.SUSPECTED, ratio)
-        return Claim(
-            Status.SAME if abs(step) + SUSPECT_DEVIATIONS * error < LIMIT else Status.UNDECIDED, Basis.POINTS, ratio
+            return self._verdict(way(step) if abs(step) > least else Status.SAME, Basis.EXACT, ratio)
+        noise = max(MARKED_DEVIATIONS * error, self.explains(min(old.weight, new.weight))) if with_noise else 0
+        margin = SUSPECT_DEVIATIONS * error
+        if abs(step) > max(math.log(factor or FACTOR), min(noise, math.log(ALWAYS_MARKED))):
+            return self._verdict(way(step), Basis.POINTS, ratio, margin)
+        return self._verdict(
+            Status.SAME if abs(step) + margin < LIMIT else Status.UNDECIDED, Basis.POINTS, ratio, margin
         )
 
-    def between(self, base: int, head: int, factor: float | None = None, with_noise: bool = True) -> Claim:
-        """The strongest claim about two measured positions. A `factor` replaces both thresholds.
-
-        The site's evidence.js follows this step by step, and a test holds the two together.
-        """
-        old, new, least = self.levels[base], self.levels[head], math.log(factor) if factor else LIMIT
-        verdict = self.direct.get((old.code, new.code))
-        tested = _claim_of(verdict) if verdict else _reversed(self.direct.get((new.code, old.code)))
-        if tested and tested.status in (Status.SLOWER, Status.FASTER):
-            below = factor and abs(math.log(tested.ratio or math.inf)) < least
-            return tested._replace(status=Status.SAME) if below else tested
+    def between(self, base: int, head: int, factor: float | None = None, with_noise: bool = True) -> Verdict:
+        """The verdict on two measured positions, for every view. A `factor` replaces all thresholds."""
+        old, new = self.levels[base], self.levels[head]
+        least = math.log(factor) if factor else math.log1p(self.threshold or THRESHOLD)
+        back = self.direct.get((new.code, old.code))
+        tested = self.direct.get((old.code, new.code)) or (back and back.reversed())
+        if tested and tested.status.changed:
+            below = (factor or self.threshold) and abs(math.log(tested.ratio or math.inf)) < least
+            return replace(tested, status=Status.SAME) if below else tested
         if old.code == new.code:
-            return Claim(Status.SAME, Basis.SAME_CODE, 1.0)
-        stored, effect = self.by_points(base, head, factor, with_noise), new.effect - old.effect
+            return self._same_code(base, head)
+        asked = self.threshold and (1 + self.threshold if self.steady else max(FACTOR, 1 + self.threshold))
+        stored, effect = self.by_points(base, head, factor or asked, with_noise), new.effect - old.effect
+        if tested and self.disputes(base, head):
+            return replace(stored, status=Status.UNDECIDED, detail=DISPUTED)
         if tested and (tested.status is Status.SAME or not _allows(tested, stored)):
             return tested
         if stored.basis is Basis.EXACT:
             return stored
+        if stored.unconfirmed and self._contents[base] == self._contents[head] and self._one_footprint(base, head):
+            return replace(stored, status=Status.UNDECIDED, detail=_NO_CAUSE)
         chained = old.untested == new.untested and not tested  # each change of code between the two has been tested
         if abs(effect) >= least and (chained or math.log(stored.ratio or 1) / effect > 0.5):
-            return Claim(way(effect), Basis.INTERLEAVED, math.exp(effect))
-        if chained and old.undecided == new.undecided and stored.basis is not Basis.UNCONFIRMED:
-            return Claim(Status.SAME, Basis.INTERLEAVED, math.exp(effect))
-        return tested if tested and stored.basis is not Basis.UNCONFIRMED else stored
+            return self._verdict(way(effect), Basis.INTERLEAVED, math.exp(effect))
+        if chained and old.undecided == new.undecided and not stored.unconfirmed:
+            return self._verdict(Status.SAME, Basis.INTERLEAVED, math.exp(effect))
+        return tested if tested and not stored.unconfirmed else stored
+
+    def _same_code(self, base: int, head: int) -> Verdict:
+        old, new = (self._point_at[position].value or 0 for position in (base, head))
+        if abs(log_ratio(old, new)) < math.log(ALWAYS_MARKED):
+            return self._verdict(Status.SAME, Basis.SAME_CODE, 1.0)
+        return replace(self._verdict(Status.UNDECIDED, Basis.POINTS, self.ratio(old, new)), detail=_NO_CAUSE)
+
+    def disputes(self, base: int, head: int) -> bool:
+        """Whether two points differ by more than any machine explains, so that no comparison can dismiss them."""
+        if base not in self.levels or head not in self.levels or self.levels[base].setup != self.levels[head].setup:
+            return False
+        disturbed = self._point_at[base].disturbed or self._point_at[head].disturbed
+        return not disturbed and abs(self.step(base, head)[0]) >= math.log(ALWAYS_MARKED)
+
+    def _one_footprint(self, base: int, head: int) -> bool:
+        return self._point_at[base].footprint == self._point_at[head].footprint or not all(
+            self._point_at[position].footprint for position in (base, head)
+        )
+
+    @cached_property
+    def _point_at(self) -> dict[int, Point]:
+        return {point.position: point for point in self.points}
+
+
+def _moves(points: list[Point], limit: float) -> Iterator[int]:
+    """The indices from which the next few points lie over `limit` above, or below, all since the last such index."""
+    values, start = [point.value or 0 for point in points], 0
+    if log_ratio(min(values), max(values)) <= limit:
+        return
+    for cut in range(1, len(values)):
+        if abs(log_ratio(values[cut - 1], values[cut])) > limit:
+            before, after = values[start:cut], values[cut : cut + _ROBUST_POINTS]
+            gap = max(log_ratio(max(before), min(after)), log_ratio(max(after), min(before)))
+            busy = points[cut - 1].disturbed or points[cut].disturbed
+            if gap > (max(limit, math.log(ALWAYS_MARKED)) if busy else limit):
+                yield (start := cut)
 
 
 def share_spikes(tracks: Iterable[Track]) -> None:
@@ -276,18 +337,7 @@ def way(step: float) -> Status:
     return Status.SLOWER if step > 0 else Status.FASTER
 
 
-def _claim_of(verdict: Verdict) -> Claim:
-    return Claim(verdict.status, Basis.INTERLEAVED, verdict.ratio, verdict.low, verdict.high)
-
-
-def _reversed(verdict: Verdict | None) -> Claim | None:
-    if not verdict:
-        return None
-    status = {Status.SLOWER: Status.FASTER, Status.FASTER: Status.SLOWER}.get(verdict.status, verdict.status)
-    return Claim(status, Basis.INTERLEAVED, *(x and 1 / x for x in (verdict.ratio, verdict.high, verdict.low)))
-
-
-def _allows(tested: Claim, stored: Claim) -> bool:
+def _allows(tested: Verdict, stored: Verdict) -> bool:
     """Whether a comparison that stayed undecided leaves room for half of the change that the stored points show."""
     return not (tested.low and tested.high and stored.ratio) or tested.low <= math.sqrt(stored.ratio) <= tested.high
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import groupby, pairwise
 from statistics import median
+from typing import Any
 
 import numpy as np
 
 from ..series import Metric, Outcome, Series, Signal
-from ..store.comparisons import Status
 from ..store.history import Point
+from ..verdict import THRESHOLD, Basis, Status, Verdict
 from .changes import Change, Values, find_changes, noise
-from .evidence import ALWAYS_MARKED, FACTOR, LIMIT, Basis, Track, logs_of, way
-from .verdicts import THRESHOLD, log_ratio
+from .evidence import ALWAYS_MARKED, FACTOR, LIMIT, Track, logs_of, way
+from .verdicts import log_ratio
 
 _HINT_STRICTNESS = 0.25
 _RECENT, _SHORT = 20, 3  # points
@@ -61,6 +62,16 @@ class Finding:
     fixed_at: int | None = None
     fixed_after: int | None = None
     environment: str = ""
+    higher_is_better: bool = False
+    tested: Verdict | None = None  # the comparison that confirmed or refuted it
+
+    @property
+    def verdict(self) -> Verdict:
+        """What is shown of it: a comparison's verdict, or else that of the stored points."""
+        numbers = self.ratio, self.low, self.high
+        stored = Verdict(self.series, self.kind, *numbers, differences=self.differences, basis=Basis.POINTS)
+        about: dict[str, Any] = {"metric": self.metric.quantity, "higher_is_better": self.higher_is_better}
+        return replace(self.tested or stored, detail=self.detail, **about)
 
     @property
     def open(self) -> bool:
@@ -95,7 +106,8 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
 
 def finding_at(track: Track, kind: Status, state: State, before: Point, after: Point) -> Finding:
     key, span = track.key, (before.position, after.position)
-    return Finding(key.series, key.metric, key.machine, kind, state, *span, *span, environment=key.environment)
+    finding = Finding(key.series, key.metric, key.machine, kind, state, *span, *span, environment=key.environment)
+    return replace(finding, higher_is_better=track.higher_is_better)
 
 
 def _comparable(track: Track) -> list[list[Point]]:
@@ -142,8 +154,8 @@ def _jumps(track: Track, threshold: float) -> Iterator[Finding]:
         if before.setup == after.setup and abs(log_ratio(old, new)) > limit:
             finding = replace(
                 finding_at(track, Status.SLOWER if new > old else Status.FASTER, state, before, after),
-                ratio=new / old if old > 0 and new > 0 else None,
-                differences={track.key.metric.name: [old, new]},
+                ratio=track.ratio(old, new),
+                differences={track.key.metric.name: [track.flipped(old), track.flipped(new)]},
             )
             undone = (pair for pair in boundaries[index:] if new > old and log_ratio(old, pair[1].value or 0) <= limit)
             yield next((finding.fixed(last.position, first.position) for last, first in undone), finding)
@@ -198,15 +210,15 @@ def _gross_steps(track: Track, known: list[Finding], threshold: float) -> list[F
         old, new = track.levels[before.position].value, track.levels[after.position].value
         if 0 < old < new * FACTOR and new < old * FACTOR:  # as nearly all are, and far quicker to see
             continue
-        claim = track.by_points(before.position, after.position)
-        size = abs(math.log(claim.ratio or math.inf))
-        if claim.basis is Basis.UNCONFIRMED and size > math.log1p(threshold):
-            finding = finding_at(track, claim.status, State.SUSPECTED, before, after)
-            alike = [f for f in known if f.kind is claim.status and f.overlaps(finding.base, finding.head)]
+        marked = track.by_points(before.position, after.position)
+        size = abs(math.log(marked.ratio or math.inf))
+        if marked.unconfirmed and size > math.log1p(threshold):
+            finding = finding_at(track, marked.status, State.SUSPECTED, before, after)
+            alike = [f for f in known if f.kind is marked.status and f.overlaps(finding.base, finding.head)]
             placed = any(f.open and f.base <= finding.base and finding.head <= f.head for f in alike)
             if not placed and not any(_is_spike(track, point, size) for point in (before, after)):
                 known[:] = [f for f in known if f not in alike]
-                found.append(replace(finding, ratio=claim.ratio, detail=_doubt(after)))
+                found.append(replace(finding, ratio=marked.ratio, detail=_doubt(after)))
     return found
 
 

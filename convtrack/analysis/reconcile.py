@@ -7,20 +7,22 @@ from dataclasses import replace
 
 from ..branch import Branch
 from ..series import Metric, Series
-from ..store.comparisons import Report, Status
-from .evidence import Trial
+from ..store.comparisons import Report
+from ..verdict import Status
+from .evidence import DISPUTED, Trial
 from .findings import Finding, State, is_slight, undoes
 
 _NO_SLOWER = (Status.SAME, Status.FASTER)
-_RAN = (*_NO_SLOWER, Status.SLOWER, Status.UNDECIDED, Status.NEW)
-SAME_CODE = "the code that it loads is the same, so this is the layout of memory or the machine"
+_OPEN_ENDED = (Status.UNDECIDED, Status.BOUNDED)
+_RAN = (*_NO_SLOWER, *_OPEN_ENDED, Status.SLOWER, Status.NEW)
+SAME_CODE = "its footprint is the same, so the cause lies in what no footprint covers, such as the layout of memory"
 
 Trials = dict[tuple[Series, str], list[Trial]]  # by series and quantity
 SpeaksFor = Callable[[Trial, Finding], bool]  # whether it was made where that was seen: only then can it refute it
 Changing = Callable[[int, int], list[int]]  # the commits of a range that may change the series' code
 
 
-def trials_of(reports: list[Report], branch: Branch) -> Trials:
+def trials_of(reports: list[Report], branch: Branch, higher_is_better: Callable[[Series], bool]) -> Trials:
     """The verdicts of the comparisons whose two commits are both in a history."""
     trials = defaultdict(list)
     for report in reports:
@@ -28,6 +30,8 @@ def trials_of(reports: list[Report], branch: Branch) -> Trials:
         if base is None or head is None:
             continue
         for verdict in report.verdicts:
+            if not verdict.higher_is_better and higher_is_better(verdict.series):  # from before the benchmark said so
+                verdict = replace(verdict.reversed(), higher_is_better=True)
             trials[verdict.series, verdict.metric].append(
                 Trial(report.machine, report.environment, base, head, verdict)
             )
@@ -35,9 +39,17 @@ def trials_of(reports: list[Report], branch: Branch) -> Trials:
 
 
 def reconcile(
-    metric: Metric, seen: list[Finding], trials: list[Trial], speaks_for: SpeaksFor, changing: Changing
+    metric: Metric,
+    seen: list[Finding],
+    trials: list[Trial],
+    speaks_for: SpeaksFor,
+    changing: Changing,
+    beyond_doubt: Callable[[Finding], bool],
 ) -> Iterator[Finding]:
-    """The findings on one metric of one series. What a comparison proved replaces what the history only suggests."""
+    """The findings on one metric of one series. What a comparison proved replaces what the history only suggests.
+
+    A finding whose points are `beyond_doubt` stays open whatever a comparison says.
+    """
     trials = [trial for trial in trials if trial.base < trial.head]
     proved = _proved(metric, trials)
     everything = [*seen, *proved]
@@ -57,11 +69,15 @@ def reconcile(
             t for t in trials if t.base <= finding.base and finding.head <= t.head < (finding.fixed_at or math.inf)
         ]
         doubts = [t for t in covering if _speaks_against(t, finding)]
-        if any(speaks_for(t, finding) or (t.verdict.same_code and not finding.kind.broken) for t in doubts):
+        refuting = [t.verdict for t in doubts if speaks_for(t, finding)]
+        if refuting and beyond_doubt(finding):
+            finding = replace(finding, detail=DISPUTED)
+        elif refuting:
             if finding.state is not State.HINT:
-                yield replace(finding, state=State.REFUTED, fixed_at=None, fixed_after=None)
+                best = max(refuting, key=lambda verdict: verdict.pairs)
+                yield replace(finding, state=State.REFUTED, fixed_at=None, fixed_after=None, tested=best)
             continue
-        if doubts and finding.state is State.SUSPECTED:
+        elif doubts and finding.state is State.SUSPECTED:
             others = ", ".join(sorted({t.environment if t.machine == finding.machine else t.machine for t in doubts}))
             finding = replace(finding, detail=f"not seen on {others}, and not retested where it was measured")
         finding = _unless_fixed(finding, trials, everything, speaks_for, changing)
@@ -72,6 +88,8 @@ def reconcile(
 def _speaks_against(trial: Trial, finding: Finding) -> bool:
     if finding.kind.broken:
         return trial.verdict.status in _RAN and trial.verdict.status is not Status.NEW
+    if not trial.verdict.pairs:  # equal footprints alone
+        return finding.state is State.HINT
     opposite = Status.SLOWER if finding.kind is Status.FASTER else Status.FASTER
     return trial.verdict.status in (Status.SAME, opposite) or _rules_out(trial, finding)
 
@@ -88,7 +106,7 @@ def _rules_out(trial: Trial, finding: Finding) -> bool:
     A comparison too noisy to be decided at 2% can still show that most of a change is not there.
     """
     v = trial.verdict
-    if not (finding.ratio and v.status is Status.UNDECIDED and v.low and v.high):
+    if not (finding.ratio and v.status in _OPEN_ENDED and v.low and v.high):
         return False
     return (
         not v.low <= math.sqrt(finding.ratio) <= v.high
@@ -109,7 +127,8 @@ def _proved(metric: Metric, trials: list[Trial]) -> list[Finding]:
             finding = Finding(v.series, metric, machine, v.status, State.CONFIRMED, base, head, base, head, v.ratio)
             if not any(_same_change(finding, other) for other in found):
                 finding = replace(finding, low=v.low, high=v.high, differences=v.differences, environment=environment)
-                found.append(replace(finding, detail=v.detail or SAME_CODE * v.same_code))
+                detail = v.detail or (SAME_CODE if v.same_code else "")
+                found.append(replace(finding, detail=detail, tested=v, higher_is_better=v.higher_is_better))
     return found
 
 

@@ -1,17 +1,16 @@
 """From the log-ratios of pairs of processes to a verdict. A pair is one sample: its turns are not independent."""
 
 import math
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
 from ..series import Series
-from ..store.comparisons import Status, Verdict
+from ..verdict import Status, Verdict
 
-THRESHOLD = 0.02
 LEAST_PAIRS = 4
 FALSE_ALARMS = 0.01  # the chance at one look that any unchanged series is flagged; a run looks several times
-_PRIOR_ODDS, _LEAST_NOISE = 0.01, 0.003
+_RARE_CALLS = 0.15  # by which the totals of a pair must differ from its usual turn to be taken instead
 _TRIMMED = 0.15  # from each end: a disturbed pair must not decide
 
 
@@ -20,6 +19,12 @@ def log_ratio(old: float, new: float) -> float:
     if old > 0 and new > 0:
         return math.log(new / old)
     return (new - old) / max(abs(old), abs(new)) if new != old else 0.0
+
+
+def of_pair(old: list[float], new: list[float]) -> float:
+    """The log-ratio of one pair. The median passes over a disturbed turn, and the totals see a rare slow call."""
+    usual, total = median(map(log_ratio, old, new)), log_ratio(fmean(old), fmean(new))
+    return total if abs(total - usual) > _RARE_CALLS else usual
 
 
 def judge(series: Series, log_ratios: list[float], threshold: float, family: int) -> Verdict:
@@ -43,21 +48,12 @@ def judge(series: Series, log_ratios: list[float], threshold: float, family: int
             status = Status.SLOWER if mean > 0 else Status.FASTER
         elif abs(mean) + margin < limit:
             status = Status.SAME
-    ratio, low, high = (round(math.exp(min(value, 50)), 4) for value in (mean, mean - margin, mean + margin))
+    ratio, low, high = (_rounded(value) for value in (mean, mean - margin, mean + margin))
     return Verdict(series, status, ratio, low, high, count)
 
 
-def chance_of_change(log_ratios: list[float], threshold: float, noise: float) -> float:
-    """Roughly how likely a series is to have changed, to spend time on. `noise` is the usual size of a log-ratio.
-
-    It weighs a change of the size that the pairs suggest against none, under Student's t with 3 degrees of freedom.
-    """
-    middle = median(log_ratios)
-    size = math.copysign(max(abs(middle), 2 * math.log1p(threshold)), middle)
-    spread = 3 * max(noise, _LEAST_NOISE) ** 2
-    evidence = sum(2 * math.log((spread + value**2) / (spread + (value - size) ** 2)) for value in log_ratios)
-    odds = _PRIOR_ODDS * math.exp(min(evidence, 50))
-    return odds / (1 + odds)
+def _rounded(log: float) -> float:
+    return float(f"{math.exp(max(-50, min(log, 50))):.5g}")
 
 
 def _trimmed(values: list[float]) -> tuple[float, float, int]:

@@ -1,4 +1,4 @@
-"""The `convtrack` command. Exit status: 0 fine, 1 a slowdown or wrong result, 2 could not run."""
+"""The `convtrack` command. Exit status: 0 fine, 1 slower or broken, 2 could not run, 3 not finished."""
 
 import gc
 import io

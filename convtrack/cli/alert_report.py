@@ -11,6 +11,8 @@ from ..project import Project
 from ..report import alert_view, wording
 from .output import Format, escaping, print_json, say, table
 
+_TESTED = ("status", "ratio", "low", "high", "pairs")
+
 
 def matching(found: list[Alert], pattern: str | None) -> list[Alert]:
     return [alert for alert in found if any(series.matches(pattern) for series in alert.series)]
@@ -40,6 +42,8 @@ def report(overview: Overview, pattern: str | None, form: Format, every: bool = 
 def _as_json(project: Project, alert: Alert) -> dict[str, Any]:
     def finding_as_json(finding: Finding) -> dict[str, Any]:
         fields: dict[str, Any] = vars(finding) | {"series": finding.series.name, "metric": finding.metric.name}
+        fields["functions"] = list(map(asdict, finding.verdict.functions))
+        fields["tested"] = finding.tested and {key: getattr(finding.tested, key) for key in _TESTED}
         places = ("base", "head", "earliest", "latest", "fixed_at", "fixed_after")
         return fields | {key: alert.branch.commits[fields[key]] for key in places if fields[key] is not None}
 
@@ -60,7 +64,7 @@ def _as_json(project: Project, alert: Alert) -> dict[str, Any]:
 
 
 def _as_text(told: alert_view.AlertView) -> str:
-    rows = [(r.series, r.change, r.interval, r.state, r.machine, r.why) for r in told.rows]
+    rows = [row.cells for row in told.rows]
     before = [f"Alert {told.id}, {told.state}: {told.title}", f"In {told.where}: {told.subject}"]
     after = [*(f"Changed: {line}" for line in told.changed), f"To reproduce: {told.command}"]
     after += [f"Triage: {told.decision}"] if told.decision else []

@@ -17,7 +17,7 @@ from ..project import Project
 from .options import Scope, with_option_groups
 from .output import Format, print_json, progress, say, table
 
-_CONFIRM_SECONDS = 10.0  # for one comparison
+_CONFIRM_SECONDS = 60.0  # for one comparison
 
 
 @with_option_groups

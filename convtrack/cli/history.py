@@ -1,6 +1,7 @@
 """The commands about alerts: regressions, bisect and triage."""
 
-import datetime
+import math
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -21,7 +22,7 @@ from .alert_report import matching, report
 from .options import ConfigOption, Scope, with_option_groups
 from .output import BenchOption, say
 
-SecondsOption = Annotated[float, typer.Option(min=1, help="The time limit for one comparison.")]
+SecondsOption = Annotated[float, typer.Option(min=1, show_default="none", help="The time limit for one comparison.")]
 
 
 def _span(project: Project, spec: str) -> dict[Branch, tuple[int, int]]:
@@ -49,10 +50,7 @@ def regressions(
     commits: Annotated[str | None, typer.Argument(metavar="[BASE..HEAD]", help="Only these commits.")] = None,
     confirming: Annotated[bool, typer.Option("--confirm", help="First test each suspect, interleaved.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Show improvements and closed alerts too.")] = False,
-    seconds: Annotated[
-        float | None,
-        typer.Option(min=1, help="The time limit for one comparison. Default: 60, or more for many cases."),
-    ] = None,
+    seconds: SecondsOption = math.inf,
     limit: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="The time limit for all comparisons. Default: 180.")
     ] = None,
@@ -83,7 +81,7 @@ def regressions(
 def bisect(
     scope: Scope,
     target: Annotated[str | None, typer.Argument(help="An alert's id, or BASE..HEAD. Default: every alert.")] = None,
-    seconds: SecondsOption = confirm.SECONDS,
+    seconds: SecondsOption = math.inf,
 ) -> None:
     """Which commit did it? Confirms a slowdown and narrows it to one commit."""
     project = Project.find(scope.config)
@@ -118,15 +116,24 @@ def _bisect(
 
 
 def triage(
-    alert: Annotated[str, typer.Argument(help="The id that `regressions` shows.")],
+    alert: Annotated[
+        str, typer.Argument(help="The id that `regressions` shows, or for noisy a pattern as in --bench.")
+    ],
     decision: decisions.Decision,
     note: Annotated[str, typer.Option(help="Why.")] = "",
     bench: BenchOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Record what we decided about an alert. Accepted and noise stop failing `regressions`."""
-    project = Project.find(config)
-    today = datetime.date.today().isoformat()
+    """Record what we decided about an alert. Accepted and noise stop failing `regressions`.
+
+    Noisy is about series: `check` no longer exits with 3 when it cannot bound them. Open takes any decision back.
+    """
+    project, today = Project.find(config), decisions.today()
+    marked = any(not entry.base and entry.series == [alert] for entry in decisions.load(project))
+    if decision is decisions.Decision.NOISY or (decision is decisions.Decision.OPEN and marked):
+        decisions.add(project, decisions.Entry("", "", [re.compile(alert).pattern], decision, note, today))
+        print(wording.plain(f"The series that match {alert} are now {decision}. Commit {project.triage.name}."))
+        return
     for found in Overview(project).named(alert):
         base, head = (found.branch.commits[position] for position in found.span)
         sizes: dict[str, list[Any]] = defaultdict(list)

@@ -64,21 +64,23 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress(what: str) -> Iterator[Callable[[int, int], None]]:
+def progress(what: str) -> Iterator[Callable[..., None]]:
     """A bar on a terminal, and a line every few seconds in a log."""
     console = Console(stderr=True)
-    columns = (TextColumn(what, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    estimate = TextColumn("{task.fields[left]}")
+    columns = (TextColumn(what, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), estimate)
     due = time.monotonic()
     with Progress(
         *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task(what, total=None)
+        task = bar.add_task(what, total=None, left="")
 
-        def update(done: int, total: int) -> None:
+        def update(done: int, total: int, seconds_left: float | None = None) -> None:
             nonlocal due
-            bar.update(task, completed=done, total=total, refresh=True)
+            left = f"about {wording.roughly(seconds_left)} to go" if seconds_left and done < total else ""
+            bar.update(task, completed=done, total=total, left=left, refresh=True)
             if not console.is_terminal and time.monotonic() >= due:
                 due = time.monotonic() + 10
-                say(f"{what} {done}/{total}")
+                say(f"{what} {done}/{total}, {left}".removesuffix(", "))
 
         yield update

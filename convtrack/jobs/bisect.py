@@ -1,11 +1,12 @@
 """Narrows a confirmed alert to one commit."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ..analysis.alerts import Alert, Analysis
 from ..analysis.findings import Finding, State
 from ..measure.suite import Case
-from ..store.comparisons import Status
+from ..verdict import Status
 from .confirm import Confirmer
 
 
@@ -26,8 +27,9 @@ class Bisector:
             self._say(f"Alert {alert.id} has no confirmed range of commits that this machine can measure")
         while left:
             base, head = self._bisect(*left[0])
-            together = list(dict.fromkeys(case for f, case in left if f.base <= base and head <= f.head))
-            explained = {(v.series, v.metric) for v in self._confirmer.compare(base, head, together) if v.bad}
+            together = {case: f.ratio or 2 for f, case in left if f.base <= base and head <= f.head}
+            verdicts = self._confirmer.compare(base, head, list(together), suspects=together)
+            explained = {(v.series, v.metric) for v in verdicts if v.bad}
             left = [(f, case) for f, case in left[1:] if (f.series, f.metric.quantity) not in explained]
 
     def _bisect(self, finding: Finding, case: Case) -> tuple[int, int]:
@@ -60,8 +62,12 @@ class Bisector:
         The question is only which of two known levels a commit is at, so halfway is the threshold.
         """
         half, commits = max(0.01, (finding.ratio or 1.04) ** 0.5 - 1), self._branch.commits
-        seconds = self._confirmer.seconds / 3
-        report = self._checker.check(commits[finding.base], commits[position], [case], half, seconds, explain=False)
+        terms: dict[str, Any] = {
+            "seconds": self._confirmer.seconds,
+            "suspects": {case: (1 + half) ** 2},
+            "explain": False,
+        }
+        report = self._checker.check(commits[finding.base], commits[position], [case], half, **terms)
         [verdict] = report.verdicts
         if verdict.status is finding.kind or (finding.kind is Status.SLOWER and (verdict.ratio or 0) > 1 + half):
             return "bad", ""

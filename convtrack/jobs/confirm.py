@@ -3,10 +3,10 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..analysis.alerts import Analysis
 from ..analysis.evidence import LIMIT, SUSPECT_DEVIATIONS, Track
@@ -15,17 +15,17 @@ from ..branch import Branch
 from ..errors import TrackError
 from ..extension import setting
 from ..measure.check import Checker
+from ..measure.comparison import SAME_CODE
 from ..measure.suite import Case
 from ..project import Project
 from ..report import wording
 from ..series import Series, Signal
 from ..store import comparisons
-from ..store.comparisons import Status, Verdict
+from ..verdict import THRESHOLD, Status, Verdict
 
-SECONDS = 60.0  # for one comparison; most are decided much sooner
 LIMIT_VARIABLE = "CONVTRACK_CONFIRM_SECONDS"
 DEFAULT_LIMIT = 180.0
-_CASE_SECONDS, _START_SECONDS = 2.0, 6.0  # what a comparison is expected to need
+_CASE_SECONDS, _START_SECONDS = 1.0, 6.0  # what a comparison is expected to need
 _MAX_TRIES = 2
 _CLEAR = math.log(1.05)
 Wanted = Callable[[Finding], bool]
@@ -48,12 +48,12 @@ class Budget:
     """The time that a command has left for comparisons, and what did not fit in it."""
 
     def __init__(self, seconds: float = math.inf) -> None:
-        self._end = monotonic() + seconds
+        self.end = monotonic() + seconds
         self.left_out: set[tuple[int, Series]] = set()  # each with the position of its newer commit
 
     @property
     def seconds(self) -> float:
-        return max(0.0, self._end - monotonic())
+        return max(0.0, self.end - monotonic())
 
 
 class Question(NamedTuple):
@@ -64,6 +64,17 @@ class Question(NamedTuple):
     head: int
     strength: float = math.inf  # in deviations of the stored points
 
+    @property
+    def is_suspect(self) -> bool:
+        """Whether the points show a change. Otherwise they only leave room for one."""
+        return self.strength >= SUSPECT_DEVIATIONS and bool(self.finding.ratio or self.finding.state is not State.HINT)
+
+    @property
+    def urgency(self) -> int:
+        """Open alerts come first, then the other suspects, and then the rest."""
+        alert = self.finding.open and self.finding.kind is not Status.FASTER
+        return 0 if alert else 1 if self.strength >= SUSPECT_DEVIATIONS else 2
+
 
 class Confirmer:
     """Works on one branch. It stores every comparison, and repeats none that this machine has decided."""
@@ -73,33 +84,22 @@ class Confirmer:
         checker: Checker,
         branch: Branch,
         say: Callable[[str], None],
-        seconds: float | None = None,
+        seconds: float = math.inf,
         budget: Budget | None = None,
     ) -> None:
-        self.checker, self.branch, self.seconds, self._fixed = checker, branch, seconds or SECONDS, bool(seconds)
+        self.checker, self.branch, self.seconds = checker, branch, seconds
         self._say, self._budget, self._project = say, budget or Budget(), checker.project
         self._machine = checker.machine
 
-    def compare(
-        self,
-        base: int,
-        head: int,
-        cases: list[Case],
-        seconds: float = 0,
-        family: int = 0,
-        suspects: Container[Case] = (),
-    ) -> list[Verdict]:
-        """Compares two commits, and stores the verdicts.
-
-        With a `family`, it is one of several that share a time limit, and passes over equal footprints.
-        """
+    def compare(self, base: int, head: int, cases: list[Case], share: float = 1, **terms: Any) -> list[Verdict]:
+        """Compares two commits in a `share` of the time that is left, and stores the verdicts."""
         old, new = (self.branch.commits[position] for position in (base, head))
         self._say(f"Comparing {old[:8]} with {new[:8]} on {len(cases)} series")
-        report = self.checker.check(
-            old, new, cases, seconds=seconds or self.seconds, family=family, strict=family > 0, suspects=suspects
-        )
-        tried = [v for v in report.verdicts if v.pairs or v.status is not Status.UNDECIDED]
-        self._budget.left_out |= {(head, v.series) for v in report.verdicts if v not in tried}
+        seconds = min(self.seconds, share * self._budget.seconds)
+        report = self.checker.check(old, new, cases, seconds=seconds, deadline=self._budget.end, **terms)
+        verdicts = [replace(v, status=Status.SAME, detail="") if v.detail == SAME_CODE else v for v in report.verdicts]
+        tried = [v for v in verdicts if v.pairs or v.status is not Status.UNDECIDED]
+        self._budget.left_out |= {(head, v.series) for v in verdicts if not v.pairs and v.status is Status.UNDECIDED}
         comparisons.store(self._project, replace(report, verdicts=tried))
         return report.verdicts
 
@@ -158,7 +158,9 @@ class Confirmer:
         if old.code == new.code or not (moved or unknown or track.key.metric.signal is Signal.TIME):
             return None
         points = {point.position: point for point in track.points}
-        finding = finding_at(track, Status.SLOWER, State.HINT, points[base], points[head])
+        finding = replace(
+            finding_at(track, Status.SLOWER, State.HINT, points[base], points[head]), ratio=math.exp(step)
+        )
         return Question(finding, base, head, 0 if unknown else abs(step) / (error or LIMIT / SUSPECT_DEVIATIONS))
 
     def _seen(self, known: Analysis, finding: Finding) -> bool:
@@ -174,45 +176,40 @@ class Confirmer:
         trials = known.trials.get((finding.series, finding.metric.quantity), [])
         here = {(self._machine, name) for name in ("", self.checker.builder.environment_name)}
         earlier = [t.verdict for t in trials if (t.base, t.head) == (base, head) and t[:2] in here]
-        settled = any(v.status is not Status.UNDECIDED or v.same_code for v in earlier)
+        measured = (v for v in earlier if v.pairs or not v.same_code)  # equal footprints alone settle no suspect
+        settled = any(v.status not in (Status.UNDECIDED, Status.BOUNDED) for v in measured)
         tries = _MAX_TRIES if strength >= SUSPECT_DEVIATIONS else 1
         blamable = finding.metric.signal is not Signal.EXACT and self.branch.library_range(*sorted((base, head)))
         return bool(blamable) and not settled and len(earlier) < tries
 
     def _ask(self, known: Analysis, questions: Iterable[Question]) -> Analysis:
         """Compares as many of the open questions as there is time for, and returns what is known after that."""
-        ranked = sorted(questions, key=lambda q: (q.strength < SUSPECT_DEVIATIONS, -q.head, -q.strength))
-        batches: dict[tuple[int, int], list[Case]] = defaultdict(list)
-        strong: dict[tuple[int, int], set[Case]] = defaultdict(set)
-        for question in ranked:
-            if self._is_open(known, question) and (case := self.case_of(question.finding)):
-                if case in batches.get(pair := (question.base, question.head), []):
-                    continue
-                if _estimate(batches.values()) < self._budget.seconds:
-                    batches[pair].append(case)
-                    strong[pair] |= {case} if question.strength >= SUSPECT_DEVIATIONS else set()
-                else:
-                    self._budget.left_out.add((question.head, case.series))
-        if not (family := sum(map(len, batches.values()))):
-            return known
-        expected = min(
-            self._budget.seconds, sum(min(self._limit(each), _estimate([each])) for each in batches.values())
-        )
-        between = wording.count(len(batches), "pair")
-        self._say(f"Testing {wording.count(family, 'suspect')} between {between} of commits, in about {expected:.0f} s")
-        while batches:
-            pair = max(batches, key=lambda pair: pair[::-1])
-            share = self._budget.seconds * _estimate([batches[pair]]) / _estimate(batches.values())
-            if share > 1:
-                self.compare(*pair, batches[pair], min(self._limit(batches[pair]), share), family, strong[pair])
+        batches: dict[tuple[int, int], dict[Case, Question]] = defaultdict(dict)
+        cases = 0
+        for question in sorted(questions, key=lambda q: (q.urgency, -q.head, -q.strength)):
+            pair = question.base, question.head
+            case = self.case_of(question.finding) if self._is_open(known, question) else None
+            if not case or case in batches.get(pair, ()):
+                continue
+            if question.urgency == 0 or _estimate(len(batches), cases) < self._budget.seconds:
+                batches[pair][case], cases = question, cases + 1
             else:
-                self._budget.left_out |= {(pair[1], case.series) for case in batches[pair]}
-            del batches[pair]
+                self._budget.left_out.add((question.head, case.series))
+        if not cases:
+            return known
+        between, expected = (
+            wording.count(len(batches), "pair"),
+            min(self._budget.seconds, _estimate(len(batches), cases)),
+        )
+        self._say(f"Testing {wording.count(cases, 'suspect')} between {between} of commits, in about {expected:.0f} s")
+        for number, (pair, asked) in enumerate(batches.items(), 1):  # the most urgent first, since builds take time
+            if self._budget.seconds < 1:
+                self._budget.left_out |= {(pair[1], case.series) for case in asked}
+                continue
+            suspects = {case: q.finding.ratio or 1 + THRESHOLD for case, q in asked.items() if q.is_suspect}
+            share = 1 if number == len(batches) else 0.5
+            self.compare(*pair, list(asked), share, family=cases, suspects=suspects, changed_only=True)
         return Analysis(self._project, self.branch)
-
-    def _limit(self, cases: list[Case]) -> float:
-        """The seconds for one comparison. Unless a limit was given, many cases get longer than few."""
-        return self.seconds if self._fixed else max(self.seconds, 2 * _estimate([cases]))
 
     def case_of(self, finding: Finding) -> Case | None:
         """What to run to test a finding, if this machine can."""
@@ -220,8 +217,8 @@ class Confirmer:
         return case if case and self.checker.can_run(case) else None
 
 
-def _estimate(batches: Iterable[list[Case]]) -> float:
-    return sum(_START_SECONDS + _CASE_SECONDS * len(cases) for cases in batches)
+def _estimate(comparisons: int, cases: int) -> float:
+    return _START_SECONDS * comparisons + _CASE_SECONDS * cases
 
 
 def _tracks(known: Analysis, finding: Finding) -> list[Track]:

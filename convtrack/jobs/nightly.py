@@ -9,7 +9,6 @@ from itertools import groupby
 from ..analysis.alerts import Analysis
 from ..branch import Branch
 from ..errors import TrackError
-from ..measure import check
 from ..measure.check import Checker
 from ..store import history
 from . import running
@@ -70,7 +69,7 @@ def run(checker: Checker, branch: Branch, cap: int, pattern: str | None, say: Ca
         say("No new commit to measure")
 
     if cases and last < newest:
-        Confirmer(checker, branch, say).compare(last, newest, cases, check.SECONDS * 3)
+        Confirmer(checker, branch, say, _CONFIRM_SECONDS).compare(last, newest, cases)
     confirmer = Confirmer(checker, branch, say, budget=Budget(_CONFIRM_SECONDS))
     confirmer.confirm(lambda finding: finding.series.matches(pattern))
     for alert in Analysis(project, branch).open_alerts:

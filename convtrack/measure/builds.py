@@ -48,7 +48,7 @@ def of_environment(project: Project, env: Any, launch_method: str | None = None)
         project.extension.preload,
         imports_suite=method == "forkserver" and not hosted,
         keeps_server=method != "spawn" and hosted,
-        forks_suite=method == "forkserver" and hosted,
+        forks_suite=method != "spawn",
     )
 
 

@@ -1,25 +1,25 @@
 """Is this change slower? Builds two commits of a project and compares them."""
 
-from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from .. import locks, machine
-from ..analysis.verdicts import THRESHOLD
 from ..errors import TrackError
 from ..project import Project
 from ..series import Series
-from ..store.comparisons import Report, Status, Verdict
-from . import disturbance
+from ..store.comparisons import Report
+from ..verdict import THRESHOLD, Status, Verdict
 from .builds import Builder, package_of
-from .client import NotMeasuredError
-from .comparison import Comparison, Progress
-from .footprint import Loaded
-from .side import Version, footprints
+from .client import Build, NotMeasuredError
+from .comparison import Comparison, Progress, Terms, unwatched
+from .reach import Changes, may_change_a_binary
+from .side import Side, Version
 from .suite import Case, Suite, request
 
-SECONDS = 80.0
 MAX_DISCOVERIES = 10  # of commits that are tried, until one can import the benchmarks
 
 
@@ -56,43 +56,47 @@ class Checker:
     def can_run(self, case: Case) -> bool:
         return not case.skip_reason(self.project.extension.gpus() != [])
 
+    def terms(self, threshold: float = THRESHOLD, **others: Any) -> Terms:
+        """The terms of a comparison. Where the config has a threshold for a series, only a larger one replaces it."""
+        project = self.project
+
+        def of_series(series: Series) -> float:
+            asked = project.threshold(series, project.branches[0])
+            return max(asked, 0 if threshold == THRESHOLD else threshold) if asked else threshold
+
+        return Terms(of_series, width=project.extension.threads(), **others)
+
     def check(
         self,
         base: str,
         head: str | None,
         cases: list[Case],
         threshold: float = THRESHOLD,
-        seconds: float = SECONDS,
-        progress: Progress = lambda decided, total: None,
-        explain: bool = True,
-        family: int = 0,
-        changed_only: bool = False,
-        strict: bool = False,
-        suspects: Container[Case] = (),
+        progress: Progress = unwatched,
+        **terms: Any,
     ) -> Report:
-        """Compares two commits on these cases.
-
-        `changed_only` leaves out the cases whose footprints are the same. `Comparison` explains the rest.
-        """
-        extension, runnable = self.project.extension, list(filter(self.can_run, cases))
-        with locks.scratch(self._scratch) as folder:
-            versions = [self._version("base", base, folder), self._version("head", head, folder)]
-            same = _unchanged(versions[0], versions[1], runnable) if changed_only else []
-            comparison = Comparison(versions, threshold, seconds, family, extension.threads(), strict)
-            verdicts = comparison.run([case for case in runnable if case not in same], progress, explain, suspects)
-        for case in (*same, *(case for case in cases if case not in runnable)):
-            why = "they run the same code" if case in same else case.skip_reason(False)
-            verdicts.append(
-                Verdict(case.series, Status.NOT_MEASURED, detail=why, metric=case.metric.name, same_code=case in same)
-            )
+        """Compares two commits on these cases. `terms` are the other fields of `Terms`."""
         files = self.project.repository.changed_files(base, head)
+        with locks.scratch(self._scratch) as folder:
+            old, new = self._version("base", base, folder), self._version("head", head, folder)
+            changes = (
+                Changes(old.package, new.package, may_change_a_binary(files)) if old.package and new.package else None
+            )
+            suites = [(old, new), *self._with_the_bases_suite(base, old, new, folder)]
+            comparison = Comparison(suites, self.terms(threshold, **terms), changes)
+            verdicts = comparison.run(list(filter(self.can_run, cases)), progress)
+        for case in (case for case in cases if not self.can_run(case)):
+            verdicts.append(
+                Verdict(case.series, Status.NOT_MEASURED, detail=case.skip_reason(False), metric=case.metric.name)
+            )
         return Report(base, head, self.machine, threshold, files, verdicts, self.builder.environment_name)
 
     def footprint(self, commit: str, case: Case) -> str | None:
         """The id of a case's footprint at a commit, if it runs there."""
-        with locks.scratch(self._scratch) as folder:
-            [found] = footprints(self._version("head", commit, folder), [case], 1)
-        return found.id if found else None
+        with locks.scratch(self._scratch) as folder, closing(Side(self._version("head", commit, folder))) as side:
+            found, package = side.profile(case), side.version.package
+            footprint = found and package and package.footprint(found[0].loaded)
+        return footprint.id if footprint else None
 
     def _version(self, side: str, commit: str | None, folder: Path) -> Version:
         try:
@@ -101,18 +105,23 @@ class Checker:
             return Version(error, folder)
         return Version(build, folder, package_of(self.project, build))
 
-
-def _unchanged(base: Version, head: Version, cases: list[Case]) -> list[Case]:
-    """The cases that run the same code on both sides.
-
-    Only one side has to run: if all that it loads is the same on the other, that loads the same.
-    """
-    if not (base.package and head.package):
-        return []
-    if (whole := base.package.footprint(Loaded(whole=True))) and whole == head.package.footprint(Loaded(whole=True)):
-        return cases
-    found = zip(cases, footprints(base, cases, len(disturbance.cores())), strict=True)
-    return [case for case, old in found if old and old == head.package.of_modules(old.modules, old.dependencies)]
+    def _with_the_bases_suite(
+        self, base: str, old: Version, new: Version, folder: Path
+    ) -> list[tuple[Version, Version]]:
+        """What to try if the base cannot run the checkout's benchmark: the base's on both sides, then each its own."""
+        repository, suite = self.project.repository, self.project.suite
+        if not (
+            isinstance(old.build, Build) and isinstance(new.build, Build) and suite.is_relative_to(repository.root)
+        ):
+            return []
+        (theirs := folder / "base" / suite.name).parent.mkdir()
+        if not repository.extract(base, suite.relative_to(repository.root).as_posix(), theirs.parent):
+            theirs.mkdir()
+        first, second = (
+            Version(replace(build, suite=theirs), folder, package)
+            for build, package in ((old.build, old.package), (new.build, new.package))
+        )
+        return [(first, second), (first, new)]
 
 
 @contextmanager

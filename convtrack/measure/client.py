@@ -3,12 +3,14 @@
 import contextlib
 import importlib
 import json
+import math
 import os
 import signal
 import socket
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -17,10 +19,10 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from ..series import Outcome
+from . import orphans
 
 CRASHED = "the measuring process crashed"
 _START_SECONDS = 600.0  # for a server's imports
-_WARM_FORKS = 8  # from one import of a commit, whose place in memory they share
 # Imports each package from its own folder, and nothing else of the folders that hold them.
 _BOOTSTRAP = """
 import importlib, json, sys
@@ -42,6 +44,10 @@ class NotMeasuredError(Exception):
         self.outcome, self.detail = outcome, detail
 
 
+class OutOfTimeError(Exception):
+    """The command's time limit came before the answer."""
+
+
 @dataclass(frozen=True)
 class Build:
     """One commit, ready to be imported by `python`."""
@@ -55,7 +61,7 @@ class Build:
     preload: str = ""  # a module for the server to import
     imports_suite: bool = False  # whether the server imports the benchmarks too, as asv's "forkserver" does
     keeps_server: bool = False  # whether that server does for every commit
-    forks_suite: bool = False  # whether a session of a kept server may import the benchmarks, and then fork others
+    forks_suite: bool = False  # whether a comparison may import the benchmarks once, and then fork its sessions
     lent: tuple[str, ...] = ()  # packages of ours that `python` needs, and may lack
 
 
@@ -107,9 +113,8 @@ class _Server:
 class Session:
     """The connection to one measuring process. That is ended after a failure, which may have left it in any state."""
 
-    def __init__(
-        self, server: "_Server | Session", build: Build, environ: dict[str, str], cores: list[int] | None
-    ) -> None:
+    def __init__(self, server: "_Server | Session", launcher: "Launcher", cores: list[int] | None) -> None:
+        build, environ, self._deadline = launcher.build, launcher.environ, launcher.deadline
         ours, theirs = socket.socketpair()
         lifeline, writer = os.pipe()
         self._connection, self._lifeline = Connection(ours.detach()), open(writer, "wb")  # noqa: SIM115
@@ -133,22 +138,32 @@ class Session:
 
     def ask(self, action: str, timeout: float, **arguments: Any) -> Any:
         """Calls a method of `session.Session` there. Raises NotMeasuredError."""
+        if time.monotonic() >= self._deadline:
+            raise OutOfTimeError
         with contextlib.suppress(OSError):  # a dead session shows when the answer is read
             self._connection.send_bytes(json.dumps({"do": action, **arguments}).encode())
         return self._receive(timeout)
 
     def _receive(self, timeout: float) -> Any:
         try:
-            answered = self._connection.poll(timeout)
+            answered = self._connection.poll(max(0, min(timeout, self._deadline - time.monotonic())))
             reply = json.loads(self._connection.recv_bytes()) if answered else None
         except (EOFError, OSError):
             reply = {"outcome": Outcome.FAILED, "detail": CRASHED}
+        if not reply and time.monotonic() >= self._deadline:
+            self.kill()
+            raise OutOfTimeError
         reply = reply or {"outcome": Outcome.FAILED, "detail": f"no answer in {timeout:g} s"}
         if "value" in reply:
             return reply["value"]
         if reply["outcome"] == Outcome.FAILED:
             self.kill()
         raise NotMeasuredError(Outcome(reply["outcome"]), reply["detail"])
+
+    def exit(self, timeout: float) -> None:
+        """Has the process end as an interpreter does, and waits for that."""
+        with contextlib.suppress(NotMeasuredError):
+            self.ask("exit", timeout)
 
     def fork(self, descriptors: list[int]) -> None:
         """Starts another session, once this one has become a server."""
@@ -186,41 +201,24 @@ class Launcher:
     _kept: dict[tuple[str, ...], _Server] = {}  # noqa: RUF012
     _lock = threading.Lock()
 
-    def __init__(self, build: Build) -> None:
-        self.build, self._environ = build, build.environ
+    def __init__(self, build: Build, hash_seed: int | None = None, deadline: float = math.inf) -> None:
+        """`deadline` is on the monotonic clock. No session waits beyond it."""
+        self.build, self.deadline = build, deadline
+        with self._lock:
+            self.environ = build.environ | {orphans.MARK: orphans.watcher()[0]}
+        if hash_seed is not None and not build.keeps_server:
+            self.environ = {"PYTHONHASHSEED": str(hash_seed)} | self.environ
         self._servers = self._kept if build.keeps_server else {}
         self._key = (build.python, build.preload, build.environ.get("ASV_ENV_NAME", ""))
-        self._with_suite: Session | None = None
-        self._forks_left = 0
 
     def session(self, cores: list[int] | None = None) -> Session:
         with self._lock:
             if (server := self._servers.get(self._key)) is None or not server.alive:
-                server = self._servers[self._key] = _Server(self.build, self._environ)
-        return Session(server, self.build, self._environ, cores)
-
-    def warm_session(self, cores: list[int] | None) -> Session:
-        """A session that may have imported all the benchmarks: far quicker to set up, but no use for a footprint."""
-        if not self.build.forks_suite:
-            return self.session(cores)
-        if not (self._with_suite and self._with_suite.alive and self._forks_left):
-            self.close()
-            self._with_suite, self._forks_left = self.session(cores), _WARM_FORKS
-            self._with_suite.ask("become_server", _START_SECONDS)
-        self._forks_left -= 1
-        return Session(self._with_suite, self.build, self._environ, cores)
-
-    def renew(self, hash_seed: int | None = None) -> None:
-        """Has later sessions come from a new interpreter, with other addresses and hashes. A kept server stays."""
-        if not self.build.keeps_server:
-            self.close()
-            if hash_seed is not None:
-                self._environ = {"PYTHONHASHSEED": str(hash_seed)} | self.build.environ
+                server = self._servers[self._key] = _Server(self.build, self.environ)
+        return Session(server, self, cores)
 
     def close(self) -> None:
-        if self._with_suite:
-            self._with_suite.close()
-        self._with_suite = None
+        """Has later sessions come from a new interpreter, with other addresses. A kept server stays."""
         if not self.build.keeps_server and (server := self._servers.pop(self._key, None)):
             server.close()
 

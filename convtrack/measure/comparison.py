@@ -1,262 +1,188 @@
-"""Compares two builds interleaved, over several fresh pairs of processes."""
+"""Compares two builds: profiles each case, and then runs rounds of interleaved pairs until each has its verdict."""
 
 import contextlib
 import math
 import random
 import threading
-from collections.abc import Callable, Container
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
 from time import monotonic
-from typing import Any
+from typing import Protocol
 
-from ..analysis.evidence import FACTOR
-from ..analysis.findings import BROKEN_AS
-from ..analysis.verdicts import chance_of_change, judge, log_ratio
-from ..series import Outcome, Series
-from ..store.comparisons import Status, Verdict
-from . import disturbance
-from .client import NotMeasuredError
-from .interleave import interleave
+from ..series import Series
+from ..verdict import THRESHOLD, Status, Verdict
+from . import disturbance, schedule
+from .caches import Cache
+from .client import NotMeasuredError, OutOfTimeError
+from .reach import Changes
 from .side import Side, Version
 from .suite import Case, Uses
+from .trial import Trial
 
-Progress = Callable[[int, int], None]  # decided, of
-
+SAME_CODE = "they run the same code"
 _MAX_LANES = 4
-_MAX_EXPLAINED = 40
-_SUSPECT_SHARE = 100  # times the time of another series, for one that has very likely changed
-_CHANGED_SHARE = 4  # and for one whose footprint has changed, against one whose has not
-_PAIR_SECONDS = {Uses.CORE: 0.12, Uses.MACHINE: 0.12, Uses.GPU: 0.03}
-_MAX_ROUNDS, _REFUTING_PAIRS = 40, 5
-_SURE_PAIRS, _SURE_PAIRS_IF_SLIGHT = 10, 24
-_SLIGHT, _BEYOND_CHANCE = math.log(1.07), math.log(1.3)
-_SETTLED_CALL = 0.02  # seconds; to settle the heap of a longer one would cost more than its pair
-_NOISE_PAIRS = 2  # of each case, since the suspects have many more
+Step = Callable[[Trial, Sequence[Side]], None]
 
 
-@dataclass
-class _Trial:
-    """The evidence on one case so far."""
+class Progress(Protocol):
+    def __call__(self, done: int, total: int, seconds_left: float | None = None) -> None: ...
 
-    case: Case
-    verdict: Verdict
-    uses: Uses
-    log_ratios: list[float] = field(default_factory=list)
-    base_values: list[float] = field(default_factory=list)
-    spent: float = 0
-    busy: bool = False
-    same_code: bool = False
 
-    @property
-    def open(self) -> bool:
-        """Whether it should have another pair.
+def unwatched(done: int, total: int, seconds_left: float | None = None) -> None:
+    """The progress of a comparison that nobody looks at."""
 
-        Processes on a CPU differ by up to 10%, so a few pairs can agree by chance, the more so if they are forks of
-        one import. A change of that order is sampled on while there is time.
-        """
-        status, size = self.verdict.status, abs(math.log(self.verdict.ratio or math.inf))
-        by_chance = self.case.metric.timed and self.uses is not Uses.GPU and size < _BEYOND_CHANCE
-        enough = _SURE_PAIRS_IF_SLIGHT if size < _SLIGHT else _SURE_PAIRS
-        early = status in (Status.SLOWER, Status.FASTER) and by_chance and len(self.log_ratios) < enough
-        return status is Status.UNDECIDED or early
 
-    @property
-    def refuted(self) -> bool:
-        """Whether the pairs rule out half of the least change that stored points can have marked."""
-        low, high, half = self.verdict.low or 0, self.verdict.high or math.inf, math.sqrt(FACTOR)
-        return len(self.log_ratios) >= _REFUTING_PAIRS and 1 / half < low and high < half
+@dataclass(frozen=True)
+class Terms:
+    """What is asked of a comparison."""
+
+    threshold: Callable[[Series], float] = lambda series: THRESHOLD
+    seconds: float = math.inf  # from when both sides are built
+    deadline: float = math.inf  # on the monotonic clock
+    suspects: Mapping[Case, float] = field(default_factory=dict)  # each with the ratio to confirm or refute
+    changed_only: bool = False  # leaves out the cases whose footprints are the same, unless they are suspects
+    explain: bool = True
+    family: int = 0  # how many cases are tested in all, where this comparison is one of several
+    width: int = 1  # the cores of a pair
+    pair_seconds: float = 0  # for the turns of a pair, in place of the usual
 
 
 class Comparison:
-    """Samples each case until it is decided or the time is up. The CPU and the GPU each get `seconds`.
+    """`suites` are as `Trial` takes them. `changes` is None where the builds cannot be told apart by their code."""
 
-    `family` is how many cases are tested in all, where this comparison is one of several, and `width` the cores of a
-    pair. Every case runs at least once, so that none is broken unseen, unless it is `strict`: that keeps to the
-    limit, and stops at a case whose two footprints are the same.
-    """
+    def __init__(self, suites: Sequence[Sequence[Version]], terms: Terms, changes: Changes | None = None) -> None:
+        self._suites, self._terms, self._changes = suites, terms, changes
+        self._lanes, self._stopped = _cpu_lanes(terms.width), False
+        self._remade: dict[tuple[Version, str], bool] = {}
+        self._making_caches = threading.Lock()
 
-    def __init__(
-        self,
-        versions: list[Version],
-        threshold: float,
-        seconds: float,
-        family: int = 0,
-        width: int = 1,
-        strict: bool = False,
-        pair_seconds: float = 0,
-    ) -> None:
-        self._versions, self._strict, self._pair_seconds = versions, strict, pair_seconds
-        self._threshold, self._seconds, self._family, self._width = threshold, seconds, family, width
-        self._lock, self._stopped = threading.Lock(), False
-
-    def run(
-        self, cases: list[Case], progress: Progress, explain: bool = True, suspects: Container[Case] = ()
-    ) -> list[Verdict]:
-        """A verdict on each case, changes first. With `explain`, the largest say what differs between the builds.
-
-        The `suspects` get enough pairs to be refuted, however unchanged their first ones look.
-        """
-        undecided = partial(Verdict, status=Status.UNDECIDED)
-        self._trials = [_Trial(c, undecided(c.series, metric=c.metric.name), c.traits.uses or Uses.CORE) for c in cases]
-        self._progress, self._suspects = progress, suspects
-        for uses, lanes in ((Uses.CORE, _cpu_lanes(self._width)), (Uses.MACHINE, [None]), (Uses.GPU, [None])):
-            self._start = monotonic()
-            with ThreadPoolExecutor(len(lanes)) as pool:
-                try:
-                    list(pool.map(partial(self._lane, uses), lanes))
-                except BaseException:
-                    self._stopped = True  # the other lanes stop at their next case
-                    raise
-        trials = sorted(self._trials, key=lambda trial: trial.verdict.rank)
-        if explain:
-            self._explain([t for t in trials if t.verdict.status in (Status.SLOWER, Status.FASTER)][:_MAX_EXPLAINED])
-        return [trial.verdict for trial in trials]
+    def run(self, cases: list[Case], progress: Progress = unwatched) -> list[Verdict]:
+        """A verdict on each case, changes first."""
+        terms, family = self._terms, max(self._terms.family, len(cases))
+        self._deadline, self._progress, self._shown = min(terms.deadline, monotonic() + terms.seconds), progress, 0.0
+        self._trials = [Trial(c, self._suites, terms.threshold(c.series), terms.suspects.get(c), family) for c in cases]
+        with contextlib.suppress(OutOfTimeError):
+            while self._next_round():
+                pass
+        return sorted((trial.conclusion() for trial in self._trials), key=lambda verdict: verdict.rank)
 
     @property
     def base_values(self) -> dict[Series, float]:
         """After `run`, the median value of each series in the first build."""
         return {trial.case.series: median(trial.base_values) for trial in self._trials if trial.base_values}
 
-    def _lane(self, uses: Uses, cores: list[int] | None) -> None:
-        base, head = (Side(version) for version in self._versions)
-        served: set[Case] = set()
-        with contextlib.closing(base), contextlib.closing(head):
-            while batch := self._claim(uses):
-                # Forks of one interpreter share its addresses and hashes, which would bias a case's pairs alike.
-                if not served or not served.isdisjoint(trial.case for trial in batch):
-                    seed, served = random.randrange(1, 2**32), set()
-                    for side in (base, head):
-                        side.renew(seed)
+    def _next_round(self) -> bool:
+        """Does what is most urgent, and returns whether there was anything."""
+        profiled = [trial for trial in self._trials if trial.profiled]
+        due = [profiled[index] for index in schedule.next_round([trial.standing for trial in profiled])]
+        waiting = [trial for trial in self._trials if not trial.profiled]
+        if unexplained := [trial for trial in profiled if self._terms.explain and trial.wants_profiles]:
+            self._round(unexplained, lambda trial, sides: trial.explain(sides, self._changes))
+        elif waiting and not (due and schedule.is_thorough(due[0].standing)):
+            # Under a time limit, half is kept for the changed code that has been found by then.
+            self._round(waiting, self._profile, pinned=False, until=(monotonic() + self._deadline) / 2)
+        elif due:
+            self._round(due, lambda trial, sides: trial.pair(sides, self._terms.pair_seconds))
+        return bool(unexplained or waiting or due)
+
+    def _round(self, trials: list[Trial], step: Step, pinned: bool = True, until: float = math.inf) -> None:
+        """Takes a step for each trial: first those that need one core, side by side, and then the rest in turn."""
+        batches: dict[object, list[Trial]] = defaultdict(list)  # the cases that share a process
+        for trial in trials:
+            batches[trial if trial.apart or not trial.case.process else (trial.case.process, trial.versions)].append(
+                trial
+            )
+        groups: dict[tuple[Uses, bool], deque[list[Trial]]] = defaultdict(deque)
+        for batch in batches.values():
+            groups[batch[0].uses, batch[0].apart].append(batch)
+        for (uses, apart), queue in groups.items():
+            lanes: list[list[int] | None] = (
+                [*self._lanes[: 1 if apart else len(queue)]] if uses is Uses.CORE else [None]
+            )
+            warm = [] if apart else [trial.case for batch in queue for trial in batch]
+            with ThreadPoolExecutor(len(lanes)) as pool:
+                try:
+                    list(
+                        pool.map(
+                            partial(self._lane, queue, step, warm, until), lanes if pinned else [None] * len(lanes)
+                        )
+                    )
+                except BaseException:
+                    self._stopped = True  # the other lanes stop at their next case
+                    raise
+
+    def _lane(
+        self, queue: deque[list[Trial]], step: Step, warm: list[Case], until: float, cores: list[int] | None
+    ) -> None:
+        # Forks of one interpreter share its addresses and hashes, so each pair of a case comes from new ones.
+        seed, sides = random.randrange(1, 2**32), {}
+        with contextlib.ExitStack() as stack:
+            while not self._stopped and (batch := _take(queue)):
+                for version in batch[0].versions:
+                    if version not in sides:
+                        sides[version] = Side(version, cores, seed, warm, self._deadline)
+                        stack.callback(sides[version].close)
+                pair = [sides[version] for version in batch[0].versions]
                 for trial in batch:
-                    served.add(trial.case)
-                    if self._has_time(trial):
-                        self._pair(trial, base, head, cores)
-                    trial.busy = False
-                for side in (base, head):
+                    start = monotonic()
+                    step(trial, pair)
+                    trial.spent += monotonic() - start
+                    self._show_progress()
+                for side in pair:
                     side.end_process()
+                if monotonic() > until:
+                    break
 
-    def _has_time(self, trial: _Trial) -> bool:
-        """Whether the trial may have another pair.
+    def _profile(self, trial: Trial, sides: Sequence[Side]) -> None:
+        if trial.case.cache:
+            with self._making_caches, contextlib.suppress(NotMeasuredError):  # the profile meets that error again
+                if (key := (sides[0].version, trial.case.cache)) not in self._remade:
+                    self._remade[key] = self._must_be_remade(trial.case, sides)
+                trial.apart = trial.remakes_cache = self._remade[key]
+        trial.profile(sides, self._changes)
+        if self._terms.changed_only and trial.verdict.same_code and trial.verdict.screened:
+            trial.verdict = replace(trial.verdict, status=Status.NOT_MEASURED, detail=SAME_CODE)
 
-        The hardware that shares a time limit gets it in proportion to its cases.
+    def _must_be_remade(self, case: Case, sides: Sequence[Side]) -> bool:
+        """Runs a `setup_cache` on both sides, and sees to it that their data differ by nothing but the commit.
+
+        Where it writes to a fixed path or makes other data each time, the sides share one cache. If it also runs
+        changed code they cannot, and each process needs a new one.
         """
-        rivals = [t for t in self._trials if self._strict or (t.uses is Uses.GPU) == (trial.uses is Uses.GPU)]
-        share = sum(t.uses is trial.uses for t in rivals) / len(rivals)
-        in_time = monotonic() < self._start + share * self._seconds
-        return not self._stopped and (in_time or not (trial.log_ratios or self._strict))
+        old, new = (side.version.caches.get(case, side.launcher) for side in sides)
+        clash = bool(old.wrote & new.wrote)
+        if not clash:
+            if (digest := old.digest()) == new.digest():
+                return False
+            again = sides[0].version.caches.make(case, sides[0].launcher)
+            if isinstance(again, Cache) and again.digest() == digest:
+                return False
+        changes, profiles = self._changes, (old.profile, new.profile)
+        if changes and (changes.same_code(profiles) or not (clash or changes.reach(profiles))):
+            sides[0].version.caches.made[case.cache] = old._replace(folder=new.folder)
+            return False
+        return True
 
-    def _claim(self, uses: Uses) -> list[_Trial]:
-        """The cases for the next fresh pair of processes: the most urgent, and those that share a process with it."""
-
-        def urgency(trial: _Trial) -> tuple[bool, float]:
-            """The key that sorts trials.
-
-            All get a first pair, which shows their footprints. Then the time goes where a change is likeliest.
-            """
-            if not trial.log_ratios:
-                return False, trial.spent
-            pairs, chance = len(trial.log_ratios), chance_of_change(trial.log_ratios, self._threshold, noise)
-            if trial.case in self._suspects and not trial.refuted:
-                chance = max(chance, 0.1)
-            had = math.sqrt(pairs * trial.spent)  # a long case gets fewer pairs than a short one, but more time
-            return True, had / (1 + _SUSPECT_SHARE * chance) * (_CHANGED_SHARE if trial.same_code else 1)
-
-        with self._lock:
-            timed = (t for t in self._trials if t.uses is uses and t.case.metric.timed)
-            noise = median([abs(value) for trial in timed for value in trial.log_ratios[:_NOISE_PAIRS]] or [0])
-            waiting = sorted((t for t in self._trials if t.uses is uses and t.open and not t.busy), key=urgency)
-            if not waiting or not self._has_time(first := waiting[0]):
-                return []
-            batch = [t for t in waiting if t is first or (first.case.process and t.case.process == first.case.process)]
-            for trial in batch:
-                trial.busy = True
-            return batch
-
-    def _pair(self, trial: _Trial, base: Side, head: Side, cores: list[int] | None) -> None:
-        start, case, number = monotonic(), trial.case, len(trial.log_ratios)
-        order = -1 if number % 2 else 1
-        sides = [base, head][::order]
-        # A case that does not say what it uses first runs on any core, so that one with threads can show them.
-        probe = bool(cores and not number and not case.traits.uses and case.metric.timed)
-        warm = bool(number and case.metric.timed)  # the first pair shows the footprints
-        # Two GPU sessions start side by side; on one core that would gain nothing.
-        with ThreadPoolExecutor(2 if trial.uses is Uses.GPU else 1) as pool:
-            seen = list(pool.map(lambda side: side.open(case, number, cores, probe, warm), sides))
-        values = None
-        with contextlib.suppress(NotMeasuredError):
-            if probe and any(first.get("parallel") for first in seen):
-                trial.uses = Uses.MACHINE
-            elif not base.error and not head.error:
-                warming = max(first.get("seconds", 0) for first in seen)
-                call = trial.base_values[0] if trial.base_values else warming
-                if case.metric.timed and call < _SETTLED_CALL:
-                    for side in sides:
-                        side.settle()
-                rounds = _MAX_ROUNDS if case.metric.timed else 1
-                least = 1 if warming > 1 else 2
-                seconds = self._pair_seconds or _PAIR_SECONDS[trial.uses]
-                values = interleave([side.sample for side in sides], rounds, seconds, least)[::order]
-        if values and not number:
-            old, new = (side.footprint(case) for side in sides)
-            trial.same_code = bool(old and old == new)
-        for side in sides:
-            with contextlib.suppress(NotMeasuredError):
-                if (base.error or head.error) and not side.error:  # it may be no better
-                    side.sample()
-            side.tear_down()
-        if base.error or head.error:
-            trial.verdict = _without_values(trial.verdict, base.error, head.error)
-        elif values:
-            trial.log_ratios.append(median(map(log_ratio, *values)))
-            trial.base_values.append(median(values[0]))
-            trial.verdict = self._judge(trial, median(values[0]), median(values[1]))
-        trial.spent += monotonic() - start
-        self._progress(sum(not t.open for t in self._trials), len(self._trials))
-
-    def _judge(self, trial: _Trial, old: float, new: float) -> Verdict:
-        case, family = trial.case, max(self._family, len(self._trials))
-        verdict = judge(case.series, trial.log_ratios, self._threshold, family)
-        verdict = replace(verdict, metric=case.metric.name, same_code=trial.same_code)
-        if trial.same_code and self._strict:
-            return Verdict(case.series, Status.SAME, metric=case.metric.name, same_code=True)
-        if case.metric.timed or old == new:
-            return verdict
-        verdict = replace(verdict, differences={case.metric.name: [old, new]})
-        return verdict if min(old, new) > 0 else replace(verdict, ratio=None, low=None, high=None)
-
-    def _explain(self, trials: list[_Trial]) -> None:
-        trials = [trial for trial in trials if trial.case.traits.explains and trial.case.metric.timed]
-
-        def facts(version: Version) -> list[dict[str, Any] | None]:
-            with contextlib.closing(Side(version)) as side:
-                return [side.explain(trial.case) for trial in trials]
-
-        with ThreadPoolExecutor(2) as pool:
-            for trial, old, new in zip(trials, *pool.map(facts, self._versions), strict=True):
-                if old is not None and new is not None:
-                    differing = {f: [old.get(f), new.get(f)] for f in old | new if old.get(f) != new.get(f)}
-                    trial.verdict = replace(trial.verdict, differences=differing)
+    def _show_progress(self) -> None:
+        if monotonic() > self._shown + 0.5 + len(self._trials) / 500:  # it looks at every case
+            self._shown, standings = monotonic(), [trial.standing for trial in self._trials]
+            left = min(schedule.seconds_left(standings) / len(self._lanes), self._deadline - monotonic())
+            self._progress(sum(not schedule.wants_pair(each) for each in standings), len(standings), left)
 
 
-def _without_values(so_far: Verdict, base: NotMeasuredError | None, head: NotMeasuredError | None) -> Verdict:
-    verdict = partial(Verdict, so_far.series, metric=so_far.metric)
-    absent = next((error for error in (head, base) if error and error.outcome is Outcome.ABSENT), None)
-    if absent and not (head and head.outcome.broken):
-        return verdict(Status.NOT_MEASURED, detail=absent.detail)
-    if head is None:
-        return verdict(Status.NEW, detail=f"before: {base}")
-    if base and not head.outcome.broken:
-        return verdict(Status.NOT_MEASURED, detail=head.detail)
-    return verdict(
-        Status.ALREADY_BROKEN if base and base.outcome.broken else BROKEN_AS[head.outcome], detail=head.detail
-    )
+def _take(queue: deque[list[Trial]]) -> list[Trial]:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return []
 
 
-def _cpu_lanes(width: int) -> list[Any]:
+def _cpu_lanes(width: int) -> list[list[int]]:
     """Sets of cores. Both sides of a pair share one, so that whatever slows a core slows them alike."""
     cores = disturbance.cores()
     lanes = [cores[first : first + width] for first in range(0, len(cores) - width + 1, width)]
-    return lanes[:: max(1, len(lanes) // _MAX_LANES)][:_MAX_LANES] or [None]
+    return lanes[:: max(1, len(lanes) // _MAX_LANES)][:_MAX_LANES] or [cores]

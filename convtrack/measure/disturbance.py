@@ -33,50 +33,42 @@ class ContentionMonitor:
         waited = queued if sleeps else max(0.0, wall - running)
         parallel = max(all_threads - running, wall - running - waited) > _ELSEWHERE * wall
         throttling = "the CPU was throttling" if throttles else ""
-        return {
-            "seconds": wall,
-            "waited": waited,
-            "slept": bool(sleeps),
-            "parallel": parallel,
-            "throttling": throttling,
-        }
+        return {"seconds": wall, "waited": waited, "parallel": parallel, "throttling": throttling}
 
 
-class WatchedTimer:
-    """Stands in for a wall clock, and sees how much of the time between two readings this process ran."""
+class OwnClock:
+    """Stands in for a wall clock. Between two readings it leaves out the time for which others had the core."""
 
     def __init__(self, timer: Callable[[], float]) -> None:
-        self._timer, self._started, self._wall, self._running = timer, False, 0.0, 0.0
+        self._timer, self._elapsed = timer, 0.0
+        self._start: float | None = None
+        self._scheduler = open(_SCHEDULER, "rb", buffering=0) if _SCHEDULER.exists() else None  # noqa: SIM115
 
     def __call__(self) -> float:
-        self._started = not self._started
-        if self._started:
-            self._running -= time.process_time()
-            self._wall -= time.perf_counter()
-            return self._timer()
+        if self._start is None:
+            self._before = self._queued(), _sleeps(), time.process_time(), time.perf_counter()
+            self._start = self._timer()
+            return self._elapsed
         reading = self._timer()
-        self._wall += time.perf_counter()
-        self._running += time.process_time()
-        return reading
+        after = time.perf_counter(), time.process_time(), _sleeps(), self._queued()
+        queued, sleeps, running, wall = (end - start for start, end in zip(self._before, reversed(after)))
+        own = max(running, wall - queued) if sleeps else running
+        self._elapsed += (reading - self._start) * (own / wall if 0 < own < wall else 1)
+        self._start = None
+        return self._elapsed
 
-    def take_share(self) -> float:
-        """This process's share of the time that was read since the last call."""
-        share = min(1.0, self._running / self._wall) if self._running > 0 and self._wall > 0 else 1.0
-        self._wall = self._running = 0.0
-        return share
+    def _queued(self) -> float:
+        return int(os.pread(self._scheduler.fileno(), 100, 0).split()[1]) / 1e9 if self._scheduler else 0.0
 
 
 def without_waiting(sample: Callable[[], float]) -> Callable[[], float]:
     """A sampler of wall time, less the time for which others had the core. A sample that sleeps is left as it is."""
-    timer = WatchedTimer(float)
 
     def corrected() -> float:
-        sleeps = _sleeps()
-        timer()
+        sleeps, running, wall = _sleeps(), time.process_time(), time.perf_counter()
         seconds = sample()
-        timer()
-        share = timer.take_share()
-        return seconds * share if _sleeps() == sleeps else seconds
+        wall, running = time.perf_counter() - wall, time.process_time() - running
+        return seconds * running / wall if _sleeps() == sleeps and 0 < running < wall else seconds
 
     return corrected
 

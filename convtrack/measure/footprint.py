@@ -3,25 +3,32 @@
 import csv
 import hashlib
 import os
+import re
+import sys
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import syntax
 from ..store.results import WHOLE_PACKAGE
 from .client import Build
 
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in", "meson.build", "CMakeLists.txt", "Cargo.toml")
 _NOT_CODE = ("__pycache__", ".dist-info", ".egg-info")
+_TRACKER = ("convtrack", "asv_runner")
+_RUNS_TEXT = re.compile(rb"\bexec\(|\bgetsource")  # such code may run or read a module that it never imports
 
 
 class Loaded(NamedTuple):
-    """What a process had imported when its measurement ended."""
+    """The code that a process had loaded when its measurement ended."""
 
     files: frozenset[str] = frozenset()
     whole: bool = False  # it may have run other code: in a child process, or for other cases
+
+    @classmethod
+    def of(cls, answer: dict[str, Any]) -> "Loaded":
+        return cls(frozenset(map(sys.intern, answer["files"])), answer["whole"])
 
     def __or__(self, other: "Loaded") -> "Loaded":
         return Loaded(self.files | other.files, self.whole or other.whole)
@@ -31,6 +38,7 @@ class Footprint(NamedTuple):
     id: str
     modules: tuple[str, ...]  # the project's files that were loaded, or just WHOLE_PACKAGE
     dependencies: tuple[str, ...]  # the top-level names of the other packages that were
+    versions: tuple[str | None, ...]  # and their versions
 
 
 class Package:
@@ -38,13 +46,15 @@ class Package:
 
     def __init__(self, build: Build, project: str, tracker: Iterable[str] = ()) -> None:
         """`tracker` has folders of the package that are no part of what is measured."""
-        self._build, self._tracker = build, tuple(tracker)
+        self._build, self._tracker = build, (*tracker, *(f"{name}/" for name in _TRACKER if name != project))
         read = _distributions if build.path else _distributions.__wrapped__  # a hostenv's packages never change
         self._versions, self._own = read(build.sites, _normalized(project))
         self._digests: dict[str, str] = {}
+        self.footprint = lru_cache(64)(self._footprint)
+        self._runs_text = cache(lambda path: bool(_RUNS_TEXT.search(Path(path).read_bytes())))
         self._roots = (str(build.path),) if build.path else build.sites
 
-    def footprint(self, loaded: Loaded) -> Footprint | None:
+    def _footprint(self, loaded: Loaded) -> Footprint | None:
         """The footprint of a measurement.
 
         None where the project's code cannot be told from the rest, as after an editable install.
@@ -52,7 +62,7 @@ class Package:
         source = self._build.source and f"{self._build.source}{os.sep}"
         if not self._files or (source and any(name.startswith(source) for name in loaded.files)):
             return None
-        if loaded.whole:
+        if loaded.whole or any(self._runs_text(name) for name in loaded.files if self.name_of(name)):
             return self.of_modules((WHOLE_PACKAGE,), tuple(sorted(self._versions)))
         modules = {name for name in _relative(loaded.files, self._roots) if name in self._files}
         tops = {name.partition("/")[0] for name in _relative(loaded.files, self._build.sites)}
@@ -64,7 +74,39 @@ class Package:
         code = [(name, self._digest(name)) for name in sorted(names)]
         versions = [self._versions.get(name) for name in dependencies]
         digest = hashlib.sha256(repr([code, self._other_files, versions]).encode()).hexdigest()[:10]
-        return Footprint(digest, modules, dependencies)
+        return Footprint(digest, modules, dependencies, tuple(versions))
+
+    def name_of(self, path: str) -> str | None:
+        """The name of a file of the project or of its benchmarks, which is the same in every build."""
+        return self._names.get(path)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        suite = self._build.suite
+        own = {str(path): path.relative_to(suite.parent).as_posix() for path in suite.rglob("*.py")}
+        return own | {str(path): name for name, path in self._files.items() if name.endswith(".py")}
+
+    def differences(self, other: "Package") -> dict[str, tuple[bytes, bytes]]:
+        """The files that differ from another build's, with the two versions of each module."""
+
+        def read(package: Package, name: str) -> bytes:
+            return package._files[name].read_bytes() if name in package._files and name.endswith(".py") else b""
+
+        texts = ((name, (read(self, name), read(other, name))) for name in sorted(self._files | other._files))
+        unsure = ((name, both) for name, both in texts if both[0] != both[1] or not both[0])
+        return {name: both for name, both in unsure if self._digest(name) != other._digest(name)}
+
+    def stray(self, modules: dict[str, str]) -> str | None:
+        """The file of one of the project's top-level modules that was imported from anywhere but this build."""
+        folders = (*self._roots, self._build.source, self._build.suite)
+        allowed = tuple(f"{folder}{os.sep}" for folder in folders if folder)
+        return next(
+            (file for name, file in modules.items() if name in self._tops and not file.startswith(allowed)), None
+        )
+
+    @cached_property
+    def _tops(self) -> set[str]:
+        return {name.partition("/")[0].removesuffix(".py") for name in self._files if name.endswith(".py")}
 
     @cached_property
     def _files(self) -> dict[str, Path]:
@@ -78,19 +120,23 @@ class Package:
 
     def _digest(self, name: str) -> str | None:
         if name not in self._digests and (path := self._files.get(name)):
-            self._digests[name] = syntax.digest(path.read_bytes()) if name.endswith(".py") else _hash(path)
+            self._digests[name] = _digest_of(name, path)
         return self._digests.get(name)
 
     @cached_property
     def _other_files(self) -> list[tuple[str, str | None]]:
-        """Data, compiled code and the build's own files, any of which a measurement may depend on unseen."""
-        found = [(name, self._digest(name)) for name in sorted(self._files) if not name.endswith(".py")]
-        source = self._build.source
-        return found + [(name, _hash(source / name)) for name in _BUILD_FILES if source and (source / name).is_file()]
+        """Data, compiled code and scripts, any of which a measurement may depend on unseen."""
+        return [(name, self._digest(name)) for name in sorted(self._files) if not name.endswith(".py")]
 
 
-def _hash(path: Path) -> str:
+def _digest_of(name: str, path: Path) -> str:
+    if name.endswith(".py"):
+        return syntax.digest(path.read_bytes(), stamped="version" in path.name)
     with path.open("rb") as file:
+        if file.read(2) == b"#!":  # an installed script's first line names its environment
+            file.readline()
+        else:
+            file.seek(0)
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
@@ -115,11 +161,11 @@ def _distributions(sites: tuple[str, ...], project: str) -> tuple[dict[str, str]
     for found in metadata.distributions(path=list(sites)):
         about = found.metadata
         rows = csv.reader((found.read_text("RECORD") or "").splitlines())
-        names = [row[0] for row in rows if row and not row[0].startswith(("..", "/"))]
+        names = [row[0] for row in rows if row]
         if _normalized(about["Name"] or "") == project:
             own |= {name: Path(str(found.locate_file(name))) for name in names}
         else:
             for top in {name.partition("/")[0] for name in names}:
-                if not _is_metadata(top):
+                if top not in ("", "..", *_TRACKER) and not _is_metadata(top):
                     versions[top] = f"{versions.get(top, '')} {about['Name']} {about['Version']}"
     return {top: " ".join(sorted(text.split())) for top, text in versions.items()}, own

@@ -13,9 +13,10 @@ from typing import Any
 
 from ..series import Outcome, Series
 from . import disturbance
+from .caches import Caches
 from .client import Launcher, NotMeasuredError, Session
 from .footprint import Loaded
-from .suite import Caches, Case, Uses
+from .suite import Case, Uses
 
 MAX_WAITING = 0.2  # of the time, for a core that something else has
 _SPARE_CORES = 4  # with this many, the GPU's cases run beside those that need one core
@@ -92,14 +93,14 @@ class Runner:
     def _run(self, case: Case, attributes: dict[str, Any]) -> Measurement:
         start, found, session = monotonic(), Measurement(), None
         profile = Path(tempfile.mkdtemp(dir=self._scratch), "profile") if self._profile else None
+        timeout = float(case.benchmark.get("timeout") or attributes.get("timeout", case.timeout))  # as in asv
         try:
             with self._starting:
-                request = self._caches.request(case, self._launcher)
+                request = self._caches.request(case, self._launcher, max(timeout, case.cache_timeout))
                 session = self._session(case.process or case)
-            timeout = float(attributes.get("timeout", case.timeout))
             answer = session.ask("run", timeout, case=request, attributes=attributes, profile=profile and str(profile))
             found.value, found.contention = answer["value"], answer["contention"]
-            found.loaded = self._caches.loaded_for(case, session)
+            found.loaded = self._caches.loaded_for(case, Loaded.of(session.ask("loaded", timeout)))
             found.profile = profile.read_bytes() if profile else None
         except NotMeasuredError as error:
             found.outcome, found.detail = error.outcome, error.detail
@@ -114,7 +115,7 @@ class Runner:
         if process not in self._sessions:
             self._sessions[process] = self._launcher.session()
             if self._spawn:
-                self._launcher.renew()
+                self._launcher.close()
         return self._sessions[process]
 
     def close(self) -> None:

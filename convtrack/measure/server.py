@@ -16,12 +16,14 @@ import traceback
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recvfds
 
+from . import profiling
 from .session import Session, import_suite
 
 
 def serve(control: int, lifeline: int, preload: str, suite: str) -> None:
     """Takes the descriptors of new sessions from the socket `control`, until its other end closes."""
     _end_with(lifeline)
+    profiling.watch_code_files()
     if preload:
         importlib.import_module(preload)
     if suite:
@@ -41,8 +43,9 @@ def _fork_sessions(control: int) -> None:
                 try:
                     requests.close()
                     _run_session(*descriptors)
-                finally:
+                except BaseException:
                     os._exit(0)
+                return  # and end as an interpreter does
             for descriptor in descriptors:
                 os.close(descriptor)
 
@@ -64,20 +67,28 @@ def _run_session(channel: int, lifeline: int, log: int) -> None:
     for stream in (1, 2):
         os.dup2(log, stream)
     faulthandler.enable()
-    connection, session = Connection(channel), Session()
-    connection.send_bytes(json.dumps({"value": os.getpid()}).encode())
+    connection, session, pid = Connection(channel), Session(), os.getpid()
+    connection.send_bytes(json.dumps({"value": pid}).encode())
     while True:
         request = json.loads(connection.recv_bytes())
         action = request.pop("do")
+        if action == "exit":
+            os.dup(channel)  # so that the client waits until files are flushed and exit handlers have run
+            return
+        status: object = 0
         try:
             reply = json.dumps({"value": getattr(session, action)(**request)})
         except BaseException as error:
-            reply = json.dumps(_failure(error))
+            status = error.code or 0 if isinstance(error, SystemExit) else 1
+            reply = json.dumps(_failure(error)) if os.getpid() == pid else ""
         sys.stdout.flush()
         sys.stderr.flush()
+        if os.getpid() != pid:  # a child that the benchmark forked, which must not answer
+            os._exit(status if isinstance(status, int) else 1)
         connection.send_bytes(reply.encode())
         if action == "become_server":
-            return _fork_sessions(channel)
+            _fork_sessions(os.dup(channel))
+            os._exit(0)
 
 
 def _failure(error: BaseException) -> dict[str, str]:

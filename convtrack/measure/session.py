@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import importlib
 import io
@@ -14,9 +15,10 @@ import pickle
 import random
 import resource
 import sys
+import threading
 import time
-from collections.abc import Callable
-from statistics import median
+from collections.abc import Callable, Iterator
+from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
@@ -24,11 +26,14 @@ from asv_runner._aux import update_sys_path
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
-from .disturbance import ContentionMonitor, WatchedTimer
+from . import profiling
+from .disturbance import ContentionMonitor, OwnClock
+from .profiling import Profiler
 
 # Optional attributes of a benchmark, each a value or a method of its parameters. `suite.Traits` says what they mean.
 _TRAITS = ("skip_reason", "shared_process", "uses", "stamp")
-_TURN_SECONDS = 0.001  # a turn takes samples for this long, so that a tiny call is not timed once, from a cold cache
+_PROFILE_SECONDS = 0.01  # for which short calls are repeated under the profiler
+_MAX_TURNS = 40
 _SETTLE_SECONDS, _FEW_FAULTS = 0.08, 16
 _CACHE = "cache.pickle"  # asv's name for what `setup_cache` returned
 
@@ -39,8 +44,6 @@ class SkippedError(Exception):
 
 class Session:
     _benchmark: Any = None  # the one that is set up
-    _timer: WatchedTimer | None = None  # its own, if that is a wall clock
-    _on_one_core = False
 
     def start(self, environ: dict[str, str], path: str | None, suite: str, cores: list[int] | None) -> None:
         """Sets the process up. `path` is a folder with the commit's package, unless that is installed."""
@@ -49,7 +52,7 @@ class Session:
         if path:
             sys.path.insert(0, path)
             importlib.invalidate_caches()
-        self._suite = suite
+        self._suite, self._on_one_core = suite, len(cores or ()) == 1
         self.pin(cores)
         # If memory runs out, the kernel should end this case and not the run.
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
@@ -58,12 +61,17 @@ class Session:
     def pin(self, cores: list[int] | None) -> None:
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
-            self._on_one_core = len(cores) == 1
 
-    def become_server(self) -> None:
-        """Imports the benchmarks, and with them the commit. From then on this process only forks sessions."""
-        self._import_padding = _random_padding()
-        import_suite(self._suite)
+    def become_server(self, names: list[str], seed: int, profiled: bool) -> dict[str, Any]:
+        """Imports these benchmarks, and with them the commit. From then on this process only forks sessions."""
+        self._import_padding, profiler = _random_padding(), Profiler()
+        _seed(seed)
+        with profiler if profiled else contextlib.nullcontext():
+            for name in names:
+                with contextlib.suppress(Exception):  # each session meets the error again, and reports it
+                    get_benchmark_from_name(self._suite, name)
+        threads, children = threading.active_count() > 1, profiling.has_had_children()
+        return {"imported": profiler.rows(), "threads": threads, "children": children}
 
     def software(self, module: str) -> Any:
         return importlib.import_module(module).software()
@@ -72,27 +80,36 @@ class Session:
         """The benchmarks as asv lists them, and the traits of each of their cases."""
         os.chdir(folder)
         list_benchmarks(self._suite, listing := io.StringIO())
-        traits = {}
-        for benchmark in disc_benchmarks(self._suite):
+        listed, traits = json.loads(listing.getvalue()), {}
+        for entry, benchmark in zip(listed, disc_benchmarks(self._suite)):
+            if (better := _attribute(benchmark, "higher_is_better")) is not None:
+                entry["higher_is_better"] = bool(better)
             given = {name: value for name in _TRAITS if (value := _attribute(benchmark, name)) is not None}
             explains = {"explains": callable(_attribute(benchmark, "explain_call"))}
             traits[benchmark.name] = [
                 {**explains, **{name: value(*params) if callable(value) else value for name, value in given.items()}}
                 for params in itertools.product(*benchmark._params)
             ]
-        return {"benchmarks": json.loads(listing.getvalue()), "traits": traits}
+        return {"benchmarks": listed, "traits": traits}
 
-    def setup_cache(self, name: str, folder: str) -> None:
+    def setup_cache(self, name: str, folder: str, seed: int | None, profiled: bool) -> dict[str, Any]:
         os.chdir(folder)
-        cache = get_benchmark_from_name(self._suite, name).do_setup_cache()
+        imports, profiler = Profiler(), Profiler()
+        nothing: Any = contextlib.nullcontext([])
+        with imports if profiled else nothing:
+            benchmark = get_benchmark_from_name(self._suite, name)
+        _seed(seed)
+        with profiling.writes_elsewhere() if profiled else nothing as wrote, profiler if profiled else nothing:
+            cache = benchmark.do_setup_cache()
         with open(_CACHE, "wb") as file:
             pickle.dump(cache, file)
+        return {**self.loaded(), "imported": imports.rows(), "ran": profiler.rows(), "wrote": wrote}
 
     def run(self, case: dict[str, Any], attributes: dict[str, Any], profile: str | None) -> dict[str, Any]:
         """Measures a case as asv does."""
         self.pin(attributes.pop("cpu_affinity", None))
         try:
-            self._set_up(attributes, **case)
+            self._set_up(self._find(attributes, **case))
             monitor = ContentionMonitor()
             value = self._measure()
             contention = monitor.read()
@@ -105,54 +122,106 @@ class Session:
         return {"value": value, "contention": contention}
 
     def loaded(self) -> dict[str, Any]:
-        """The files of the modules that this process has imported, and whether it has started another process."""
-        files = []
-        for module in list(sys.modules.values()):
-            with contextlib.suppress(AttributeError, KeyError):  # not getattr, which would make a lazy module load
-                files.append(object.__getattribute__(module, "__dict__")["__file__"] or "")
-        return {"files": files, "whole": _has_had_children()}
+        return profiling.loaded()
 
-    def open(self, case: dict[str, Any], pair: int, probe: bool, timed: bool) -> dict[str, Any]:
-        """Sets a case up for `sample`. With `probe`, it runs once to see whether one core is all that it uses."""
+    def profile(self, case: dict[str, Any], seed: int) -> dict[str, Any]:
+        """Sets a case up and calls it under the profiler. `first` is the first call, and `ran` all else."""
+        os.environ["CONVTRACK_PAIR"] = "0"
+        imports, first, rest = Profiler(), Profiler(), Profiler()
+        with imports:
+            benchmark = self._find({}, **case)
+        _seed(seed)
+        try:
+            start = time.perf_counter()
+            with rest:
+                self._set_up(benchmark)
+            monitor = ContentionMonitor()
+            self._call(first)
+            seen = monitor.read()
+            # A later call may take another path.
+            for _ in range(_turns(benchmark)[1] * (benchmark.number or _MAX_TURNS) - 1 if _is_timed(benchmark) else 0):
+                if time.perf_counter() > start + _PROFILE_SECONDS:
+                    break
+                self._call(rest)
+            threads = threading.active_count() > 1
+        finally:
+            self.close()
+        return {
+            **self.loaded(),
+            **{"imported": imports.rows(), "first": first.rows(), "ran": rest.rows(), "threads": threads},
+            "parallel": seen["parallel"] and _is_timed(benchmark) and not _is_raw(benchmark),
+            "seconds": seen["seconds"] - seen["waited"],
+            "turns": _turns(benchmark),
+            "version": benchmark.version,
+        }
+
+    def open(self, case: dict[str, Any], pair: int, seed: int, settle: bool, childless: bool) -> dict[str, Any]:
+        """Sets a case up for `sample`, and warms it up as it asks. Returns how many turns it needs and allows.
+
+        `childless` says that it does all its work in this process, so that the rest of the core's time is others'.
+        """
         os.environ["CONVTRACK_PAIR"] = str(pair)
-        self._padding = _random_padding() if timed else []
-        self._set_up({}, **case)
-        benchmark, monitor, self._timer = self._benchmark, ContentionMonitor(), None
-        if not hasattr(benchmark, "benchmark_timing"):
-            return {}
-        cold = benchmark.warmup_time != 0 or benchmark.number == 0
-        turn = SimpleNamespace(repeat=(1, 1000, _TURN_SECONDS), warmup_time=0, min_run_count=1)
-        turn.sample_time = 2 * _TURN_SECONDS
-        waits_for_python = type(benchmark).__name__ == "TimerawBenchmark"
-        timer = benchmark.timer if not waits_for_python else None
-        if timer is time.perf_counter or getattr(timer, "is_wall_clock", False):
-            turn.timer = self._timer = WatchedTimer(benchmark.timer)
-        benchmark._attr_sources.insert(0, turn)
-        benchmark._load_vars()
-        if cold or probe:
-            turn.number = self._measure()["number"]
-            benchmark._load_vars()
-        return {**monitor.read(), **({"parallel": False} if waits_for_python else {})}
+        benchmark = self._find({}, **case)
+        self._padding = _random_padding() if _is_timed(benchmark) else []
+        _seed(seed)
+        self._set_up(benchmark)
+        turns, start = _turns(benchmark), time.perf_counter()
+        if _is_timed(benchmark):
+            self._prepare_turns(settle, childless and self._on_one_core)
+        return {"turns": turns, "seconds": time.perf_counter() - start}
 
-    def settle(self) -> None:
-        """Takes turns until the heap stops growing. Its first ten or so calls may each pay for fresh pages."""
-        end, quiet = time.process_time() + _SETTLE_SECONDS, 0
-        while self._timer and quiet < 2 and time.process_time() < end:
+    def _prepare_turns(self, settle: bool, own_time: bool) -> None:
+        """Makes each run of the benchmark one turn: one of asv's samples, or single calls that last as long."""
+        benchmark, turn = self._benchmark, SimpleNamespace(min_run_count=1)
+        asked = SimpleNamespace(**{name: getattr(benchmark, name) for name in ("number", "repeat", "warmup_time")})
+        singly, timer = bool(benchmark._setups) and not asked.number, getattr(benchmark, "timer", None)
+        if own_time and (timer is time.perf_counter or getattr(timer, "is_wall_clock", False)):
+            turn.timer = OwnClock(benchmark.timer)
+        benchmark._attr_sources.insert(0, turn)
+        self._calls = asked.number or int(singly and bool(asked.repeat))  # in a turn, where that is fixed
+
+        # Where a benchmark leaves its warm-up open, one sample does in place of asv's tenth of a second.
+        brief = asked.warmup_time < 0 and sys.implementation.name == "cpython"
+        cold = asked.warmup_time == 0 or (brief and _is_raw(benchmark))
+        if not cold or not (singly or asked.number):
+            turn.repeat, turn.warmup_time = (0, 0, 0), 1e-9 if brief else asked.warmup_time
+            benchmark._load_vars()
+            number = self._measure()["number"]
+            turn.number = asked.number if singly else number
+        turn.repeat, turn.warmup_time = (1, 1000, benchmark.sample_time) if singly and not asked.repeat else 1, 0
+        benchmark._load_vars()
+
+        # The first ten or so calls may each pay for fresh pages, until the heap stops growing.
+        end, quiet = time.perf_counter() + _SETTLE_SECONDS, 0
+        while settle and not cold and not asked.repeat and quiet < 2 and time.perf_counter() < end:
             before = _page_faults()
             self._measure()
             quiet = quiet + 1 if _page_faults() - before < _FEW_FAULTS else 0
 
     def sample(self) -> float:
         """One turn of the open case. On one core, the time for which other processes had that core does not count."""
-        if not (self._timer and self._on_one_core) or _has_had_children():  # whose work would pass for another's
-            value = self._measure()
-            return median(value["samples"]) if isinstance(value, dict) else value
-        self._timer.take_share()
-        monitor = ContentionMonitor()
-        samples, seen = self._measure()["samples"], monitor.read()
-        if len(samples) > 1:  # these are so short that their median has not waited
-            return median(samples)
-        return samples[0] * (1 - seen["waited"] / seen["seconds"] if seen["slept"] else self._timer.take_share())
+        value = self._measure()
+        return fmean(value["samples"]) if isinstance(value, dict) else value
+
+    def sample_profile(self) -> list[list[Any]]:
+        """One turn under the profiler: what a call of the open case runs, on average."""
+        profiler, monitor, calls = Profiler(), ContentionMonitor(), 0
+        end = time.perf_counter() + self._benchmark.sample_time
+        while calls < self._calls if self._calls else not calls or time.perf_counter() < end:
+            self._call(profiler)
+            calls += 1
+        seen = monitor.read()
+        return profiler.rows(calls, 1 - seen["waited"] / seen["seconds"])
+
+    def _call(self, profiler: Profiler) -> None:
+        benchmark = self._benchmark
+        benchmark.redo_setup()
+        with _skipping():
+            if _is_raw(benchmark):
+                return profiler.run_apart(benchmark.func(*benchmark._build_params()), benchmark._timeraw_env or {})
+            function, params = benchmark.func if _is_timed(benchmark) else benchmark.run, benchmark._build_params()
+            with profiler:
+                function(*params)
 
     def explain(self) -> Any:
         """Facts about the open case, which may differ between two commits."""
@@ -163,16 +232,17 @@ class Session:
         if benchmark:
             benchmark.do_teardown()
 
-    def _set_up(self, attributes: dict[str, Any], name: str, params: list[str], index: int, folder: str) -> None:
+    def _find(self, attributes: dict[str, Any], name: str, axes: list[list[Any]], folder: str) -> Any:
         os.chdir(folder)
         benchmark = get_benchmark_from_name(self._suite, name, attributes)
-        if benchmark.params:
-            benchmark.set_param_idx(_index(benchmark, params, index))
+        if benchmark.params or axes:
+            benchmark.set_param_idx(_index(benchmark.params, axes))
+        return benchmark
+
+    def _set_up(self, benchmark: Any) -> None:
         if benchmark.setup_cache_key is not None:
             with open(_CACHE, "rb") as file:
-                cache = pickle.load(file)
-            if cache is not None:
-                benchmark.set_cache(cache)
+                benchmark.set_cache(pickle.load(file))
         refusals: list[Exception] = []
         benchmark._setups[:] = [_noting(setup, refusals) for setup in benchmark._setups]
         skipped = benchmark.do_setup()
@@ -184,10 +254,8 @@ class Session:
 
     def _measure(self) -> Any:
         """A number, or a dict of samples."""
-        try:
+        with _skipping():
             value = self._benchmark.do_run()
-        except SkipNotImplemented as error:
-            raise SkippedError(str(error) or "it skips itself") from None
         if isinstance(value, dict) and value.keys() >= {"samples", "number"}:
             return value
         if not isinstance(value, numbers.Real):
@@ -195,6 +263,36 @@ class Session:
         if not math.isfinite(value):
             raise SkippedError(f"it returns {value}")
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+@contextlib.contextmanager
+def _skipping() -> Iterator[None]:
+    try:
+        yield
+    except SkipNotImplemented as error:
+        raise SkippedError(str(error) or "it skips itself") from None
+
+
+def _is_timed(benchmark: Any) -> bool:
+    return hasattr(benchmark, "benchmark_timing")
+
+
+def _is_raw(benchmark: Any) -> bool:
+    return hasattr(benchmark, "_timeraw_env")
+
+
+def _turns(benchmark: Any) -> tuple[int, int]:
+    """The least and the most samples that a benchmark's `repeat` lets one process take."""
+    repeat = benchmark.repeat if _is_timed(benchmark) else 1
+    least, most = repeat[:2] if isinstance(repeat, (tuple, list)) else (repeat, repeat or _MAX_TURNS)
+    return max(1, int(least)), max(1, int(most))
+
+
+def _seed(seed: int | None) -> None:
+    """Has both sides of a pair draw the same numbers, from the generators that a benchmark may leave unseeded."""
+    for name in ("random", "numpy.random") if seed is not None else ():
+        if module := sys.modules.get(name):
+            module.seed(seed)
 
 
 def import_suite(suite: str) -> None:
@@ -216,16 +314,6 @@ def _page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
-def _has_had_children() -> bool:
-    if resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or not hasattr(os, "waitid"):
-        return True
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
-
-
 def _attribute(benchmark: Any, name: str) -> Any:
     """A benchmark's attribute.
 
@@ -235,17 +323,27 @@ def _attribute(benchmark: Any, name: str) -> Any:
     return next((getattr(source, name) for source in sources if hasattr(source, name)), None)
 
 
-def _index(benchmark: Any, params: list[str], listed: int) -> int:
+def _index(params: list[list[str]], axes: list[list[Any]]) -> int:
     """Finds a case by its parameters, since those that come from the commit under test may be others than were listed.
 
-    One whose repr holds an address reads differently in each process, and keeps its place.
+    Each of `axes` is a repr, its place, and the number of values. Only a literal reads the same in every process, so
+    any other value keeps its place, as in asv.
     """
-    combinations = list(map(list, itertools.product(*benchmark.params)))
-    if params in combinations:
-        return combinations.index(params)
-    if any(" at 0x" in param for param in params) and listed < len(combinations):
-        return listed
-    raise SkippedError("this commit does not have these parameters")
+    index, missing = 0, SkippedError("this commit does not have these parameters")
+    if len(params) != len(axes):
+        raise missing
+    for values, (text, place, count) in zip(params, axes):
+        if text not in values and (len(values) != count or _is_literal(text)):
+            raise missing
+        index = index * len(values) + (values.index(text) if text in values else place)
+    return index
+
+
+def _is_literal(text: str) -> bool:
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        ast.literal_eval(text)
+        return "{" not in text  # a set has no fixed order
+    return False
 
 
 def _noting(setup: Callable[..., None], refusals: list[Exception]) -> Callable[..., None]:

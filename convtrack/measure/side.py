@@ -1,132 +1,135 @@
-"""One side of a comparison: a build, and the process in which one lane samples it."""
+"""One side of a comparison: a build, and the processes in which one lane runs it."""
 
 import contextlib
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .client import Build, Launcher, NotMeasuredError, Session
-from .footprint import Footprint, Loaded, Package
-from .suite import Caches, Case
+from ..series import Outcome
+from .caches import Cache, Caches, profiled_timeout
+from .client import Build, Launcher, NotMeasuredError, OutOfTimeError, Session
+from .footprint import Loaded, Package
+from .reach import Profile, places
+from .suite import Case
+
+_IMPORT_SECONDS = 600.0
 
 
 class Version:
     """A build, or the reason that there is none, with what its `setup_cache` methods made. Lanes share it."""
 
     def __init__(self, build: Build | NotMeasuredError, scratch: Path, package: Package | None = None) -> None:
-        self.package = package
-        self.build, self.caches, self.lock = build, Caches(scratch), threading.Lock()
-
-
-def footprints(version: Version, cases: list[Case], lanes: int) -> list[Footprint | None]:
-    """Runs each case once to see what it loads, unless that is the whole package anyway."""
-
-    def of_case(case: Case) -> Footprint | None:
-        if case.in_company and version.package:
-            return version.package.footprint(Loaded(whole=True))
-        with contextlib.closing(Side(version)) as side:
-            side.open(case, 1, None)
-            with contextlib.suppress(NotMeasuredError):
-                if not side.error:
-                    side.sample()
-            found = side.footprint(case)
-            side.tear_down()
-        return found
-
-    with ThreadPoolExecutor(lanes) as pool:
-        return list(pool.map(of_case, cases))
+        self.build = replace(build, imports_suite=False) if isinstance(build, Build) else build
+        self.caches, self.package = Caches(scratch, seed=0), package
 
 
 class Side:
-    """Holds one case open at a time. `error` says why that has no value."""
+    """Holds one case open at a time, in a process of a new interpreter. `error` says why that case has no value.
 
-    def __init__(self, version: Version) -> None:
-        self._version = version
-        self._launcher = Launcher(version.build) if isinstance(version.build, Build) else None
+    The modules of the `warm` cases are imported once, and each process is forked from there.
+    """
+
+    def __init__(
+        self,
+        version: Version,
+        cores: list[int] | None = None,
+        seed: int = 0,
+        warm: Iterable[Case] = (),
+        deadline: float = math.inf,
+    ) -> None:
+        self.version, self._cores, self._seed, self._deadline = version, cores, seed, deadline
+        self._warm = {case.benchmark["name"].rpartition(".")[0]: case.benchmark["name"] for case in warm}
+        self._launcher: Launcher | None = None
+        self._server: Session | None = None
         self._session: Session | None = None
-        self._process: str | None = None  # of the case that was last explained
+        self._imports = self._company = Profile(Loaded())  # what the server ran, and the process's earlier cases
         self.error: NotMeasuredError | None = None
 
-    def open(
-        self, case: Case, pair: int, cores: list[int] | None, probe: bool = False, warm: bool = False
-    ) -> dict[str, Any]:
-        """Sets a case up and warms it up. Returns how that went, as `ContentionMonitor` saw it.
+    @property
+    def launcher(self) -> Launcher:
+        if isinstance(self.version.build, NotMeasuredError):
+            raise self.version.build
+        self._launcher = self._launcher or Launcher(self.version.build, self._seed, self._deadline)
+        return self._launcher
 
-        A `warm` process starts sooner, but has no footprint of its own.
-        """
+    def profile(self, case: Case) -> tuple[Profile, dict[str, Any]] | None:
+        """Runs a case under the profiler. Returns what it ran, and the rest of the session's answer."""
+        if (answer := self._begin("profile", case)) is None:
+            return None
+        if self.version.package and (stray := self.version.package.stray(answer["tops"])):
+            advice = "see ASV_PYTHONPATH and the benchmarks' sys.path"
+            self.error = NotMeasuredError(Outcome.ABSENT, f"it imports {stray}, and not the commit's build: {advice}")
+            return None
+        self._company = profile = Profile.of(answer) | self._company  # what an earlier case ran, it may have cached
+        if isinstance(cache := self.version.caches.made.get(case.cache), Cache):
+            profile |= cache.profile
+        profile |= self._imports
+        return profile._replace(loaded=profile.loaded | Loaded(whole=case.in_company)), answer
+
+    def open(self, case: Case, pair: int, settle: bool = False, childless: bool = False) -> dict[str, Any]:
+        """Sets a case up and warms it up, as `session.Session.open` does."""
+        return self._begin("open", case, pair=pair, settle=settle, childless=childless) or {}
+
+    def _begin(self, action: str, case: Case, **arguments: Any) -> Any:
         self._timeout, self.error = case.timeout, None
         try:
-            if isinstance(self._version.build, NotMeasuredError):
-                raise self._version.build
-            assert self._launcher
-            with self._version.lock:
-                request = self._version.caches.request(case, self._launcher)
+            request = self.version.caches.request(case, self.launcher)
             if not (self._session and self._session.alive):
                 self.end_process()
-                start = self._launcher.warm_session if warm else self._launcher.session
-                self._session = start(None if probe else cores)
-            seen = self._ask("open", case=request, pair=pair, probe=probe, timed=case.metric.timed)
-            if probe:
-                self._ask("pin", cores=cores)
+                self._session = self._fork(profiled=action == "profile")
+            return self._ask(action, case=request, seed=self._seed, **arguments)
         except NotMeasuredError as error:
             self.error = error
-            return {}
-        return dict(seen)
+            return None
 
-    def settle(self) -> None:
-        self._ask("settle")
+    def _fork(self, profiled: bool) -> Session:
+        if self._warm and self.launcher.build.forks_suite and not self._server:
+            self._server, names, self._warm = self.launcher.session(self._cores), list(self._warm.values()), {}
+            with contextlib.suppress(NotMeasuredError):
+                seen = self._server.ask(
+                    "become_server", _IMPORT_SECONDS, names=names, seed=self._seed, profiled=profiled
+                )
+                self._imports = Profile(Loaded(whole=seen["children"]), places(seen["imported"]))
+                if seen["threads"]:  # a fork would lack them
+                    self._server.kill()
+        if self._server and self._server.alive:
+            return Session(self._server, self.launcher, self._cores)
+        return self.launcher.session(self._cores)
 
     def sample(self) -> float:
         return self._ask("sample")
 
-    def footprint(self, case: Case) -> Footprint | None:
-        """The footprint of the open case, once it has run."""
-        if self.error or not self._session or not self._version.package:
-            return None
-        with contextlib.suppress(NotMeasuredError):
-            return self._version.package.footprint(self._version.caches.loaded_for(case, self._session))
-        return None
-
-    def tear_down(self) -> None:
-        if self._session and self._session.alive:
-            with contextlib.suppress(NotMeasuredError):
-                self._ask("close")
-
-    def explain(self, case: Case) -> dict[str, Any] | None:
-        """The facts that a case's `explain_call` gives, from a process that times nothing after it."""
-        if not case.process or case.process != self._process:
-            self.end_process()
-        self._process = case.process
-        self.open(case, 1, None)
-        facts = self.facts()
-        self.tear_down()
-        return facts
+    def sample_profile(self) -> Any:
+        return self._ask("sample_profile", profiled_timeout(self._timeout))
 
     def facts(self) -> Any:
-        """What the open case's `explain_call` gives, or None after an error."""
+        """What the open case's `explain_call` gives, or None after an error. Time nothing in its process after it."""
         with contextlib.suppress(NotMeasuredError):
             return None if self.error else self._ask("explain")
         return None
 
-    def _ask(self, action: str, **arguments: Any) -> Any:
+    def tear_down(self) -> None:
+        if self._session and self._session.alive:
+            with contextlib.suppress(NotMeasuredError, OutOfTimeError):
+                self._ask("close")
+
+    def _ask(self, action: str, timeout: float = 0, **arguments: Any) -> Any:
         assert self._session, "no case is open"
         try:
-            return self._session.ask(action, self._timeout, **arguments)
+            return self._session.ask(action, timeout or self._timeout, **arguments)
         except NotMeasuredError as error:
             self.error = self.error or error
             raise
 
-    def renew(self, hash_seed: int) -> None:
-        if self._launcher:
-            self._launcher.renew(hash_seed)
-
     def end_process(self) -> None:
         if self._session:
             self._session.close()
-        self._session = None
+        self._session, self._company = None, Profile(Loaded())
 
     def close(self) -> None:
         self.end_process()
-        if self._launcher:
-            self._launcher.close()
+        for started in (self._server, self._launcher):
+            if started:
+                started.close()

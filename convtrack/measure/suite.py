@@ -2,9 +2,7 @@
 
 import os
 import re
-import sys
-import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -16,9 +14,8 @@ import msgspec
 
 from ..errors import TrackError
 from ..extension import Extension
-from ..series import Metric, Series, Signal, asv_name
-from .client import Build, Launcher, NotMeasuredError, Session
-from .footprint import Loaded
+from ..series import Metric, Series, Signal, asv_name, higher_is_better
+from .client import Build, Launcher, NotMeasuredError
 
 _DISCOVERY_SECONDS = 600.0
 
@@ -58,11 +55,21 @@ class Case:
     metric: Metric
     traits: Traits
     timeout: float
+    cache_timeout: float = 0  # of its `setup_cache`: that method's own, or else the largest of its users'
     in_company: bool = False  # whether cases of other series may run in its process
 
     @property
     def name(self) -> str:
         return asv_name(self.benchmark["name"], self.params)
+
+    @property
+    def cache(self) -> str:
+        """What names its `setup_cache`, if it has one."""
+        return self.benchmark.get("setup_cache_key") or ""
+
+    @property
+    def higher_is_better(self) -> bool:
+        return higher_is_better(self.benchmark)
 
     @property
     def process(self) -> str | None:
@@ -98,7 +105,16 @@ class Suite:
             for case in _cases(benchmark, found["traits"][benchmark["name"]], extension, timeout)
         ]
         sharing = Counter(process for process, _ in {(case.process, case.series) for case in self.cases})
-        self.cases = [replace(case, in_company=bool(case.process) and sharing[case.process] > 1) for case in self.cases]
+        timeouts: dict[str, float] = defaultdict(float)
+        for case in self.cases:
+            timeout = case.benchmark.get("setup_cache_timeout") or case.timeout
+            timeouts[case.cache] = max(timeouts[case.cache], timeout)
+        self.cases = [
+            replace(
+                case, cache_timeout=timeouts[case.cache], in_company=bool(case.process) and sharing[case.process] > 1
+            )
+            for case in self.cases
+        ]
         self._compared = {(case.series, case.metric.name): case for case in self.cases}
 
     def compared(self, series: Series, metric: Metric) -> Case | None:
@@ -126,45 +142,3 @@ def _cases(benchmark: dict[str, Any], traits: list[Any], extension: Extension, t
             continue
         identity = extension.series_of(benchmark["name"], params)
         yield Case(benchmark, params, index, *identity, known, float(benchmark.get("timeout") or timeout))
-
-
-def _loaded(session: Session) -> Loaded:
-    found = session.ask("loaded", _DISCOVERY_SECONDS)
-    return Loaded(frozenset(map(sys.intern, found["files"])), found["whole"])
-
-
-class Caches:
-    """The folders in which one build's cases run. Those with a `setup_cache` share the one in which that ran."""
-
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._made: dict[str, Path | NotMeasuredError] = {}
-        self._loaded: dict[object, Loaded] = {}
-
-    def loaded_for(self, case: Case, session: Session) -> Loaded:
-        """What a case's process has imported so far, with what its `setup_cache` did."""
-        cached = self._loaded.get(case.benchmark.get("setup_cache_key"), Loaded())
-        return Loaded(whole=True) if case.in_company else _loaded(session) | cached
-
-    def request(self, case: Case, launcher: Launcher) -> dict[str, Any]:
-        """How to name a case to a session. Runs its `setup_cache` first, once, and raises if that failed."""
-        name, key = case.benchmark["name"], case.benchmark.get("setup_cache_key")
-        if key and key not in self._made:
-            self._made[key] = self._set_up(case, launcher.session())
-        folder = self._made[key] if key else self._new_folder()
-        if isinstance(folder, NotMeasuredError):
-            raise folder
-        return {"name": name, "params": case.params, "index": case.index, "folder": str(folder)}
-
-    def _set_up(self, case: Case, session: Session) -> Path | NotMeasuredError:
-        timeout, folder = case.benchmark.get("setup_cache_timeout") or case.timeout, self._new_folder()
-        with session:
-            try:
-                session.ask("setup_cache", timeout, name=case.benchmark["name"], folder=str(folder))
-                self._loaded[case.benchmark["setup_cache_key"]] = _loaded(session)
-            except NotMeasuredError as error:
-                return NotMeasuredError(error.outcome, f"setup_cache: {error.detail}")
-        return folder
-
-    def _new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._scratch))

@@ -15,12 +15,12 @@ from asv.console import log
 from tabulate import tabulate
 
 from ..analysis.alerts import Analysis
-from ..analysis.evidence import Basis, Claim, Track
+from ..analysis.evidence import Track
 from ..project import Project
 from ..report import wording
-from ..series import Outcome
-from ..store.comparisons import Status
+from ..series import Outcome, Signal, benchmark_of
 from ..store.history import Point
+from ..verdict import Basis, Status, Verdict
 
 _MARKS = {Status.SLOWER: "+", Status.FASTER: "-"}
 _SECTIONS = {
@@ -29,6 +29,7 @@ _SECTIONS = {
     "Benchmarks that have got worse:": "+!",
     "Benchmarks that are not comparable:": "x",
 }
+_FAR = math.log(1.25)
 _COUNTED = (Status.SAME, Status.SLOWER, Status.FASTER, Status.UNDECIDED)
 
 
@@ -40,6 +41,7 @@ class Row(NamedTuple):
     name: str
     verdict: str
     counted_as: str
+    among: str  # the part of those to which it belongs
 
 
 def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **options: Any) -> Any:
@@ -78,7 +80,7 @@ def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, *
             print(f"Not compared: {wording.count(table.alone[position], 'row')} that only {commit[:8]} has.")
     if not selection and (reasons := reduce(or_, (run.not_run for run in runs))):  # `continuous` has said so already
         print(wording.not_run(reasons))
-    if any(row.counted_as == Status.UNDECIDED or Basis.UNCONFIRMED in row.verdict for row in rows):
+    if any(row.counted_as == Status.UNDECIDED or row.among == "unconfirmed" for row in rows):
         print(f"To decide the rest: {project.command} check {commits[0][:8]} {commits[1][:8]}")
     return any(row.mark in "+!" for row in rows), any(row.mark in "-*" for row in rows)
 
@@ -103,8 +105,8 @@ class _Table:
             judged = self._at(track.all_points)
             metric, shown = (time, times) if all(times) else (key.metric, judged)
             name = key.series.asv_name(metric)
-            unit = self._listed.get(name.partition("(")[0], {}).get("unit", metric.unit)
-            if found := self._judge(track, *judged):
+            unit = self._listed.get(benchmark_of(name), {}).get("unit", metric.unit)
+            if found := self._judge(track, judged[0], judged[1], shown):
                 label = f"{name} [{key.machine}/{key.environment}]" if labelled else name
                 before, after = (_value(point, unit) for point in shown)
                 yield Row(found[0], before, after, found[1], label, *found[2:])
@@ -113,28 +115,47 @@ class _Table:
         found = {point.position: point for point in points if point.position in self._places}
         return list(map(found.get, self._places))
 
-    def _judge(self, track: Track, old: Point | None, new: Point | None) -> tuple[str, float | None, str, str] | None:
-        """The mark, the ratio, the verdict, and what the summary counts it as."""
+    def _judge(
+        self, track: Track, old: Point | None, new: Point | None, shown: list[Point | None]
+    ) -> tuple[str, float | None, str, str, str] | None:
+        """The mark, the ratio, the verdict, and what the summary counts it as and among."""
         ran = [bool(point and point.value is not None) for point in (old, new)]
         if new and (new.outcome.broken or (ran[0] and not ran[1])):
             if old and old.outcome.broken:
-                return " ", None, Status.ALREADY_BROKEN.value, Status.ALREADY_BROKEN.value
+                return " ", None, Status.ALREADY_BROKEN.value, Status.ALREADY_BROKEN.value, ""
             how = Status.UNSUPPORTED.value if new.outcome is Outcome.UNSUPPORTED else new.outcome.value
-            return "!", None, f"{how}: {new.detail[:60]}".removesuffix(": "), "broken"
+            return "!", None, f"{how}: {new.detail[:60]}".removesuffix(": "), "broken", ""
         if old and old.outcome.broken and ran[1]:
-            return "*", None, "works again", "repaired"
+            return "*", None, "works again", "repaired", ""
         if not (old and new and all(ran)):
             self.alone.update(place for place, has in zip(self._places, ran, strict=True) if has)
             return None
-        claim = track.between(*self._places, self._factor, self._stats)
-        mark = "x" if claim.basis is Basis.OTHER_SETUP else _MARKS.get(claim.status, " ")
-        busy = (old.disturbed or new.disturbed) and claim.basis not in (Basis.INTERLEAVED, Basis.SAME_CODE)
-        return mark, claim.ratio, _words(claim, track) + "; the machine was busy" * busy, claim.status.value
+        v = track.between(*self._places, self._factor, self._stats)
+        mark = "x" if v.basis is Basis.OTHER_SETUP else _MARKS.get(v.status, " ")
+        ratio = (v.reversed() if v.higher_is_better else v).ratio
+        interleaved = v.basis is Basis.INTERLEAVED
+        words = wording.word(v) + (f" ({wording.interval(v)})" if interleaved and v.low != v.high else "")
+        notes = [v.detail or _source(v, track, ratio, shown)]
+        if (old.disturbed or new.disturbed) and v.basis not in (Basis.INTERLEAVED, Basis.SAME_CODE):
+            notes.append("the machine was busy")
+        among = {
+            "with the same code": v.basis is Basis.SAME_CODE,
+            "suspected": v.suspected,
+            "unconfirmed": v.unconfirmed,
+        }
+        return mark, ratio, "; ".join(filter(None, [words, *notes])), v.status.value, next(filter(among.get, among), "")
 
 
-def _words(claim: Claim, track: Track) -> str:
-    interval = f" ({wording.percent(claim.low)} to {wording.percent(claim.high)})" if claim.low != claim.high else ""
-    return claim.words(track.key.metric.timed) + interval
+def _source(verdict: Verdict, track: Track, ratio: float | None, shown: list[Point | None]) -> str:
+    """Where a ratio comes from that is far from that of the two values beside it."""
+    old, new = (point and point.value for point in shown)
+    if not (ratio and old and new and new / old > 0) or abs(math.log(new / old / ratio)) < _FAR:
+        return ""
+    if verdict.basis is Basis.INTERLEAVED:
+        return "the ratio is from runs in turn, and the two values from separate ones"
+    if track.key.metric.signal is Signal.RATIO and verdict.basis is not Basis.SAME_CODE:
+        return "the ratio is of the times over a reference, which cancels the machine's speed"
+    return "the ratio is of all points of each code, of which these two stray"
 
 
 def _value(point: Point | None, unit: str) -> str:
@@ -162,10 +183,8 @@ def _print(rows: list[Row], commits: list[str], options: dict[str, Any]) -> None
 def _summary(rows: list[Row]) -> str:
     counts = Counter(dict.fromkeys(map(str, _COUNTED), 0))
     counts.update(row.counted_as for row in rows)
-    within = {Status.SAME.value: Basis.SAME_CODE, Status.UNDECIDED.value: Basis.SUSPECTED}
     parts = []
     for word, count in counts.items():
-        basis = within.get(word, Basis.UNCONFIRMED)
-        part = sum(basis in row.verdict for row in rows if row.counted_as == word)
-        parts.append(f"{count} {word}" + f" ({part} {'with the ' * (basis is Basis.SAME_CODE)}{basis})" * bool(part))
+        within = Counter(row.among for row in rows if row.counted_as == word and row.among)
+        parts.append(f"{count} {word}" + "".join(f" ({number} {among})" for among, number in within.items()))
     return f"{', '.join(parts)}."

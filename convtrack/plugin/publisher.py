@@ -59,7 +59,7 @@ def _regressions(analysis: Analysis, benchmarks: Any, graphs: Any, revisions: di
                 (i, f) for i, name in enumerate(names) for f in found.get(name, ()) if f.machine == machine
             ):
                 track = analysis.tracks.get(Key(machine, environment, f.series, f.metric))
-                points = track.points if track else []
+                points = [p for p in track.all_points if p.value is not None] if track else []
                 before = next((p for p in reversed(points) if p.position <= f.base), None)
                 after = next((p for p in points if p.position >= f.head), None)
                 if before and after:

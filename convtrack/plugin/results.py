@@ -19,7 +19,7 @@ from ..extension import Extension
 from ..measure.footprint import Footprint
 from ..measure.runner import Measurement
 from ..measure.suite import Case
-from ..series import Outcome, Series, asv_name
+from ..series import Outcome, Series, asv_name, benchmark_of
 from ..store import disk, quarantine
 from ..store.results import NOTES_KEY, Note, Notes, Result, is_absent
 
@@ -144,7 +144,12 @@ class NotedResults(Results):
             benchmark: _compacted(benchmark, dict(zip(data["result_columns"], row, strict=False)), skipped)
             for benchmark, row in data["results"].items()
         }
-        self.notes.series = {name: note for name, note in self.notes.series.items() if note != Note()}
+        self.notes.series = {
+            name: note
+            for name, note in self.notes.series.items()
+            if note != Note()
+            and any(benchmark_of(case) in compacted for case in self.extension.series_named(name).metrics.values())
+        }
         used = {note.footprint for note in self.notes.series.values()}
         self.notes.footprints = {name: files for name, files in self.notes.footprints.items() if name in used}
         data |= {"results": compacted, NOTES_KEY: msgspec.to_builtins(self.notes)}

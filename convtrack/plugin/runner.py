@@ -5,7 +5,6 @@ import datetime
 import math
 from collections import defaultdict
 from concurrent.futures import Future, wait
-from functools import cache
 from typing import Any, cast
 
 from asv import util
@@ -62,9 +61,8 @@ def run_benchmarks(
         if commit.refused:
             log.warning(wording.not_run(counted(commit.refused)))
     package = builds.package_of(project, build)  # now, when hashing it disturbs no measurement
-    footprint_of = cache(package.footprint)
     for series, loaded in commit.loaded.items():
-        results.note_footprint(series, footprint_of(loaded))
+        results.note_footprint(series, package.footprint(loaded))
     if results.commit_hash and project.conf.dvcs != "none":
         with contextlib.suppress(TrackError):  # asv takes Mercurial too
             results.notes.tree = project.repository.tree_of(results.commit_hash) or ""
@@ -154,7 +152,8 @@ class _Commit:
                 values[case.index], samples[case.index], numbers[case.index] = True, rounded, value["number"]
             else:
                 values[case.index] = value
-        failed = any(measurement.outcome.broken for measurement in found.values())
+        # To asv, a benchmark that returns None has no value, but has not failed the run.
+        failed = any(m.outcome.broken and "it returns None," not in m.detail for m in found.values())
         profile = _combine_profile_data([measurement.profile for measurement in found.values()])
         result = BenchmarkResult(values, samples, numbers, int(failed), "", profile)
         self._results.add_measured(benchmark, result, started, self._seconds[name], name in self._continued)

@@ -9,7 +9,8 @@ from ..analysis.alerts import Alert, Overview, SetupChange
 from ..analysis.findings import Finding, State
 from ..project import Project
 from ..series import Series, Signal
-from ..store.comparisons import Report, Status
+from ..store.comparisons import Report
+from ..verdict import Status
 from . import wording
 
 MAX_FILES, MAX_FUNCTIONS = 8, 6
@@ -23,10 +24,17 @@ class Row:
     series: Series
     metric: str
     machine: str
+    environment: str  # where the config has several
     state: str
     change: str
     interval: str
     why: str
+
+    @property
+    def cells(self) -> list[object]:
+        """Under `HEADERS`."""
+        place = f"{self.machine} in {self.environment}" if self.environment else self.machine
+        return [self.series, self.change, self.interval, self.state, place, self.why[:500]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         subject = f"ending with “{commit.subject}”"
         url = project.compare_url and f"{project.compare_url}{alert.base}...{alert.head}"
     where += f" on {alert.branch.name}" if len(project.branches) > 1 else ""
-    rows = [_row(alert, finding) for finding in alert.findings]
+    rows = [_row(project, alert, finding) for finding in alert.findings]
     changed = changed_code(project, alert)
     if len(changed) > MAX_FILES:
         changed[MAX_FILES:] = [f"and {len(changed) - MAX_FILES} more"]
@@ -75,9 +83,12 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
     )
 
 
-def _row(alert: Alert, f: Finding) -> Row:
-    interval = "" if f.state is State.REFUTED else wording.interval(f)  # a comparison has shown it to be wrong
-    return Row(f.series, f.metric.name, f.machine, _state(alert, f), _change(f), interval, wording.reason(f))
+def _row(project: Project, alert: Alert, f: Finding) -> Row:
+    verdict, change, why = f.verdict, change_of(f), wording.reason(f.verdict)
+    if f.state is State.REFUTED and f.tested and f.tested.ratio:
+        change, why = f"{wording.change(verdict)} {f.metric.quantity}", f"the stored points had suggested {change}"
+    place = f.machine, f.environment if project.has_matrix else ""
+    return Row(f.series, f.metric.name, *place, _state(alert, f), change, wording.interval(verdict), why)
 
 
 def _decision(alert: Alert) -> str:
@@ -102,7 +113,7 @@ def summary(overview: Overview) -> Iterator[str]:
 def _title(alert: Alert) -> str:
     standing = {finding.series for finding in alert.findings if finding.state is not State.REFUTED}
     others = len(standing or alert.series) - 1
-    return f"{_change(alert.findings[0])}: {alert.findings[0].series}" + f" and {others} more" * bool(others)
+    return f"{change_of(alert.findings[0])}: {alert.findings[0].series}" + f" and {others} more" * bool(others)
 
 
 def changed_code(project: Project, alert: Alert) -> list[str]:
@@ -141,7 +152,8 @@ def command_for(project: Project, alert: Alert) -> str:
     worst = alert.findings[0]
     name = worst.series.asv_name(worst.metric) if worst.metric.signal is Signal.EXACT else worst.series.name
     commits = (alert.base[:8], alert.head[:8])
-    return shlex.join([project.command, "check", *commits, "--bench", wording.pattern_for(name)])
+    where = ["--environment", worst.environment] if project.has_matrix and worst.environment else []
+    return shlex.join([project.command, "check", *commits, "--bench", wording.pattern_for(name), *where])
 
 
 def of_setup_change(change: SetupChange) -> str:
@@ -167,10 +179,12 @@ def of_upgrade(report: Report) -> Upgrade:
     return Upgrade(title, bad > 0, list(rows))
 
 
-def _change(f: Finding) -> str:
+def change_of(f: Finding) -> str:
     if f.kind.broken:
         return {Status.WRONG: "wrong result", Status.FAILED: "fails"}.get(f.kind, f.kind.value)
-    return f"{wording.percent(f.ratio) or ('more' if f.kind is Status.SLOWER else 'less')} {f.metric.quantity}"
+    ratio = f.ratio and (1 / f.ratio if f.higher_is_better else f.ratio)
+    grew = (f.kind is Status.SLOWER) != f.higher_is_better
+    return f"{wording.percent(ratio) or ('more' if grew else 'less')} {f.metric.quantity}"
 
 
 def _state(alert: Alert, f: Finding) -> str:
@@ -186,7 +200,7 @@ def _state(alert: Alert, f: Finding) -> str:
 def as_markdown(view: AlertView) -> str:
     text = wording.markdown
     where = f"[{view.where}]({view.url})" if view.url else view.where
-    rows = [(r.series, r.change, r.interval, r.state, r.machine, r.why[:300]) for r in view.rows[:60]]
+    rows = [row.cells for row in view.rows[:60]]
     parts = [
         f"**{text(view.title)}** ({view.state}), in {where}: {text(view.subject[:300])}",
         wording.markdown_table(HEADERS, rows),

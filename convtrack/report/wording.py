@@ -3,11 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ..analysis.findings import Finding
-    from ..store.comparisons import Verdict
+from ..verdict import Basis, Culprit, Status, Verdict
 
 _MAX_REASONS = 4
 
@@ -41,8 +38,34 @@ def percent(ratio: float | None) -> str:
     return f"{ratio:.1f}×" if ratio >= 2 else f"{ratio - 1:+.1%}"
 
 
-def interval(verdict: "Verdict | Finding") -> str:
-    return f"{percent(verdict.low)} to {percent(verdict.high)}" if verdict.low is not None else ""
+def change(verdict: Verdict) -> str:
+    """By how much the value itself moved, whichever way is better."""
+    return percent((verdict.reversed() if verdict.higher_is_better else verdict).ratio)
+
+
+def interval(verdict: Verdict) -> str:
+    shown = verdict.reversed() if verdict.higher_is_better else verdict
+    return f"{percent(shown.low)} to {percent(shown.high)}" if shown.low is not None else ""
+
+
+def word(verdict: Verdict) -> str:
+    """A verdict in a word or two, as every view writes it. Of memory or a tracked value there is more or less."""
+    words = (
+        ("slower", "faster") if verdict.timed else ("worse", "better") if verdict.higher_is_better else ("more", "less")
+    )
+    worse, better = words
+    if verdict.basis is Basis.OTHER_SETUP or (verdict.basis is Basis.SAME_CODE and verdict.status is Status.SAME):
+        return verdict.basis.value
+    if verdict.suspected:
+        return f"suspected {worse if (verdict.ratio or 1) > 1 else better}"
+    if verdict.status is Status.BOUNDED:
+        return f"at most {verdict.high - 1:.1%} {worse}" if verdict.high and verdict.high > 1 else f"not {worse}"
+    found = {Status.SLOWER: worse, Status.FASTER: better}.get(verdict.status, verdict.status.value)
+    return f"{found}, unconfirmed" if verdict.unconfirmed else found
+
+
+def roughly(seconds: float) -> str:
+    return f"{max(1, round(seconds))} s" if seconds < 90 else f"{round(seconds / 60)} min"
 
 
 def duration(seconds: float) -> str:
@@ -50,8 +73,14 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds * scale < 999.5 else f"{seconds * scale:.0f} {unit}"
 
 
-def reason(verdict: "Verdict | Finding") -> str:
-    return verdict.detail or changes(verdict.differences)
+def reason(verdict: Verdict) -> str:
+    """The cause of a failure, or the functions and facts behind a change."""
+    return "; ".join(filter(None, [verdict.detail, *map(_culprit, verdict.functions), changes(verdict.differences)]))
+
+
+def _culprit(function: Culprit) -> str:
+    before, after = function.calls
+    return f"{function.name} ({function.share:.0%} of it, {_fact(before)} → {_fact(after)} calls)"
 
 
 def changes(differences: Mapping[str, Sequence[object]]) -> str:

@@ -3,11 +3,9 @@
 The files are one line of JSON each. Their suffix is .jsonl because asv takes every .json for a result.
 """
 
-import math
 import secrets
 import time
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,58 +13,12 @@ import msgspec
 from .. import files
 from ..errors import FormatError
 from ..project import Project
-from ..series import TIME, Series
+from ..series import Series
+from ..verdict import Status, Verdict
 from . import disk
 
-FORMAT = 2  # 1 has only times, and knows no environment or footprint
+FORMAT = 3  # 1 has only times, and knows no environment or footprint; 2 has no bounds and no functions
 T = TypeVar("T")
-
-
-class Status(StrEnum):
-    """What became of a series between two commits, most urgent first. More memory is "slower" too."""
-
-    WRONG = "wrong"
-    FAILED = "failed"
-    UNSUPPORTED = "no longer supported"
-    SLOWER = "slower"
-    FASTER = "faster"
-    NEW = "new"
-    ALREADY_BROKEN = "already broken"
-    UNDECIDED = "undecided"
-    SAME = "same"
-    NOT_MEASURED = "not measured"
-
-    @property
-    def broken(self) -> bool:
-        return self in (Status.WRONG, Status.FAILED, Status.UNSUPPORTED)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """What a comparison says of one series.
-
-    `ratio` is the new value over the old, and `low` to `high` its 95% interval.
-    """
-
-    series: Series
-    status: Status
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-    pairs: int = 0
-    detail: str = ""
-    differences: dict[str, list[Any]] = field(default_factory=dict)  # fact: [before, after]
-    metric: str = TIME.name
-    same_code: bool = False  # whether the two sides have one footprint
-
-    @property
-    def bad(self) -> bool:
-        return self.status is Status.SLOWER or self.status.broken
-
-    @property
-    def rank(self) -> tuple[int, float]:
-        """Sorts changes first, and the largest of them first."""
-        return list(Status).index(self.status), -abs(math.log(self.ratio or 1))
 
 
 @dataclass(frozen=True)
@@ -111,6 +63,8 @@ def _store(project: Project, report: Report, start: str) -> None:
         disk.require_room(project.env_dir)
     measured = [verdict for verdict in report.verdicts if verdict.status is not Status.NOT_MEASURED]
     content = replace(report, files=[], verdicts=measured).as_json()  # git has the files
+    blank = msgspec.to_builtins(Verdict(Series("", {}), Status.NOT_MEASURED), enc_hook=str)
+    content["verdicts"] = [{k: v for k, v in each.items() if v != blank[k]} for each in content["verdicts"]]
     files.write(project.results / f"{start}-{report.machine}-{secrets.token_hex(3)}.jsonl", FORMAT, content, None)
 
 

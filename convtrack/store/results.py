@@ -98,6 +98,7 @@ class Listed(msgspec.Struct):
     name: str
     params: list[list[str]]
     unit: str = ""
+    higher_is_better: bool | None = None
 
 
 class _Machine(msgspec.Struct):

@@ -95,7 +95,7 @@ def test_each_kind_raises_an_alert_that_is_confirmed_reproduced_and_triaged(meas
     assert (alert["head"], alert["state"]) == (guilty, "suspected")
     assert {finding["series"] for finding in alert["findings"]} - NOISY == CHANGED
 
-    [alert] = toy.json("regressions", "--confirm", "--seconds", "8", "--bench", r"^(?!.*\(128\)$)")["alerts"]
+    [alert] = toy.json("regressions", "--confirm", "--bench", r"^(?!.*\(128\)$)")["alerts"]
     confirmed = {finding["series"] for finding in alert["findings"] if finding["state"] == "confirmed"}
     assert confirmed == CHANGED - {"speed.Sizes.track_cached(128)"}
     program, *arguments = shlex.split(alert["command"])
@@ -125,13 +125,12 @@ def test_check_builds_the_working_tree_and_leaves_it_alone(measured):
     toy.edit("import time; from .new import *", **WORSE | {"memory": 20, "spills": 1})
     toy.write("sources/new.py", "")
     before = toy.repo.git.status("--porcelain")
-    done = toy.run("convtrack", "check", "--bench", "mem_|track_s|Offline", "--seconds", "20")
+    done = toy.run("convtrack", "check", "--bench", "mem_|track_s|Offline")
     assert toy.repo.git.status("--porcelain") == before
     toy.repo.git.stash("--include-untracked")
     assert done.returncode == 1
     assert (
-        done.stdout.startswith("Not measured: 1 series (it needs a network)")
-        and "1 more, 1 less, 1 same" in done.stdout
+        done.stdout.startswith("1 series is worse: speed.mem_list (") and "1 series (it needs a network)" in done.stdout
     )
     assert "value: 3 → 0" in done.stdout
 
@@ -236,9 +235,7 @@ def test_a_benchmark_with_threads_keeps_its_cores_in_a_comparison(tmp_path):
                 list(pool.map(hashlib.sha256, [bytes(10**7)] * 2))
     """
     cores = subprocess.check_output(["nproc"], text=True)
-    done = Toy(tmp_path / "project", source).run(
-        "convtrack", "check", "--seconds", "2", "--threshold", "300%", CORES=cores
-    )
+    done = Toy(tmp_path / "project", source).run("convtrack", "check", "--threshold", "300%", CORES=cores)
     assert done.returncode == 0 and "failed" not in done.stdout, done.stdout
 
 

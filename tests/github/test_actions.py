@@ -37,7 +37,7 @@ def test_the_action_fails_a_slower_pull_request_and_passes_another(toy, tmp_path
     assert slower.failed and "| more | speed.track\\_cost | 2.0× |" in slower.summary, slower.log
     assert (slower.uploads / "report").read_text() == slower.summary
     other = check(toy, tmp_path / "two", bench="other|$(touch x); 'a b'", artifact="")
-    assert not other.failed and other.summary.startswith("1 same"), other.log
+    assert not other.failed and other.summary.startswith("**Nothing is slower."), other.log
     assert not (other.workspace / "x").exists() and not any(other.uploads.iterdir())
 
 

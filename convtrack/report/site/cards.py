@@ -40,7 +40,11 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key], ch
     view, first = alert_view.of_alert(analysis.project, alert), alert.findings[0]
     title, variant, words, _ = suite.describe(first.series)
     others = len(alert.series) - 1
-    heading = f"{view.rows[0].change}: {title}" + f" ({variant})" * bool(variant) + f" and {others} more" * bool(others)
+    heading = (
+        f"{alert_view.change_of(first)}: {title}"
+        + f" ({variant})" * bool(variant)
+        + f" and {others} more" * bool(others)
+    )
     state = status(alert, first)
     tones = {State.CONFIRMED.value: "bad" if alert.open else "good", State.FIXED.value: "good"}
     tone = tones.get(state, "warn" if alert.open else "muted")

@@ -11,7 +11,7 @@ from ...analysis.alerts import Alert, Analysis
 from ...analysis.findings import Finding, State
 from ...series import Series
 from ...store.history import Key, Point, Tracks
-from .. import wording
+from .. import alert_view, wording
 from . import cards
 from .suite import Suite
 
@@ -36,12 +36,12 @@ def _line(analysis: Analysis, suite: Suite, key: Key, points: list[Point]) -> di
 
 def _pooled(analysis: Analysis, key: Key, points: list[Point]) -> list[float | None]:
     levels = track.levels if (track := analysis.tracks.get(key)) else {}
-    return [levels[point.position].value if point.position in levels else point.value for point in points]
+    return [track.flipped(levels[p.position].value) if track and p.position in levels else p.value for p in points]
 
 
 def _step(alert: Alert, finding: Finding) -> dict[str, Any]:
     """A mark at the commits that an alert names."""
-    change = f"{finding.series.line} {wording.percent(finding.ratio) or finding.kind} {finding.metric.quantity}"
+    change = f"{finding.series.line} {alert_view.change_of(finding)}"
     return {
         "kind": "step",
         "from": alert.branch.positions[alert.base],
@@ -97,9 +97,8 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) ->
     """
     finding, mark = alert.findings[0], _step(alert, alert.findings[0])
     chart: dict[str, Any] = {"branch": alert.branch.name, "mark": mark}
-    trials = analysis.trials.get((finding.series, finding.metric.quantity), ())
-    compared = any((t.verdict.low, t.verdict.high) == (finding.low, finding.high) for t in trials)  # a step has one too
-    measured = [finding.ratio, finding.low, finding.high] if compared and finding.low is not None else None
+    v = finding.verdict.reversed() if finding.higher_is_better else finding.verdict
+    measured = [v.ratio, v.low, v.high] if finding.tested and v.low is not None else None
     for key in keys:
         points = analysis.history.tracks[key]
         if _is_about(finding, key) and points[0].position <= max(finding.base, mark["from"]):
@@ -112,9 +111,9 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) ->
                 if measured and (before := [value for value in _pooled(analysis, key, recent) if value]):
                     chart["measured"] = [median(before) * (ratio or 1) for ratio in (1, *measured)]
                 return chart | {"line": _line(analysis, suite, key, shown)}
-    if not finding.ratio:
+    if not v.ratio:
         return None
-    ends = [[mark["from"], [1, None, None]], [mark["x"], [finding.ratio, None, None]]]
+    ends = [[mark["from"], [1, None, None]], [mark["x"], [v.ratio, None, None]]]
     label = f"{finding.metric.quantity.capitalize()} ÷ that before the change"
     line = {"label": label, "unit": "×", "name": "", "points": ends, "breaks": []}
     return chart | {"line": line} | ({"measured": [1, *measured]} if measured else {})

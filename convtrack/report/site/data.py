@@ -4,18 +4,21 @@ import csv
 import hashlib
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...analysis import evidence
 from ...analysis.alerts import Overview
 from ...analysis.evidence import Track
 from ...branch import Branch
 from ...series import Outcome
 from ...store.history import Point, Tracks
+from ...verdict import Basis, Verdict
 from .. import wording
 from . import charts, machines
 from .suite import Suite
+
+_VERDICTS = 100_000  # about as many are worked out for one machine
 
 
 def write(overview: Overview, suite: Suite, folder: Path) -> bool:
@@ -48,7 +51,6 @@ def write(overview: Overview, suite: Suite, folder: Path) -> bool:
         "command": project.command,
         "commitUrl": project.commit_url,
         "compareUrl": project.compare_url,
-        "evidence": evidence.CONSTANTS,
         "hashLength": project.conf.hash_length,
         "branches": {
             b.name: [[h[:digits], c.subject[:120], c.time] for h, c in b.log.items()] for b in project.branches
@@ -74,35 +76,48 @@ def write_script(folder: Path, name: str, content: Any) -> None:
 
 
 def _comparable(tracks: list[Track], suite: Suite) -> dict[str, Any]:
-    """For each series, the metrics that are judged, with what compare.js needs to know of their tracks as a whole."""
+    """For each series, the metrics that are judged."""
     found: dict[str, Any] = {}
     for track in tracks:
         series, metric = track.key.series, track.key.metric
-        trials = {f"{old} {new}": [v.status, v.ratio, v.low, v.high] for (old, new), v in track.direct.items()}
-        noise = {
-            "deviation": track.deviation,
-            "reach": track.reach,
-            "spike": track.spike,
-            "least": track.least_exact,
-            "trials": trials,
-        }
-        described = suite.about(series, metric) | noise | {"timed": metric.timed}
+        described = suite.about(series, metric) | {"timed": metric.timed}
         found.setdefault(series.name, {"chart": series.chart, "metrics": {}})["metrics"][metric.name] = described
     return found
 
 
+def _verdicts(track: Track, reach: int) -> Iterator[tuple[int, int, dict[int, list[Any]]]]:
+    """For each measured position, its number and the verdicts on coming there, by the number of the other position.
+
+    Neighbours that are alike share a number. All pairs would grow as the square of the history, so only those within
+    `reach` of each other are judged, and each against the newest.
+    """
+    runs = track.runs()
+    for number, run in enumerate(runs):
+        newest = number == len(runs) - 1
+        others = range(0 if newest else max(0, number - reach), min(len(runs), number + reach + 1))
+        verdicts = {other: _shown(track.between(runs[other][0], run[0])) for other in others}
+        yield from ((position, number, verdicts) for position in run)
+
+
+def _shown(v: Verdict) -> list[Any]:
+    ratio = None if v.basis is Basis.SAME_CODE else (v.reversed() if v.higher_is_better else v).ratio
+    words = "; ".join(filter(None, [wording.word(v), v.detail]))
+    return [ratio and round(ratio, 4), v.status, *([] if words == v.status else [words])]
+
+
 def _write_commits(branch: Branch, folder: Path, setup: str, stored: Tracks, judged: list[Track]) -> list[int]:
-    """For each commit, its series' values, and their levels as `evidence.Level` has them."""
+    """For each commit, its series' values, and the verdicts that compare.js shows."""
     commits: dict[int, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
     for key, points in stored.items():
         for point in points:
             commits[point.position][key.series.name][key.metric.name] = (
                 point.outcome if point.value is None else point.value
             )
+    reach = max(1, _VERDICTS // max(1, 2 * sum(len(track.runs()) for track in judged)))
     for track in judged:
-        name, field = track.key.series.name, f"{track.key.metric.name} level"
-        for position, level in track.levels.items():
-            commits[position][name][field] = level
+        name, field = track.key.series.name, f"{track.key.metric.name} verdicts"
+        for position, number, verdicts in _verdicts(track, reach):
+            commits[position][name][field] = number, verdicts
     for position, content in commits.items():
         write_script(folder, f"{setup}/{branch.commits[position][:12]}", content)
     return sorted(commits)

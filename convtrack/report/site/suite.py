@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ...project import Project
-from ...series import Metric, Series
+from ...series import Metric, Series, benchmark_of
 
 
 class Description(NamedTuple):
@@ -34,8 +34,8 @@ class Suite:
         if series.line:
             shape = self.shapes.get(series.chart, {})
             return Description(shape.get("title", series.chart), series.line, shape.get("words", ""), series.chart)
-        name, _, given = series.name.partition("(")
-        listed, variant = self.benchmarks.get(name, {}), given.removesuffix(")")
+        name = benchmark_of(series.name)
+        listed, variant = self.benchmarks.get(name, {}), series.name.removeprefix(name)[1:-1]
         if series in self._params:
             labels, params = listed.get("param_names") or (), self._params[series][1]
             variant = ", ".join(f"{label}={value}" for label, value in zip(labels, params, strict=False)) or variant
@@ -43,5 +43,5 @@ class Suite:
 
     def about(self, series: Series, metric: Metric) -> dict[str, str]:
         """A metric's label and unit. A tracked value has the unit that its benchmark names."""
-        unit = metric.unit or self.benchmarks.get(series.asv_name(metric).partition("(")[0], {}).get("unit", "")
+        unit = metric.unit or self.benchmarks.get(benchmark_of(series.asv_name(metric)), {}).get("unit", "")
         return {"label": metric.label, "unit": "" if unit == "unit" else unit}

@@ -86,7 +86,7 @@ def test_a_model_that_cannot_be_had_gets_one_line(bench, name, cause):
 def test_a_slower_torch_is_traced_to_its_layer_with_a_script_that_runs(tmp_path):
     (tmp_path / "my_models.py").write_text(MODELS)
     new = python_with(tmp_path / "new", "99.0", slow=True)
-    options = ["--model", "my_models:net", "--threshold", "50%", "--seconds", "40", "--format", "json"]
+    options = ["--model", "my_models:net", "--threshold", "50%", "--format", "json"]
     command = [sys.executable, "-m", "convkit", "check", "--python", sys.executable, new, *options]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     report = json.loads(done.stdout)

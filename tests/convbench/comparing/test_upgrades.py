@@ -43,7 +43,7 @@ def python_with(folder, version, slow):
 def test_check_names_the_shape_and_the_kernels_outside_any_checkout(tmp_path):
     new = python_with(tmp_path / "new", "99.0", slow=True)
     (tmp_path / "layers.csv").write_text("name,x,w\nwide,1x512x8x8,64x512x3x3\nnarrow,1x64x32x32,64x64x3x3\n")
-    options = ["--workloads", "layers.csv", "--threshold", "100%", "--seconds", "40", "--format", "json"]
+    options = ["--workloads", "layers.csv", "--threshold", "100%", "--format", "json"]
     command = [sys.executable, "-m", "convkit", "check", "--python", sys.executable, new, *options]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     report = json.loads(done.stdout)

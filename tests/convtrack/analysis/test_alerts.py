@@ -17,8 +17,9 @@ from convtrack.report.site import charts
 from convtrack.report.site.suite import Suite
 from convtrack.series import plain_series
 from convtrack.store import comparisons
-from convtrack.store.comparisons import Report, Status, Verdict
+from convtrack.store.comparisons import Report
 from convtrack.store.history import Key, Point
+from convtrack.verdict import Status, Verdict
 from tests.fixtures.generated import add_commits, add_results
 
 A, B = "cpu/a/mkldnn", "cpu/b/mkldnn"
@@ -123,7 +124,19 @@ def test_a_refuted_series_is_not_counted_in_an_alerts_title(story):
     (alert,) = story.status.alerts
     view = alert_view.of_alert(Project.find(story.box.root), alert)
     assert view.title.endswith(A)
-    assert [(row.state, bool(row.interval)) for row in view.rows] == [("confirmed", True), ("refuted", False)]
+    assert [(row.state, row.change) for row in view.rows] == [("confirmed", "+20.0% time"), ("refuted", "+0.0% time")]
+    assert view.rows[1].why.startswith("the stored points had suggested +")
+
+
+def test_a_comparison_cannot_dismiss_points_that_differ_tenfold(story):
+    story.measure(level=step(10, 10), footprint=lambda number: "one")
+    story.compare(9, 10, "same")
+    [alert] = story.status.open_alerts
+    assert alert.head == story.commits[10] and "an interleaved comparison does not" in alert.findings[0].detail
+    [row] = (
+        line for line in story.box.run("asv", "compare", *story.commits[9:11]).stdout.splitlines() if "'a', 'mk" in line
+    )
+    assert "suspected slower; the stored points differ grossly" in row
 
 
 def test_a_noisy_comparison_can_still_refute_a_large_suspect(story):

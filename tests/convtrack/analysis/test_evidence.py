@@ -6,9 +6,10 @@ import pytest
 
 from convbench.tracking import naming
 from convtrack.analysis.evidence import Track, Trial, share_spikes
+from convtrack.report import wording
 from convtrack.series import TIME, plain_series
-from convtrack.store.comparisons import Status, Verdict
 from convtrack.store.history import Key, Point
+from convtrack.verdict import Status, Verdict
 from tests.fixtures.toy import Toy
 
 SERIES = naming.series_named("cpu/a/thnn")
@@ -33,13 +34,16 @@ def trial(base, head, status, ratio, margin=0.01, machine="here"):
 
 
 def said(of, base=0, head=None, **options):
-    return of.between(base, len(of.points) - 1 if head is None else head, **options).words(timed=True)
+    return wording.word(of.between(base, len(of.points) - 1 if head is None else head, **options))
 
 
-def test_equal_footprints_are_never_a_change_and_missing_ones_equal_nothing():
-    assert said(track([1, 10], "aa")) == said(track([1, 5, 10], "aba")) == "same code"
+def test_equal_footprints_are_the_same_code_while_their_points_agree_and_missing_ones_equal_nothing():
+    assert said(track([1, 1.2], "aa")) == said(track([1, 5, 1.1], "aba")) == "same code"
+    assert said(track([1, 2, 1, 2, 1, 2], "aaaaaa", raw=True)) == "same code"
+    assert said(track([1, 10], "aa")) == said(track([1, 1, 1, 3, 3], "aaaaa", raw=True)) == "slower, unconfirmed"
     assert said(track([1, 10], "  ")) == said(track([1, 10], "a ")) == "slower, unconfirmed"
-    assert said(track([1, 10], "a ", contents=[7, 7])) == "same code"
+    assert said(track([1, 10], "a ", contents=[7, 7])) == "suspected slower"  # no commit can explain it
+    assert said(track([1, 1.1], "a ", contents=[7, 7])) == "same code"
     assert said(track([1, 10], "ab", contents=[7, 7])) == "slower, unconfirmed"  # a dependency changed
 
 
@@ -55,6 +59,8 @@ def test_an_interleaved_comparison_decides_on_its_own_machine_for_all_commits_of
     assert said(track(values, codes, (1, 2, "slower", 1.04)), factor=1.1) == "same"
     assert said(track(values, codes, (1, 2, "slower", 1.04), machine="other")) == "undecided"
     assert said(track([1, 1, 2, 2], codes, (1, 2, "same", 1.0))) == "same"
+    assert said(track([1, 1, 10, 10], codes, (1, 2, "same", 1.0))) == "suspected slower"
+    assert said(track(values, codes, (1, 2, "bounded", 1.01, 0.03))) == "at most 4.0% slower"
     assert said(track([1, 1, 2, 2], codes, (1, 2, "undecided", 1.02, 0.05))) == "undecided"
     assert said(track([1, 1, 2, 2], codes, (1, 2, "undecided", 1.5, 0.6))) == "slower, unconfirmed"
 
@@ -90,7 +96,7 @@ def test_spikes_in_two_series_warn_of_anothers():
 
 @pytest.fixture(scope="module")
 def settled(tmp_path_factory):
-    toy = Toy(tmp_path_factory.mktemp("settled") / "project", TIMED, convtrack={"confirm_seconds": 16})
+    toy = Toy(tmp_path_factory.mktemp("settled") / "project", TIMED, convtrack={"confirm_seconds": 60})
     toy.commit(sped=30)
     toy.commit(slowed=30)
     toy.write("README", "Only words")
@@ -103,7 +109,7 @@ def settled(tmp_path_factory):
 
 def test_a_run_settles_slowdowns_and_improvements_and_says_how_long_that_takes(settled):
     toy, output = settled
-    assert "Testing 3 suspects between 1 pair of commits, in about 12 s" in output
+    assert "Testing 3 suspects between 1 pair of commits, in about 9 s" in output
     assert output.splitlines()[-1].endswith("time: speed.Work.time_it('slowed')") and ", confirmed: " in output
     alerts = toy.json("regressions", "--all", "HEAD~2..HEAD")["alerts"]
     standing = [f for alert in alerts for f in alert["findings"] if f["state"] != "refuted"]

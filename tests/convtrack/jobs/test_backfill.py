@@ -126,7 +126,7 @@ def test_a_backfill_settles_its_own_suspects(box):
     case = "n1-c512-28x28-k512-3x3-s2-g32"
     commits = [box.commit(f"Commit {number}") for number in range(6)]
     here = HERE
-    add_results(box, dict(enumerate(commits)), [case], lambda _, n: 5 if n == 5 else 1, machine=here, noise=0)
+    add_results(box, dict(enumerate(commits)), [case], lambda _, n: 3 if n == 5 else 1, machine=here, noise=0)
     done = box.run("convkit", "backfill", "HEAD^!", "--bench", f"{case}/mkldnn", "--workers", "1")
     assert done.returncode == 0, done.stderr
     [alert] = Analysis(Project.find(box.root)).alerts

@@ -7,7 +7,8 @@ from convtrack.analysis.alerts import Analysis
 from convtrack.measure import builds
 from convtrack.project import Project
 from convtrack.store import comparisons
-from convtrack.store.comparisons import Report, Status, Verdict
+from convtrack.store.comparisons import Report
+from convtrack.verdict import Status, Verdict
 from tests.fixtures.generated import add_results
 from tests.fixtures.sandbox import HERE
 

@@ -1,11 +1,10 @@
 """`convkit check` on real commits. The slowdowns are gross, so that no test depends on the machine's noise."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
-from convtrack.measure import check, disturbance
+from convtrack.measure import check
 from convtrack.project import Project
 from tests.fixtures.toy import Toy
 
@@ -17,7 +16,7 @@ THIRD = "cpu/n1-c512-14x14-k512-3x3-s1-g32"
 def statuses(box, pattern):
     project = Project.find(box.root)
     with check.checker(project) as checker:
-        report = checker.check(project.repository.resolve("HEAD"), None, checker.select(pattern), 0.5, seconds=30)
+        report = checker.check(project.repository.resolve("HEAD"), None, checker.select(pattern), 0.5)
     return {verdict.series.name: verdict for verdict in report.verdicts}
 
 
@@ -36,9 +35,10 @@ def test_uncommitted_edits_are_compared_and_left_alone(box):
     slower, same = report["verdicts"]
     assert done.returncode == 1
     assert report["base"] == box.repo.commit("main").hexsha
-    assert (slower["series"], slower["status"], same["status"]) == (f"{CASE}/mkldnn", "slower", "same")
+    assert (slower["series"], slower["status"]) == (f"{CASE}/mkldnn", "slower") and same["high"] <= 1.5
     assert 1.5 < slower["low"] <= slower["ratio"] <= slower["high"]
     assert "slow_conv2d" in slower["differences"]["kernels"][1]
+    assert [function for function in slower["functions"] if "thnn" in function["name"]]
     assert "convkit/__init__.py" in report["files"]
     assert {path: path.read_bytes() for path in box.root.rglob("*") if path.is_file()} == before
 
@@ -49,10 +49,11 @@ def test_each_kind_of_breakage_costs_only_its_own_case(box, monkeypatch):
     box.on_series(f"{OTHER}/mkldnn", '__import__("ctypes").string_at(0)')
     box.on_series(f"{OTHER}/thnn", "time.sleep(1000)")
     box.on_series(f"{THIRD}/mkldnn", 'raise KeyError("oops")')
-    monkeypatch.setenv("CONVKIT_TIMEOUT", "12")
+    monkeypatch.setenv("CONVKIT_TIMEOUT", "8")
     found = statuses(box, f"{CASE}|{OTHER}|{THIRD}")
     assert [
-        (v.status, v.detail[:12]) for v in (found[f"{c}/{b}"] for c in (CASE, OTHER, THIRD) for b in ("mkldnn", "thnn"))
+        (v.status.replace("bounded", "same"), v.detail[:12])
+        for v in (found[f"{c}/{b}"] for c in (CASE, OTHER, THIRD) for b in ("mkldnn", "thnn"))
     ] == [
         ("wrong", "the result's"),
         ("no longer supported", "not today"),
@@ -65,7 +66,7 @@ def test_each_kind_of_breakage_costs_only_its_own_case(box, monkeypatch):
 
 def test_a_workload_file_takes_the_place_of_the_suites(box):
     (box.root / "layers.csv").write_text("name,x,w\nmine,1x8x9x9,8x8x3x3\n")
-    verdicts = box.json("check", "--workloads", "layers.csv", "--threshold", "300%", "--seconds", "0")["verdicts"]
+    verdicts = box.json("check", "--workloads", "layers.csv", "--threshold", "300%", "--bench", "cpu|gpu")["verdicts"]
     assert {v["series"] for v in verdicts if v["series"].startswith("cpu")} == {"cpu/mine/mkldnn", "cpu/mine/thnn"}
     assert {v["series"].split("/")[1] for v in verdicts} == {"mine"}
 
@@ -104,21 +105,8 @@ def test_each_process_of_a_comparison_lays_its_heap_out_anew(tmp_path):
     """
     toy = Toy(tmp_path / "project", benchmark)
     toy.commit()
-    toy.json("check", "HEAD~1", "HEAD", "--seconds", "2")
+    toy.json("check", "HEAD~1", "HEAD", "--threshold", "50%")
     assert len(set((tmp_path / "places").read_text().split())) > 4
-
-
-def test_the_wait_for_a_core_is_told_from_the_time_that_the_process_ran(monkeypatch):
-    now = SimpleNamespace(wall=0.0, running=0.0)
-    clocks = SimpleNamespace(perf_counter=lambda: now.wall, process_time=lambda: now.running)
-    monkeypatch.setattr(disturbance, "time", clocks)
-    timer = disturbance.WatchedTimer(clocks.perf_counter)
-    for waited in (2, 4):
-        now.wall += 100  # between two calls, which is nobody's time
-        start = timer()
-        now.wall, now.running = now.wall + 1 + waited, now.running + 1
-        assert timer() - start == 1 + waited
-    assert (timer.take_share(), timer.take_share()) == (0.25, 1)
 
 
 def test_sleep_counts_as_time(tmp_path):

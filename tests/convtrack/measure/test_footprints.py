@@ -3,12 +3,14 @@
 import ast
 import json
 import random
+from contextlib import closing
 
 import pytest
 
 from convtrack import locks, syntax
 from convtrack.measure import builds, check, side
-from convtrack.measure.footprint import Package
+from convtrack.measure.client import Build
+from convtrack.measure.footprint import Loaded, Package
 from convtrack.project import Project
 from tests.fixtures.sandbox import Sandbox
 from tests.fixtures.toy import Toy
@@ -46,8 +48,14 @@ def library(tmp_path_factory):
         build = builds.Builder(project, None, folder, print).build("head", box.repo.head.commit.hexsha)
         cases = {case.series.name: case for case in check.Suite(build, project.extension, folder).cases}
         version = side.Version(build, folder, builds.package_of(project, build))
-        found = side.footprints(version, [cases[name] for name in (CPU, GPU, KERNEL)], 1)
-        yield project, build, dict(zip((CPU, GPU, KERNEL), found, strict=True)), cases[CPU]
+        assert cases[GPU].in_company and cases[KERNEL].in_company
+        whole = version.package.footprint(Loaded(whole=True))
+        yield project, build, {CPU: footprint(version, cases[CPU]), GPU: whole, KERNEL: whole}, cases[CPU]
+
+
+def footprint(version, case):
+    with closing(side.Side(version)) as one:
+        return version.package.footprint(one.profile(case)[0].loaded)
 
 
 def changed_by(library, path, text):
@@ -85,16 +93,17 @@ def test_no_edit_that_a_series_can_feel_leaves_its_footprint_alone(library, tmp_
     originals = {path: path.read_text() for path in unseen}
     for path in unseen:
         path.write_text("raise SystemError")
-    [again] = side.footprints(side.Version(build, tmp_path, builds.package_of(library[0], build)), [case], 1)
+    again = footprint(side.Version(build, tmp_path, builds.package_of(library[0], build)), case)
     for path, text in originals.items():
         path.write_text(text)
     assert again == footprints[CPU]
 
 
-def test_comments_docstrings_and_the_tracker_are_no_code_and_data_is(library):
+def test_comments_and_the_tracker_are_no_code_and_data_and_docstrings_are(library):
     package = library[1].path / "convkit"
     source = (package / "functional.py").read_text()
-    assert changed_by(library, package / "functional.py", "# more\n\n" + source.replace('"""', '"""More. ', 1)) == set()
+    assert changed_by(library, package / "functional.py", "# more\n\n" + source) == set()
+    assert CPU in changed_by(library, package / "functional.py", source.replace('"""', '"""More. ', 1))
     assert changed_by(library, package / "track/__init__.py", "print()") == set()
     assert changed_by(library, package / "py.typed", "partial") == {CPU, GPU, KERNEL}
 
@@ -131,6 +140,80 @@ def test_each_series_is_followed_by_the_code_that_it_loads(tmp_path):
     assert alert["changed"] == ["sources/lazy.py: make", "sources/unused.py: top level"]
 
     done = toy.run("convtrack", "check", first, unused, "--changed-only", "--bench", "plain|lazy|Cached")
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "Not measured: 3 series (they run the same code).")
+    assert done.returncode == 0 and "Not measured: 3 series (they run the same code)." in done.stdout
     report = json.loads(toy.run("convtrack", "check", "HEAD~1", "--changed-only", "--format", "json").stdout)
     assert [v["series"] for v in report["verdicts"] if v["status"] != "slower"] == ["speed.track_plain"]
+
+
+HIDDEN = """
+import importlib.util, os, pkgutil, runpy, sys
+FOLDER = os.path.dirname(toy.__file__)
+
+def track_by_path():
+    spec = importlib.util.spec_from_file_location("other", FOLDER + "/by_path.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.VALUE
+
+def track_run():
+    return runpy.run_path(FOLDER + "/run.py")["VALUE"]
+
+def track_popped():
+    import toy.popped
+    return sys.modules.pop("toy.popped").VALUE
+
+def track_replaced():
+    from toy import replaced
+    return replaced
+
+def track_docstring():
+    from toy import documented
+    return int(documented.__doc__)
+
+def track_found():
+    names = [found.name for found in pkgutil.iter_modules(toy.__path__) if found.name.startswith("plugin")]
+    return 1 + sum(importlib.import_module("toy." + name).VALUE for name in names)
+"""
+AS_TEXT = """
+import toy
+
+def track_text():
+    exec(open(toy.__path__[0] + "/text.py").read(), found := {})
+    return found["VALUE"]
+"""
+
+
+def test_a_footprint_covers_code_however_it_is_loaded(tmp_path):
+    toy = Toy(tmp_path / "project", HIDDEN)
+    toy.write("perf/suite/text.py", AS_TEXT)
+    for value in (1, 2):
+        for name in ("by_path", "run", "popped", "text", f"plugin{value}"):
+            toy.write(f"sources/{name}.py", f"VALUE = {value}")
+        toy.write("sources/replaced.py", f"import sys\nsys.modules[__name__] = {value}")
+        toy.write("sources/documented.py", f"'{value}'")
+        toy.repo.git.add("--all")
+        toy.repo.git.commit("--message", "Change")
+    toy.run("asv", "run", "HEAD~2..HEAD").check_returncode()
+    old, new = (json.loads(path.read_text())["convkit"]["series"] for path in toy.results.glob("*/*-*.json"))
+    assert len(old) == 7 and not [name for name in old if old[name]["footprint"] == new[name]["footprint"]]
+    verdicts = toy.json("check", "HEAD~1", "HEAD", "--changed-only")["verdicts"]
+    assert [verdict["status"] for verdict in verdicts] == ["slower"] * 7
+
+
+def test_an_installed_script_counts_and_a_version_stamp_or_a_setting_of_the_build_does_not(tmp_path):
+    def digest(name, python="python", version="1.0", script="quick", settings=""):
+        files = {
+            "toy/__init__.py": "",
+            "toy/_version.py": f"__version__ = version = {version!r}\nversion_tuple: tuple = {tuple(version)}",
+            "../bin/toy": f"#!{python}\n{script}",
+            f"toy-{version}.dist-info/METADATA": f"Name: toy\nVersion: {version}",
+            "../source/pyproject.toml": settings,
+        }
+        files[f"toy-{version}.dist-info/RECORD"] = "\n".join(list(files)[:4])
+        for file, text in files.items():
+            (path := tmp_path / name / "site" / file).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        build = Build("", {}, tmp_path / "suite", None, tmp_path / name / "source", (str(tmp_path / name / "site"),))
+        return Package(build, "toy").footprint(Loaded(whole=True)).id
+
+    assert digest("a") == digest("b", "other/python", "1.1.dev3+gabc", settings="[tool.pytest]")
+    assert digest("a") != digest("c", script="slow")

@@ -84,7 +84,7 @@ def test_cases_that_were_left_out_are_no_failures_and_are_not_printed(toy):
     assert lines[-2].startswith("Not compared: 2 rows that only") and lines[-1] == "Not run: 1 series (it is gone)."
 
 
-def test_rm_takes_one_benchmark_and_leaves_the_notes(toy):
+def test_rm_takes_one_benchmark_with_its_notes_and_leaves_the_rest(toy):
     toy.commit(dropped=2)
     toy.run("asv", "run", "HEAD^!", "--bench", r"\(1,").check_returncode()
     [path] = toy.results.glob("*/*-*.json")
@@ -92,7 +92,8 @@ def test_rm_takes_one_benchmark_and_leaves_the_notes(toy):
     before = stored(toy)
     toy.run("asv", "rm", "-y", "benchmark=*track_process").check_returncode()
     after = stored(toy)
-    assert after["convkit"] == before["convkit"] and after["convkit"]["software"] == {"driver": "580"}
+    assert after["convkit"]["software"] == {"driver": "580"}
+    assert after["convkit"]["series"] == {k: v for k, v in before["convkit"]["series"].items() if "track_value" in k}
     assert json.dumps(after["results"]) == json.dumps({name: before["results"][name] for name in after["results"]})
     assert list(after["results"]) == ["speed.Grid.track_value"]
 
@@ -193,7 +194,7 @@ def test_a_value_that_is_no_number_fails_and_is_not_blamed_on_a_later_commit(tmp
     toy = Toy(tmp_path / "project", "def track_text(): return 'fast'")
     assert "it returns 'fast', which is not a number" in toy.run("asv", "run", "HEAD^!").stdout
     done = toy.run("convtrack", "check")
-    assert done.returncode == 0 and done.stdout.startswith("1 already broken")
+    assert done.returncode == 2 and "already broken" in done.stdout
 
 
 def test_a_decision_keeps_what_people_wrote_and_a_conflict_stops_the_command(toy):
@@ -203,7 +204,9 @@ def test_a_decision_keeps_what_people_wrote_and_a_conflict_stops_the_command(toy
     path = toy.folder / "triage.json"
     path.write_text(json.dumps({"format": 1, "owner": "us", "decisions": [entry | {"decision": "noise", "by": "me"}]}))
     assert [alert["head"] for alert in toy.json("regressions")["alerts"]] == [commits[2]]
+    (left := toy.folder / ".writing-killed").mkdir()
     toy.run("convtrack", "triage", commits[2][:8], "accepted").check_returncode()
+    assert not left.exists()
     content = json.loads(path.read_text())
     assert (content["owner"], content["decisions"][0]["by"], len(content["decisions"])) == ("us", "me", 2)
 

@@ -25,8 +25,10 @@ from playwright.sync_api import expect, sync_playwright
 from convbench.tracking import scoreboard
 from convtrack.analysis.alerts import Analysis
 from convtrack.project import Project
+from convtrack.report import wording
 from convtrack.store import comparisons
-from convtrack.store.comparisons import Report, Status, Verdict
+from convtrack.store.comparisons import Report
+from convtrack.verdict import Status, Verdict
 from tests.fixtures.generated import add_commits, add_results
 from tests.fixtures.sandbox import CHECKOUT, Sandbox
 from tests.fixtures.toy import Toy
@@ -273,11 +275,11 @@ def test_the_compare_page_gives_the_verdicts_of_asv_compare(page, box):
         cells = (page.locator(f"tbody td:{which}-child").all_inner_texts() for which in ("first", "last"))
         shown = {series: verdict.lstrip("▲▼ ") for series, verdict in zip(*cells, strict=True)}
         places = [known.branch.positions[commits[number]] for number in (base, head)]
-        assert shown == {key.series.name: t.between(*places).words(True) for key, t in known.tracks.items()}
+        assert shown == {key.series.name: wording.word(t.between(*places)) for key, t in known.tracks.items()}
         seen |= set(shown.values())
     assert len(seen) >= 8
     table = box.run("asv", "compare", commits[12], commits[11]).stdout
-    assert sorted(re.findall(r"time_conv.*\| ([a-z, ]+?)(?: \(.*)? +\|$", table, re.M)) == sorted(shown.values())
+    assert sorted(re.findall(r"time_conv.*\| ([a-z, ]+?)(?:(?: \(|; ).*)? +\|$", table, re.M)) == sorted(shown.values())
 
 
 def test_another_projects_series_have_a_history_and_a_comparison(page, tmp_path):

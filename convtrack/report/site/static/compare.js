@@ -2,6 +2,7 @@
 "use strict";
 
 const TONES = { slower: "bad", broken: "bad", faster: "good" };
+const NOT_JUDGED = "not judged";
 
 // `about` describes the metric and its track. A ratio is shown with the time that it stands for.
 function rowOf(series, chart, metric, about, before, after) {
@@ -11,9 +12,11 @@ function rowOf(series, chart, metric, about, before, after) {
     const status = typeof now === "number" ? "new" : now === undefined ? "not measured" : typeof old === "number" ? "broken" : "no result";
     return { ...row, status, verdict: status, shown: status === "new" || status === "broken", size: status === "broken" ? Infinity : null };
   }
-  const claim = between(about, before[`${metric} level`], after[`${metric} level`]);
-  const shown = claim.status in TONES || claim.basis === "suspected";
-  return { ...row, status: claim.status, verdict: words(claim, about.timed), shown, size: claim.ratio && claim.basis !== "same code" ? Math.log(claim.ratio) : null };
+  const [[number], [, verdicts]] = [before, after].map((side) => side[`${metric} verdicts`]);
+  // Commits far apart in a long history have no verdict here, and then every row is shown.
+  const [ratio, status, verdict = status] = verdicts[number] ?? [old > 0 && now > 0 ? now / old : null, NOT_JUDGED];
+  const shown = status in TONES || status === NOT_JUDGED || /^suspected|; /.test(verdict);
+  return { ...row, status, verdict, shown, size: ratio ? Math.log(ratio) : null };
 }
 
 function shown(row, side) {
@@ -50,7 +53,7 @@ start(async () => {
       .map(([metric, about]) => rowOf(series, known[series].chart, metric, about, before[series], after[series])));
   const changes = every.filter((row) => row.shown);
   const count = (status) => every.filter((row) => row.status === status).length;
-  const counts = ["same", "slower", "faster", "undecided", "broken"].filter((one) => one !== "broken" || count(one));
+  const counts = ["same", "slower", "faster", "undecided", ...["bounded", "broken", NOT_JUDGED].filter(count)];
   const mark = (status) => ({ bad: "▲ ", good: "▼ " })[TONES[status]] ?? "";
   const columns = [
     { id: "series", label: "Series", key: (row) => row.series, show: (row) => [caseLink(setup, row.chart, row.series, row.metric), el("small", {}, site.shapes[row.chart]?.title)] },
@@ -64,6 +67,8 @@ start(async () => {
   return [controls, [
     el("p", {}, el("b", {}, counts.map((status) => `${count(status)} ${status}`).join(", ")), ". ",
       site.compareUrl && el("a", { href: `${site.compareUrl}${base}...${head}` }, "See the diff.")),
+    count(NOT_JUDGED) > 0 && el("p", {}, "These commits are too far apart for the site to hold every verdict. To get them: ",
+      el("code", { class: "command" }, `${site.command} asv compare ${base.slice(0, 8)} ${head.slice(0, 8)}`)),
     rows.length ? sortableTable(columns, rows, "-change", true) : el("p", {}, every.length ? "No series has changed, or is suspected to." : nothingMatches()),
     el("p", { class: "muted" }, "A change comes from an interleaved comparison where there is one, and otherwise from all the points of the same code, as ratios to a reference where a series has one. To decide the rest: ",
       el("code", { class: "command" }, `${site.command} check ${base.slice(0, 8)} ${head.slice(0, 8)}`)),

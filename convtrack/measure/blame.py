@@ -1,0 +1,84 @@
+"""Why did a benchmark's time change? Names the functions that took the difference, from profiles of both sides."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+from ..verdict import Culprit
+from .reach import Changes
+
+Turn = Sequence[Sequence[Any]]  # a profile, in the rows of `profiling.Profiler`
+_MAX_FUNCTIONS = 3
+_LEAST_SHARE = 0.15
+_INNER_SHARE = 0.6  # a changed function with this much of its changed caller's added time is named before it
+
+
+class _Cost(NamedTuple):
+    calls: float = 0
+    own: float = 0
+    whole: float = 0  # with all that it calls
+
+
+def culprits(changes: Changes | None, old: list[Turn], new: list[Turn], ratio: float) -> tuple[Culprit, ...]:
+    """The functions behind a change by `ratio`, the likeliest first.
+
+    A function that the commit changed answers for all that it calls, and any other for its own time alone.
+    """
+    changed: set[str] = set()
+    sides = [[_named(changes, side, turn, changed) for turn in turns] for side, turns in enumerate((old, new))]
+    way = math.copysign(1, ratio - 1)
+    for average in (median, fmean):  # the median is steadier, but misses what only a rare call does
+        before, after = (_averaged(turns, average) for turns in sides)
+        total, now = (sum(cost.own for cost in side.values()) for side in (before, after))
+        if (added := (now - total) * way) > (expected := total * abs(ratio - 1)) / 2:
+            break
+    else:
+        added = max(added, expected / 2)  # the profiler's own cost dilutes a change
+
+    def share(name: str) -> float:
+        was, now = before[name], after[name]
+        return (now.whole - was.whole if name in changed else now.own - was.own) * way / (added or math.inf)
+
+    shares = {name: found for name in [*(before | after)] if (found := share(name)) >= _LEAST_SHARE}
+    most = max((shares[name] for name in changed & shares.keys()), default=0)
+
+    def rank(name: str) -> tuple[int, float]:
+        if name in changed and shares[name] >= _INNER_SHARE * most and most >= 2 * _LEAST_SHARE:
+            return 0, max(before[name].whole, after[name].whole)
+        return 1, -shares[name]
+
+    return tuple(
+        Culprit(name, round(min(1, shares[name]), 2), (round(before[name].calls, 2), round(after[name].calls, 2)))
+        for name in sorted(shares, key=rank)[:_MAX_FUNCTIONS]
+    )
+
+
+def _named(changes: Changes | None, side: int, turn: Turn, changed: set[str]) -> dict[str, _Cost]:
+    """A profile by names that depend on neither build nor line. Adds those of changed functions to `changed`."""
+    costs: dict[str, _Cost] = defaultdict(_Cost)
+    for file, line, function, *cost in turn:
+        if changes and (module := changes.packages[side].name_of(file)):
+            outer = changes.function_at((file, line))
+            nested = outer and outer.lines.start != line
+            name = f"{module}: {outer.name if outer else function}" + (f".{function}" if nested else "")
+            if not nested and changes.is_changed(changes.packages[side], (file, line)):
+                changed.add(name)
+        elif file == "~":
+            name = re.sub(r"^<built-in method (.*)>$|^<method '(\w+)' of '(.*)' objects>$", _of_builtin, function)
+        else:
+            name = f"{re.sub(r'.*(-packages|/lib/python[^/]*)/|^/.*/', '', file)}: {function}"
+        costs[name] = _Cost(*map(sum, zip(costs[name], cost, strict=True)))
+    return costs
+
+
+def _of_builtin(found: re.Match[str]) -> str:
+    return found[1].removeprefix("builtins.") if found[1] else f"{found[3]}.{found[2]}"
+
+
+def _averaged(turns: list[dict[str, _Cost]], average: Callable[[Iterable[float]], float]) -> dict[str, _Cost]:
+    names = {name for turn in turns for name in turn}
+    columns = {name: zip(*(turn.get(name, _Cost()) for turn in turns), strict=True) for name in sorted(names)}
+    return defaultdict(_Cost, {name: _Cost(*map(average, each)) for name, each in columns.items()})

@@ -1,0 +1,83 @@
+"""The folders in which one build's cases run. Those with a `setup_cache` share the one in which that ran."""
+
+import hashlib
+import math
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .client import Launcher, NotMeasuredError
+from .footprint import Loaded
+from .reach import Profile
+from .suite import Case
+
+_PROFILER_SLOWDOWN = 4  # that a timeout allows for
+
+
+class Cache(NamedTuple):
+    folder: Path
+    profile: Profile
+    wrote: frozenset[str]  # the files outside that folder
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for path in sorted(path for path in self.folder.rglob("*") if path.is_file()):
+            with path.open("rb") as file:
+                digest.update(bytes(path.relative_to(self.folder)) + hashlib.file_digest(file, "sha256").digest())
+        return digest.digest()
+
+
+def profiled_timeout(seconds: float) -> float:
+    return seconds * _PROFILER_SLOWDOWN
+
+
+class Caches:
+    """With a `seed`, as in a comparison, each `setup_cache` is profiled and draws the same random numbers."""
+
+    def __init__(self, scratch: Path, seed: int | None = None) -> None:
+        self._scratch, self._seed, self._lock = scratch, seed, threading.Lock()
+        self.made: dict[str, Cache | NotMeasuredError] = {}
+
+    def get(self, case: Case, launcher: Launcher, timeout: float = 0) -> Cache:
+        """Runs a case's `setup_cache`, once. Raises if that failed."""
+        with self._lock:
+            if case.cache not in self.made:
+                self.made[case.cache] = self.make(case, launcher, timeout)
+        if isinstance(cache := self.made[case.cache], NotMeasuredError):
+            raise cache
+        return cache
+
+    def make(self, case: Case, launcher: Launcher, timeout: float = 0) -> Cache | NotMeasuredError:
+        folder, profiled = self._new_folder(), self._seed is not None
+        timeout = timeout or profiled_timeout(case.cache_timeout)
+        given = {"name": case.benchmark["name"], "folder": str(folder), "seed": self._seed, "profiled": profiled}
+        try:
+            with launcher.session() as session:
+                found = session.ask("setup_cache", timeout, **given)
+                session.exit(timeout)
+        except NotMeasuredError as error:
+            return NotMeasuredError(error.outcome, f"setup_cache: {error.detail}")
+        return Cache(folder, Profile.of(found), frozenset(found["wrote"]))
+
+    def forget(self, case: Case) -> None:
+        if isinstance(cache := self.made.pop(case.cache, None), Cache):
+            shutil.rmtree(cache.folder, ignore_errors=True)
+
+    def request(self, case: Case, launcher: Launcher, timeout: float = 0) -> dict[str, Any]:
+        """How to name a case to a session."""
+        folder = self.get(case, launcher, timeout).folder if case.cache else self._new_folder()
+        sizes = list(map(len, case.benchmark["params"]))
+        places = [case.index // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
+        axes = list(zip(case.params, places, sizes, strict=True))
+        return {"name": case.benchmark["name"], "axes": axes, "folder": str(folder)}
+
+    def loaded_for(self, case: Case, own: Loaded) -> Loaded:
+        """What a case's process has loaded, with what its `setup_cache` did."""
+        if case.in_company:
+            return Loaded(whole=True)
+        return own | cache.profile.loaded if isinstance(cache := self.made.get(case.cache), Cache) else own
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))

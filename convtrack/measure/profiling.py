@@ -1,0 +1,132 @@
+"""What a process runs and loads, as the standard library's profiler and the import system see it."""
+
+from __future__ import annotations
+
+import _io
+import contextlib
+import cProfile
+import importlib.util
+import io
+import json
+import marshal
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import textwrap
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+_opened: set[str] = set()  # the files that were read to be run
+# Profiles the statement of a `timeraw_` benchmark in an interpreter of its own, as asv times it.
+_RAW = """
+import cProfile, json, sys
+path, setup, statement = json.load(sys.stdin)
+exec(setup, names := {})
+profiler = cProfile.Profile()
+profiler.runctx(statement, names, names)
+profiler.dump_stats(path)
+"""
+
+
+class Profiler:
+    """Adds up what runs while it is entered, in this thread and in those that it starts."""
+
+    def __init__(self) -> None:
+        self._profiles = [cProfile.Profile()]
+        self._stats: list[dict[Any, Any]] = []
+
+    def __enter__(self) -> None:
+        if sys.version_info < (3, 12):  # from then on one profiler sees every thread
+            threading.setprofile(self._follow_thread)
+        self._profiles[0].enable()
+
+    def __exit__(self, *_: object) -> None:
+        self._profiles[0].disable()
+        threading.setprofile(None)
+
+    def _follow_thread(self, *_: object) -> None:
+        self._profiles.append(profile := cProfile.Profile())
+        profile.enable()
+
+    def run_apart(self, code: str | tuple[str, str], environ: dict[str, str]) -> None:
+        statement, setup = map(textwrap.dedent, code if isinstance(code, tuple) else (code, ""))
+        with tempfile.NamedTemporaryFile() as file:
+            given = json.dumps([file.name, setup, statement]).encode()
+            subprocess.run([sys.executable, "-c", _RAW], input=given, env={**os.environ, **environ}, check=True)
+            self._stats.append(marshal.load(file))
+
+    def rows(self, calls: int = 1, scale: float = 1) -> list[list[Any]]:
+        """Each function's file, first line and name, then its calls, own time and whole time in one of `calls`."""
+        for profile in self._profiles:
+            profile.snapshot_stats()
+        every = (entry for stats in [*self._stats, *(p.stats for p in self._profiles)] for entry in stats.items())
+        return [
+            [*place, count / calls, own * scale / calls, whole * scale / calls]
+            for place, (_, count, own, whole, _) in every
+            if place[0] != __file__ and "_lsprof" not in place[2]
+        ]
+
+
+def watch_code_files() -> None:
+    """Notes each file that an import or `runpy` reads, whatever becomes of its module. It slows nothing else."""
+    open_code = io.open_code
+
+    def noting(path: str) -> Any:
+        with contextlib.suppress(ValueError):
+            _opened.add(os.path.abspath(importlib.util.source_from_cache(path) if path.endswith(".pyc") else path))
+        return open_code(path)
+
+    io.open_code = _io.open_code = noting
+
+
+def loaded() -> dict[str, Any]:
+    """The files of the code that this process has loaded, those of its top-level modules, and if it had children."""
+    modules = {}
+    for name, module in list(sys.modules.items()):
+        with contextlib.suppress(AttributeError, KeyError):  # not getattr, which would make a lazy module load
+            modules[name] = str(object.__getattribute__(module, "__dict__")["__file__"] or "")
+    tops = {name: file for name, file in modules.items() if file and "." not in name}
+    return {"files": list({*modules.values(), *_opened}), "tops": tops, "whole": has_had_children()}
+
+
+def has_had_children() -> bool:
+    if resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or not hasattr(os, "waitid"):
+        return True
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def writes_elsewhere() -> Iterator[list[str]]:
+    """Collects the files outside the current folder that are written to. It slows the process for good.
+
+    Python does not see compiled code open a file. If such code wrote, and the folder stays empty, "?" stands for it.
+    """
+    found: list[str] = []
+    here, before = os.getcwd() + os.sep, _bytes_written()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        target = arguments[1] if event == "os.rename" else arguments[0] if writing or event == "sqlite3.connect" else 0
+        if isinstance(target, (str, bytes, os.PathLike)):
+            path = os.path.realpath(os.fsdecode(target))
+            if not path.startswith((here, "/dev/", "/proc/")) and "__pycache__" not in path:
+                found.append(path)
+
+    sys.addaudithook(note)
+    sys.dont_write_bytecode = True
+    yield found
+    if not found and not os.listdir() and _bytes_written() - before > os.fstat(1).st_size + 4096:
+        found.append("?")
+
+
+def _bytes_written() -> int:
+    with contextlib.suppress(OSError), open("/proc/self/io") as file:
+        return int(file.read().split()[3])
+    return 0

@@ -1,0 +1,108 @@
+"""Does a change reach a case? Sets the functions in its profiles against those that differ between two builds."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import syntax
+from .footprint import Loaded, Package
+
+Place = tuple[str, int]  # of a function: its file and its first line
+_NOT_BUILT = (".py", ".pyi", ".md", ".rst", ".yml", ".yaml", ".ipynb")
+
+
+class Profile(NamedTuple):
+    """What a process ran."""
+
+    loaded: Loaded
+    imported: frozenset[Place] = frozenset()  # while the benchmark's module was imported
+    ran: frozenset[Place] = frozenset()
+    calls: Sequence[tuple[str, str, float]] = ()  # in the benchmark's first call: each file and function, and how often
+    unseen: bool = False  # whether threads or children may have run more
+
+    @classmethod
+    def of(cls, answer: dict[str, Any]) -> "Profile":
+        first = answer.get("first", [])
+        calls = [(file, name, count) for file, _, name, count, *_ in first]
+        unseen = answer["whole"] or answer.get("threads", False)
+        return cls(Loaded.of(answer), places(answer["imported"]), places(answer["ran"] + first), calls, unseen)
+
+    def __or__(self, other: "Profile") -> "Profile":
+        """With what another process ran on its behalf."""
+        both = self.loaded | other.loaded, self.imported | other.imported, self.ran | other.ran
+        return Profile(*both, self.calls, self.unseen or other.unseen)
+
+
+def places(rows: Iterable[Sequence[Any]]) -> frozenset[Place]:
+    return frozenset((file, line) for file, line, *_ in rows)
+
+
+def may_change_a_binary(paths: Iterable[str]) -> bool:
+    """Whether these files of a repository can go into what a build compiles or copies."""
+    return any(not path.endswith(_NOT_BUILT) or Path(path).name == "setup.py" for path in paths)
+
+
+class Changes:
+    """What differs between two builds.
+
+    Two builds of one source seldom give the same binary. So files that are not Python count only if it was `rebuilt`.
+    """
+
+    def __init__(self, base: Package, head: Package, rebuilt: bool) -> None:
+        self.packages, files = (base, head), base.differences(head)
+        self._modules = {name: syntax.difference(*both) for name, both in files.items() if name.endswith(".py")}
+        self._other_files = rebuilt and any(not name.endswith((".py", ".pyi")) for name in files)
+        self._names = frozenset().union(*(module.names for module in self._modules.values()))
+        self._outline = cache(lambda path: syntax.outline(Path(path).read_bytes()))
+        self._is_touched = cache(self._touches)
+        self._at_import = cache(self._changed_at_import)
+
+    def same_code(self, profiles: Sequence[Profile]) -> bool:
+        old, new = (package.footprint(each.loaded) for package, each in zip(self.packages, profiles, strict=True))
+        return bool(old and new and old.id == new.id)
+
+    def reach(self, profiles: Sequence[Profile]) -> bool:
+        """Whether a case may run changed code, by its profile on each side. Its footprints are known to differ."""
+        sides = list(zip(self.packages, profiles, strict=True))
+        old, new = (package.footprint(profile.loaded) for package, profile in sides)
+        if not (old and new) or old.versions != new.versions or self._other_files:
+            return True
+        calls = [Counter[tuple[str, str]]() for _ in sides]
+        for counted, (package, profile) in zip(calls, sides, strict=True):
+            for file, function, count in profile.calls:
+                if name := package.name_of(file):
+                    counted[name, function] += round(count)
+        return calls[0] != calls[1] or any(self._reaches(package, profile) for package, profile in sides)
+
+    def _reaches(self, package: Package, profile: Profile) -> bool:
+        if profile.unseen:
+            return bool(self._modules)
+        loaded = filter(None, map(self._modules.get, map(package.name_of, profile.loaded.files)))  # type: ignore[arg-type]
+        if any(module.compiled for module in loaded):
+            return True
+        with_other_state = self._at_import(package, profile.imported)
+        return any(place[0] in with_other_state or self._is_touched(package, place) for place in profile.ran)
+
+    def _changed_at_import(self, package: Package, imported: frozenset[Place]) -> set[str]:
+        """The files in which a changed function ran at import, and may have left something else behind."""
+        return {place[0] for place in imported if self.is_changed(package, place)}
+
+    def _touches(self, package: Package, place: Place) -> bool:
+        """Whether a function changed, lies in a file that changed outside its functions, or names what did."""
+        if not (name := package.name_of(place[0])):
+            return False
+        if self.is_changed(package, place) or (name in self._modules and self._modules[name].outside):
+            return True
+        if not self._names:
+            return False
+        function = self.function_at(place)
+        return not self._names.isdisjoint(self._outline(place[0]).words | (function.words if function else set()))
+
+    def is_changed(self, package: Package, place: Place) -> bool:
+        module = self._modules.get(package.name_of(place[0]) or "")
+        return bool(module and (function := self.function_at(place)) and function.name in module.functions)
+
+    def function_at(self, place: Place) -> syntax.Function | None:
+        return self._outline(place[0]).at(place[1])

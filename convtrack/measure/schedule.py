@@ -1,0 +1,105 @@
+"""Which series get the next pair of processes, and when one has had enough. Pure functions of what is known so far."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..analysis.verdicts import LEAST_PAIRS
+from ..verdict import Status, Verdict
+
+BOUND, SCREEN_BOUND = 0.10, 0.25  # the slowdown to rule out in a series that runs changed code, and in any other
+CAP_SECONDS, _PAIRS_BEFORE_THE_CAP = 120.0, 8  # for one series
+_SCREEN_PAIRS = 2
+_ODD = 0.05  # a screened series that seems to have moved by this much is treated like one that runs changed code
+_CLOSE, _PAIRS_TO_GET_CLOSE = 2.5, 12  # a bound of so many thresholds is worth so many pairs
+_PAIRS_TO_DECIDE = 40  # a series that has its bound but lies near the threshold
+_GROSS = 0.3
+# Processes on a CPU differ by up to 10%, so a few pairs can agree by chance. By size, the pairs that a change needs:
+_SURE_PAIRS = ((0.07, 24), (_GROSS, 10))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What is known of one series."""
+
+    verdict: Verdict
+    threshold: float
+    spent: float = 0  # seconds
+    expected: float | None = None  # the ratio that its stored points or its profiles suggest
+    steady: bool = False  # whether its processes agree, as those do that count something or time a GPU
+
+    @property
+    def size(self) -> float:
+        """How far it seems to have moved, either way."""
+        return math.expm1(abs(math.log(self.verdict.ratio or self.expected or 1)))
+
+
+def is_thorough(s: Standing) -> bool:
+    """Whether a series is sampled until it is decided, and not just screened."""
+    odd = s.size > (s.threshold if s.verdict.pairs >= LEAST_PAIRS else max(_ODD, s.threshold))
+    return not s.verdict.screened or odd or (s.verdict.low or 0) > 1 + s.threshold
+
+
+def has_bound(s: Standing) -> bool:
+    """Whether a slowdown of the stated size is ruled out, and none above the threshold is all but shown."""
+    pairs, bound = (LEAST_PAIRS, BOUND) if is_thorough(s) else (_SCREEN_PAIRS, SCREEN_BOUND)
+    v = s.verdict
+    # Looked at again and again, a wide interval would sooner or later end under the bound by luck.
+    high = (v.high or math.inf) / min(1, v.ratio or 1)
+    return v.pairs >= pairs and high <= 1 + max(bound, s.threshold) and (v.low or 0) <= 1 + s.threshold
+
+
+def is_capped(s: Standing) -> bool:
+    out_of_time = s.spent >= CAP_SECONDS and s.verdict.pairs >= _PAIRS_BEFORE_THE_CAP
+    return out_of_time or (s.verdict.pairs >= _PAIRS_TO_DECIDE and has_bound(s))
+
+
+def wants_pair(s: Standing) -> bool:
+    v = s.verdict
+    if is_capped(s):
+        return False
+    if v.status.changed:
+        return not s.steady and any(s.size < size and v.pairs < pairs for size, pairs in _SURE_PAIRS)
+    if v.status is not Status.UNDECIDED:
+        return False
+    if not has_bound(s):
+        return True
+    if not is_thorough(s):
+        return False
+    ratio, low, high = v.ratio or 1, v.low or 0, v.high or math.inf
+    seems_changed = ratio > 1 + s.threshold or (s.size > s.threshold and high < 1)
+    not_refuted = s.expected is not None and low <= math.sqrt(s.expected) <= high
+    return seems_changed or not_refuted or (high > 1 + _CLOSE * s.threshold and v.pairs < _PAIRS_TO_GET_CLOSE)
+
+
+def next_round(standings: Sequence[Standing]) -> list[int]:
+    """The indices of the series that get a pair next, in order. None are left when the work is done.
+
+    What looks grossly slower is settled first, then what runs changed code or looks odd, and the screen comes last.
+    """
+
+    def tier(s: Standing) -> int:
+        return 0 if (s.verdict.ratio or s.expected or 1) > 1 + _GROSS else 1 if is_thorough(s) else 2
+
+    tiers = {index: tier(s) for index, s in enumerate(standings) if wants_pair(s)}
+    first = min(tiers.values(), default=0)
+    return sorted((index for index in tiers if tiers[index] == first), key=lambda index: -standings[index].size)
+
+
+def conclude(s: Standing) -> Verdict:
+    """The verdict once sampling has ended. One that is still undecided did not get its bound."""
+    near = is_thorough(s) and (s.verdict.ratio or 1) > 1 + s.threshold
+    if s.verdict.status is Status.UNDECIDED and has_bound(s) and (is_capped(s) or not near):
+        return replace(s.verdict, status=Status.BOUNDED)
+    return s.verdict
+
+
+def seconds_left(standings: Sequence[Standing]) -> float:
+    """Roughly the time that the pairs still to come will take on one core."""
+    usual = sum(s.spent for s in standings) / max(1, sum(s.verdict.pairs + 1 for s in standings if s.spent))
+
+    def left(s: Standing) -> float:
+        pairs = max(1, (2 * LEAST_PAIRS if is_thorough(s) else _SCREEN_PAIRS + 1) - s.verdict.pairs)
+        return pairs * (s.spent / (s.verdict.pairs + 1) or usual)
+
+    return sum(map(left, filter(wants_pair, standings)))

@@ -1,0 +1,215 @@
+"""One case of a comparison: its profiles, its pairs of processes, and the reason for a change."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from statistics import median
+from time import monotonic
+from typing import Any
+
+from ..analysis.findings import BROKEN_AS
+from ..analysis.verdicts import judge, of_pair
+from ..series import Outcome
+from ..verdict import Status, Verdict
+from . import blame, schedule
+from .client import NotMeasuredError
+from .interleave import interleave
+from .reach import Changes
+from .side import Side, Version
+from .suite import Case, Uses
+
+NEW_BENCHMARK = "the base does not have this benchmark"
+_PAIR_SECONDS = {Uses.CORE: 0.15, Uses.MACHINE: 0.15, Uses.GPU: 0.03}
+_SCREEN_SECONDS = 0.04
+_LONG_TURN = 0.1  # seconds; a pair of processes takes just one such, unless the benchmark asks for more
+_PROFILED_PAIRS, _PROFILED_SECONDS = 4, 3.0  # at most, to explain a change
+_PROFILED_TURN_SECONDS = 0.3
+_HINT, _LEAST_HINTING_CALL = 2.0, 0.005  # a profiled call of this length, and so many times slower, goes first
+
+
+class Trial:
+    """The evidence on one case so far.
+
+    `suites` are the two versions with the checkout's benchmarks, and then those to try if the base cannot run them.
+    """
+
+    def __init__(
+        self, case: Case, suites: Sequence[Sequence[Version]], threshold: float, suspected: float | None, family: int
+    ) -> None:
+        self.case, self.threshold, self._suites, self._family = case, threshold, list(suites), family
+        self._suspected = suspected
+        self._first_verdict: Verdict | None = None  # with the checkout's benchmarks, while others are tried
+        self.spent = 0.0
+        self._start_over()
+
+    def _start_over(self) -> None:
+        case = self.case
+        self.versions = tuple(self._suites.pop(0))
+        self.verdict = Verdict(case.series, Status.UNDECIDED, metric=case.metric.name)
+        self.verdict = replace(self.verdict, higher_is_better=case.higher_is_better)
+        self.uses = case.traits.uses or Uses.CORE
+        self.profiled = self._tried_apart = False
+        self.apart = False  # whether its sides run one after the other, each newly imported, and nothing beside them
+        self.remakes_cache = False  # whether each of its processes gets a new `setup_cache`
+        self.base_values: list[float] = []
+        self._expected, self._checked, self._childless = self._suspected, False, False
+        self._log_ratios: list[float] = []
+        self._values: tuple[float, float] | None = None
+        self._profiles: list[list[blame.Turn]] = [[], []]
+        self._profiled_pairs, self._profiled_seconds = 0, 0.0
+
+    @property
+    def standing(self) -> schedule.Standing:
+        steady = not self.case.metric.timed or self.uses is Uses.GPU
+        return schedule.Standing(self.verdict, self.threshold, self.spent, self._expected, steady)
+
+    @property
+    def wants_profiles(self) -> bool:
+        """Whether it has changed, and more profiles would say better why."""
+        enough = self._profiled_pairs >= _PROFILED_PAIRS or self._profiled_seconds > _PROFILED_SECONDS
+        decided = self.verdict.status.changed and not schedule.wants_pair(self.standing)
+        return decided and self.case.metric.timed and not enough
+
+    def conclusion(self) -> Verdict:
+        verdict = schedule.conclude(self.standing)
+        if not self._values or self.case.metric.timed or self._values[0] == self._values[1]:
+            return verdict
+        verdict = replace(verdict, differences={self.case.metric.name: list(self._values)})
+        return verdict if min(self._values) > 0 else replace(verdict, ratio=None, low=None, high=None)
+
+    def profile(self, sides: Sequence[Side], changes: Changes | None) -> None:
+        """Sees whether it runs changed code. If either side fails here, it does, and its first pair will tell more."""
+        self.profiled, found = True, [side.profile(self.case) for side in sides]
+        if not (found[0] and found[1]):
+            self._without_values(sides)
+            return
+        profiles, (old, new) = (found[0][0], found[1][0]), (found[0][1], found[1][1])
+        if self._first_verdict and old["version"] != new["version"]:
+            self.verdict = replace(self._first_verdict, detail="its benchmark was edited, and runs on one side only")
+            return
+        self._checked, self._childless = True, not (old["whole"] or new["whole"])
+        self.apart |= self.case.metric.timed and max(old["turns"][1], new["turns"][1]) == 1
+        if not self.case.traits.uses and (old["parallel"] or new["parallel"]):
+            self.uses = Uses.MACHINE
+        same = bool(changes and changes.same_code(profiles))
+        screened = self._suspected is None and bool(changes and (same or not changes.reach(profiles)))
+        self.verdict = replace(self.verdict, same_code=same, screened=screened)
+        if self.case.metric.timed and not same and new["seconds"] > max(_HINT * old["seconds"], _LEAST_HINTING_CALL):
+            self._expected = self._expected or _HINT
+
+    def pair(self, sides: Sequence[Side], seconds: float = 0) -> None:
+        """Adds the ratio of one pair of fresh processes."""
+        thorough = schedule.is_thorough(self.standing)
+        seconds = seconds or (_PAIR_SECONDS[self.uses] if thorough else min(_SCREEN_SECONDS, _PAIR_SECONDS[self.uses]))
+        if not (values := self._turns(sides, Side.sample, seconds, settle=thorough)):
+            self._without_values(sides)
+            return
+        self._checked, self._values = True, (median(values[0]), median(values[1]))
+        self.base_values.append(self._values[0])
+        self._log_ratios.append(-of_pair(*values) if self.case.higher_is_better else of_pair(*values))
+        found = judge(self.case.series, self._log_ratios, self.threshold, self._family)
+        self.verdict = replace(
+            self.verdict, status=found.status, ratio=found.ratio, low=found.low, high=found.high, pairs=found.pairs
+        )
+
+    def explain(self, sides: Sequence[Side], changes: Changes | None) -> None:
+        """Profiles one more pair, and names the functions that took the time. The first gives the benchmark's facts."""
+        start = monotonic()
+        facts: dict[Side, Any] = {}
+        asks = self.case.traits.explains and not self._profiled_pairs
+        turns = self._turns(sides, Side.sample_profile, _PROFILED_TURN_SECONDS, facts=facts if asks else None)
+        self._profiled_pairs, self._profiled_seconds = (
+            self._profiled_pairs + 1,
+            self._profiled_seconds + monotonic() - start,
+        )
+        if turns:
+            self._profiles = [earlier + new for earlier, new in zip(self._profiles, turns, strict=True)]
+            functions = blame.culprits(changes, self._profiles[0], self._profiles[1], self.verdict.ratio or math.inf)
+            self.verdict = replace(self.verdict, functions=functions)
+        if len(facts) == 2 and all(isinstance(each, dict) for each in facts.values()):
+            old, new = (facts[side] for side in sides)
+            differing = {fact: [old.get(fact), new.get(fact)] for fact in old | new if old.get(fact) != new.get(fact)}
+            self.verdict = replace(self.verdict, differences=differing)
+
+    def _turns(
+        self,
+        sides: Sequence[Side],
+        take: Callable[[Side], Any],
+        seconds: float,
+        settle: bool = False,
+        facts: dict[Side, Any] | None = None,
+    ) -> list[list[Any]] | None:
+        """What `take` gives at each turn of the base and of the head, or None if either has an `error`.
+
+        `facts` is filled with what each side's `explain_call` says after that.
+        """
+        number = len(self._log_ratios) + self._profiled_pairs
+        ordered = list(reversed(sides) if number % 2 else sides)
+        taken: dict[Side, list[Any]] = {}
+
+        def open_on(side: Side) -> dict[str, Any]:
+            if self.remakes_cache:
+                side.version.caches.forget(self.case)
+            return side.open(self.case, number + self._checked, settle, self._childless)
+
+        def run(group: list[Side], turns: tuple[int, int] | None = None) -> None:
+            try:
+                # Two GPU sessions start side by side; on one core that would gain nothing.
+                with ThreadPoolExecutor(len(group) if self.uses is Uses.GPU else 1) as pool:
+                    opened = [each for each in pool.map(open_on, group) if each]
+                least, most = turns or (max((each["turns"][end] for each in opened), default=1) for end in (0, 1))
+                short = all(each["seconds"] < _LONG_TURN for each in opened)
+                running = [side for side in group if not side.error]
+                with contextlib.suppress(NotMeasuredError):
+                    samplers = [partial(take, side) for side in running]
+                    found = interleave(samplers, most, seconds * len(group) / 2, max(least, 1 + short))
+                    taken.update(zip(running, found, strict=True))
+                if facts is not None:
+                    facts.update((side, side.facts()) for side in group)
+            finally:
+                for side in group:
+                    side.tear_down()
+
+        if self.apart:
+            run(ordered[:1])
+            ordered[0].end_process()
+            count = len(taken.get(ordered[0], ()))
+            run(ordered[1:], (count, count) if count else None)
+        else:
+            run(ordered)
+        return None if any(side.error for side in sides) else [taken[side] for side in sides]
+
+    def _without_values(self, sides: Sequence[Side]) -> None:
+        """Decides what an error means. A failure may be due to the other side or the profiler, so it is tried apart."""
+        base, head = (side.error for side in sides)
+        failed = [s for s in sides if s.error and s.error.outcome is Outcome.FAILED and s.error is not s.version.build]
+        if failed and not self._tried_apart:
+            self.apart = self._tried_apart = True
+            return
+        verdict = _of_errors(self.verdict, base, head)
+        if self._first_verdict:  # this was a try with the base's benchmarks
+            lacking = base and base.detail.startswith("ValueError: Could not find benchmark")
+            verdict = replace(self._first_verdict, detail=NEW_BENCHMARK) if lacking else self._first_verdict
+        self.verdict = verdict
+        # The base's benchmarks are tried on both sides, and if the head cannot run those, each side runs its own.
+        other_may_run = not base if self._first_verdict else verdict.status is Status.NEW and sides[0] in failed
+        if other_may_run and self._suites:
+            self._first_verdict = verdict
+            self._start_over()
+
+
+def _of_errors(so_far: Verdict, base: NotMeasuredError | None, head: NotMeasuredError | None) -> Verdict:
+    def verdict(status: Status, detail: str) -> Verdict:
+        return Verdict(so_far.series, status, detail=detail, metric=so_far.metric)
+
+    absent = next((error for error in (head, base) if error and error.outcome is Outcome.ABSENT), None)
+    if absent and not (head and head.outcome.broken):
+        return verdict(Status.NOT_MEASURED, absent.detail)
+    if head is None:
+        return verdict(Status.NEW, f"before: {base}")
+    if base and not head.outcome.broken:
+        return verdict(Status.NOT_MEASURED, head.detail)
+    return verdict(Status.ALREADY_BROKEN if base and base.outcome.broken else BROKEN_AS[head.outcome], head.detail)
