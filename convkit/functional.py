@@ -1,4 +1,7 @@
-"""The public convolutions. Arguments, results and errors are those of `torch.nn.functional`."""
+"""The public convolutions. Arguments, results and errors are those of `torch.nn.functional`.
+
+Each picks its path itself: after a convolution has emptied the caches, one more Python call costs a microsecond.
+"""
 
 from torch import Tensor
 from torch.compiler import is_compiling
@@ -6,10 +9,6 @@ from torch.compiler import is_compiling
 from . import dispatch
 from .describe import Sizes
 from .dispatch import operators
-
-
-def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: dispatch.Options) -> Tensor:
-    return (operators if is_compiling() else dispatch).convolve(rank, backend, x, w, bias, options)
 
 
 def conv1d(
@@ -24,7 +23,8 @@ def conv1d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv1d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(1, backend, input, weight, bias, (stride, padding, dilation, groups))
+    path = operators if is_compiling() else dispatch
+    return path.convolve(1, backend, input, weight, bias, (stride, padding, dilation, groups))
 
 
 def conv2d(
@@ -39,7 +39,8 @@ def conv2d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv2d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(2, backend, input, weight, bias, (stride, padding, dilation, groups))
+    path = operators if is_compiling() else dispatch
+    return path.convolve(2, backend, input, weight, bias, (stride, padding, dilation, groups))
 
 
 def conv3d(
@@ -54,7 +55,8 @@ def conv3d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv3d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(3, backend, input, weight, bias, (stride, padding, dilation, groups))
+    path = operators if is_compiling() else dispatch
+    return path.convolve(3, backend, input, weight, bias, (stride, padding, dilation, groups))
 
 
 def conv_transpose1d(
@@ -70,7 +72,8 @@ def conv_transpose1d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose1d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(1, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
+    path = operators if is_compiling() else dispatch
+    return path.convolve(1, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
 
 
 def conv_transpose2d(
@@ -86,7 +89,8 @@ def conv_transpose2d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose2d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(2, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
+    path = operators if is_compiling() else dispatch
+    return path.convolve(2, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
 
 
 def conv_transpose3d(
@@ -102,4 +106,5 @@ def conv_transpose3d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose3d` on `backend`: "auto", or a name from `available_backends`."""
-    return convolve(3, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
+    path = operators if is_compiling() else dispatch
+    return path.convolve(3, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))

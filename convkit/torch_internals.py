@@ -151,7 +151,7 @@ def before_data_is_assigned(callback: Callable[[Tensor], None]) -> torch.library
 
     library = torch.library.Library("aten", "IMPL")  # the cache keeps it, and so the kernel, alive
     for key in ("AutogradCPU", "AutogradCUDA"):  # in inference mode the operator reaches `__torch_dispatch__` instead
-        library.impl(operator, kernel, key)
+        library.impl(operator, kernel, key, allow_override=True)  # two threads may get here at once
     return library
 
 

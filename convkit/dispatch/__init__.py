@@ -75,6 +75,9 @@ def convolve(
         if known:
             if record:
                 record.backend = "torch"
+            if len(options) == 4:  # as `by_torch` does, without the cost of calling it
+                stride, padding, dilation, groups = options
+                return _PLAIN_TORCH[rank](x, w, bias, stride, padding, dilation, groups)
             return by_torch(rank, x, w, bias, options)
     if reason := only_torch(x, w) if bias is None else only_torch(x, w, bias):
         name, run = _torch_instead(rank, backend, reason, options)
