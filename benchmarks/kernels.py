@@ -26,6 +26,10 @@ class Kernels:
             "strided",
             "few-filters",
             "grouped-gradient",
+            "rolling-depthwise",
+            "strip-depthwise",
+            "depthwise-gradient",
+            "few-channel-gradient",
         ),
     )
     version = "1"

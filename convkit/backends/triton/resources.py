@@ -39,6 +39,10 @@ FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
     "strided": ({"x": [64, 128, 56, 56], "w": [128, 128, 3, 3], "stride": 2, "layout": CHANNELS_LAST}, -1),
     "few-filters": ({"x": [1, 128, 512, 512], "w": [3, 128, 3, 3], "padding": 1, "layout": CHANNELS_LAST}, -1),
     "grouped-gradient": ({"x": [32, 128, 56, 56], "w": [128, 4, 3, 3], "groups": 32, "layout": CHANNELS_LAST}, 0),
+    "rolling-depthwise": ({"x": [32, 144, 56, 56], "w": [144, 1, 3, 3], "groups": 144, "padding": 1}, -1),
+    "strip-depthwise": ({"x": [32, 96, 56, 56], "w": [96, 1, 13, 13], "groups": 96, "layout": CHANNELS_LAST}, -1),
+    "depthwise-gradient": ({"x": [32, 96, 56, 56], "w": [96, 1, 7, 7], "groups": 96, "layout": CHANNELS_LAST}, 0),
+    "few-channel-gradient": ({"x": [32, 3, 224, 224], "w": [64, 3, 3, 3], "stride": 2, "layout": CHANNELS_LAST}, 0),
 }
 
 
@@ -91,4 +95,4 @@ def _in_words(tile: Any) -> str:
     return " ".join(f"{key}={values[key]}" for key in shown if values.get(key))
 
 
-_TILE_FIELDS = ("pixels", "filters", "tail", "depth", "chunk", "atoms", "groups", "warps", "stages", "swap")
+_TILE_FIELDS = ("pixels", "filters", "tail", "depth", "chunk", "atoms", "groups", "length", "warps", "stages", "swap")

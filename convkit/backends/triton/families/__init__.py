@@ -4,22 +4,28 @@ from .depthwise import Depthwise
 from .family import Config
 from .gemm import Gemm
 from .gradient import Gradient
+from .grouped import Grouped, GroupedGradient
 from .halo import Halo
 from .halo_gradient import HaloGradient
 from .hopper import Hopper
 from .overlap import Overlap
+from .rolling import Rolling, RollingGradient
 from .strips import Strips
 from .toeplitz import Toeplitz
 
 # The first family that claims a call gets it, so the specialists come first.
 FAMILIES: tuple[type[Config], ...] = (
+    Rolling,
     Toeplitz,
     Strips,
     Depthwise,
+    Grouped,
     Overlap,
     Gemm,
     Hopper,
     Halo,
+    RollingGradient,
+    GroupedGradient,
     HaloGradient,
     Gradient,
 )

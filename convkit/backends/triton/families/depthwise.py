@@ -7,7 +7,7 @@ from ..config import Gpu
 from ..kernels.collect import collect
 from ..kernels.depthwise import depthwise
 from ..planning.builder import Builder
-from ..planning.geometry import Geometry, ceil_div, fills_gpu, power_of_two, round_up
+from ..planning.geometry import Geometry, as_plain, ceil_div, fills_gpu, power_of_two, round_up
 from ..planning.launch import Launch
 from .family import Config, Verdict
 
@@ -64,7 +64,7 @@ class Depthwise(Config):
 
 def is_band(g: Geometry) -> bool:
     """Whether a contiguous layer is a banded matrix for tensor cores. torch never rounds fp32 ones to TF32."""
-    layer = g.layer
+    layer = as_plain(g).layer
     dense_band = not layer.transposed and layer.kernel[2] > 1 and max(layer.stride[2], layer.dilation[2]) <= 4
     return layer.is_depthwise and not layer.x_last and not layer.y_last and g.item_bytes == 2 and dense_band
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..config import Gpu
 from ..kernels.strips import strips
 from ..planning.builder import Builder
-from ..planning.geometry import Geometry, ceil_div, round_up
+from ..planning.geometry import Geometry, as_plain, ceil_div, round_up
 from ..planning.launch import Launch
 from .depthwise import is_level_with_cudnn
 from .family import Config, Verdict
@@ -23,8 +23,8 @@ class Strips(Config):
     @staticmethod
     def takes(g: Geometry) -> bool:
         """A strip's inputs must overlap, load as vectors and fit in registers."""
-        layer = g.layer
-        overlapping = layer.dilation[2] == 1 and layer.stride[2] <= 2 and 3 <= layer.kernel[2] <= 13
+        layer = as_plain(g).layer
+        overlapping = layer.dilation[2] == 1 and layer.stride[2] <= 2 and 3 <= layer.kernel[2] <= 31
         vectors = layer.x_last and layer.y_last and layer.filters == 1 and layer.groups % 4 == 0
         return layer.is_depthwise and not layer.transposed and overlapping and vectors
 
@@ -38,7 +38,7 @@ class Strips(Config):
 
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        layer = g.layer
+        layer = as_plain(g).layer
         # A small call of few taps is over sooner than the launch that transposes its weight.
         if not cls.takes(g) or (layer.taps <= 9 and g.pixels * g.all_filters < 1e6):
             return None
@@ -55,11 +55,11 @@ class Strips(Config):
         return [cls.tile(g, *size, length) for size in sizes for length in (4, 7, 8)]
 
     def add_launches(self, b: Builder) -> None:
-        g = b.g
+        g, constants = as_plain(b.g), {"T": self, "REVERSED": b.g.layer.transposed}
         b.put_taps_first()
         count = g.pixels // g.out[2] * ceil_div(g.out[2], self.length)
         grid = (ceil_div(count, self.strips) * ceil_div(g.all_filters, self.channels), 1)
-        b.add(Launch(strips, grid, b.tensors | g.arguments | {"T": self}, warps=4))
+        b.add(Launch(strips, grid, b.tensors | g.arguments | constants, warps=4))
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         if is_level_with_cudnn(g):

@@ -169,9 +169,10 @@ def sum_gradients(
     L: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    TAPS_FIRST: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Adds ROWS splits at a time, in a fixed order."""
+    """Adds ROWS splits at a time, in a fixed order. Their weights are channels-last, but may have the TAPS_FIRST."""
     K: tl.constexpr = L.groups * L.filters
     WEIGHTS: tl.constexpr = K * L.reduction
     SIZE: tl.constexpr = (WEIGHTS + K + 7) // 8 * 8
@@ -183,8 +184,10 @@ def sum_gradients(
         sums += tl.load(partial + split * SIZE + index[None, :], (split < splits) & (index < SIZE)[None, :], 0.0)
     total = tl.sum(sums, 0).to(dw.dtype.element_ty)
     place = index
+    if TAPS_FIRST:
+        place = (index // L.channels % K * L.taps + index // (K * L.channels)) * L.channels + index % L.channels
     if not L.w_last:
-        place = index // L.reduction * L.reduction + index % L.channels * L.taps + index // L.channels % L.taps
+        place = place // L.reduction * L.reduction + place % L.channels * L.taps + place // L.channels % L.taps
     tl.store(dw + place, total, index < WEIGHTS)
     if db is not None:
         tl.store(db + (index - WEIGHTS), total, (index >= WEIGHTS) & (index < WEIGHTS + K))

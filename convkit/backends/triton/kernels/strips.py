@@ -22,10 +22,11 @@ def strips(
     out: Ints,
     L: tl.constexpr,
     T: tl.constexpr,
+    REVERSED: tl.constexpr,
     E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A block computes `T.strips` strips, each `T.length` long. `w` is taps × channels."""
+    """A block computes `T.strips` strips, each `T.length` long. `w` is taps × channels, perhaps REVERSED."""
     K: tl.constexpr = L.groups
     FILTER_TILES: tl.constexpr = (K + T.channels - 1) // T.channels
     k = tl.program_id(0) % FILTER_TILES * T.channels + tl.arange(0, T.channels)[None, :]
@@ -50,7 +51,8 @@ def strips(
         down, across, _along = tap_shift(first_tap, L)
         zero = tl.zeros_like(first_tap)
         rows = (x + x_offset(zero, down, across, zero, size, L), inside(mask, d + down, h + across, start * 0, size, L))
-        totals = _add_row(totals, rows, col, size[2], w + first_tap * K + k, k < K, L, T)
+        weights = w + (L.taps - 1 - first_tap if REVERSED else first_tap) * K + k
+        totals = _add_row(totals, rows, col, size[2], weights, k < K, -K if REVERSED else K, L, T)
 
     offset = (line * out[2] + start).to(tl.int64) * K + k
     for output in tl.static_range(T.length):
@@ -60,9 +62,17 @@ def strips(
 
 @triton.jit
 def _add_row(
-    totals: Ints, rows: Ints, col: Tensor, width: Tensor, w: Tensor, k_mask: Tensor, L: tl.constexpr, T: tl.constexpr
+    totals: Ints,
+    rows: Ints,
+    col: Tensor,
+    width: Tensor,
+    w: Tensor,
+    k_mask: Tensor,
+    PITCH: tl.constexpr,
+    L: tl.constexpr,
+    T: tl.constexpr,
 ) -> Ints:
-    """Adds one row of the filter. Triton's tuples stand in for arrays of registers."""
+    """Adds one row of the filter, whose taps lie PITCH apart. Triton's tuples stand in for arrays of registers."""
     x, mask = rows
     inputs: Ints = ()
     for place in tl.static_range((T.length - 1) * L.stride[2] + L.kernel[2]):
@@ -70,7 +80,7 @@ def _add_row(
         inputs += (tl.load(x + place * L.groups, read, 0.0).to(tl.float32),)
     weights: Ints = ()
     for tap in tl.static_range(L.kernel[2]):
-        weights += (tl.load(w + tap * L.groups, k_mask, 0.0).to(tl.float32),)
+        weights += (tl.load(w + tap * PITCH, k_mask, 0.0).to(tl.float32),)
     added: Ints = ()
     for output in tl.static_range(T.length):
         total = totals[output]

@@ -23,10 +23,11 @@ def toeplitz(
     out: Ints,
     L: tl.constexpr,
     T: tl.constexpr,
+    REVERSED: tl.constexpr,
     E: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A block computes `T.runs` runs, each `T.length` long, of one filter."""
+    """A block computes `T.runs` runs, each `T.length` long, of one filter, whose taps may be REVERSED."""
     K: tl.constexpr = L.groups * L.filters
     k = tl.program_id(0) % K
     run = tl.program_id(0) // K * T.runs + tl.arange(0, T.runs)[:, None]
@@ -34,16 +35,17 @@ def toeplitz(
     line, start = run // runs_in_line, run % runs_in_line * T.length
     sample, d, h, _ = window(line, (out[0], out[1], tl.full((), 1, tl.int32)), L)
     rows = (sample, sample < batch, k // L.filters, d, h, start)
-    w += k * L.taps
+    w += k * L.taps + (L.taps - 1 if REVERSED else 0)
+    PITCH: tl.constexpr = -1 if REVERSED else 1
 
     await_inputs(OVERLAP)
     if size[2] % 8 == 0:  # as in `store_tile`
-        total = _banded(x, w, rows, (size[0], size[1], size[2] // 8 * 8), L, T)
+        total = _banded(x, w, rows, (size[0], size[1], size[2] // 8 * 8), PITCH, L, T)
     else:
-        total = _banded(x, w, rows, size, L, T)
+        total = _banded(x, w, rows, size, PITCH, L, T)
     # The zeros of the band spread a NaN or inf over its whole run. That is rare, so such a tile is done again.
     if tl.max((total != total).to(tl.int32)) > 0:
-        total = _tap_by_tap(x, w, rows, size, L, T)
+        total = _tap_by_tap(x, w, rows, size, PITCH, L, T)
     if bias is not None:
         total += tl.load(bias + k).to(tl.float32)
 
@@ -57,7 +59,9 @@ def toeplitz(
 
 
 @triton.jit
-def _banded(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T: tl.constexpr) -> Tensor:
+def _banded(
+    x: Tensor, w: Tensor, rows: Ints, size: Ints, PITCH: tl.constexpr, L: tl.constexpr, T: tl.constexpr
+) -> Tensor:
     sample, row_mask, channel, d, h, start = rows
     BACK: tl.constexpr = (L.padding[2] + 7) // 8 * 8  # a window starts at a multiple of 8
     LEAD: tl.constexpr = BACK - L.padding[2]
@@ -75,12 +79,14 @@ def _banded(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T: tl
         a = tl.load(x + x_offset(tl.zeros_like(down), down, across, column, size, L), mask, 0.0)
         reach = index[:, None] - LEAD - tl.arange(0, T.length)[None, :] * L.stride[2]
         in_band = (reach >= 0) & (reach < SPAN) & (reach % L.dilation[2] == 0)
-        total = tl.dot(a, tl.load(w + first_tap + reach // L.dilation[2], in_band, 0.0), total)
+        total = tl.dot(a, tl.load(w + (first_tap + reach // L.dilation[2]) * PITCH, in_band, 0.0), total)
     return total
 
 
 @triton.jit
-def _tap_by_tap(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T: tl.constexpr) -> Tensor:
+def _tap_by_tap(
+    x: Tensor, w: Tensor, rows: Ints, size: Ints, PITCH: tl.constexpr, L: tl.constexpr, T: tl.constexpr
+) -> Tensor:
     sample, row_mask, channel, d, h, start = rows
     first = (start + tl.arange(0, T.length)[None, :]) * L.stride[2] - L.padding[2]
     x += sample_offset(sample, size, L)
@@ -89,7 +95,7 @@ def _tap_by_tap(x: Tensor, w: Tensor, rows: Ints, size: Ints, L: tl.constexpr, T
         down, across, along = tap_shift(tl.cast(tap, tl.int32), L)
         mask = inside(row_mask & (first + along < size[2]), d + down, h + across, first + along, size, L)
         a = tl.load(x + x_offset(channel, d + down, h + across, first + along, size, L), mask, 0.0)
-        total += a.to(tl.float32) * tl.load(w + tap).to(tl.float32)
+        total += a.to(tl.float32) * tl.load(w + tap * PITCH).to(tl.float32)
     return total
 
 

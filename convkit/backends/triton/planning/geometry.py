@@ -121,6 +121,16 @@ def products(g: Geometry) -> tuple[Geometry, Layer]:
     return _flattened(replace(g, layer=each_tap, out=g.size, bias=False, epilogue=PLAIN)), adding
 
 
+def as_plain(g: Geometry) -> Geometry:
+    """A transposed depthwise layer of stride 1 as the plain one with its taps in reverse. Others stay as they are."""
+    layer = g.layer
+    padding = tuple((k - 1) * d - p for k, d, p in zip(layer.kernel, layer.dilation, layer.padding, strict=True))
+    if not (layer.transposed and layer.phases == layer.channels == layer.filters == 1 and min(padding) >= 0):
+        return g
+    overhang = any(out > size + a - b for out, size, a, b in zip(g.out, g.size, padding, layer.padding, strict=True))
+    return replace(g, layer=replace(layer, padding=padding, transposed=False, w_swapped=False, overhang=overhang))
+
+
 def fills_gpu(g: Geometry, gpu: Gpu, pixels: int, filters: int) -> bool:
     """Whether tiles of this size keep most multiprocessors busy."""
     return ceil_div(g.pixels, pixels) * ceil_div(g.all_filters, filters) >= gpu.multiprocessors * 3 // 4

@@ -22,11 +22,13 @@ def split_size(layer: Layer) -> int:
     return round_up(layer.groups * layer.filters * (layer.reduction + 1), 8)
 
 
-def add_sum(b: Builder, partial: Pointer, splits: int, layer: Layer) -> None:
+def add_sum(b: Builder, partial: Pointer, splits: int, layer: Layer, taps_first: bool = False) -> None:
     size = split_size(layer)
     # A small weight has many splits, and too few elements to fill the GPU. Rows beyond the splits would idle.
     rows, columns = (32, 32) if size <= 2**17 else (8, 256) if size <= 2**19 and splits > 4 else (4, 512)
-    args = {"partial": partial, "dw": b.y, "db": b.bias, "splits": splits, "L": layer}
+    if splits > 128 and size <= 2**12:
+        rows, columns = 128, 8
+    args = {"partial": partial, "dw": b.y, "db": b.bias, "splits": splits, "L": layer, "TAPS_FIRST": taps_first}
     b.add(Launch(sum_gradients, (ceil_div(size, columns), 1), args | {"ROWS": rows, "COLUMNS": columns}, warps=4))
 
 

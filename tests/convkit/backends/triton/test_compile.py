@@ -17,6 +17,7 @@ gpu = getattr(config, sys.argv[1])
 print(json.dumps({family: resources.of_family(family, gpu) for family in sys.argv[2:] or resources.FAMILIES}))
 """
 PORTABLE = {"gemm", "pack", "reduce", "depthwise", "strips", "toeplitz", "collect", "gradient"}
+PORTABLE |= {"rolling", "rolling_gradient"}
 
 
 def python(script, *arguments, **variables):

@@ -43,6 +43,14 @@ TRANSPOSED = {
     "few channels": {"x": [1, 3, 5, 6], "w": [3, 20, 3, 3], "stride": [1, 2]},
     "small groups": {"x": [1, 32, 20], "w": [32, 2, 3], "groups": 8, "padding": 1, "stride": 2},
     "depthwise": {"x": [2, 4, 4, 7], "w": [4, 2, 2, 5], "groups": 4, "padding": 1, "stride": [3, 2]},
+    "reversed": {"x": [2, 4, 4, 16], "w": [4, 1, 3, 5], "groups": 4, "padding": [1, 3]},
+    "overhanging": {
+        "x": [2, 4, 3, 8],
+        "w": [4, 1, 2, 5],
+        "groups": 4,
+        "dilation": [2, 1],
+        "output_padding": [1, 0],
+    },
 }
 
 

@@ -13,7 +13,7 @@ from convbench.timing.inputs import make_gradient
 from convbench.timing.references import bind
 from convkit.backends import triton
 from convkit.backends.triton.config import ACTIVATIONS, PLAIN, Epilogue
-from convkit.backends.triton.families import Depthwise, Gemm, Halo, Hopper, Overlap, Strips, Toeplitz
+from convkit.backends.triton.families import Depthwise, Gemm, Grouped, Halo, Hopper, Overlap, Rolling, Strips, Toeplitz
 from convkit.backends.triton.planning import builder
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
@@ -25,6 +25,7 @@ from tests.convkit.backends.triton.device import DEVICE, GPU, execute, needs_hop
 TORCHS = {"gelu_tanh": lambda y: F.gelu(y, approximate="tanh"), None: lambda y: y}
 DENSE = {"x": [2, 24, 19, 16], "w": [24, 24, 3, 3], "padding": 1}
 DEPTHWISE = {"x": [2, 4, 5, 16], "w": [4, 1, 3, 5], "groups": 4, "padding": 1}
+GROUPED = {"x": [2, 16, 4, 6], "w": [16, 4, 3, 3], "groups": 4, "padding": 1}
 TRANSPOSED = {"x": [2, 16, 9, 16], "w": [16, 8, 3, 3], "stride": 2, "transposed": True}
 BOTH = ["contiguous", "channels_last"]
 FAMILIES = {
@@ -38,6 +39,8 @@ FAMILIES = {
     "depthwise": (DEPTHWISE, BOTH[:1], lambda g: Depthwise.tile(g, 128, 4)),
     "strips": (DEPTHWISE, BOTH[1:], lambda g: Strips.tile(g, 32, 16, 7)),
     "toeplitz": (DEPTHWISE, BOTH[:1], lambda g: Toeplitz.tile(g, 64, 16)),
+    "rolling": (DEPTHWISE, BOTH, lambda g: Rolling.best(g, GPU)),
+    "grouped": (GROUPED, BOTH[1:], lambda g: Grouped.best(g, GPU)),
     "overlap": (TRANSPOSED | {"x": [2, 16, 3, 4]}, BOTH[1:], lambda g: Overlap.tile(g, GPU, 64, 64)),
     "halo": (DENSE, BOTH, lambda g: Halo(256, 32, 32)),
     "wide halo": (DENSE | {"w": [104, 24, 3, 3]}, BOTH[1:], lambda g: Halo(128, 96, 32)),
@@ -86,7 +89,7 @@ def test_every_family(name, layout, monkeypatch):
     "name",
     [
         pytest.param(name, marks=[pytest.mark.gpu] * ("hopper" in name))
-        for name in ("gemm", "depthwise", "strips", "toeplitz", "halo", "swapped halo", "hopper")
+        for name in ("gemm", "depthwise", "strips", "toeplitz", "rolling", "grouped", "halo", "swapped halo", "hopper")
     ],
 )
 def test_uneven_padding(name):

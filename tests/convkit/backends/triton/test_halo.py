@@ -18,10 +18,9 @@ from convkit.backends.triton.families.halo import TILES as HALO_TILES
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
 from tests.convkit.backends.triton.device import DEVICE, GPU, needs_hopper, prepare, runner
+from tests.convkit.backends.triton.results import TOLERANCE, assert_right, poisoned, reached
 
 ON_GPU = DEVICE == "cuda"
-REPEATS = 5 if ON_GPU else 0
-TOLERANCE = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 1e-3}  # an ulp of the largest value; fp32 is TF32
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 
@@ -44,30 +43,6 @@ def random_layer(r, channels, filters, strides):
     ]
     layer = {"x": [r.randint(1, 5 if ON_GPU else 2), channels, *size], "w": [filters, channels, *kernel]}
     return layer | {"stride": stride, "dilation": dilation, "padding": [r.randint(0, k - 1) for k in kernel]}
-
-
-def assert_right(run, exact, dtype):
-    """A race shows as a result that moves. Each result gets the memory of the last, so that a gap shows too."""
-    first = run()
-    assert max(map(error, first, exact)) < TOLERANCE[dtype]
-    for _ in range(REPEATS):
-        again = run()
-        assert all(map(torch.equal, first, again))
-        for tensor in again:
-            tensor.fill_(torch.nan)
-        del again, tensor
-
-
-def poisoned(x):
-    """With an inf in its very last pixel, next to the padding and to the overhang of a tile."""
-    x = x.clone()
-    x[(-1,) * x.dim()] = torch.inf
-    return x
-
-
-def reached(layer_of, x):
-    """Where a linear function of `x` is not finite, found without arithmetic on infinities."""
-    return layer_of((~x.isfinite()).double()) > 0.5
 
 
 def check_forward(layer, layout, dtype, tile, **changes):

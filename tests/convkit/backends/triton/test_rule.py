@@ -125,3 +125,36 @@ def test_a_close_call_is_the_compilers_to_make_but_not_autos():
     g = planned_geometry(x=[8, 96, 28, 28], w=[96, 1, 5, 5], groups=96, stride=2)
     assert beats_torch(g, H100) and not surely_beats_torch(g, H100)
     assert not beats_torch(g, H100, head_start=-15)
+
+
+@pytest.mark.parametrize(
+    ("channels", "side", "kernel", "stride", "group"),
+    [
+        (96, 56, 7, 1, 1),
+        (768, 7, 7, 1, 1),
+        (96, 112, 3, 2, 1),
+        (672, 14, 5, 2, 1),
+        (88, 28, 3, 1, 1),
+        (256, 28, 3, 1, 8),
+    ],
+)
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_every_pass_of_depthwise_and_grouped_layers_is_ours(channels, side, kernel, stride, group, layout):
+    layer = {"x": [128, channels, side, side], "w": [channels, group, kernel, kernel], "groups": channels // group}
+    problem = parse_problem(layer | {"stride": stride, "padding": kernel // 2, "dtype": "bfloat16", "layout": layout})
+    call = Call(problem, torch.device("cpu"), layout, layout)
+    for each in (call, call.for_input_gradient(), call.for_weight_gradient(bias=False)):
+        assert untuned_plan(each, H100).launches[0].kernel.__name__.startswith("rolling")
+        assert surely_beats_torch(geometry(each), H100)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize(("kernel", "stride", "group"), [(3, 1, 1), (3, 2, 1), (7, 1, 1), (3, 1, 4)])
+def test_any_images_through_a_grouped_layer_compile_at_most_8_kernels(kernel, stride, group, layout):
+    r = random.Random(0)
+    kernels = set()
+    for _ in range(100):
+        x, w = [r.choice([1, 2, 7, 32]), 64, r.randint(1, 200), r.randint(1, 200)], [64, group, kernel, kernel]
+        _, planned = plan(H100, layout, x=x, w=w, groups=64 // group, stride=stride, padding=kernel // 2)
+        kernels.update(variant(launch, H100) for launch in planned.launches)
+    assert "rolling" in {kernel.name for kernel in kernels} and len(kernels) <= 8

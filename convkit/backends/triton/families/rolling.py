@@ -1,0 +1,161 @@
+"""Depthwise layers and their gradients on the rolling kernels, in either layout."""
+
+from dataclasses import dataclass
+from math import gcd
+from typing import Self
+
+from ..config import Gpu
+from ..planning.geometry import Geometry, power_of_two, round_up
+from ..planning.sweep import Sweep, can_sweep, count_strips
+from .depthwise import is_band
+from .family import Config, Verdict
+from .strips import Strips
+from .sweeping import Sweeping, blocks_by_registers, filter_parts
+
+_WARPS, _THREADS = 4, 128
+_LOOKAHEAD = 3
+_MAX_REGISTERS = 250
+_MAX_PRODUCTS = 400  # in a step, all of which are unrolled: more take too long to compile
+# A call of fewer results is all latency, of which the kernels that take no steps have less.
+_SMALL, _SMALL_FOR_WIDE_FILTERS = 3e5, 1e6
+
+
+@dataclass(frozen=True)
+class Rolling(Sweeping):
+    name = "rolling"
+
+    vector: int = 1  # neighbouring channels in a thread
+    lookahead: int = 0  # steps by which the L2 cache is filled ahead
+
+    @classmethod
+    def menu(cls, g: Geometry) -> list[Self]:
+        layer = g.layer
+        if not (layer.is_depthwise and can_sweep(g)) or (layer.transposed and layer.filters > 1):
+            return []
+        tiles = [cls(length, g.out[1], vector, _LOOKAHEAD * _needs_lookahead(g)) for length, vector in _shapes(g)]
+        return [tile for tile in tiles if _fits(tile, g)]
+
+    @classmethod
+    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
+        layer = g.layer
+        if g.pixels * g.all_filters < (_SMALL if layer.taps <= 9 else _SMALL_FOR_WIDE_FILTERS):
+            return None
+        if is_band(g) and layer.kernel[2] > 7:
+            return None
+        # A thread loads its own weights, which takes long if there are many, or only a few lines to repay it.
+        # And in fp32, strips loads a small filter's input in wider vectors.
+        small_in_float32 = g.item_bytes == 4 and layer.taps <= 9 and max(layer.stride) == 1
+        if Strips.takes(g) and (layer.taps > 49 or g.out[1] < 4 or small_in_float32):
+            return None
+        return cls.best(g, gpu)
+
+    def sweep(self, g: Geometry) -> Sweep:
+        planes, lines, _ = g.layer.kernel
+        runs = _runs(g, self.length)
+        return Sweep(g.layer, self.length, _THREADS, _WARPS, planes, lines, self.vector, *runs, self.lookahead)
+
+    def resident(self, g: Geometry, gpu: Gpu) -> int:
+        return blocks_by_registers(_registers(self.sweep(g), g), _WARPS)
+
+    def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
+        return Verdict.WINS
+
+
+@dataclass(frozen=True)
+class RollingGradient(Sweeping):
+    name = "rolling_gradient"
+    weight_gradient = True
+
+    vector: int  # neighbouring channels in a thread
+    lanes: int  # threads that share a strip
+    planes: int  # of the filter, that one block sums
+    lines: int
+    warps: int
+    lookahead: int = 0  # steps by which the L2 cache is filled ahead
+    splits: int = 1
+
+    @classmethod
+    def menu(cls, g: Geometry) -> list[Self]:
+        """For each shape of a strip, the largest part of the filter that fits. Long strips in few parts come first."""
+        if not (g.layer.is_depthwise and can_sweep(g)):
+            return []
+        menu = []
+        for length, vector in _shapes(g):
+            lanes = _lanes(g, vector)
+            # A contiguous block has a single channel, which may have too few strips for several warps.
+            warps = _WARPS if g.layer.x_last or count_strips(g, length) >= 3 * _THREADS else 1
+            # A prefetch brings a whole cache line, which other blocks ask for too if they have a share in it.
+            row_bytes = lanes * vector * g.item_bytes
+            alone = not g.layer.x_last or lanes * vector >= g.all_filters or row_bytes >= 128
+            lookahead = _LOOKAHEAD * (_needs_lookahead(g) and (alone or (row_bytes >= 64 and g.layer.taps > 9)))
+            tiles = (cls(length, g.out[1], vector, lanes, *part, warps, lookahead) for part in filter_parts(g))
+            menu += [tile for tile in tiles if _fits(tile, g)][:1]
+        return sorted(menu, key=lambda tile: (-tile.length, -tile.lines))
+
+    @classmethod
+    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
+        small = g.pixels * g.all_filters < _SMALL and g.layer.taps <= 9 and g.item_bytes == 2
+        return None if small and not g.layer.x_last else cls.best(g, gpu)
+
+    def sweep(self, g: Geometry) -> Sweep:
+        shape = (self.length, 32 * self.warps // self.lanes, self.warps, self.planes, self.lines, self.vector)
+        return Sweep(g.layer, *shape, *_runs(g, self.length), self.lookahead)
+
+    def resident(self, g: Geometry, gpu: Gpu) -> int:
+        return blocks_by_registers(_registers(self.sweep(g), g), self.warps)
+
+    def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
+        """cuDNN has good kernels for contiguous fp16 images, which we beat only with enough strips to fill a warp."""
+        tailored = not g.layer.x_last and g.dtype == "float16" and g.layer.rank == 2 and not g.bias
+        return Verdict.LOSES if tailored and count_strips(g, self.length) < 32 else Verdict.WINS
+
+
+def _shapes(g: Geometry) -> list[tuple[int, int]]:
+    """The lengths of a strip and the channels of a thread that suit the call, best first."""
+    layer, width = g.layer, g.out[2]
+    if layer.x_last:
+        lengths = [min((7, 8), key=lambda length: round_up(width, length)), 4] if width > 4 else [4]
+        in_pairs = g.item_bytes == 2 and layer.filters == 1 and layer.groups % 2 == 0
+    else:  # neighbouring threads' strips lie a length apart, so long ones must load as vectors
+        lengths = [g.vector, 4, 2] if gcd(g.size[2], width, 4) == 4 else [4, 2] if width > 16 else [2]
+        in_pairs = False
+    whole_phases = dict.fromkeys(round_up(length, layer.output_stride[2]) for length in lengths)
+    return [(length, vector) for length in whole_phases for vector in ((2, 1) if in_pairs else (1,))]
+
+
+def _runs(g: Geometry, length: int) -> tuple[int, int]:
+    """The columns of a contiguous input and result that make a vector. Few pairs occur, so few kernels are compiled."""
+    layer = g.layer
+    if layer.x_last:
+        return 1, 1
+    common = gcd(g.size[2], g.out[2], 4)
+    longest = g.vector if common == 4 else common
+    advance = length * layer.input_stride[2] // layer.output_stride[2]
+    return gcd(g.size[2], advance, longest), gcd(g.out[2], length, longest)
+
+
+def _lanes(g: Geometry, vector: int) -> int:
+    """The threads that share a strip in a weight's gradient: up to a warp, as long as few are left without channels."""
+    if not g.layer.x_last:
+        return 1
+    needed = g.all_filters // vector
+    widths = [power_of_two(needed, most=most) for most in (32, 16, 8)]
+    return next((lanes for lanes in widths if round_up(needed, lanes) <= 1.15 * needed), widths[-1])
+
+
+def _needs_lookahead(g: Geometry) -> bool:
+    """A strided step over channels-last lines has enough loads in flight by itself."""
+    return g.out[1] > 1 and not (g.layer.x_last and g.layer.input_stride[1] > 1)
+
+
+def _registers(t: Sweep, g: Geometry) -> int:
+    """For the filter, the window, and one step's loads both as they arrive and in fp32; and for addresses."""
+    loaded = t.step_values + (t.length if g.gradient else 0)
+    values = t.vector * (t.taps + t.slots * t.length + loaded) + loaded
+    return values + (40 if g.layer.x_last else 22)
+
+
+def _fits(tile: Sweeping, g: Geometry) -> bool:
+    t = tile.sweep(g)
+    products = t.vector * t.taps * t.length // g.layer.output_stride[2]
+    return _registers(t, g) <= _MAX_REGISTERS and products <= _MAX_PRODUCTS
