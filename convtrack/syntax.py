@@ -61,9 +61,9 @@ def digest(source: bytes, stamped: bool = False) -> str:
 
 
 def _is_version_stamp(node: ast.stmt) -> bool:
-    names = _assigned(node)
-    literal = not any(isinstance(part, ast.Call) for part in ast.walk(node))
-    return isinstance(node, ast.Assign | ast.AnnAssign) and literal and all(map(_VERSION_STAMP.fullmatch, names))
+    if not isinstance(node, ast.Assign | ast.AnnAssign) or any(isinstance(part, ast.Call) for part in ast.walk(node)):
+        return False
+    return bool(names := _assigned(node)) and all(map(_VERSION_STAMP.fullmatch, names))
 
 
 def _assigned(node: ast.AST) -> set[str]:

@@ -4,16 +4,16 @@ import json
 import os
 import random
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from tests.fixtures.sandbox import Sandbox, sandbox, short_cpu_series
 
 
-def _check(box: Sandbox) -> dict[str, str]:
+def _check(box: Sandbox) -> dict[str, dict[str, Any]]:
     report = box.json("check", "HEAD~1", "HEAD", "--bench", "^cpu/")
-    return {verdict["series"]: verdict["status"] for verdict in report["verdicts"]}
+    return {verdict["series"]: verdict for verdict in report["verdicts"]}
 
 
 def main(
@@ -33,15 +33,16 @@ def main(
                 box.slow_down(name, 1 + percent / 100)
             box.commit("Change")
             start = monotonic()
-            statuses = _check(box)
-        untouched = {name: status for name, status in statuses.items() if name not in slowed}
+            verdicts = _check(box)
+        told = {name: [v[key] for key in ("status", "ratio", "low", "high", "pairs")] for name, v in verdicts.items()}
+        untouched = {name: found for name, found in told.items() if name not in slowed}
         outcome = {
             "seed": run,
             "seconds": round(monotonic() - start),
-            "slowed": [[name, percent, statuses[name]] for name, percent in slowed.items()],
-            "false_flags": {name: status for name, status in untouched.items() if status in ("slower", "faster")},
             "load": round(os.getloadavg()[0], 1),
-            "unbounded": sum(status not in ("same", "bounded", "slower", "faster") for status in untouched.values()),
+            "pairs": sum(verdict["pairs"] for verdict in verdicts.values()),
+            "slowed": [[name, percent, *told[name]] for name, percent in slowed.items()],
+            "not_bounded": {name: found for name, found in untouched.items() if found[0] not in ("same", "bounded")},
         }
         print(json.dumps(outcome), flush=True)
 

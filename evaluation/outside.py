@@ -10,6 +10,7 @@ import random
 import subprocess
 import sys
 import timeit
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -31,6 +32,8 @@ def _check(project: Project, bench: str, *commits: str) -> tuple[dict[str, Any],
     command = [sys.executable, "-m", "convtrack", "check", *commits, "--bench", bench, "--format", "json"]
     start = monotonic()
     done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
+    if done.returncode == 2:
+        print(done.stderr, file=sys.stderr)
     verdicts = json.loads(done.stdout)["verdicts"] if done.stdout else []
     outcome = {"status": done.returncode, "seconds": round(monotonic() - start), "load": round(os.getloadavg()[0], 1)}
     counts = {"series": len(verdicts), "run_changed_code": sum(not v["screened"] and v["pairs"] > 0 for v in verdicts)}
@@ -47,8 +50,9 @@ def real(config: Path, count: int = 10, bench: str = "", paths: str = ".") -> No
         print(json.dumps({"commit": commit[:8]} | _check(project, bench, f"{commit}^", commit)[0]), flush=True)
 
 
-def _choose(project: Project, bench: str, percent: float, r: random.Random) -> tuple[str, str, str, int]:
+def _choose(config: Path, bench: str, percent: float, r: random.Random) -> tuple[str, str, str, int]:
     """A series, a module and function that it calls, and the spins in each call that make it `percent` slower."""
+    project = Project.find(config)
     spin = min(timeit.repeat("for _ in range(50): pass", number=2000)) / 2000 / 50
     with check.checker(project) as checker, locks.scratch() as folder:
         cases = [case for case in checker.select(bench) if case.metric.timed]
@@ -83,7 +87,8 @@ def planted(config: Path, count: int = 5, bench: str = "", percent: float = 10, 
     """Prints a line of JSON for each slowdown, planted in a random function that a random benchmark calls."""
     project = Project.find(config)
     for run in range(seed, seed + count):
-        series, module, function, spins = _choose(project, bench, percent, random.Random(run))
+        with ProcessPoolExecutor(1) as pool:  # which has the project's environments to itself until it ends
+            series, module, function, spins = pool.submit(_choose, config, bench, percent, random.Random(run)).result()
         path = project.repository.root / project.repository.git.ls_files(f"*{module}").splitlines()[0]
         original = path.read_bytes()
         try:

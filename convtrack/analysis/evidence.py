@@ -1,6 +1,7 @@
 """What may be said of a series between two commits. `asv compare`, the alerts and the site all ask here."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -101,14 +102,19 @@ class Track:
     def codes(self) -> list[int]:
         """A number for each point, equal where the code is the same and the points agree.
 
-        A footprint can miss what changed. So points that move to another level and stay there are not pooled.
+        A footprint can miss what changed. So points are not pooled across a move to another level, or a change that a
+        comparison has shown.
         """
         codes = list(self._same_footprint)
         noise = max(math.log(_LEAST_DISAGREEMENT), MARKED_DEVIATIONS * math.sqrt(2) * self.deviation)
         limit = LIMIT if self.steady else min(noise, math.log(ALWAYS_MARKED))
+        changes = [(t.base, t.head) for t in self._trials if t.verdict.status.changed and t.base < t.head]
         for indices in (indices for indices in self._alike if len(indices) > 1):
             points = [self.points[index] for index in indices]
-            for cut in _moves(points, limit):
+            first, last = points[0].position, points[-1].position
+            inside = (head for base, head in changes if first <= base and head <= last)
+            proved = {bisect_left(points, head, key=lambda point: point.position) for head in inside}
+            for cut in sorted({*_moves(points, limit), *proved}):
                 for index in indices[cut:]:
                     codes[index] = indices[cut]
         return codes

@@ -57,7 +57,9 @@ def headline(report: Report) -> str:
     if unfinished:
         return f"The check is not finished. {without}"
     accepted = [verdict for verdict in report.verdicts if verdict.bad]
-    start = f"Nothing is slower but what is accepted: {_named(accepted)}." if accepted else "Nothing is slower."
+    missed = any(not (v.pairs or v.same_code) for v in report.verdicts)
+    start = "Nothing that was compared is slower" if missed else "Nothing is slower"
+    start += f" but what is accepted: {_named(accepted)}." if accepted else "."
     bounded = [verdict for verdict in report.verdicts if verdict.status in _BOUNDED]
     close, screened = ([v for v in bounded if v.screened is kind] for kind in (False, True))
     other = "other " * any(v.status.changed and not v.screened for v in report.verdicts)

@@ -130,6 +130,8 @@ def triage(
     """
     project, today = Project.find(config), decisions.today()
     marked = any(not entry.base and entry.series == [alert] for entry in decisions.load(project))
+    if decision is decisions.Decision.NOISY and re.fullmatch(r"(faster-)?[0-9a-f-]{8,}", alert):
+        raise TrackError(f"noisy takes a pattern for series: for the alert {alert}, the word is noise")
     if decision is decisions.Decision.NOISY or (decision is decisions.Decision.OPEN and marked):
         decisions.add(project, decisions.Entry("", "", [re.compile(alert).pattern], decision, note, today))
         print(wording.plain(f"The series that match {alert} are now {decision}. Commit {project.triage.name}."))

@@ -13,6 +13,7 @@ from .reach import Changes
 Turn = Sequence[Sequence[Any]]  # a profile, in the rows of `profiling.Profiler`
 _MAX_FUNCTIONS = 3
 _LEAST_SHARE = 0.15
+_PROFILER_SLOWDOWN = 10  # at most
 _INNER_SHARE = 0.6  # a changed function with this much of its changed caller's added time is named before it
 
 
@@ -22,25 +23,31 @@ class _Cost(NamedTuple):
     whole: float = 0  # with all that it calls
 
 
-def culprits(changes: Changes | None, old: list[Turn], new: list[Turn], ratio: float) -> tuple[Culprit, ...]:
-    """The functions behind a change by `ratio`, the likeliest first.
+def culprits(
+    changes: Changes | None, old: list[Turn], new: list[Turn], ratio: float, seconds: float
+) -> tuple[Culprit, ...]:
+    """The functions behind a change by `ratio` of a call that took `seconds`, the likeliest first.
 
     A function that the commit changed answers for all that it calls, and any other for its own time alone.
     """
     changed: set[str] = set()
     sides = [[_named(changes, side, turn, changed) for turn in turns] for side, turns in enumerate((old, new))]
-    way = math.copysign(1, ratio - 1)
+    way, size = math.copysign(1, ratio - 1), abs(ratio - 1)
     for average in (median, fmean):  # the median is steadier, but misses what only a rare call does
         before, after = (_averaged(turns, average) for turns in sides)
         total, now = (sum(cost.own for cost in side.values()) for side in (before, after))
-        if (added := (now - total) * way) > (expected := total * abs(ratio - 1)) / 2:
+        if (added := (now - total) * way) > min(total, seconds) * size / 2:
             break
-    else:
-        added = max(added, expected / 2)  # the profiler's own cost dilutes a change
+    # The profiler slows short functions severalfold, and their noise with them. So a changed function is set against
+    # the time that was really added, and another must have grown by a good part of what the whole did.
+    added = max(added, min(total, seconds) * size) or math.inf
+    really_added = min(added, max(seconds * size, added / _PROFILER_SLOWDOWN))
 
     def share(name: str) -> float:
-        was, now = before[name], after[name]
-        return (now.whole - was.whole if name in changed else now.own - was.own) * way / (added or math.inf)
+        if name in changed:
+            return (after[name].whole - before[name].whole) * way / really_added
+        grown = (after[name].own - before[name].own) * way
+        return grown / added if grown > before[name].own * size / 2 else 0
 
     shares = {name: found for name in [*(before | after)] if (found := share(name)) >= _LEAST_SHARE}
     most = max((shares[name] for name in changed & shares.keys()), default=0)

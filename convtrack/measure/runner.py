@@ -93,10 +93,11 @@ class Runner:
     def _run(self, case: Case, attributes: dict[str, Any]) -> Measurement:
         start, found, session = monotonic(), Measurement(), None
         profile = Path(tempfile.mkdtemp(dir=self._scratch), "profile") if self._profile else None
-        timeout = float(case.benchmark.get("timeout") or attributes.get("timeout", case.timeout))  # as in asv
+        given = float(attributes.get("timeout", 0))
+        timeout = float(case.benchmark.get("timeout") or given or case.timeout)  # as in asv
         try:
             with self._starting:
-                request = self._caches.request(case, self._launcher, max(timeout, case.cache_timeout))
+                request = self._caches.request(case, self._launcher, max(case.cache_timeout, given))
                 session = self._session(case.process or case)
             answer = session.ask("run", timeout, case=request, attributes=attributes, profile=profile and str(profile))
             found.value, found.contention = answer["value"], answer["contention"]

@@ -8,7 +8,7 @@ from ..analysis.verdicts import LEAST_PAIRS
 from ..verdict import Status, Verdict
 
 BOUND, SCREEN_BOUND = 0.10, 0.25  # the slowdown to rule out in a series that runs changed code, and in any other
-CAP_SECONDS, _PAIRS_BEFORE_THE_CAP = 120.0, 8  # for one series
+_CAPS = ((120.0, 40), (600.0, 8))  # a series is given up once it has had both the seconds and the pairs of one
 _SCREEN_PAIRS = 2
 _ODD = 0.05  # a screened series that seems to have moved by this much is treated like one that runs changed code
 _CLOSE, _PAIRS_TO_GET_CLOSE = 2.5, 12  # a bound of so many thresholds is worth so many pairs
@@ -50,7 +50,7 @@ def has_bound(s: Standing) -> bool:
 
 
 def is_capped(s: Standing) -> bool:
-    out_of_time = s.spent >= CAP_SECONDS and s.verdict.pairs >= _PAIRS_BEFORE_THE_CAP
+    out_of_time = any(s.spent >= seconds and s.verdict.pairs >= pairs for seconds, pairs in _CAPS)
     return out_of_time or (s.verdict.pairs >= _PAIRS_TO_DECIDE and has_bound(s))
 
 

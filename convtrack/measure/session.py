@@ -18,7 +18,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from statistics import fmean
+from statistics import fmean, median
 from types import SimpleNamespace
 from typing import Any
 
@@ -164,8 +164,9 @@ class Session:
         benchmark = self._find({}, **case)
         self._padding = _random_padding() if _is_timed(benchmark) else []
         _seed(seed)
+        start = time.perf_counter()
         self._set_up(benchmark)
-        turns, start = _turns(benchmark), time.perf_counter()
+        turns = _turns(benchmark)
         if _is_timed(benchmark):
             self._prepare_turns(settle, childless and self._on_one_core)
         return {"turns": turns, "seconds": time.perf_counter() - start}
@@ -201,7 +202,8 @@ class Session:
     def sample(self) -> float:
         """One turn of the open case. On one core, the time for which other processes had that core does not count."""
         value = self._measure()
-        return fmean(value["samples"]) if isinstance(value, dict) else value
+        average = fmean if _is_timed(self._benchmark) else median
+        return average(value["samples"]) if isinstance(value, dict) else value
 
     def sample_profile(self) -> list[list[Any]]:
         """One turn under the profiler: what a call of the open case runs, on average."""

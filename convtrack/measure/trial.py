@@ -1,7 +1,6 @@
 """One case of a comparison: its profiles, its pairs of processes, and the reason for a change."""
 
 import contextlib
-import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -24,8 +23,8 @@ from .suite import Case, Uses
 NEW_BENCHMARK = "the base does not have this benchmark"
 _PAIR_SECONDS = {Uses.CORE: 0.15, Uses.MACHINE: 0.15, Uses.GPU: 0.03}
 _SCREEN_SECONDS = 0.04
-_LONG_TURN = 0.1  # seconds; a pair of processes takes just one such, unless the benchmark asks for more
-_PROFILED_PAIRS, _PROFILED_SECONDS = 4, 3.0  # at most, to explain a change
+_LONG_TURN = 0.1  # seconds, with its setup. A process may take just one such
+_PROFILED_PAIRS, _PROFILED_SECONDS = 4, 5.0  # at most, to explain a change
 _PROFILED_TURN_SECONDS = 0.3
 _HINT, _LEAST_HINTING_CALL = 2.0, 0.005  # a profiled call of this length, and so many times slower, goes first
 
@@ -69,7 +68,8 @@ class Trial:
     @property
     def wants_profiles(self) -> bool:
         """Whether it has changed, and more profiles would say better why."""
-        enough = self._profiled_pairs >= _PROFILED_PAIRS or self._profiled_seconds > _PROFILED_SECONDS
+        most = 1 if self.uses is Uses.GPU else _PROFILED_PAIRS
+        enough = self._profiled_pairs >= most or self._profiled_seconds > _PROFILED_SECONDS
         decided = self.verdict.status.changed and not schedule.wants_pair(self.standing)
         return decided and self.case.metric.timed and not enough
 
@@ -125,13 +125,13 @@ class Trial:
             self._profiled_pairs + 1,
             self._profiled_seconds + monotonic() - start,
         )
-        if turns:
-            self._profiles = [earlier + new for earlier, new in zip(self._profiles, turns, strict=True)]
-            functions = blame.culprits(changes, self._profiles[0], self._profiles[1], self.verdict.ratio or math.inf)
+        if turns and self.uses is not Uses.GPU:  # no function on the host takes a device's time
+            old, new = self._profiles = [earlier + more for earlier, more in zip(self._profiles, turns, strict=True)]
+            functions = blame.culprits(changes, old, new, self.verdict.ratio or 1, median(self.base_values))
             self.verdict = replace(self.verdict, functions=functions)
         if len(facts) == 2 and all(isinstance(each, dict) for each in facts.values()):
-            old, new = (facts[side] for side in sides)
-            differing = {fact: [old.get(fact), new.get(fact)] for fact in old | new if old.get(fact) != new.get(fact)}
+            was, now = (facts[side] for side in sides)
+            differing = {fact: [was.get(fact), now.get(fact)] for fact in was | now if was.get(fact) != now.get(fact)}
             self.verdict = replace(self.verdict, differences=differing)
 
     def _turns(

@@ -139,6 +139,13 @@ def test_a_comparison_cannot_dismiss_points_that_differ_tenfold(story):
     assert "suspected slower; the stored points differ grossly" in row
 
 
+def test_compare_says_why_its_ratio_is_not_that_of_the_two_times(story):
+    story.measure(footprint=str)
+    story.compare(9, 10, "slower", 3)
+    table = story.box.run("asv", "compare", *story.commits[9:11], "--only-changed").stdout
+    assert "3.00" in table and "the ratio is from runs in turn, and the two values from separate ones" in table
+
+
 def test_a_noisy_comparison_can_still_refute_a_large_suspect(story):
     story.measure(level=step(10, 2))
     story.compare(9, 10, "undecided", 1.03)

@@ -65,6 +65,11 @@ def test_an_interleaved_comparison_decides_on_its_own_machine_for_all_commits_of
     assert said(track([1, 1, 2, 2], codes, (1, 2, "undecided", 1.5, 0.6))) == "slower, unconfirmed"
 
 
+def test_a_comparison_overrules_equal_footprints():
+    assert said(track([1, 1, 1.1, 1.1], "aaaa", (1, 2, "slower", 1.1))) == "slower"
+    assert said(track([1, 1, 1.1, 1.1], "aaaa", (1, 2, "slower", 1.1)), 2, 3) == "same code"
+
+
 def test_a_confirmed_step_counts_within_a_longer_range_while_the_points_bear_it_out():
     assert said(track([1, 1, 1.05, 1.05], "abcd", (1, 2, "slower", 1.05))) == "slower"
     assert said(track([1, 1, 1.05, 1.0], "abcd", (1, 2, "slower", 1.05))) == "undecided"

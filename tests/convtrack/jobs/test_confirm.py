@@ -1,5 +1,7 @@
 """Confirming, bisecting and the nightly, with real measurements of gross slowdowns."""
 
+import re
+
 import pytest
 
 from convbench.tracking import naming
@@ -11,6 +13,7 @@ from convtrack.store.comparisons import Report
 from convtrack.verdict import Status, Verdict
 from tests.fixtures.generated import add_results
 from tests.fixtures.sandbox import HERE
+from tests.fixtures.toy import Toy
 
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"
 SERIES = f"cpu/{CASE}/mkldnn"
@@ -101,3 +104,12 @@ def test_a_run_closes_an_old_alert_whose_fix_read_too_small(box):
     assert gross(box) == [(commits[1], 1, "confirmed")]
     box.run("asv", "run", "HEAD^!", "--bench", SERIES, CONVTRACK_CONFIRM_SECONDS="30").check_returncode()
     assert gross(box) == [(commits[1], 1, "fixed")]
+
+
+@pytest.mark.slow
+def test_an_open_alert_is_tested_before_a_newer_gain(tmp_path):
+    toy = Toy(tmp_path / "project", "def track_old(): return toy.cost('old')\ndef track_new(): return toy.cost('new')")
+    guilty, _ = toy.commit(old=3), toy.commit(old=3, new=0.5)
+    toy.run("asv", "run", "ALL").check_returncode()
+    said = toy.run("convtrack", "regressions", "--confirm").stderr
+    assert re.findall(r"Comparing \w+ with (\w+)", said)[0] == guilty[:8]

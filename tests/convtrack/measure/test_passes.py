@@ -90,19 +90,19 @@ def test_one_slow_case_among_many_with_a_slow_setup_and_one_that_takes_seconds(t
     source = """
         import time
         class Many:
-            params = list(range(40))
+            params = list(range(20))
             def setup(self, number):
                 time.sleep(0.1)
             def time_work(self, number):
                 toy.work(f"case{number}", 20_000)
         def time_long():
-            time.sleep(0.3 * toy.cost("long"))
+            time.sleep(0.1 * toy.cost("long"))
     """
     toy = Toy(tmp_path / "project", source)
-    toy.commit(case37=10, long=12)
+    toy.commit(case17=10, long=12)
     status, _, verdicts = check(toy, "HEAD~1", "HEAD", "--threshold", "100%")
     assert status == 1 and {name for name, v in verdicts.items() if v["status"] not in ("same", "bounded")} == {
-        "Many.time_work(37)",
+        "Many.time_work(17)",
         "time_long",
     }
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from convtrack.analysis.verdicts import judge
-from convtrack.measure.schedule import CAP_SECONDS, Standing, conclude, next_round, seconds_left, wants_pair
+from convtrack.measure.schedule import Standing, conclude, next_round, seconds_left, wants_pair
 from convtrack.verdict import Status, Verdict
 
 
@@ -36,8 +36,9 @@ def standing(percent=0, margin=1, pairs=6, status="undecided", screened=False, *
         (standing(3, 30, pairs=2, screened=True), None),
         (standing(7, 10, pairs=2, screened=True), None),  # odd
         (standing(3, 0, pairs=2, screened=True), None),  # small, but sure
-        (standing(1, 30, pairs=8, spent=CAP_SECONDS), "undecided"),
-        (standing(1, 30, pairs=3, spent=CAP_SECONDS), None),  # a slow benchmark still gets a few pairs
+        (standing(1, 30, pairs=40, spent=120), "undecided"),
+        (standing(1, 30, pairs=8, spent=600), "undecided"),
+        (standing(1, 30, pairs=7, spent=6000), None),  # a slow benchmark still gets a few pairs
         (standing(100, pairs=4, status="slower"), "slower"),
         (standing(11, pairs=9, status="slower"), None),  # a few pairs can agree by chance
         (standing(11, pairs=10, status="slower"), "slower"),

@@ -88,11 +88,14 @@ class Removed:
     def time_work(self):
         toy.work("usual")
 
-def time_forks():
-    if not (pid := os.fork()):
-        sys.exit(0)
-    os.waitpid(pid, 0)
-time_forks.number, time_forks.repeat = 1, 2
+class Forks:
+    params, number, repeat, warmup_time = ["exits", "returns"], 1, 2, 0
+
+    def time_work(self, child):
+        if pid := os.fork():
+            os.waitpid(pid, 0)
+        elif child == "exits":
+            sys.exit(0)
 
 class Odd:
     params = [frozenset("abcdef"), json, functools.partial(lambda: 0)]
@@ -133,7 +136,7 @@ def toy(tmp_path_factory):
 def test_check_measures_what_each_benchmark_asks_for(toy):
     verdicts = toy.json("check", "HEAD~1", "HEAD", "--threshold", "80%")["verdicts"]
     found = [(without_params(v["series"]), v["status"].replace("bounded", "same")) for v in verdicts]
-    assert len(found) == 15
+    assert len(found) == 16
     assert found == [(name, "slower" if name in SLOWER else "same") for name, _ in found]
 
 
