@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import jit, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from . import compiled_layers
 from . import nn as ours
 from .conversion import why_left_alone
 from .frozen.folding import NO_NORM
@@ -13,8 +14,9 @@ from .frozen.layer import LayerState
 from .frozen.pack import why_unpackable
 from .reversion import is_converted, modules_of
 
-_STATUSES = ("folded", "frozen", "converted", "left alone")
+_STATUSES = ("compiled", "folded", "frozen", "converted", "left alone")
 _NOT_REACHED = "no eager call has reached convkit yet"
+_NO_GRAPH = "no graph was compiled with it: it ran eagerly or not at all, or reuses the graph of a like block"
 
 
 class Layer(NamedTuple):
@@ -22,10 +24,11 @@ class Layer(NamedTuple):
 
     name: str  # as in `named_modules`
     type: str
-    status: str  # "folded", "frozen", "converted" or "left alone"
+    status: str  # "compiled", "folded", "frozen", "converted" or "left alone"
     norm: str | None = None  # the name of the batch norm that is folded in
-    backend: str | None = None  # that ran its last eager call; "torch" where `auto` left that to torch
+    backend: str | None = None  # of its compiled graph or its last eager call; "torch" where that was left to torch
     reason: str | None = None  # why not more was done
+    fused: tuple[str, ...] = ()  # into it, by the compiler backend
 
 
 class Explanation(list[Layer]):
@@ -45,6 +48,7 @@ class Explanation(list[Layer]):
             "status": [layer.status for layer in self],
             "batch norm": [layer.norm for layer in self],
             "backend": [layer.backend for layer in self],
+            "fused": [", ".join(layer.fused) for layer in self],
             "why not more": [layer.reason for layer in self],
         }
         shown = {title: [_printable(cell or "") for cell in cells] for title, cells in columns.items() if any(cells)}
@@ -52,13 +56,14 @@ class Explanation(list[Layer]):
 
 
 def explain(model: nn.Module, *, quiet: bool = False) -> Explanation:
-    """Print and return what `convert` did with each convolution module of the model, and why not more.
+    """Print and return what `convert` or the compiler backend did with each convolution module, and why not more.
 
     Batch norms are folded and backends chosen when the model runs, so call it first. `quiet` prints nothing.
     """
     modules_of(model, "explain")
     names = {module: name for name, module in model.named_modules()}
-    explanation = Explanation(_explain(module, names) for module in names if _is_convolution(module))
+    outcomes = {module: compiled_layers.find(module.parameters()) for module in names if _is_convolution(module)}
+    explanation = Explanation(_explain(module, names, outcomes) for module in outcomes)
     if not quiet:
         print(explanation)
     return explanation
@@ -77,10 +82,14 @@ def _is_convolution(module: nn.Module) -> bool:
     )
 
 
-def _explain(module: Any, names: dict[nn.Module, str]) -> Layer:
+def _explain(module: Any, names: dict[nn.Module, str], outcomes: dict[Any, compiled_layers.Outcome | None]) -> Layer:
     name, kind = names[module], getattr(module, "original_name", type(module).__name__)
+    if outcome := outcomes[module]:
+        why = [outcome.why_not_ours, f"not fused: {', '.join(outcome.refused)}" if outcome.refused else None]
+        return Layer(name, kind, "compiled", None, outcome.kernel, "; ".join(filter(None, why)) or None, outcome.fused)
     if not is_converted(module):
-        return Layer(name, kind, "left alone", reason=why_left_alone(module) or "convert was not called on it")
+        untouched = _NO_GRAPH if any(outcomes.values()) else "convert was not called on it"
+        return Layer(name, kind, "left alone", reason=why_left_alone(module) or untouched)
     state = vars(module).get("_convkit") or LayerState()
     if not getattr(module, "frozen", False):
         return Layer(name, kind, "converted", None, state.backend, "frozen=False" if state.backend else _NOT_REACHED)

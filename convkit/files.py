@@ -1,9 +1,12 @@
 """Our own JSON files: written whole or not at all, and marked with a format version."""
 
+import hashlib
 import json
 import os
 import tempfile
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import platformdirs
@@ -19,6 +22,13 @@ class NewerFormatError(FormatError):
 
 def cache_folder() -> Path:
     return Path(os.environ.get("CONVKIT_CACHE_DIR") or platformdirs.user_cache_dir("convkit"))
+
+
+@cache
+def source_hash(package: ModuleType) -> str:
+    """A hash of the package's code, for the keys of caches that hold what that code made."""
+    paths = sorted(Path(package.__path__[0]).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,6 +4,7 @@ The getters are bound here once, since the `torch.backends` properties around th
 """
 
 import contextlib
+import copy
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -86,6 +87,74 @@ def is_inside_compiler() -> bool:
 def inductor_backend(mode: str | None, options: dict[str, Any] | None) -> Any:
     """What `torch.compile` itself would call with these arguments."""
     return torch._TorchCompileInductorWrapper(mode, options, None)
+
+
+def after_autograd(inductor: Any, rewrite: Callable[[Any], None], key: str) -> None:
+    """Has that backend call `rewrite` on its functional forward and backward graphs, after the user's own passes.
+
+    `key` goes into the keys of Inductor's and AOTAutograd's caches.
+    """
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    given = inductor.get_compiler_config()["post_grad_custom_post_pass"] or ()
+    theirs = [given] if callable(given) else list(given)
+
+    class Pass(CustomGraphPass):
+        def __call__(self, graph: Any) -> None:
+            for run in (*theirs, rewrite):
+                run(graph)
+
+        def uuid(self) -> Any:
+            keys = [run.uuid() if isinstance(run, CustomGraphPass) else None for run in theirs]
+            return (key, *keys) if all(keys) else None
+
+    inductor.config["post_grad_custom_post_pass"] = Pass()
+
+
+def asks_dynamo_to_restart(error: Exception) -> bool:
+    """Whether a backend raised it to have the frame traced again, and not because something failed."""
+    from torch._dynamo.exc import RestartAnalysis, SkipFrame
+
+    return isinstance(error, RestartAnalysis | SkipFrame)
+
+
+def copy_of_graph(graph: Any) -> Any:
+    """A copy of a Dynamo graph, whose inputs still say where they came from."""
+    twin = copy.deepcopy(graph)
+    for node, copied in zip(graph.nodes, twin.nodes, strict=True):
+        if hasattr(node, "_dynamo_source"):
+            copied._dynamo_source = node._dynamo_source
+    return twin
+
+
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    torch._foreach_copy_(targets, sources)
+
+
+def blend_all(olds: list[Tensor], news: list[Tensor], share: float) -> list[Tensor]:
+    """Each of `olds`, moved by that share of the way to its new value."""
+    return list(torch._foreach_add(torch._foreach_mul(olds, 1 - share), torch._foreach_mul(news, share)))
+
+
+def is_operator(target: object) -> bool:
+    """Whether it is one of `torch.ops`, or an overload of one."""
+    return isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+
+
+def is_mutating_operator(target: object) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
+
+
+def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Tensor]:
+    """A function from a shape, strides and a dtype to an empty tensor, as Inductor calls it: with tuples."""
+
+    def allocate(shape: Any, strides: Any, dtype: torch.dtype) -> Tensor:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    if device.type != "cuda":
+        return _C._dynamo.guards._empty_strided_cpu
+    on_current_device, current_device, index = _C._dynamo.guards._empty_strided_cuda, _C._cuda_getDevice, device.index
+    return lambda *spec: on_current_device(*spec) if current_device() == index else allocate(*spec)
 
 
 def inductor_workers() -> Callable[..., Any] | None:

@@ -1,20 +1,26 @@
-"""The backend of `torch.compile(model, backend="convkit")`: it rewrites Dynamo's graph, and Inductor compiles that."""
+"""The backend of `torch.compile(model, backend="convkit")`.
 
+It rewrites Dynamo's graph and has Inductor compile that. Once autograd has made the forward and backward graphs,
+it merges its own operators in them.
+"""
+
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from ..backends.triton import ahead
-from ..torch_internals import inductor_backend, inductor_workers
-from .rewrite import rewrite
+from ..files import source_hash
+from ..torch_internals import after_autograd, asks_dynamo_to_restart, copy_of_graph, inductor_backend, inductor_workers
+from . import casts, merging
+from . import options as own_options
+from .library import unlist_results, warn_of_failure
+from .rewrite import guard_only, rewrite
 
 __all__ = ["backend"]
-
-
-def _has_weights(graph: GraphModule) -> bool:
-    return next(graph.parameters(), None) is not None
 
 
 class _Backend:
@@ -23,17 +29,62 @@ class _Backend:
     def __call__(
         self, graph: GraphModule, inputs: Sequence[Any], mode: str | None = None, options: dict[str, Any] | None = None
     ) -> Any:
+        off, options = own_options.split(options)
         inductor = inductor_backend(mode, options)
         # Inductor freezes the weights that the graph holds. Without the global setting, Dynamo makes them inputs.
         frozen = inductor.get_compiler_config()["freezing"] and not torch.is_grad_enabled() and _has_weights(graph)
-        # Our kernels compile while Inductor works. In threads, a third of that time would hold Inductor up by the GIL.
-        with ahead.compiling(submit) if (submit := inductor_workers()) else ahead.warm_up():
-            rewrite(graph, frozen)
-            return inductor(graph, inputs)
+        originals = {part: copy_of_graph(part.graph) for part in graph.modules() if isinstance(part, GraphModule)}
+        try:
+            with _compiling_kernels():
+                if rewrite(graph, inputs, frozen, off):
+                    _finish_after_autograd(inductor, off)
+                return inductor(graph, inputs)
+        except Exception as error:
+            if asks_dynamo_to_restart(error):
+                raise
+            failure = error
+        for part, original in originals.items():
+            part.graph = original
+        inductor = inductor_backend(mode, options)
+        if guard_only(graph, inputs, f"compiling its rewritten graph failed with {type(failure).__name__}"):
+            _finish_after_autograd(inductor, off)
+        compiled = inductor(graph, inputs)  # if this fails too, the fault was not ours
+        warn_of_failure("a graph", failure)
+        return compiled
 
     def reset(self) -> None:
         """Frees Inductor's CUDA graphs. `torch.compiler.reset` calls it."""
         inductor_backend("reduce-overhead", None).reset()
+
+
+def _has_weights(graph: GraphModule) -> bool:
+    return next(graph.parameters(), None) is not None
+
+
+def _compiling_kernels() -> AbstractContextManager[None]:
+    """Our kernels compile while Inductor works. In threads, a third of that time would hold Inductor up by the GIL."""
+    return ahead.compiling(submit) if (submit := inductor_workers()) else ahead.warm_up()
+
+
+def _finish_after_autograd(inductor: Any, off: frozenset[str]) -> None:
+    """Adds the pass that merges our operators. The caches then depend on our source, which decides the gradients."""
+
+    def finish(graph: Graph) -> None:
+        for kind, run in (("merging", merging.merge), ("casts", casts.batch)):
+            try:
+                if kind not in off:
+                    run(graph)
+            except Exception as error:  # the graph is right without them, and a backward one has no second try
+                warn_of_failure(f"the {kind} in a graph", error)
+        if ahead.is_open():
+            merging.request_kernels(graph)
+        else:  # the backward graph is compiled when it is first needed
+            with _compiling_kernels():
+                merging.request_kernels(graph)
+        if inductor.get_compiler_config()["cpp_wrapper"]:
+            unlist_results(graph)
+
+    after_autograd(inductor, finish, f"{source_hash(sys.modules['convkit'])} {sorted(off)}")
 
 
 backend = _Backend()

@@ -1,116 +1,126 @@
 """Put fusions into the graph in place of their nodes.
 
 Each result is copied back to the layout that eager torch gave it, since the user's next call may be a `view`. Inductor
-fuses such a copy with its neighbours, and another fusion reads the channels-last tensor behind it.
+fuses such a copy with its neighbours. Another fusion reads the channels-last tensor behind it, unless something may
+change or watch the copy.
+
+Every new node is an operator, since AOTAutograd's cache refuses a graph with other calls that Dynamo did not make.
 """
 
-from math import prod
+import operator
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node, Proxy
-from torch.fx.proxy import GraphAppendingTracer
+from torch import Tensor
+from torch.fx import Graph, Node
 
-from . import operators, with_torch
-from .fusion import Fusion, Norm
-from .graph import Effects, memory_format, value
-from .normalization import BATCH
-from .passes import batch_norm, statistics, upsampling
+from ..steps.calls import is_constant
+from .fusion import Context, ConvolutionFusion, Fusion, NormFusion
+from .graph import memory_format, value
+from .layer import LayerPlan, layer
+from .library import define_traced
+from .norm import NormPlan, moved, norm
 from .passes.concatenation import Concatenation
+from .passes.resampling import Resampling
+from .text import write
+
+aten = torch.ops.aten
+Rewrite = ConvolutionFusion | NormFusion | Concatenation | Resampling
 
 
-def emit(
-    graph: Graph, effects: Effects, fusions: list[Fusion], lone_norms: list[Norm], joins: list[Concatenation]
-) -> None:
-    writer, replaced = _Writer(graph, effects), []
-    by_end = {fusion.end: fusion for fusion in fusions}
-    by_norm: dict[Node, tuple[Norm, Fusion | None]] = {norm.node: (norm, None) for norm in lone_norms}
-    by_norm |= {norm.node: (norm, fusion) for fusion in fusions for norm in fusion.norms}
-    concatenations = {found.node: found for found in joins}
+def emit(graph: Graph, context: Context, rewrites: list[Rewrite]) -> None:
+    writer = _Writer(graph, context)
+    replaced: list[Node] = []
+    by_end = {found.end if isinstance(found, Fusion) else found.node: found for found in rewrites}
     for node in list(graph.nodes):
-        with graph.inserting_before(node):
-            if node in by_end:
-                writer.replace(node, writer.convolution(by_end[node]))
-                replaced += by_end[node].nodes
-            elif node in by_norm:
-                writer.replace(node, writer.norm(*by_norm[node]))
-                replaced.append(node)
-            elif node in concatenations:
-                writer.replace(node, writer.concatenation(*concatenations[node]))
-                replaced.append(node)
-    for node in sorted(replaced, key=effects.position.__getitem__, reverse=True):
+        if found := by_end.get(node):
+            with graph.inserting_before(node):
+                writer.replace(node, writer.write(found))
+            replaced += found.nodes if isinstance(found, Fusion) else [node]
+    with graph.inserting_before(graph.output_node()):
+        writer.update_remaining_statistics()
+    for node in sorted(replaced, key=context.effects.position.__getitem__, reverse=True):
         graph.erase_node(node)
 
 
 class _Writer:
-    def __init__(self, graph: Graph, effects: Effects) -> None:
-        self._tracer, self._effects = GraphAppendingTracer(graph), effects
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self._graph, self._effects, self._off = graph, context.effects, context.off
         self._replacements: dict[Node, Node] = {}
-        self._results: dict[Node, list[Any]] = {}  # channels-last, and their statistics
+        self._behind: dict[Node, Node] = {}  # the channels-last results
+        self._updates: dict[float, dict[Node, Node]] = {}  # for each momentum, running statistics and their new values
 
-    def replace(self, node: Node, result: Any) -> None:
-        self._replacements[node] = result.to(value(node).dtype).clone(memory_format=memory_format(node)).node
+    def write(self, found: Rewrite) -> Node:
+        if isinstance(found, ConvolutionFusion):
+            return self._convolution(found)
+        if isinstance(found, NormFusion):
+            return self._norm(found)
+        if isinstance(found, Resampling):
+            return self._call(found.operator, self._read(found.input, found.node), *found.options)
+        return self._call(_concatenated, self._read_all(found.parts, found.node), found.dim, value(found.node).dtype)
+
+    def update_remaining_statistics(self) -> None:
+        for momentum, measured in self._updates.items():
+            self._update(measured, momentum)
+
+    def replace(self, node: Node, result: Node) -> None:
+        self._behind[node] = result
+        self._replacements[node] = self._call(_restored, result, value(node).dtype, memory_format(node))
+        self._replacements[node].meta.update(node.meta)
         node.replace_all_uses_with(self._replacements[node])
 
-    def convolution(self, fusion: Fusion) -> Any:
-        spec, dtype = fusion.spec, value(fusion.convolution).dtype
-        x, w, bias, residual = (
-            self._read(node, fusion.end) for node in (fusion.x, fusion.w, fusion.bias, fusion.residual)
+    def _convolution(self, fusion: ConvolutionFusion) -> Node:
+        with_kernels = "kernels" not in self._off
+        plan = LayerPlan(fusion.spec, fusion.runner, fusion.upsampling, fusion.scales_down, fusion.folds, with_kernels)
+        found = fusion.batch_norm
+        x, w, bias, residual = self._read_all((fusion.x, fusion.w, fusion.bias, fusion.residual), fusion.end)
+        *parameters, eps = self._read_all((*found.parameters, found.eps) if found else (0.0,), fusion.end)
+        return self._call(layer, x, w, bias, residual, parameters, eps, value(fusion.node).dtype, write(plan))
+
+    def _norm(self, fusion: NormFusion) -> Node:
+        n, plan = fusion.norm, NormPlan(fusion.moments, tuple(fusion.steps), fusion.runner, fusion.measurer)
+        tensors = self._read_all((n.input, n.weight, n.bias, fusion.residual), fusion.end)
+        results = self._call(norm, *tensors, value(n.node).dtype, write(plan))
+        running = enumerate((n.running_mean, n.running_var), 1)
+        measured = {buffer: self._call(operator.getitem, results, index) for index, buffer in running if buffer}
+        # Those that nothing else in the graph uses can wait for its end, where one kernel updates all.
+        alone = all(
+            self._effects.is_private_input(buffer) and value(buffer).dtype == torch.float32 for buffer in measured
         )
-        if fusion.upsampling:
-            w = upsampling.weight(w.float(), value(fusion.w).shape, fusion.upsampling, spec.groups)
-        if fusion.folded:
-            norm = self._with_proxies(fusion.folded, fusion.end)
-            w, bias = batch_norm.fold(norm, w, bias, spec.rank, spec.groups * spec.transposed)
-        x, w, bias = (None if tensor is None else tensor.to(dtype) for tensor in (x, w, bias))  # as autocast does
-        if fusion.ours:
-            x, w, residual = (None if t is None else with_torch.channels_last(t, spec.rank) for t in (x, w, residual))
-            if fusion.training:
-                both = self._call(operators.differentiable_convolution, x, w, bias, spec.text, fusion.our_gradients)
-            else:
-                packed = (
-                    self._call(operators.packed_weight, w, bias is not None, spec.text) if spec.packed_for else None
-                )
-                both = self._call(operators.fused_convolution, x, w, bias, residual, spec.text, packed)
-            self._results[fusion.end] = [both[index] for index in range(1 + spec.epilogue.statistics)]
-        elif fusion.linear:
-            self._results[fusion.end] = [self._linear(fusion, x, w, bias, residual)]
-        else:
-            self._results[fusion.end] = [with_torch.convolve(spec, x, w, bias, residual)]
-        return self._results[fusion.end][0]
+        if measured and alone and is_constant(n.momentum) and "counters" not in self._off:
+            self._updates.setdefault(n.momentum, {}).update(measured)
+        elif measured:
+            self._update(measured, n.momentum)
+        return self._call(operator.getitem, results, 0)
 
-    def _linear(self, fusion: Fusion, x: Any, w: Any, bias: Any, residual: Any) -> Any:
-        (batch, filters, *size), epilogue = value(fusion.convolution).shape, fusion.spec.epilogue
-        x, residual = (None if t is None else t.movedim(1, -1).flatten(0, -2).contiguous() for t in (x, residual))
-        packed = self._call(operators.packed_matrix, w.flatten(1), batch * prod(size))
-        y = self._call(operators.packed_linear, x, packed, bias, residual, epilogue.activation, epilogue.parameters)
-        return y.view(batch, *size, filters).movedim(-1, 1)
+    def _update(self, measured: dict[Node, Node], momentum: Any) -> None:
+        buffers = [self._replacements.get(buffer, buffer) for buffer in measured]
+        values = self._call(moved, buffers, list(measured.values()), momentum)
+        for index, buffer in enumerate(buffers):
+            self._call(aten.copy_.default, buffer, self._call(operator.getitem, values, index))
 
-    def norm(self, norm: Norm, fusion: Fusion | None) -> Any:
-        if fusion:
-            y, moments = self._results[fusion.end]
-        else:
-            moments = statistics.moments(y := self._read(norm.node.args[0], norm.node))
-        given = self._with_proxies(norm, norm.node)
-        mean, scale = statistics.mean_and_scale(given, y, moments)
-        groups = {"batch": BATCH, "group": norm.groups, "instance": int(value(norm.node).shape[1])}[norm.kind]
-        return self._call(operators.normalize, y, mean, scale, given.weight, given.bias, groups)
+    def _call(self, target: Any, *arguments: Any) -> Node:
+        return self._graph.call_function(target, arguments)
 
-    def concatenation(self, node: Node, parts: list[Node], dim: int) -> Any:
-        axes = [0, *range(2, value(node).dim()), 1]
-        moved = [self._read(part, node).permute(axes).contiguous() for part in parts]
-        self._results[node] = [self._call(torch.cat, moved, axes.index(dim % len(axes))).movedim(-1, 1)]
-        return self._results[node][0]
+    def _read_all(self, arguments: Any, reader: Node) -> list[Any]:
+        return [self._read(argument, reader) if isinstance(argument, Node) else argument for argument in arguments]
 
-    def _call(self, operator: Any, *arguments: Any) -> Any:
-        return self._tracer.create_proxy("call_function", operator, arguments, {})
+    def _read(self, node: Node, reader: Node) -> Node:
+        effects = self._effects
+        if node in self._behind and not effects.is_watched(node) and effects.keep([node], node, reader):
+            return self._behind[node]
+        return self._replacements.get(node, node)
 
-    def _read(self, argument: Any, reader: Node) -> Any:
-        if not isinstance(argument, Node):
-            return argument
-        if argument in self._results and self._effects.keep([argument], argument, reader):
-            return self._results[argument][0]
-        return Proxy(self._replacements.get(argument, argument), self._tracer)
 
-    def _with_proxies(self, norm: Norm, reader: Node) -> Norm:
-        return Norm(norm.node, *(self._read(field, reader) for field in norm[1:]))
+def _restore(y: Tensor, dtype: torch.dtype, form: torch.memory_format) -> Tensor:
+    return y.to(dtype).clone(memory_format=form)
+
+
+def _concatenate(parts: list[Tensor], dim: int, dtype: torch.dtype) -> Tensor:
+    axes = [0, *range(2, parts[0].dim()), 1]
+    moved = [part.to(dtype).permute(axes).contiguous() for part in parts]
+    return torch.cat(moved, axes.index(dim % len(axes))).movedim(-1, 1)
+
+
+_restored = define_traced("restored(Tensor y, ScalarType dtype, MemoryFormat form) -> Tensor", _restore)
+_concatenated = define_traced("concatenated(Tensor[] parts, int dim, ScalarType dtype) -> Tensor", _concatenate)

@@ -1,37 +1,22 @@
-"""A convolution in the graph, with the nodes around it that it has absorbed so far."""
+"""A convolution or a norm in the graph, with the nodes around it that it has absorbed so far.
+
+A pass offers a node, and the fusion takes it only if the result is sure to stay the same, forward and backward.
+"""
 
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Node
 
-from ..describe import explicit_padding, per_axis
 from ..problem import Shape
+from ..steps import Chain, Step
+from ..steps.activations import Activation
+from ..steps.normalization import Moments, NormCall
+from ..steps.residual import Residual
 from . import graph
-from .graph import Effects, bind, is_tensor, value
-from .spec import Spec
-
-_PLAIN = {torch.conv1d: 1, torch.conv2d: 2, torch.conv3d: 3}
-_TRANSPOSED = {torch.conv_transpose1d: 1, torch.conv_transpose2d: 2, torch.conv_transpose3d: 3}
-CONVOLUTIONS: dict[Any, int] = _PLAIN | _TRANSPOSED
-
-
-class LeftAloneError(Exception):
-    """Inductor gets the convolution as it is. The message says why."""
-
-
-class Norm(NamedTuple):
-    node: Node
-    kind: str  # "batch", "group" or "instance"
-    weight: Node | None
-    bias: Node | None
-    eps: float | Node
-    running_mean: Node | None = None
-    running_var: Node | None = None
-    momentum: float | Node = 0.0
-    groups: int = 0
+from .effects import Effects
+from .graph import RealTensors, is_tensor, value
+from .spec import Runner, Spec
 
 
 @dataclass
@@ -39,29 +24,22 @@ class Context:
     """What the fusions of one graph share."""
 
     effects: Effects
+    real: RealTensors
     frozen: bool  # whatever is computed from weights alone is computed once
-    linear: bool = False  # its 1×1 layers may run on oneDNN's linear operator
+    off: frozenset[str]  # the kinds of rewrite that the user switched off
     claimed: set[Node] = field(default_factory=set)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Fusion:
     """`nodes` are replaced, all at once, in the place of the last of them."""
 
     context: Context
-    ours: bool  # it runs on our kernels
-    convolution: Node
-    x: Node
-    w: Node
-    bias: Node | None
-    spec: Spec
+    runner: Runner
+    node: Node  # the convolution or norm
     nodes: list[Node]
-    our_gradients: bool = False  # its backward pass runs on our kernels too, where they are faster
-    linear: bool = False  # it runs on oneDNN's linear operator
-    upsampling: Shape = ()
-    folded: Norm | None = None
+    steps: list[Step] = field(default_factory=list)  # that follow it
     residual: Node | None = None
-    norms: list[Norm] = field(default_factory=list)  # that take its statistics
     fused: list[str] = field(default_factory=list)  # for the log, as is the next
     refused: list[str] = field(default_factory=list)
 
@@ -71,65 +49,114 @@ class Fusion:
 
     @property
     def training(self) -> bool:
-        return bool(value(self.convolution).requires_grad)
+        return bool(value(self.node).requires_grad)
 
     @property
     def inputs(self) -> list[Node]:
-        every = (self.x, self.w, self.bias, self.residual, *(self.folded[2:] if self.folded else ()))
-        return [node for node in every if isinstance(node, Node)]
+        """The tensors that it reads."""
+        raise NotImplementedError
 
-    def with_epilogue(self, **changes: Any) -> None:
-        self.spec = replace(self.spec, epilogue=replace(self.spec.epilogue, **changes))
+    def why_no_gradient(self, step: Step) -> str | None:
+        """Why the backward pass could not go through that step if it came next."""
+        raise NotImplementedError
 
-    def absorb_before(self, what: str, nodes: list[Node], source: Node) -> bool:
-        """Takes over `nodes`, which lead from `source` to the input, if the result stays the same."""
-        if any(len(node.users) > 1 or node in self.context.claimed for node in nodes):
-            return self.refuse(what, "its result is also used elsewhere")
-        if not is_tensor(source):
-            return self.refuse(what, "its input is no plain tensor")
-        if not all(self.context.effects.keep([source], a, b) for a, b in pairwise([*nodes, *self.nodes])):
-            return self.refuse(what, "its input or a setting may change before the convolution")
-        self.nodes, self.x = nodes + self.nodes, source
-        self.fused.append(what)
-        return True
+    def can_wait_for(self, node: Node) -> bool:
+        """Whether all that it does may be put off until that node."""
+        return self.context.effects.keep(self.inputs, self.end, node)
 
-    def absorb_after(self, what: str, node: Node) -> bool:
-        """Takes over `node`, which reads the result, if the result stays the same."""
+    def absorb_after(self, what: str, node: Node, step: Step | None) -> bool:
+        """Takes over `node`, which applies the step to the result. Without a step it changes no value."""
         if node in self.context.claimed:
-            return self.refuse(what, "another convolution has taken it")
+            return self.refuse(what, "another layer has taken it")
         if len(self.end.users) > 1:
             return self.refuse(what, "its input is also used elsewhere")
         if not (is_tensor(node) and graph.alike(node, self.end) and graph.memory_format(node)):
             return self.refuse(what, "it changes the shape, dtype or layout")
-        if value(node).requires_grad or self.training:
-            return self.refuse(what, "the backward pass needs its input")
-        if not self.context.effects.keep(self.inputs, self.end, node):
-            return self.refuse(what, "the convolution's arguments or a setting may change before it")
+        if value(node).requires_grad != self.training:
+            return self.refuse(what, "only one of the two has a gradient")
+        if self.training and step and (reason := self.why_no_gradient(step)):
+            return self.refuse(what, reason)
+        if not self.can_wait_for(node):
+            return self.refuse(what, "the layer's arguments or a setting may change before it")
         self.nodes.append(node)
-        self.fused += [what] if what else []
+        if step:
+            self.steps.append(step)
+            self.fused.append(what)
         return True
 
     def refuse(self, what: str, why: str) -> bool:
-        self.refused += [f"{what} ({why})"] if what else []
+        if what:
+            self.refused.append(f"{what} ({why})")
         return False
 
 
-def start(node: Node, context: Context, ours: bool) -> Fusion:
-    """The convolution by itself. Raises LeftAloneError."""
-    rank, transposed = CONVOLUTIONS[node.target], node.target in _TRANSPOSED
-    last = {"output_padding": 0, "groups": 1, "dilation": 1} if transposed else {"dilation": 1, "groups": 1}
-    given = bind(node, CONVOLUTIONS, input=None, weight=None, bias=None, stride=1, padding=0, **last) or {}
-    x, w, bias = (given.pop(key, None) for key in ("input", "weight", "bias"))
-    if not all(map(is_tensor, (node, x, w, bias or w))):
-        raise LeftAloneError("its arguments are not plain tensors")
-    if not graph.is_constant(given) or not all(type(size) is int for size in value(w).shape):
-        raise LeftAloneError("its options or its weight's shape are dynamic")
-    if value(x).dim() != rank + 2 or not graph.memory_format(node):
-        raise LeftAloneError("it has no batch dimension, or an unusual layout")
-    if value(node).dtype not in (torch.float16, torch.bfloat16, torch.float32):
-        raise LeftAloneError(f"it is in {value(node).dtype}")
-    stride, dilation, extra = (per_axis(given.get(key, 0), rank) for key in ("stride", "dilation", "output_padding"))
-    padding, appended = explicit_padding(given["padding"], value(w).shape[2:], stride, dilation)
-    end = tuple(map(int.__add__, padding, appended[::-2])) if appended else padding
-    spec = Spec(stride, padding, end, dilation, extra, given["groups"], transposed)
-    return Fusion(context, ours, node, x, w, bias, spec, [node])
+@dataclass(kw_only=True)
+class ConvolutionFusion(Fusion):
+    x: Node
+    w: Node
+    bias: Node | None
+    geometry: Spec  # without steps
+    upsampling: Shape = ()
+    scales_down: bool = False  # its weight might overflow, and the first step makes up for scaling it
+    batch_norm: NormCall | None = None  # in evaluation mode
+    folds: bool = False  # that norm goes into the weight and bias, and is no step
+    moments: Moments | None = None  # of a norm that follows, which `merging` will add to the epilogue
+    packed_for: Shape = ()
+
+    @property
+    def foreseen(self) -> Chain:
+        """The epilogue as it will be after merging."""
+        return Chain(tuple(self.steps), self.moments)
+
+    @property
+    def spec(self) -> Spec:
+        spec = replace(self.geometry, epilogue=Chain(tuple(self.steps)))
+        return replace(spec, packed_for=self.packed_for, packed_with=self.foreseen) if self.packed_for else spec
+
+    @property
+    def inputs(self) -> list[Node]:
+        every = (self.x, self.w, self.bias, self.residual, *(self.batch_norm.parameters if self.batch_norm else ()))
+        return [node for node in every if isinstance(node, Node)]
+
+    def why_no_gradient(self, step: Step) -> str | None:
+        return None if isinstance(step, Residual) else "the backward pass needs its input"
+
+    def absorb_before(self, what: str, nodes: list[Node], source: Node) -> bool:
+        """Takes over `nodes`, which lead from `source` to the input."""
+        effects = self.context.effects
+        if any(len(node.users) > 1 or node in self.context.claimed or node in (self.w, self.bias) for node in nodes):
+            return self.refuse(what, "its result is also used elsewhere")
+        if not is_tensor(source) or graph.is_empty(source):
+            return self.refuse(what, "its input is empty, or no plain tensor")
+        if any(value(node).requires_grad != value(source).requires_grad for node in nodes):
+            return self.refuse(what, "it stops the gradient")
+        if not all(effects.keep([source], a, b) for a, b in pairwise([*nodes, *self.nodes])):
+            return self.refuse(what, "its input or a setting may change before the convolution")
+        # Eager torch would keep the copy for the weight's gradient. We keep the source, unless a cast copies it.
+        if self.training and value(source).dtype == value(self.node).dtype and not effects.lasts(source, nodes[0]):
+            return self.refuse(what, "its input may change before the backward pass")
+        self.nodes, self.x = nodes + self.nodes, source
+        self.fused.append(what)
+        return True
+
+
+@dataclass(kw_only=True)
+class NormFusion(Fusion):
+    """A norm that takes the statistics of its input."""
+
+    norm: NormCall
+    moments: Moments
+    measurer: Runner  # who takes those
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [node for node in (self.norm.input, self.residual, *self.norm.parameters) if isinstance(node, Node)]
+
+    def why_no_gradient(self, step: Step) -> str | None:
+        if isinstance(step, Activation) and self.residual and not step.slope_shows_in_result:
+            return "the backward pass needs its input"
+        return None
+
+    def can_wait_for(self, node: Node) -> bool:
+        running = filter(None, (self.norm.running_mean, self.norm.running_var))
+        return super().can_wait_for(node) and not self.context.effects.are_used(running, self.end, node)

@@ -1,37 +1,36 @@
-"""The operators through which a compiled graph calls our kernels.
+"""The operators through which a compiled graph calls our kernels. Their tensors are all channels-last.
 
-A convolution returns its result, channels-last, and then its statistics if the spec asks for them. Inductor's freezing
-computes `packed_weight` and `packed_matrix` only once, like any constant.
+Inductor's freezing computes `packed_weight` only once, like any constant.
 """
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import dispatch
-from ..backends import triton
+from ..backends import aten, triton
 from ..backends.call import Call, UnsupportedError, in_layout
 from ..backends.triton.config import FusedRunner
 from ..describe import settings
 from ..problem import CHANNELS_LAST, dense_strides
-from ..torch_internals import bypass_dispatcher, disable_autocast
-from . import gradients, linear, with_torch
-from .normalization import Normalization
-from .passes.statistics import moments
-from .spec import Spec, parse
+from ..steps import Chain
+from ..torch_internals import disable_autocast
+from . import with_torch
+from .library import define_opaque, empty_channels_last, warn_of_failure
+from .spec import Spec
+from .text import parse
 
-_library = torch.library.Library("convkit", "FRAGMENT")
-_runners: dict[tuple[Any, ...], tuple[FusedRunner, bool]] = {}
+_prepared: dict[tuple[Any, ...], Any] = {}
 
 
-def _run(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str, packed: Any) -> list[Tensor]:
+def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, operands: list[Tensor], spec: str, packed: Any) -> Any:
+    """Returns the result, its statistics if the epilogue has them, and the prologue's result if there is one."""
     key = (spec, x.shape, w.shape, x.dtype, x.device, bias is None, settings())
-    run, takes_packed = _runners.get(key) or dispatch.remember(_runners, key, x, _prepare(parse(spec), x, w, bias))
-    y, statistics = run(x, packed if takes_packed else w, bias, residual)
-    return [y] if statistics is None else [y, statistics]
+    run, takes_packed = _prepared.get(key) or dispatch.remember(_prepared, key, x, _prepare(parse(spec), x, w, bias))
+    return run(x, packed if takes_packed else w, bias, operands)
 
 
 def _prepare(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[FusedRunner, bool]:
@@ -42,97 +41,120 @@ def _prepare(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Fus
     call = spec.call(x.shape, w.shape, bias is not None, x.dtype, x.device)
     try:
         if len(x) and not triton.missing(x.device):
-            packing = spec.packed_for and triton.packing(call, spec.epilogue)
+            packing = spec.packed_for and triton.packing(call, spec.epilogue, spec.prologue)
             fits = bool(packing) and packing == _packing(w, bias is not None, spec)[1]
-            return triton.prepare_fused(call, spec.epilogue, frozen=fits), fits
+            return triton.prepare_fused(call, spec.epilogue, spec.prologue, frozen=fits), fits
     except UnsupportedError:
         pass
     except Exception as error:  # such as a Triton release that cannot compile a kernel
-        warnings.warn(f"convkit leaves {call.problem} to torch, after {error!r}", RuntimeWarning, stacklevel=2)
-    return _torchs(spec, call), False
+        warn_of_failure(call.problem, error)
+    return partial(_convolve_with_torch, spec), False
+
+
+@torch.no_grad()
+def _convolve_with_torch(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None, operands: Sequence[Tensor]) -> Any:
+    count = spec.prologue.operands
+    inputs = _apply_with_torch(spec.prologue, x, operands[:count])
+    with disable_autocast():
+        y, statistics = with_torch.convolve(spec, inputs[0] if inputs else x, w, bias, operands[count:])
+    return [_as_declared(y), *([torch.stack(statistics)] if statistics else []), *inputs]
+
+
+def _convolved(x: Tensor, w: Tensor, bias: Tensor | None, operands: list[Tensor], spec: str, packed: Any) -> Any:
+    s = parse(spec)
+    y = empty_channels_last(x, s.result_shape(x.shape, w.shape))
+    return [y, *_empty_statistics(y, s.epilogue), *([empty_channels_last(x, x.shape)] if s.prologue.steps else [])]
+
+
+def _apply(x: Tensor, operands: list[Tensor], chain: str) -> Any:
+    """Returns the result if the chain has steps, and its statistics if it has them."""
+    key = (chain, x.shape, x.dtype, x.device)
+    run = _prepared.get(key) or dispatch.remember(_prepared, key, x, _prepare_elementwise(parse(chain), x))
+    return run(x, operands)
+
+
+def _prepare_elementwise(chain: Chain, x: Tensor) -> Any:
+    try:
+        if x.numel() and not triton.missing(x.device):
+            return triton.prepare_elementwise(tuple(x.shape), x.dtype, x.device, chain)
+    except UnsupportedError:
+        pass
+    except Exception as error:
+        warn_of_failure(chain, error)
+    return partial(_apply_with_torch, chain)
+
+
+@torch.no_grad()
+def _apply_with_torch(chain: Chain, x: Tensor, operands: Sequence[Tensor]) -> list[Tensor]:
+    with disable_autocast():
+        y, statistics = chain.reference(x, operands)
+    return [*([_as_declared(y)] if chain.steps else []), *([torch.stack(statistics)] if statistics else [])]
+
+
+def _applied(x: Tensor, operands: list[Tensor], chain: str) -> list[Tensor]:
+    c = parse(chain)
+    return [*([empty_channels_last(x, x.shape)] if c.steps else []), *_empty_statistics(x, c)]
+
+
+def _differentiate(x: Tensor, dy: Tensor, shape: Sequence[int], bias: bool, spec: str) -> list[Tensor]:
+    """Returns the gradient of a plain convolution's weight of that shape, and that of its bias if it has one."""
+    key = (spec, x.shape, *shape, bias, x.dtype, x.device, settings())
+    run = _prepared.get(key) or dispatch.remember(_prepared, key, x, _prepare_gradient(x, shape, bias, parse(spec)))
+    db = x.new_empty(shape[0]) if bias else None
+    return [run(x, dy, db)] if db is None else [run(x, dy, db), db]
+
+
+def _prepare_gradient(x: Tensor, shape: Sequence[int], bias: bool, spec: Spec) -> Any:
+    call = spec.call(x.shape, shape, False, x.dtype, x.device).for_weight_gradient(bias)
+    try:
+        if len(x) and not triton.missing(x.device):
+            return triton.prepare(call)
+    except UnsupportedError:
+        pass
+    except Exception as error:
+        warn_of_failure(call.problem, error)
+    return aten.runner(aten.torchs_weight_gradient, call)
+
+
+def _differentiated(x: Tensor, dy: Tensor, shape: Sequence[int], bias: bool, spec: str) -> list[Tensor]:
+    return [empty_channels_last(x, shape), *([x.new_empty(shape[0])] if bias else [])]
 
 
 def _packing(w: Tensor, bias: bool, spec: Spec) -> tuple[Call, Any]:
     call = spec.call(spec.packed_for, w.shape, bias, w.dtype, w.device)
-    return call, triton.packing(call, spec.epilogue)
+    return call, triton.packing(call, spec.packed_with)
 
 
 def _pack(w: Tensor, bias: bool, spec: str) -> Tensor:
     return triton.pack_weight(*_packing(w, bias, parse(spec)), w)
 
 
-def _packed_bytes(w: Tensor, bias: bool, spec: str) -> Tensor:
+def _packed(w: Tensor, bias: bool, spec: str) -> Tensor:
     return w.new_empty(_packing(w, bias, parse(spec))[1].scratch_bytes, dtype=torch.uint8)
 
 
-def _torchs(spec: Spec, call: Call) -> FusedRunner:
-    def run(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        with torch.no_grad(), disable_autocast():
-            y = in_layout(with_torch.convolve(spec, x, w, bias, residual), CHANNELS_LAST).as_strided(*call.result)
-            if not spec.epilogue.statistics:
-                return y.detach(), None
-            return y.detach(), torch.stack(moments(y))
-
-    return run
+def _empty_statistics(y: Tensor, chain: Chain) -> list[Tensor]:
+    if chain.statistics is None:
+        return []
+    rows = y.size(0) if chain.statistics.per_sample else 1
+    return [y.new_empty((chain.statistics.table, rows, y.size(1)), dtype=torch.float32)]
 
 
-def _results(
-    x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, spec: str, packed: Tensor | None
-) -> list[Tensor]:
-    s = parse(spec)
-    axes = zip(x.shape[2:], w.shape[2:], s.stride, s.padding, s.padding_end, s.dilation, s.output_padding, strict=True)
-    sizes = [
-        (n - 1) * step - before - after + d * (k - 1) + 1 + extra
-        if s.transposed
-        else (n + before + after - d * (k - 1) - 1) // step + 1
-        for n, k, step, before, after, d, extra in axes
-    ]
-    shape = (x.shape[0], w.shape[1] * s.groups if s.transposed else w.shape[0], *sizes)
-    y = x.new_empty_strided(shape, dense_strides(shape, CHANNELS_LAST))
-    return [y, x.new_empty((2, *shape[:2]), dtype=torch.float32)] if s.epilogue.statistics else [y]
+def _as_declared(tensor: Tensor) -> Tensor:
+    """The tensor with the very strides that the compiler was told. It checks even those of a dimension of size 1."""
+    strides = dense_strides(tensor.shape, CHANNELS_LAST)
+    return in_layout(tensor, CHANNELS_LAST).as_strided(tensor.shape, strides).detach()
 
 
-def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    name = _library.define(schema, tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag])
-    _library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"convkit::{name}", fake, lib=_library)
-    operator = getattr(torch.ops.convkit, name).default
-    bypass_dispatcher(operator, run)  # a training step often waits for the host
-    return operator
-
-
-def _define_differentiable(schema: str, run: Callable[..., Any]) -> Any:
-    """Defines an operator that is traced through.
-
-    Inductor never sees it, but its cache takes an operator where it would refuse an `autograd.Function`.
-    """
-    name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-    _library.impl(name, run, "CompositeImplicitAutograd")
-    return getattr(torch.ops.convkit, name).default
-
-
-fused_convolution = _define(
-    "fused_convolution(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str spec, Tensor? packed) -> Tensor[]",
-    _run,
-    _results,
+fused_convolution = define_opaque(
+    "fused_convolution(Tensor x, Tensor w, Tensor? bias, Tensor[] operands, str spec, Tensor? packed) -> Tensor[]",
+    _convolve,
+    _convolved,
 )
-packed_weight = _define("packed_weight(Tensor w, bool bias, str spec) -> Tensor", _pack, _packed_bytes)
-packed_matrix = _define("packed_matrix(Tensor w, int rows) -> Tensor", linear.pack, linear.packed_like)
-packed_linear = _define(
-    "packed_linear(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str? activation, float[] parameters) -> Tensor",
-    linear.run,
-    linear.result_like,
+elementwise = define_opaque("elementwise(Tensor x, Tensor[] operands, str chain) -> Tensor[]", _apply, _applied)
+weight_gradient = define_opaque(
+    "weight_gradient(Tensor x, Tensor dy, int[] shape, bool bias, str spec) -> Tensor[]",
+    _differentiate,
+    _differentiated,
 )
-convolution_gradients = _define(
-    "convolution_gradients(Tensor dy, Tensor x, Tensor w, str spec, bool[] wanted) -> Tensor[]",
-    gradients.run,
-    gradients.results,
-)
-differentiable_convolution = _define_differentiable(  # its epilogue has only statistics
-    "differentiable_convolution(Tensor x, Tensor w, Tensor? bias, str spec, bool our_gradients) -> Tensor[]",
-    lambda *arguments: list(gradients.Convolution.apply(*arguments)),
-)
-normalize = _define_differentiable(
-    "normalize(Tensor y, Tensor mean, Tensor scale, Tensor? weight, Tensor? bias, int groups) -> Tensor",
-    Normalization.apply,
-)
+packed_weight = define_opaque("packed_weight(Tensor w, bool bias, str spec) -> Tensor", _pack, _packed)

@@ -1,4 +1,4 @@
-"""Which fusions run on our kernels, and which of the others are worth rewriting."""
+"""Who runs a fused convolution. With dynamic shapes, the first call's sizes decide."""
 
 import contextlib
 from dataclasses import replace
@@ -6,64 +6,68 @@ from dataclasses import replace
 from ..backends import triton
 from ..backends.call import Call, UnsupportedError
 from ..backends.triton import ahead
-from ..torch_internals import size_hint
-from . import gradients
-from .fusion import Fusion
+from ..steps import PLAIN
+from . import guards
+from .fusion import ConvolutionFusion
 from .graph import value
 
-# In microseconds.
-_STATISTICS_LAUNCHES = 6.0  # what Inductor's kernels for a batch norm's statistics take longer than ours
-_HOST_TIME = 15.0  # what a gradient must gain on the GPU, since launching it from Python delays the host
+# Microseconds on the GPU that are worth giving up in training, where a step often waits for the host. A call of cuDNN
+# takes the host several times this much longer than a call of ours.
+HOST_TIME = 8.0
 
 
-def why_not_ours(fusion: Fusion) -> str | None:
-    """Why torch's kernel should run the fusion, if it should. With dynamic shapes, the first call's sizes decide."""
-    result = value(fusion.convolution)
-    if reason := triton.missing(result.device):
-        return "our kernels are for GPUs" if result.is_cpu else reason
-    if not size_hint(result.numel()):
-        return "its size is 0, or depends on data"
-    call, epilogue = _call(fusion), fusion.spec.epilogue
+def why_not_ours(fusion: ConvolutionFusion) -> str | None:
+    """Why torch's kernel should run the fusion, if it should."""
+    device = value(fusion.node).device
+    if "kernels" in fusion.context.off:
+        return "our kernels are switched off"
+    if reason := triton.missing(device):
+        return "our kernels are for GPUs" if device.type == "cpu" else reason
+    call, epilogue = _call(fusion), fusion.foreseen
     try:
         # Inductor adds a bias in its next kernel, at no cost. So we save a pass only if the epilogue does more.
-        measures = epilogue.statistics and not triton.rereads_result(call, epilogue)
-        saves_a_pass = epilogue.changes_values or measures or fusion.folded is not None
-        head_start = _STATISTICS_LAUNCHES * any(norm.kind == "batch" for norm in fusion.norms)
+        measures = epilogue.has_statistics and not triton.rereads_result(call, epilogue)
+        saves_a_pass = epilogue.changes_values or measures or fusion.folds
+        head_start = HOST_TIME if fusion.training else 0
         wins = triton.is_expected_to_win(replace(call, problem=replace(call.problem, bias=saves_a_pass)), head_start)
     except UnsupportedError as error:
         return str(error)
     return None if wins else "cuDNN is expected to be faster"
 
 
-def prepare_kernels(fusion: Fusion) -> None:
-    """Starts compiling the fusion's kernels. It also decides on packing a frozen weight, and on whose gradients."""
-    call, frozen = _call(fusion), fusion.context.frozen and not fusion.training
-    ahead.request_fused(call, fusion.spec.epilogue, frozen)
+def prepare_frozen(fusion: ConvolutionFusion) -> None:
+    """Decides on packing a frozen weight. It starts compiling the kernels, since freezing soon runs those that pack."""
+    call, epilogue = _call(fusion), fusion.foreseen
+    ahead.request_fused(call, epilogue, PLAIN, frozen=True)
     with contextlib.suppress(UnsupportedError):
-        if frozen and triton.packing(call, fusion.spec.epilogue):
-            fusion.spec = replace(fusion.spec, packed_for=call.problem.x)
-    if fusion.training:
-        call, bias = gradients.call(fusion.spec, call), bool(fusion.bias and value(fusion.bias).requires_grad)
-        every = {fusion.x: call.for_input_gradient(), fusion.w: call.for_weight_gradient(bias)}
-        wanted = [gradient for node, gradient in every.items() if value(node).requires_grad]
-        with contextlib.suppress(UnsupportedError):
-            fusion.our_gradients = any(triton.is_expected_to_win(gradient, -_HOST_TIME) for gradient in wanted)
-        for gradient in wanted * fusion.our_gradients:
-            ahead.request(gradient)
+        if triton.packing(call, epilogue):
+            fusion.packed_for = call.problem.x
 
 
-def pays_with_torch(fusion: Fusion) -> bool:
+def is_worth_rewriting(fusion: ConvolutionFusion) -> bool:
     """Whether to rewrite a layer that keeps torch's kernel.
 
-    On a GPU every layer is kept channels-last. On the CPU Inductor does that itself, but for 1D and linear layers.
+    On a GPU every layer is kept channels-last. On the CPU Inductor does that itself, but for 1D layers.
     """
-    result, has_prologue = value(fusion.convolution), fusion.nodes[0] is not fusion.convolution
-    return result.is_cuda or (result.is_cpu and (fusion.spec.rank == 1 or fusion.context.linear or has_prologue))
+    result, has_absorbed_input = value(fusion.node), fusion.nodes[0] is not fusion.node
+    if not result.is_cpu:
+        return bool(result.is_cuda)
+    if fusion.geometry.rank > 1 and not has_absorbed_input and triton.missing(result.device):
+        return False
+    return not guards.fault(fusion.geometry, value(fusion.x).shape, _weight_shape(fusion), result)
 
 
-def _call(fusion: Fusion) -> Call:
-    x, w, result = [size_hint(size) for size in value(fusion.x).shape], value(fusion.w).shape, value(fusion.convolution)
-    if fusion.upsampling:
-        kernel = (k + factor - 1 for k, factor in zip(w[2:], fusion.upsampling, strict=True))
-        w = (x[1], w[0] // fusion.spec.groups, *kernel)
-    return fusion.spec.call(x, w, bool(fusion.bias or fusion.folded), result.dtype, result.device)
+def _call(fusion: ConvolutionFusion) -> Call:
+    result, has_bias = value(fusion.node), bool(fusion.bias or fusion.folds)
+    return fusion.geometry.call(value(fusion.x).shape, _weight_shape(fusion), has_bias, result.dtype, result.device)
+
+
+def _weight_shape(fusion: ConvolutionFusion) -> tuple[int, ...]:
+    filters, channels, *kernel = value(fusion.w).shape
+    if not fusion.upsampling:
+        return (filters, channels, *kernel)
+    groups, grown = (
+        fusion.geometry.groups,
+        (k + factor - 1 for k, factor in zip(kernel, fusion.upsampling, strict=True)),
+    )
+    return (channels * groups, filters // groups, *grown)

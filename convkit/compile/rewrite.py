@@ -1,71 +1,135 @@
-"""Plan a fusion for each convolution of a graph, log it, and put it in."""
+"""Plan a fusion for each convolution and norm of a Dynamo graph, say what was decided, and put them in."""
 
-import contextlib
-import logging
-import re
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
 
+import torch
+from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from . import fusion, graph, linear, placement
+from ..compiled_layers import Outcome
+from . import convolutions, effects, graph, guards, placement, pooling, report
+from .convolutions import LeftAloneError
 from .emission import emit
-from .fusion import Context, Fusion, LeftAloneError
-from .passes import absorb_all, concatenation, counters, group_norm
+from .fusion import Context, ConvolutionFusion
+from .graph import RealTensors, value
+from .library import warn_of_failure
+from .passes import absorb_all, concatenation, counters, norms, resampling
+from .report import label, log
+from .spec import Runner
 
-log = logging.getLogger("convkit.compile")
+
+def rewrite(module: GraphModule, inputs: Sequence[Any], frozen: bool, off: frozenset[str] = frozenset()) -> bool:
+    """Rewrites the graph in place, and the bodies of its activation checkpoints. Says whether anything changed."""
+    changed = False
+    for part, real, can_fuse in _parts(module, inputs, True):
+        changed |= _guard(part, real)
+        if not can_fuse:
+            _leave_all(part, real, "it lies in control flow or in a custom autograd function")
+        elif obstacle := effects.obstacle(part.graph):
+            _leave_all(part, real, f"its graph calls {graph.name(obstacle)}")
+        elif any(map(convolutions.is_convolution, part.graph.nodes)):
+            changed |= _fuse(part, Context(effects.Effects(part.graph), real, frozen, off))
+        part.graph.lint()
+        part.recompile()
+    return changed
 
 
-def rewrite(module: GraphModule, frozen: bool) -> None:
-    """Fuses the graph's convolutions in place, and those in the bodies of its activation checkpoints."""
-    for node in module.graph.nodes:
-        if graph.name(node) == "tag_activation_checkpoint":
-            rewrite(getattr(module, node.args[0].target), frozen)
-    convolutions = [n for n in module.graph.nodes if n.op == "call_function" and n.target in fusion.CONVOLUTIONS]
-    if not convolutions:
-        return
-    if obstacle := graph.changes_metadata(module.graph):
-        log.info("A graph is left to Inductor, since it calls %s", graph.name(obstacle))
-        return
-    context, fusions = Context(graph.Effects(module.graph), frozen), []
-    with contextlib.suppress(LeftAloneError):
-        context.linear = frozen and linear.pays([fusion.start(node, context, ours=False) for node in convolutions])
-    for node in convolutions:
+def guard_only(module: GraphModule, inputs: Sequence[Any], reason: str) -> bool:
+    """Changes only the calls that Inductor would get wrong, and says whether there were any."""
+    changed = False
+    for part, real, _ in _parts(module, inputs, False):
+        changed |= _guard(part, real)
+        _leave_all(part, real, reason)
+        part.recompile()
+    return changed
+
+
+def _parts(
+    module: GraphModule, inputs: Sequence[Any], can_fuse: bool
+) -> Iterator[tuple[GraphModule, RealTensors, bool]]:
+    """The graph and those in it, each with the real tensors of its inputs and whether layers in it can be fused."""
+    given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=False))
+    given |= {node: attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")}
+    for node, body in list(given.items()):
+        if isinstance(body, GraphModule):
+            caller = next(iter(node.users), node)
+            is_checkpoint = graph.name(caller) == "tag_activation_checkpoint"
+            arguments = [given.get(argument) for argument in caller.args[1:]] if is_checkpoint else []
+            yield from _parts(body, arguments, can_fuse and is_checkpoint)
+    yield module, {node: tensor for node, tensor in given.items() if isinstance(tensor, Tensor)}, can_fuse
+
+
+def _guard(module: GraphModule, real: RealTensors) -> bool:
+    guarded = guards.guard_upsampling(module.graph)
+    for node in guarded:
+        log.info("%s: eager torch's kernel, since Inductor can pick other pixels for a fraction", label(node))
+    for node in filter(convolutions.is_convolution, module.graph.nodes):
+        weight = convolutions.arguments(node).get("weight")
+        if reason := guards.guard_convolution(node):
+            report.convolution(node, weight, real, Outcome("auto", why_not_ours=reason))
+            guarded.append(node)
+    return bool(guarded)
+
+
+def _leave_all(module: GraphModule, real: RealTensors, reason: str) -> None:
+    for node in filter(convolutions.is_convolution, module.graph.nodes):
+        report.left_alone(node, real, reason)
+
+
+def _fuse(module: GraphModule, context: Context) -> bool:
+    fusions, reasons = [], []
+    for node in filter(convolutions.is_convolution, module.graph.nodes):
         try:
-            fusions.append(_plan(node, context))
-            context.claimed.update(fusions[-1].nodes)
+            fusion, why_not_ours = _plan(node, context)
         except LeftAloneError as error:
-            log.info("%s: left to Inductor, since %s", _label(node), error)
-    lone_norms = group_norm.find(module.graph, {norm.node for planned in fusions for norm in planned.norms})
-    for norm in lone_norms:
-        log.info("%s: its statistics are taken channel by channel", _label(norm.node))
-    joins = concatenation.find(module.graph, fusions)
+            report.left_alone(node, context.real, str(error))
+        except Exception as error:
+            warn_of_failure(label(node), error)
+            report.left_alone(node, context.real, f"its rewrite failed with {type(error).__name__}")
+        else:
+            fusions.append(fusion)
+            reasons.append(why_not_ours)
+            context.claimed.update(fusion.nodes)
+    resampled = [] if context.off & {"resampling", "kernels"} else resampling.find(module.graph, context.claimed)
+    pooled = {found.input for found in resampled if found.operator is pooling.max_pool}
+    normed = [] if "norms" in context.off else norms.plan(module.graph, context, fusions, pooled)
+    joins = [] if "concatenation" in context.off else concatenation.find(module.graph, fusions)
+    report.fusions(fusions, reasons, normed)
+    for found in resampled:
+        log.info("%s: its gradient is ours", label(found.node))
     for join in joins:
-        log.info("%s: its concatenation is channels-last", _label(join.node))
-    emit(module.graph, context.effects, fusions, lone_norms, joins)
-    if count := counters.merge(module.graph):
+        log.info("%s: its concatenation is channels-last", label(join.node))
+    emit(module.graph, context, [*fusions, *normed, *joins, *resampled])
+    count = 0 if "counters" in context.off else counters.merge(module.graph, context.effects)
+    if count:
         log.info("%d batch counters are incremented together", count)
-    module.graph.lint()
-    module.recompile()
+    return bool(fusions or normed or resampled or count)
 
 
-def _plan(node: Node, context: Context) -> Fusion:
-    absorb_all(planned := fusion.start(node, context, ours=True))
-    if reason := placement.why_not_ours(planned):
-        absorb_all(planned := fusion.start(node, context, ours=False))
-        planned.linear = context.linear and linear.takes(planned)
-        if not placement.pays_with_torch(planned):
+def _plan(node: Node, context: Context) -> tuple[ConvolutionFusion, str | None]:
+    """The layer's fusion, and why torch's kernel runs it if it does. Raises LeftAloneError."""
+    absorb_all(fusion := _start(node, context, Runner.OURS))
+    reason = placement.why_not_ours(fusion)
+    if reason:
+        absorb_all(fusion := _start(node, context, Runner.TORCH))
+        if not placement.is_worth_rewriting(fusion):
             raise LeftAloneError(reason)
-    else:
-        placement.prepare_kernels(planned)
-    theirs = "oneDNN's linear operator" if planned.linear else "torch's kernel"
-    parts = [f"{theirs}, since {reason}" if reason else "our kernel"]
-    parts += ["torch's gradients"] * (planned.ours and planned.training and not planned.our_gradients)
-    parts += [f"fused: {', '.join(planned.fused)}"] if planned.fused else []
-    parts += [f"not fused: {', '.join(dict.fromkeys(planned.refused))}"] if planned.refused else []
-    log.info("%s: %s", _label(node), "; ".join(parts))
-    return planned
+    elif context.frozen and not fusion.training:
+        placement.prepare_frozen(fusion)
+    return fusion, reason
 
 
-def _label(node: Node) -> str:
-    """The module's path in the model, or else the node's name."""
-    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    return re.sub(r"^L\['\w+'\]\.", "", str(paths[-1])) if paths else node.name
+def _start(node: Node, context: Context, runner: Runner) -> ConvolutionFusion:
+    """The convolution by itself. Raises LeftAloneError."""
+    x, w, bias, spec = convolutions.read(node)
+    if value(x).dim() != spec.rank + 2 or not graph.memory_format(node):
+        raise LeftAloneError("it has no batch dimension, or an unusual layout")
+    if value(node).dtype not in (torch.float16, torch.bfloat16, torch.float32):
+        raise LeftAloneError(f"it is in {value(node).dtype}")
+    if graph.is_empty(x) or graph.is_empty(node):
+        raise LeftAloneError("its size is 0, or depends on data")
+    return ConvolutionFusion(
+        context=context, runner=runner, node=node, nodes=[node], x=x, w=w, bias=bias, geometry=spec
+    )

@@ -1,20 +1,31 @@
-"""What a fused convolution computes, apart from its tensors. It travels through the compiler as text."""
+"""What a fused convolution computes, apart from its tensors, and who computes it."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
-from functools import cache
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
 
 import torch
 
 from ..backends.call import Call
-from ..backends.triton.config import PLAIN, Epilogue
 from ..describe import rounds_to_tf32
 from ..problem import CHANNELS_LAST, Problem, Shape, UnevenProblem
+from ..steps import PLAIN, Chain
+from ..torch_internals import size_hint
+from .text import as_text
 
 
+@as_text
+class Runner(Enum):
+    OURS = 1  # our kernels
+    TORCH = 2  # torch's operators, which Inductor compiles
+
+
+@as_text
 @dataclass(frozen=True)
 class Spec:
+    """Its operands are those of the prologue, and then those of the epilogue."""
+
     stride: Shape
     padding: Shape
     padding_end: Shape
@@ -22,8 +33,10 @@ class Spec:
     output_padding: Shape
     groups: int
     transposed: bool
-    epilogue: Epilogue = PLAIN
+    epilogue: Chain = PLAIN
+    prologue: Chain = PLAIN
     packed_for: Shape = ()  # the input's shape, if the weight also comes packed for its kernel
+    packed_with: Chain = PLAIN  # the epilogue that was foreseen then
 
     @property
     def rank(self) -> int:
@@ -34,36 +47,41 @@ class Spec:
         return self.padding != self.padding_end
 
     @property
+    def bare(self) -> "Spec":
+        """The convolution without its steps."""
+        return replace(self, epilogue=PLAIN, prologue=PLAIN, packed_for=(), packed_with=PLAIN)
+
+    @property
     def unpadded(self) -> "Spec":
         return replace(self, padding=(0,) * self.rank, padding_end=(0,) * self.rank)
 
     @property
     def lifted(self) -> "Spec":
-        """1D as 2D of height 1."""
+        """1D as 2D of height 1, without its steps."""
         if self.rank > 1:
-            return self
+            return self.bare
         padding, end, extra = ((0, *sizes) for sizes in (self.padding, self.padding_end, self.output_padding))
         return Spec((1, *self.stride), padding, end, (1, *self.dilation), extra, self.groups, self.transposed)
 
-    @property
-    def text(self) -> str:
-        return json.dumps(astuple(self))
+    def result_shape(self, x: Sequence[Any], w: Sequence[int]) -> tuple[Any, ...]:
+        """The sizes of `x` may be dynamic."""
+        sizes = []
+        for axis, (size, taps) in enumerate(zip(x[2:], w[2:], strict=True)):
+            padding, span = self.padding[axis] + self.padding_end[axis], self.dilation[axis] * (taps - 1) + 1
+            if self.transposed:
+                sizes.append((size - 1) * self.stride[axis] - padding + span + self.output_padding[axis])
+            else:
+                sizes.append((size + padding - span) // self.stride[axis] + 1)
+        return (x[0], w[1] * self.groups if self.transposed else w[0], *sizes)
 
-    def call(self, x: Sequence[int], w: Sequence[int], bias: bool, dtype: torch.dtype, device: torch.device) -> Call:
-        """The call on these shapes, channels-last.
+    def call(self, x: Sequence[Any], w: Sequence[int], bias: bool, dtype: torch.dtype, device: torch.device) -> Call:
+        """The call on these shapes, channels-last. Dynamic sizes count as they were in the first call.
 
         It is never tuned, which would take far longer than compiling.
         """
         options = (self.stride, self.padding, self.dilation, self.groups, str(dtype).removeprefix("torch."))
-        fields = (tuple(x), tuple(w), *options, bias, CHANNELS_LAST, self.transposed, self.output_padding)
+        shapes = tuple(map(size_hint, x)), tuple(map(size_hint, w))
+        fields = (*shapes, *options, bias, CHANNELS_LAST, self.transposed, self.output_padding)
         problem = UnevenProblem(*fields, self.padding_end) if self.uneven else Problem(*fields)
         tf32 = rounds_to_tf32(device, dtype)
         return Call(problem, device, CHANNELS_LAST, CHANNELS_LAST, tf32, deterministic=True)
-
-
-@cache
-def parse(text: str) -> Spec:
-    *sizes, groups, transposed, (activation, parameters, *rest), packed_for = json.loads(text)
-    stride, padding, padding_end, dilation, output_padding = map(tuple, sizes)
-    epilogue = Epilogue(activation, tuple(parameters), *rest)
-    return Spec(stride, padding, padding_end, dilation, output_padding, groups, transposed, epilogue, tuple(packed_for))

@@ -3,11 +3,14 @@
 import importlib.util
 import os
 from functools import cache
+from typing import Any
 
 import torch
 
+from ...problem import Shape
+from ...steps import PLAIN, Chain
 from ..call import Call, Runner
-from .config import Epilogue, FusedRunner
+from .config import FusedRunner
 from .planning.launch import Plan
 
 _OLDEST_TRITON = (3, 6)
@@ -25,35 +28,48 @@ def missing(device: torch.device) -> str | None:
     return _triton_missing()
 
 
+def is_tested_on(device: torch.device) -> bool:
+    """Whether the kernels have been run and timed on such a device, and so may be used without being asked for."""
+    return not missing(device) and (device.type == "cpu" or torch.cuda.get_device_capability(device) == (9, 0))
+
+
 def prepare(call: Call, only_if_faster: bool = False) -> Runner:
     from .select import select_runner
 
     return select_runner(call, only_if_faster)
 
 
-def prepare_fused(call: Call, epilogue: Epilogue, frozen: bool = False) -> FusedRunner:
-    """A forward call and its epilogue, on the untuned choice of kernel. Raises UnsupportedError.
+def prepare_fused(call: Call, epilogue: Chain, prologue: Chain = PLAIN, frozen: bool = False) -> FusedRunner:
+    """A forward call and its steps, on the untuned choice of kernel. Raises UnsupportedError.
 
     If it is `frozen` and has a `packing`, the runner takes the result of `pack_weight` as its weight.
     """
     from .select import select_fused_runner
 
-    return select_fused_runner(call, epilogue, frozen)
+    return select_fused_runner(call, epilogue, prologue, frozen)
 
 
-def packing(call: Call, epilogue: Epilogue) -> Plan | None:
+def prepare_elementwise(shape: Shape, dtype: torch.dtype, device: torch.device, chain: Chain) -> Any:
+    """A chain as a pass of its own over a channels-last tensor. Raises UnsupportedError."""
+    from .runtime.runner import elementwise_runner
+    from .select import elementwise_plan
+
+    return elementwise_runner(shape, dtype, device, chain, elementwise_plan(shape, dtype, device, chain))
+
+
+def packing(call: Call, epilogue: Chain, prologue: Chain = PLAIN) -> Plan | None:
     """How a frozen weight is packed for `prepare_fused`, or None if the kernel reads it as it is."""
     from .select import fused_plan
 
-    return fused_plan(call, epilogue, frozen=True).packing
+    return fused_plan(call, epilogue, prologue, frozen=True).packing
 
 
-def rereads_result(call: Call, epilogue: Epilogue) -> bool:
+def rereads_result(call: Call, epilogue: Chain) -> bool:
     """Whether the epilogue's statistics need a pass of their own. Raises UnsupportedError."""
-    from .planning import statistics
+    from .planning import passes
     from .select import fused_plan
 
-    return statistics.rereads_result(fused_plan(call, epilogue, frozen=False))
+    return passes.rereads_result(fused_plan(call, epilogue, PLAIN, frozen=False))
 
 
 def pack_weight(call: Call, packing: Plan, w: torch.Tensor) -> torch.Tensor:

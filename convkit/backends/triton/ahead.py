@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import torch
+
+from ...problem import Shape
+from ...steps import Chain
 from ..call import Call, UnsupportedError
-from .config import Epilogue
 from .planning.launch import Plan
 
 Submit = Callable[..., Future[Any]]  # as an executor's
@@ -44,33 +47,42 @@ def is_open() -> bool:
     return bool(_open)
 
 
-def request(call: Call) -> bool:
-    """Starts on the kernels that `auto` would run, and says whether there are any."""
+def request(call: Call, only_if_faster: bool = True) -> bool:
+    """Starts on the kernels that `auto` would run, or else the `triton` backend, and says whether there are any."""
     if not _open or call.device.type != "cuda":
         return False
     from .select import gpu_plan
 
     try:
-        _start(gpu_plan(call, only_if_faster=True), call)
+        _start(gpu_plan(call, only_if_faster), call.device)
     except UnsupportedError:
         return False
     return True
 
 
-def request_fused(call: Call, epilogue: Epilogue, frozen: bool) -> None:
+def request_fused(call: Call, epilogue: Chain, prologue: Chain, frozen: bool) -> None:
     """Starts on the kernels of `prepare_fused`."""
     if _open and call.device.type == "cuda":
         from .select import fused_plan
 
         with contextlib.suppress(UnsupportedError):
-            _start(fused_plan(call, epilogue, frozen), call)
+            _start(fused_plan(call, epilogue, prologue, frozen), call.device)
 
 
-def _start(plan: Plan, call: Call) -> None:
+def request_elementwise(shape: Shape, dtype: torch.dtype, device: torch.device, chain: Chain) -> None:
+    """Starts on the kernels of `prepare_elementwise`."""
+    if _open and device.type == "cuda":
+        from .select import elementwise_plan
+
+        with contextlib.suppress(UnsupportedError):
+            _start(elementwise_plan(shape, dtype, device, chain), device)
+
+
+def _start(plan: Plan, device: torch.device) -> None:
     from .runtime.compiler import binaries, compile_variant, variant
     from .runtime.runner import gpu_of
 
     launches = (*(plan.packing.launches if plan.packing else ()), *plan.launches)
-    variants = {variant(launch, gpu_of(call.device)) for launch in launches}
+    variants = {variant(launch, gpu_of(device)) for launch in launches}
     for submit, jobs in list(_open.values())[-1:]:
         jobs |= {v: submit(compile_variant, v) for v in variants if v not in jobs and v not in binaries}

@@ -1,9 +1,8 @@
 """What a kernel is compiled for: the GPU and the layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import gcd, prod
-from typing import Literal
 
 from torch import Tensor
 
@@ -31,40 +30,9 @@ H100 = Gpu(90, 132, 232_448)
 A100 = Gpu(80, 108, 166_912)
 
 
-# Each with the number of its parameters, which are torch's.
-ACTIVATIONS = dict.fromkeys(["relu", "hardswish", "sigmoid", "silu", "gelu", "gelu_tanh", "tanh"], 0)
-ACTIVATIONS |= {"leaky_relu": 1, "hardtanh": 2}
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """What a forward kernel does to its result before storing it.
-
-    The convolution is rounded to the result's type first, as it would be without fusion. The rest is done in fp32.
-    """
-
-    activation: str | None = None
-    parameters: tuple[float, ...] = ()
-    residual: Literal["before", "after"] | None = None  # the activation: add a tensor of the result's shape
-    statistics: bool = False  # also give the mean and variance of each sample's channels, as they are stored
-
-    def __post_init__(self) -> None:
-        if self.activation is not None and self.activation not in ACTIVATIONS:
-            raise ValueError(f"unknown activation {self.activation!r}: choose from {', '.join(ACTIVATIONS)}")
-        if len(self.parameters) != (count := ACTIVATIONS.get(self.activation or "", 0)):
-            raise ValueError(f"the activation {self.activation} takes {count} parameters, not {self.parameters}")
-        if self.residual not in ("before", "after", None):
-            raise ValueError(f'a residual is added "before" or "after" the activation, not {self.residual!r}')
-
-    @property
-    def changes_values(self) -> bool:
-        return bool(self.activation or self.residual)
-
-
-PLAIN = Epilogue()
-
-# From input, weight, bias and residual to the result, and its fp32 mean and biased variance, [2, batch, filters].
-FusedRunner = Callable[[Tensor, Tensor, Tensor | None, Tensor | None], tuple[Tensor, Tensor | None]]
+# From input, weight, bias and the steps' operands to the result. After that come the table of its
+# statistics if the epilogue takes them, and the prologue's result if there is a prologue.
+FusedRunner = Callable[[Tensor, Tensor, Tensor | None, Sequence[Tensor]], list[Tensor]]
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,24 @@
 """From a call to its runner: by tuning where there is any, and otherwise by rule."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
 import torch
 from torch import Tensor
 
+from ...problem import CHANNELS_LAST, CONTIGUOUS, Shape
+from ...steps import PLAIN, Chain
 from ...tuning import cache
 from ..call import Call, Runner, UnsupportedError
 from . import tuning, tuning_cache
-from .config import PLAIN, Epilogue, FusedRunner, Gpu
+from .config import FusedRunner, Gpu
 from .heuristics import rule
 from .heuristics.against_torch import beats_torch, surely_beats_torch
 from .heuristics.candidates import candidates
 from .planning.geometry import MAX_INDEX, geometry
 from .planning.launch import Plan
+from .planning.passes import plan_elementwise
 from .planning.plan import build
 from .runtime.runner import fused_runner, gpu_of, gpu_runner, interpreted_runner
 from .tuning_cache import Tuned
@@ -28,8 +32,8 @@ def select_runner(call: Call, only_if_faster: bool = False) -> Runner:
         return gpu_runner(call, gpu_plan(call, only_if_faster))
     check_supported(call)
     if _is_widened(call):
-        run = _through_float32(call, PLAIN)
-        return lambda x, w, bias: run(x, w, bias, None)[0]
+        run = _through_float32(call, PLAIN, PLAIN)
+        return lambda x, w, bias: run(x, w, bias, ())[0]
     return interpreted_runner(call, untuned_plan(call, INTERPRETER))
 
 
@@ -42,17 +46,34 @@ def gpu_plan(call: Call, only_if_faster: bool) -> Plan:
     return build(g, tuned.config, gpu) if tuned else untuned_plan(call, gpu)
 
 
-def select_fused_runner(call: Call, epilogue: Epilogue, frozen: bool) -> FusedRunner:
-    plan = fused_plan(call, epilogue, frozen)
-    return _through_float32(call, epilogue) if _is_widened(call) else fused_runner(call, epilogue, plan)
+def select_fused_runner(call: Call, epilogue: Chain, prologue: Chain, frozen: bool) -> FusedRunner:
+    plan = fused_plan(call, epilogue, prologue, frozen)
+    if _is_widened(call):
+        return _through_float32(call, epilogue, prologue)
+    return fused_runner(call, epilogue, prologue, plan)
 
 
-def fused_plan(call: Call, epilogue: Epilogue, frozen: bool) -> Plan:
+def fused_plan(call: Call, epilogue: Chain, prologue: Chain, frozen: bool) -> Plan:
     check_supported(call)
     if call.weight_gradient:
-        raise UnsupportedError("only forward kernels have an epilogue")
-    gpu = INTERPRETER if call.device.type == "cpu" else gpu_of(call.device)
-    return untuned_plan(call, gpu, epilogue, frozen and not _is_widened(call))
+        raise UnsupportedError("the kernels of the weight's gradient run no steps")
+    if any(step.by_sample for step in epilogue.steps):
+        raise UnsupportedError("an epilogue's steps take no vectors by sample")
+    if (epilogue.statistics and call.problem.layout != CHANNELS_LAST) or (
+        prologue.steps and call.x_layout == CONTIGUOUS
+    ):
+        raise UnsupportedError("statistics and prologues need channels-last tensors")
+    return untuned_plan(call, gpu_for(call.device), epilogue, prologue, frozen and not _is_widened(call))
+
+
+def elementwise_plan(shape: Shape, dtype: torch.dtype, device: torch.device, chain: Chain) -> Plan:
+    if device.type == "cpu" and dtype == torch.bfloat16:
+        raise UnsupportedError("the interpreter's bfloat16 arithmetic is wrong")
+    return plan_elementwise(shape, str(dtype).removeprefix("torch."), chain, gpu_for(device))
+
+
+def gpu_for(device: torch.device) -> Gpu:
+    return INTERPRETER if device.type == "cpu" else gpu_of(device)
 
 
 def is_expected_to_win(call: Call, head_start: float) -> bool:
@@ -61,8 +82,8 @@ def is_expected_to_win(call: Call, head_start: float) -> bool:
     return call.device.type == "cpu" or beats_torch(geometry(call), gpu_of(call.device), head_start)
 
 
-def untuned_plan(call: Call, gpu: Gpu, epilogue: Epilogue = PLAIN, frozen: bool = False) -> Plan:
-    g = geometry(call, epilogue)
+def untuned_plan(call: Call, gpu: Gpu, epilogue: Chain = PLAIN, prologue: Chain = PLAIN, frozen: bool = False) -> Plan:
+    g = geometry(call, epilogue, prologue)
     try:
         return build(g, rule.choose(g, gpu), gpu, frozen)
     except UnsupportedError:
@@ -104,15 +125,15 @@ def _is_widened(call: Call) -> bool:
     return call.device.type == "cpu" and call.problem.dtype == "bfloat16"
 
 
-def _through_float32(call: Call, epilogue: Epilogue) -> FusedRunner:
+def _through_float32(call: Call, epilogue: Chain, prologue: Chain) -> FusedRunner:
     call = replace(call, problem=replace(call.problem, dtype="float32"))
-    run = fused_runner(call, epilogue, untuned_plan(call, INTERPRETER, epilogue))
+    run = fused_runner(call, epilogue, prologue, untuned_plan(call, INTERPRETER, epilogue, prologue))
 
-    def widened(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        wide_bias, residual = (None if tensor is None else tensor.float() for tensor in (bias, residual))
-        result, statistics = run(x.float(), w.float(), wide_bias, residual)
+    def widened(x: Tensor, w: Tensor, bias: Tensor | None, operands: Sequence[Tensor]) -> list[Tensor]:
+        wide_bias = None if bias is None else bias.float()
+        results = run(x.float(), w.float(), wide_bias, [operand.float() for operand in operands])
         if call.weight_gradient and bias is not None and wide_bias is not None:
             bias.copy_(wide_bias)
-        return result.bfloat16(), statistics
+        return [found if epilogue.statistics and n == 1 else found.bfloat16() for n, found in enumerate(results)]
 
     return widened

@@ -1,45 +1,63 @@
-"""A batch norm in evaluation mode goes into the weight and bias."""
+"""A batch norm in evaluation mode goes into a frozen weight and bias where that is safe, and is a step elsewhere."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch.fx import Node
+from torch import Tensor
 
-from ...torch_internals import size_hint
-from ..fusion import Fusion, Norm
-from ..graph import bind, is_tensor, value
+from ...steps.calls import is_constant
+from ...steps.normalization import Normalize, NormCall
+from ..fusion import ConvolutionFusion
+from ..graph import is_tensor, value
+from .upsampling import taps_added
 
-
-def read(node: Node, x: Node, training: bool) -> Norm | None:
-    """The node, if it is a batch norm of `x` in that mode."""
-    running, affine = {"running_mean": None, "running_var": None}, {"weight": None, "bias": None}
-    rest = {"training": False, "momentum": 0.1, "eps": 1e-5}
-    given = bind(node, (F.batch_norm,), input=None, **running, **affine, **rest)
-    given = given or bind(node, (torch.batch_norm,), input=None, **affine, **running, **rest, cudnn_enabled=True)
-    if not given or given["input"] is not x or given["training"] is not training:
-        return None
-    tensors = [given[key] for key in (*affine, *running)]
-    if not all(tensor is None or is_tensor(tensor) for tensor in tensors):
-        return None
-    return Norm(node, "batch", tensors[0], tensors[1], given["eps"], tensors[2], tensors[3], given["momentum"])
+# Folding turns a subtraction of the mean into one of two rounded products. This bounds their size.
+_MAX_SHIFT = 64
 
 
-def absorb(fusion: Fusion) -> None:
+def absorb(fusion: ConvolutionFusion) -> None:
     for node in list(fusion.end.users):
-        if norm := read(node, fusion.end, training=False):
-            if not fusion.context.frozen and value(fusion.w).numel() > size_hint(value(node).numel()):
-                fusion.refuse("batch norm", "without freezing, scaling the weight costs more than it saves")
-            elif fusion.absorb_after("batch norm", node):
-                fusion.folded = norm
+        norm = Normalize.match(node)
+        if not norm or norm.measures or norm.input is not fusion.end:
+            continue
+        if not all(tensor is None or is_tensor(tensor) for tensor in norm.parameters):
+            fusion.refuse("batch norm", "its parameters are not plain tensors")
+        elif fusion.absorb_after("batch norm", node, Normalize()):
+            fusion.batch_norm = norm
+            if fusion.context.frozen and not fusion.scales_down and _can_fold(fusion, norm):
+                fusion.folds = True
+                fusion.steps.pop()
 
 
-def fold(norm: Norm, w: Any, bias: Any, rank: int, transposed_groups: int) -> tuple[Any, Any]:
-    """The weight and bias that do the work of both layers. The norm's fields are tensors, or stand for them."""
-    n: Any = norm
-    scale = (n.running_var.float() + n.eps).rsqrt() * (1 if n.weight is None else n.weight)
-    shift = ((0 if bias is None else bias) - n.running_mean.float()) * scale + (0 if n.bias is None else n.bias)
+def vectors(parameters: Sequence[Any], eps: Any) -> list[Tensor]:
+    """Those of `Normalize`, from the norm's weight, bias, mean and variance."""
+    weight, bias, mean, variance = parameters
+    scale = (variance.float() + eps).rsqrt() * (1 if weight is None else weight)
+    shift = torch.zeros_like(scale) if bias is None else bias.float()
+    return [vector.unsqueeze(0) for vector in (mean.float(), scale, shift)]
+
+
+def fold(norm: list[Tensor], w: Tensor, bias: Tensor | None, transposed_groups: int) -> tuple[Tensor, Tensor]:
+    """The weight and bias that do the work of both layers, from the norm's `vectors`."""
+    mean, scale, shift = (vector[0] for vector in norm)
+    shift, taps = ((0 if bias is None else bias) - mean) * scale + shift, [1] * (w.dim() - 2)
     if not transposed_groups:
-        return w * scale.view(-1, 1, *[1] * rank), shift
-    by_group = w.unflatten(0, (transposed_groups, -1)) * scale.view(transposed_groups, 1, -1, *[1] * rank)
+        return w * scale.view(-1, 1, *taps), shift
+    by_group = w.unflatten(0, (transposed_groups, -1)) * scale.view(transposed_groups, 1, -1, *taps)
     return by_group.flatten(0, 1), shift
+
+
+def _can_fold(fusion: ConvolutionFusion, norm: NormCall) -> bool:
+    """Whether the frozen values show that the folded layer neither overflows nor cancels."""
+    real = fusion.context.real
+    nodes = (fusion.w, fusion.bias, *norm.parameters)
+    if not is_constant(norm.eps) or not all(node is None or node.op == "get_attr" for node in nodes):
+        return False
+    w, bias, *parameters = (None if node is None else real[node] for node in nodes)
+    assert w is not None
+    mean, scale, shift = vectors(parameters, norm.eps)
+    largest_weight = w.abs().max() * scale.abs().max() * taps_added(fusion.upsampling)
+    largest_shift = ((mean - (0 if bias is None else bias)) * scale).abs().max()
+    limit = torch.finfo(value(fusion.node).dtype).max / 2
+    return bool((largest_weight < limit) & (largest_shift < _MAX_SHIFT) & (shift.abs().max() < limit))

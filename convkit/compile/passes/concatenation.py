@@ -8,8 +8,9 @@ from typing import NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from ..fusion import Fusion
-from ..graph import bind, is_tensor, memory_format, value
+from ...steps.calls import bind
+from ..fusion import ConvolutionFusion
+from ..graph import is_tensor, memory_format, value
 
 
 class Concatenation(NamedTuple):
@@ -18,12 +19,12 @@ class Concatenation(NamedTuple):
     dim: int
 
 
-def find(graph: Graph, fusions: list[Fusion]) -> list[Concatenation]:
+def find(graph: Graph, fusions: list[ConvolutionFusion]) -> list[Concatenation]:
     """Those that such a convolution reads or writes a part of, and that are not channels-last already."""
     inputs, results = {fusion.x for fusion in fusions}, {fusion.end for fusion in fusions}
     found = []
     for node in graph.nodes:
-        given = bind(node, (torch.cat, torch.concat), tensors=None, dim=0)
+        given = bind(node, ("cat", "concat"), tensors=None, dim=0)
         if not given or type(given["dim"]) is not int or not isinstance(given["tensors"], list | tuple):
             continue
         parts = list(given["tensors"])

@@ -1,35 +1,32 @@
 """The batch norms of a training step count their batches in one kernel, where Inductor would launch one for each."""
 
-from collections import Counter
-
 import torch
 from torch.fx import Graph, Node
 
 from ...backends import triton
-from ..graph import bind, is_tensor, storage, value
+from ...steps.calls import bind, spelling
+from ..effects import Effects
+from ..graph import is_tensor, value
 
 
-def merge(graph: Graph) -> int:
+def merge(graph: Graph, effects: Effects) -> int:
     """Increments all the counters that the graph does not otherwise use at once. Returns how many those are."""
-    sharers = Counter(
-        storage(node) for node in graph.nodes if node.op in ("placeholder", "get_attr") and is_tensor(node)
-    )
-    increments = [node for node in graph.nodes if _is_increment(node) and sharers[storage(node)] == 1]
+    increments = [node for node in graph.nodes if _is_increment(node, effects)]
     if len(increments) < 2:
         return 0
     with graph.inserting_before(increments[-1]):
-        graph.call_function(torch._foreach_add_, ([node.args[0] for node in increments], 1))
+        graph.call_function(torch.ops.aten._foreach_add_.Scalar, ([node.args[0] for node in increments], 1))
     for node in increments:
         graph.erase_node(node)
     return len(increments)
 
 
-def _is_increment(node: Node) -> bool:
-    given = bind(node, ("add_",), self=None, other=None)
+def _is_increment(node: Node, effects: Effects) -> bool:
+    given = bind(node, ("add",), input=None, other=None) if spelling(node) == "add_" else None
     if not given or node.users or type(given["other"]) is not int or given["other"] != 1:
         return False
-    counter = given["self"]
-    if not is_tensor(counter) or counter.op not in ("placeholder", "get_attr") or len(counter.users) > 1:
+    counter = given["input"]
+    if not is_tensor(counter) or not effects.is_private_input(counter):
         return False
     return (
         value(counter).dtype == torch.int64 and not value(counter).dim() and not triton.missing(value(counter).device)

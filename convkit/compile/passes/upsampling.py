@@ -5,69 +5,132 @@ output uses one in s: for 2× and 3×3, that is 4/9 of the work.
 """
 
 from dataclasses import replace
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from torch.fx import Node
 
 from ...problem import Shape
+from ...steps.calls import bind, is_constant, spelling
+from ...steps.normalization import Normalize
 from ...torch_internals import leaves, surely_equal
-from ..fusion import Fusion
-from ..graph import bind, is_constant, is_tensor, value
+from ..fusion import ConvolutionFusion
+from ..graph import is_tensor, value
+from ..spec import Runner
 
 _COPIES = ("to", "type_as", "float", "half", "bfloat16", "contiguous")
 _FACTORS = (1, 2, 3, 4, 8)  # torch finds the source of a pixel in fp32, which is exact for these
+_OPERATORS = [f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
 
 
-def absorb(fusion: Fusion) -> None:
+class Nearest(NamedTuple):
+    input: Any
+    scale_factor: Any  # None if the sizes alone say which pixels are taken
+    exact: bool
+
+
+def read_nearest(node: Node) -> Nearest | None:
+    """The node, if it is nearest upsampling."""
+    if given := bind(node, _OPERATORS, input=None, output_size=None, scale_factors=None):
+        return Nearest(given["input"], given["scale_factors"], "exact" in str(spelling(node)))
+    given = _interpolation(node)
+    if not given or given["mode"] not in ("nearest", "nearest-exact"):
+        return None
+    factor = None if given["recompute_scale_factor"] else given["scale_factor"]
+    return Nearest(given["input"], factor, given["mode"] == "nearest-exact")
+
+
+def absorb(fusion: ConvolutionFusion) -> None:
     after, node = _through_copies(fusion.x)
-    rest = dict.fromkeys(["align_corners", "recompute_scale_factor", "antialias"])
-    if not (given := bind(node, (F.interpolate,), input=None, size=None, scale_factor=None, mode="nearest", **rest)):
+    nearest = read_nearest(node)
+    if not nearest or not (factors := whole_factors(node, nearest)):
+        if nearest or _interpolation(node):
+            fusion.refuse("upsampling", "it is not nearest, by 2, 3, 4 or 8")
         return
-    before, source = _through_copies(given["input"])
+    before, source = _through_copies(nearest.input)
     if any(len(copy.users) > 1 for copy in before):
-        before, source = [], given["input"]
-    nodes, spec, kernel = [*before, node, *after], fusion.spec, value(fusion.w).shape[2:]
-    if given["mode"] not in ("nearest", "nearest-exact") or not (factors := _factors(node, given)):
-        fusion.refuse("upsampling", "it is not nearest, by 2, 3, 4 or 8")
-    elif spec.transposed or spec.uneven or {*spec.stride, *spec.dilation} != {1}:
+        before, source = [], nearest.input
+    nodes, spec, kernel, result = (
+        [*before, node, *after],
+        fusion.geometry,
+        value(fusion.w).shape[2:],
+        value(fusion.node),
+    )
+    may_overflow = _may_overflow(fusion, factors)
+    if spec.transposed or spec.uneven or {*spec.stride, *spec.dilation} != {1}:
         fusion.refuse("upsampling", "the convolution is strided, dilated, transposed or unevenly padded")
     elif max(kernel) == 1 or any(map(int.__ge__, spec.padding, kernel)):
         fusion.refuse("upsampling", "the kernel is too small")
-    elif not all(_loses_nothing(value(source).dtype, value(n).dtype, value(fusion.convolution).dtype) for n in nodes):
+    elif not all(_loses_nothing(value(source).dtype, value(n).dtype, result.dtype) for n in nodes):
         fusion.refuse("upsampling", "a cast around it rounds")
+    elif fusion.runner is Runner.TORCH and result.is_cpu and result.dtype != torch.float32:
+        fusion.refuse("upsampling", "torch's transposed kernels for the CPU may add in half precision")
+    elif may_overflow and fusion.training:
+        fusion.refuse("upsampling", "sums of its weights may overflow fp16")
     elif fusion.absorb_before("upsampling", nodes, source):
         padding = tuple(k - 1 - p for k, p in zip(kernel, spec.padding, strict=True))
-        fusion.spec = replace(spec, stride=factors, padding=padding, padding_end=padding, transposed=True)
-        fusion.upsampling = factors
+        fusion.geometry = replace(spec, stride=factors, padding=padding, padding_end=padding, transposed=True)
+        fusion.upsampling, fusion.scales_down = factors, may_overflow
+        if may_overflow:
+            fusion.steps.append(Normalize())
 
 
-def weight(w: Any, shape: Shape, factors: Shape, groups: int) -> Any:
-    """The transposed convolution's weight, from the plain one's of this shape."""
-    w = w.flip(list(range(2, len(shape))))
+def taps_added(factors: Shape) -> int:
+    """The most weights that are added up to one."""
+    return prod(factors)
+
+
+def weight(w: Tensor, factors: Shape, groups: int) -> Tensor:
+    """The transposed convolution's weight, from the plain one's."""
+    w = w.flip(list(range(2, w.dim())))
     for axis, factor in enumerate(factors):
         later = [0, 0] * (len(factors) - 1 - axis)
-        w = sum(F.pad(w, [*later, shift, factor - 1 - shift]) for shift in range(factor))
+        first, *others = (F.pad(w, [*later, shift, factor - 1 - shift]) for shift in range(factor))
+        w = sum(others, first)
     return w.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+
+
+def scaled_down(w: Tensor, bias: Any, dtype: torch.dtype, groups: int) -> tuple[Tensor, Any, list[Tensor]]:
+    """A transposed layer's weight and bias, divided by the power of two that makes the weight fit `dtype`.
+
+    That is nearly always 1. The vectors of the `Normalize` that makes up for it come last.
+    """
+    factor = (w.abs().max() / torch.finfo(dtype).max).nan_to_num(1, 1).log2().ceil().clamp(min=0).exp2()
+    zeros = w.new_zeros(1, w.size(1) * groups)
+    return w / factor, None if bias is None else bias / factor, [zeros, zeros + factor, zeros]
+
+
+def _may_overflow(fusion: ConvolutionFusion, factors: Shape) -> bool:
+    if value(fusion.node).dtype != torch.float16:
+        return False
+    w = fusion.context.real.get(fusion.w) if fusion.context.frozen and fusion.w.op == "get_attr" else None
+    return w is None or not w.abs().max().item() * taps_added(factors) <= torch.finfo(torch.float16).max
+
+
+def _interpolation(node: Node) -> dict[str, Any] | None:
+    rest = dict.fromkeys(["align_corners", "recompute_scale_factor", "antialias"])
+    return bind(node, ("interpolate",), input=None, size=None, scale_factor=None, mode="nearest", **rest)
 
 
 def _through_copies(node: Node) -> tuple[list[Node], Node]:
     """The casts and copies that lead to the node, in order, and what they start from."""
     copies: list[Node] = []
-    while node.op == "call_method" and node.target in _COPIES and isinstance(source := node.args[0], Node):
+    while spelling(node) in _COPIES and node.args and isinstance(source := node.args[0], Node):
         if not is_tensor(source) or value(source).device != value(node).device:
             break
         copies, node = [node, *copies], source
     return copies, node
 
 
-def _factors(node: Node, given: dict[str, Any]) -> Shape | None:
-    if not is_tensor(given["input"]):
+def whole_factors(node: Node, nearest: Nearest) -> Shape | None:
+    if not is_tensor(nearest.input):
         return None
-    sizes = zip(value(given["input"]).shape[2:], value(node).shape[2:], strict=True)
+    sizes = zip(value(nearest.input).shape[2:], value(node).shape[2:], strict=True)
     factors = tuple(next((f for f in _FACTORS if surely_equal([small * f], [large])), 0) for small, large in sizes)
-    asked = given["scale_factor"] or ()
+    asked = nearest.scale_factor or ()
     if not is_constant(asked) or any(factor % 1 for factor in leaves(asked)):  # 2.1 may give the size of 2
         return None
     return factors if min(factors) > 0 and max(factors) > 1 else None

@@ -9,11 +9,17 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from functorch.compile import make_boxed_func
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor.fx_passes.post_grad import remove_noop_ops
 from torch.utils._pytree import tree_leaves
 
 from convkit.backends import triton
-from convkit.compile.rewrite import log, rewrite
+from convkit.compile import gradients, merging
+from convkit.compile.report import log
+from convkit.compile.rewrite import rewrite
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -44,12 +50,21 @@ class Model(nn.Module):
 @dataclass
 class Outcome:
     log: list[str]
-    calls: list[str]  # the names of what the graphs call
+    calls: list[str]  # the names of what the rewritten graphs call
+    operators: list[tuple[str, str]]  # those of ours in the forward and backward graphs, each with its spec or chain
+
+    def count(self, operator):
+        return [name for name, _ in self.operators].count(operator)
 
     @property
     def fused(self):
         """For each convolution, as the log has it."""
-        return [next((p[7:] for p in line.split("; ") if p.startswith("fused: ")), "") for line in self.log]
+        lines = [
+            line
+            for line in self.log
+            if "batch counters" not in line and "other pixels" not in line and "is ours" not in line
+        ]
+        return [next((p[7:] for p in line.split("; ") if p.startswith("fused: ")), "") for line in lines]
 
 
 def _step(model, call, inputs, backward):
@@ -64,18 +79,30 @@ def _step(model, call, inputs, backward):
     return results, [*inputs, *model.buffers(), *gradients]
 
 
-def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5, later=(), **options):
+def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5, later=(), off=(), **options):
     """Asserts torch's answer and layout, also for the `later` inputs.
 
-    `ours` says who is expected to be faster: True, False, or "forward" if not by enough for the gradients.
+    `ours` says who is expected to be faster: True, False, or "forward" if not for the gradients.
     """
-    outcome = Outcome([], [])
+    outcome = Outcome([], [], [])
+
+    def finish(graph, examples):
+        remove_noop_ops(graph.graph)
+        graph.graph.eliminate_dead_code()
+        merging.merge(graph.graph)
+        graph.graph.lint()
+        graph.recompile()
+        for node in graph.graph.nodes:
+            if str(node.target).startswith("convkit."):
+                text = next((argument for argument in node.args if isinstance(argument, str)), "")
+                outcome.operators.append((str(node.target).split(".")[1], text))
+        return make_boxed_func(graph)
 
     def backend(graph, examples):
-        rewrite(graph, frozen)
+        rewrite(graph, examples, frozen, frozenset(off))
         nodes = [node for module in graph.modules() if hasattr(module, "graph") for node in module.graph.nodes]
         outcome.calls += [getattr(n.target, "__name__", n.target) for n in nodes if n.op.startswith("call")]
-        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+        return aot_autograd(fw_compiler=finish, partition_fn=min_cut_rematerialization_partition)(graph, examples)
 
     handler = logging.Handler()
     handler.emit = lambda record: outcome.log.append(record.getMessage())
@@ -83,8 +110,14 @@ def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5
     eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
     torch.compiler.reset()
     compiled = torch.compile(model, backend=backend, **options)
-    with pytest.MonkeyPatch.context() as patch, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        patch.setattr(triton, "is_expected_to_win", lambda call, head_start: ours is True or (ours and head_start >= 0))
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        torch._inductor.config.patch(freezing=frozen and not backward),  # Dynamo then keeps the weights in the graph
+    ):
+        patch.setattr(triton, "is_expected_to_win", lambda call, head_start: bool(ours))
+        if ours == "forward":
+            patch.setattr(gradients, "_wins", lambda call: False)
         patch.setattr(log, "handlers", [handler])
         patch.setattr(log, "isEnabledFor", lambda level: True)
         for given in (inputs, *later):
@@ -93,6 +126,6 @@ def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5
             expected = tree_leaves(_step(exact, exact, [x.double() for x in given], backward))
             assert [(y.dtype, y.stride()) for y in results] == [(y.dtype, y.stride()) for y in plain]
             for found, wanted in zip([*results, *others], expected, strict=True):
-                scale = max(1, wanted.abs().max().item())
+                scale = max(1, wanted.abs().max().item()) if wanted.numel() else 1
                 torch.testing.assert_close(found.double(), wanted.double(), rtol=0, atol=tolerance * scale)
     return outcome

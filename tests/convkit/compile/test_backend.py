@@ -2,8 +2,11 @@
 
 import copy
 import logging
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,9 +19,12 @@ import convkit
 from convbench.models.compiled import CompiledModel
 from convbench.workloads import catalog, parse_problem
 from convkit.backends import triton
-from convkit.backends.triton.config import Epilogue
-from convkit.compile import backend, operators
-from convkit.compile.spec import Spec
+from convkit.compile import backend, layer, merging, operators
+from convkit.compile.spec import Runner, Spec
+from convkit.compile.text import parse, write
+from convkit.steps import Chain
+from convkit.steps.activations import Hardtanh, Relu
+from convkit.steps.normalization import Moments
 from tests.convkit.compile.rewritten import DEVICE, Model, randn
 
 
@@ -86,23 +92,123 @@ def test_generated_code_calls_our_kernels_without_the_dispatcher(monkeypatch):
     model, x = Model(lambda m, x: m.conv(x), conv=nn.Conv2d(4, 4, 3)), randn(1, 4, 5, 5)
     y, codes = run_and_get_code(lambda: (y := torch.compile(model, backend=backend)(x), y.sum().backward())[0])
     assert error(y, model(x)) < 2e-3 and error(model.conv.bias.grad, torch.full_like(model.conv.bias, 9)) < 1e-6
-    assert "fused_convolution.directly(" in codes[0] and "convolution_gradients.directly(" in codes[1]
+    assert "fused_convolution.directly(" in codes[0] and "weight_gradient.directly(" in codes[1]
 
 
-@pytest.mark.parametrize("our_gradients", [True, False])
+@pytest.mark.parametrize("runner", Runner)
 @pytest.mark.parametrize("rank", [1, 2])
-def test_the_operator_is_what_it_tells_the_compiler(rank, our_gradients):
+def test_the_operators_are_what_they_tell_the_compiler(rank, runner):
     ones = (1,) * rank
-    spec = Spec(ones, ones, (0,) * rank, ones, (0,) * rank, 1, False, Epilogue(statistics=True))
+    plan = layer.LayerPlan(Spec(ones, ones, (0,) * rank, ones, (0,) * rank, 1, False), runner, (), False, False, True)
     x, w, bias = (randn(*shape).requires_grad_() for shape in ((2, 3, *[4] * rank), (2, 3, *[2] * rank), (2,)))
-    found = torch.library.opcheck(operators.differentiable_convolution, (x, w, bias, spec.text, our_gradients))
+    found = torch.library.opcheck(layer.layer, (x, w, bias, None, [], 0.0, torch.float32, write(plan)))
     assert set(found.values()) == {"SUCCESS"}
 
 
+def test_a_spec_travels_as_text_without_quotes():
+    spec = Spec((1,), (2,), (0,), (1,), (0,), 1, False, Chain((Hardtanh(-1e-3, torch.inf),), Moments(True, 4, 1e-6)))
+    assert parse(text := write(spec)) == spec and not {"'", '"'} & set(text)
+
+
 def test_an_empty_batch_goes_to_torch():
-    spec = Spec((1,), (2,), (0,), (1,), (0,), 1, False, Epilogue("relu"))
-    (y,) = operators.fused_convolution(randn(0, 3, 5), randn(2, 3, 3), None, None, spec.text, None)
+    spec = Spec((1,), (2,), (0,), (1,), (0,), 1, False, Chain((Relu(),)))
+    (y,) = operators.fused_convolution(randn(0, 3, 5), randn(2, 3, 3), None, [], write(spec), None)
     assert y.shape == (0, 2, 5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"convkit.upsample": False}, "choose from .*convkit.upsampling"), ({"convkit.norms": 0}, "takes True or False")],
+)
+def test_a_wrong_option_of_ours_is_named(options, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(decoder(), backend=backend, options=options)(randn(1, 4, 3, 4))
+
+
+@pytest.mark.slow
+def test_explain_says_what_became_of_each_layer_and_what_was_switched_off():
+    model = decoder()
+    model.unused = nn.Conv2d(1, 1, 1)
+    torch.nn.utils.parametrizations.weight_norm(model.third)
+    compiled = torch.compile(model, backend=backend, options={"convkit.upsampling": False})
+    with torch.no_grad():
+        compiled(randn(1, 4, 3, 4))
+    first, second, third, unused = convkit.explain(compiled, quiet=True)
+    assert (first.status, first.backend, first.fused) == ("compiled", "triton", ("batch norm", "relu"))
+    assert (second.fused, third.fused) == (("statistics of a group norm",), ("padding", "residual"))
+    assert unused.status == "left alone" and "no graph was compiled with it" in unused.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("training", [False, True])
+def test_cpp_wrapper(training, caplog):
+    model, x = decoder().train(training), randn(2, 4, 3, 4)
+    exact = copy.deepcopy(model).double()
+    with torch.set_grad_enabled(training):
+        y, wanted = torch.compile(model, backend=backend, options={"cpp_wrapper": True})(x), exact(x.double())
+    assert error(y, wanted) < 2e-3 and "our kernel" in caplog.text
+    if training:
+        (y.square().sum() + wanted.square().sum()).backward()
+        assert error(model.first.weight.grad, exact.first.weight.grad) < 5e-3
+
+
+@pytest.mark.slow
+def test_an_exported_program_is_fused(caplog):
+    model, x = decoder(), randn(1, 4, 3, 4)
+    with torch.no_grad():
+        y = torch.compile(torch.export.export(model, (x,)).module(), backend=backend)(x)
+        assert error(y, model.double()(x.double())) < 2e-3
+    for fused in ("batch norm, relu", "upsampling, statistics of a group norm", "padding, residual"):
+        assert f"fused: {fused}" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_graph_that_fails_to_compile_once_rewritten_goes_to_inductor(monkeypatch):
+    monkeypatch.setattr(merging, "request_kernels", lambda graph: 1 / 0)
+    model, x = decoder().train(), randn(2, 4, 3, 4)
+    exact = copy.deepcopy(model).double()
+    with (
+        config.patch(force_disable_caches=True),
+        pytest.warns(RuntimeWarning, match="convkit leaves a graph") as caught,
+    ):
+        y = torch.compile(model, backend=backend)(x)
+    assert error(y, exact(x.double())) < 2e-3 and error(model.norm.running_var, exact.norm.running_var) < 2e-3
+    assert len([warning for warning in caught if "convkit" in str(warning.message)]) == 1
+    assert {found.backend for found in convkit.explain(model, quiet=True)} == {"inductor"}
+
+
+@pytest.mark.slow
+def test_the_users_own_pass_still_runs():
+    seen = []
+    options = {"post_grad_custom_post_pass": lambda graph: seen.append(len(graph.nodes))}
+    with torch.no_grad():
+        torch.compile(decoder(), backend=backend, options=options)(randn(1, 4, 3, 4))
+    assert len(seen) == 1
+
+
+TRAIN_ONCE = """
+import torch, convkit.compile
+from torch import nn
+from torch._dynamo.utils import counters
+model = nn.Sequential(nn.Conv1d(2, 2, 3), nn.BatchNorm1d(2), nn.ReLU(), nn.Conv1d(2, 2, 1)).to("{device}")
+torch.compile(model, backend=convkit.compile.backend)(torch.randn(2, 2, 5).to("{device}")).sum().backward()
+print(*sorted(name for name in counters["aot_autograd"] if name.startswith("autograd_cache")))
+"""
+
+
+@pytest.mark.slow
+def test_a_second_process_reuses_the_caches_unless_our_source_changed(tmp_path):
+    def train():
+        environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+        command = [sys.executable, "-c", TRAIN_ONCE.format(device=DEVICE)]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+
+    shutil.copytree(Path(convkit.__file__).parent, tmp_path / "convkit")
+    assert "autograd_cache_saved" in train()
+    assert train() == ["autograd_cache_hit"]
+    with (tmp_path / "convkit" / "compile" / "gradients.py").open("a") as file:
+        file.write("# changed\n")
+    assert "autograd_cache_miss" in train()
 
 
 @pytest.mark.gpu

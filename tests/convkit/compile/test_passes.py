@@ -28,8 +28,8 @@ def test_a_resnet_block_is_three_kernels():
     outcome = check(block(forward, **more, norm2=nn.BatchNorm2d(8), norm3=nn.BatchNorm2d(8, affine=False)), image())
     assert outcome.fused == ["batch norm, relu", "batch norm, residual, relu", "batch norm"]
     assert outcome.log[0] == "conv: our kernel; fused: batch norm, relu"
-    assert "not fused: residual (another convolution has taken it)" in outcome.log[2]
-    assert outcome.calls.count("fused_convolution.default") == 3 and "batch_norm" not in outcome.calls
+    assert "not fused: residual (another layer has taken it)" in outcome.log[2]
+    assert outcome.count("fused_convolution") == 3 and "batch_norm" not in outcome.calls
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_a_1d_layer_on_torchs_kernel_is_channels_last():
     )
     outcome = check(model, randn(2, 4, 9), ours=False)
     assert outcome.log[0] == "conv: torch's kernel, since cuDNN is expected to be faster; fused: residual, gelu"
-    assert outcome.calls.count("convolution") == 2
+    assert not outcome.operators
 
 
 def test_a_batch_norm_after_a_grouped_transposed_layer():
@@ -65,9 +65,10 @@ def test_a_batch_norm_after_a_grouped_transposed_layer():
     assert check(model, image()).fused == ["batch norm"]
 
 
-def test_without_freezing_a_large_weight_is_not_scaled():
-    outcome = check(block(lambda m, x: m.norm(m.conv(x))), randn(1, 4, 2, 2), frozen=False)
-    assert outcome.fused == [""] and "without freezing" in outcome.log[0]
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_batch_norm_is_folded_into_frozen_weights_and_is_a_step_otherwise(frozen):
+    outcome = check(block(lambda m, x: m.norm(m.conv(x))), image(), frozen=frozen)
+    assert outcome.fused == ["batch norm"] and ("Normalize" in outcome.operators[-1][1]) is not frozen
 
 
 def _changes_the_input(m, x):
@@ -143,7 +144,7 @@ def test_a_result_that_changes_is_read_as_changed():
 
 def test_a_graph_that_reshapes_in_place_is_left_alone():
     outcome = check(block(lambda m, x: m.conv(x).relu().transpose_(2, 3)), image())
-    assert outcome.log == ["A graph is left to Inductor, since it calls transpose_"]
+    assert outcome.log == ["conv: left to Inductor, since its graph calls transpose_"]
 
 
 @pytest.mark.parametrize("backward", [False, True])
@@ -160,7 +161,7 @@ def test_a_graph_that_reshapes_in_place_is_left_alone():
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_padding_becomes_the_layers_own(conv, pad, backward):
-    model = Model(lambda m, x: m.conv(F.pad(x, pad)), conv=conv)
+    model = Model(lambda m, x: m.conv(F.pad(x * 2, pad)), conv=conv)
     outcome = check(model, randn(1, 4, *[4] * len(conv.stride)), backward=backward)
     assert outcome.fused == ["padding"] and "pad" not in outcome.calls
 
@@ -181,7 +182,7 @@ def test_torchs_kernel_takes_only_even_padding():
     ],
 )
 def test_upsampling_is_folded(conv, upsample, backward, ours):
-    model = Model(lambda m, x: m.conv(F.interpolate(x.contiguous(), **upsample).type_as(x)), conv=conv)
+    model = Model(lambda m, x: m.conv(F.interpolate((x * 2).contiguous(), **upsample).type_as(x)), conv=conv)
     outcome = check(model, randn(1, 4, *[3] * len(conv.stride)), backward=backward, ours=ours)
     assert outcome.fused == ["upsampling"] and "interpolate" not in outcome.calls
 
@@ -231,7 +232,7 @@ def test_a_large_group_norm_elsewhere_takes_its_statistics_by_channel(backward):
 )
 def test_other_norms_elsewhere_are_left_to_inductor(norm):
     outcome = check(block(lambda m, x: norm(m.conv(x) * 2)), randn(1, 4, 64, 65), ours=False)
-    assert len(outcome.log) == 1 and "normalize.default" not in outcome.calls
+    assert len(outcome.log) == 1 and "norm.default" not in outcome.calls
 
 
 def test_training_fuses_nothing_whose_input_the_backward_pass_needs():
@@ -243,10 +244,10 @@ def test_training_fuses_nothing_whose_input_the_backward_pass_needs():
     "conv",
     [nn.Conv1d(4, 4, 2, padding="same"), nn.ConvTranspose2d(4, 4, 3, 2, groups=2), nn.Conv3d(4, 2, 1, bias=False)],
 )
-def test_gradients_that_gain_too_little_are_torchs(conv):
+def test_gradients_that_would_be_slower_are_torchs(conv):
     model = Model(lambda m, x: m.conv(x), conv=conv)
     outcome = check(model, randn(2, 4, *[3] * len(conv.stride)), backward=True, ours="forward")
-    assert outcome.log == ["conv: our kernel; torch's gradients"]
+    assert [name for name, _ in outcome.operators] == ["fused_convolution"]
 
 
 def test_batch_counters_are_incremented_together_unless_the_graph_reads_them():
@@ -307,8 +308,8 @@ def test_results_of_one_pixel_keep_torchs_strides(memory_format):
 def test_a_frozen_weight_is_packed_by_an_operator_of_its_own(layer):
     model = block(lambda m, x: m.conv(x).relu(), conv=layer())
     later = [[randn(3, 4, 9, 8)], [randn(1, 4, 40, 33)]]
-    assert "packed_weight.default" in check(model, image(), later=later, dynamic=True).calls
-    assert "packed_weight.default" not in check(model, image(), frozen=False).calls
+    assert check(model, image(), later=later, dynamic=True).count("packed_weight")
+    assert not check(model, image(), frozen=False).count("packed_weight")
 
 
 def test_what_our_operator_cannot_take_is_left_to_inductor():
@@ -329,7 +330,7 @@ def test_a_concatenation_between_layers_stays_channels_last(rank, dim, backward)
     conv = getattr(nn, f"Conv{rank}d")
     model = Model(forward, first=conv(3, 3, 1), second=conv(6 if dim in (1, -3) else 3, 2, 2))
     outcome = check(model, randn(2, 3, *[3] * rank), backward=backward)
-    assert "contiguous" in outcome.calls[: outcome.calls.index("cat")][-2:]
+    assert "concatenated.default" in outcome.calls
     assert outcome.log[-1].endswith("its concatenation is channels-last")
 
 
@@ -344,4 +345,4 @@ def test_a_concatenation_between_layers_stays_channels_last(rank, dim, backward)
     ],
 )
 def test_a_concatenation_may_be_changed_in_place_or_have_an_empty_part(forward):
-    assert "cat" in check(Model(forward, conv=nn.Conv2d(3, 3, 1)), randn(2, 3, 3, 4)).calls
+    assert check(Model(forward, conv=nn.Conv2d(3, 3, 1)), randn(2, 3, 3, 4)).count("fused_convolution")

@@ -9,6 +9,7 @@ from .halo import Halo
 from .halo_gradient import HaloGradient
 from .hopper import Hopper
 from .overlap import Overlap
+from .pointwise import Pointwise
 from .rolling import Rolling, RollingGradient
 from .strips import Strips
 from .toeplitz import Toeplitz
@@ -24,6 +25,7 @@ FAMILIES: tuple[type[Config], ...] = (
     Gemm,
     Hopper,
     Halo,
+    Pointwise,
     RollingGradient,
     GroupedGradient,
     HaloGradient,

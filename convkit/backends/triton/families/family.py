@@ -7,7 +7,7 @@ from enum import Enum
 from typing import ClassVar
 
 from ..config import Gpu
-from ..heuristics.estimate import START, memory_time
+from ..heuristics.estimate import START, memory_time, transfer_time
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry
 
@@ -29,6 +29,7 @@ class Config(ABC):
     ranked: ClassVar[bool] = False  # tuning pools its candidates with other such families', and tries the best few
 
     splits = 1  # blocks that share one tile's reduction. It is a field in the families that can split
+    runs_prologue = False  # if not, a pass before its kernel does
 
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> "Config | None":
@@ -47,6 +48,19 @@ class Config(ABC):
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
         """The estimated time of the whole call, infinite for a tile that does not fit. By default, memory bounds it."""
         return START + memory_time(g)
+
+    def takes_statistics(self, g: Geometry) -> bool:
+        """Whether its kernel measures the result. If not, a pass after it does."""
+        return False
+
+    def with_passes(self, g: Geometry, gpu: Gpu) -> float:
+        """The estimated time, with that of the passes for the steps that its kernel does not run."""
+        time = self.microseconds(g, gpu)
+        if g.prologue.steps and not self.runs_prologue:
+            time += START + transfer_time(g.input_bytes * (2 + g.prologue.tensors))
+        if g.epilogue.statistics and not self.takes_statistics(g):
+            time += START + transfer_time(g.result_bytes * (1 + g.epilogue.statistics.tensors))
+        return time
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict | None:
         """How it compares with torch on a Hopper GPU, or None to leave that to the model of cuDNN's dense kernels."""

@@ -6,7 +6,7 @@ from math import inf, prod
 from ..config import Gpu
 from ..heuristics.estimate import memory_time, overlapped
 from ..planning.boxes import live_along
-from ..planning.builder import Builder
+from ..planning.builder import Builder, takes_moments_by_tile
 from ..planning.geometry import Geometry, ceil_div, power_of_two, round_up
 from .dense import Dense, crowding, planes_of_busiest
 from .family import Config
@@ -67,6 +67,9 @@ class Halo(Dense):
         from ..planning.halo import add_halo  # Gluon is loaded only where it runs
 
         add_halo(b, self)
+
+    def takes_statistics(self, g: Geometry) -> bool:
+        return takes_moments_by_tile(g)
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
         return self.packing_time(g) + _START + overlapped(self._running_time(g, gpu), memory_time(g))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..config import Gpu
 from ..heuristics.estimate import START, memory_time, overlapped
 from ..planning.boxes import MAX_STRIDE, choose_box, count_boxes, live_along, live_taps
-from ..planning.builder import Builder, packed_channels
+from ..planning.builder import Builder, packed_channels, takes_moments_by_tile
 from ..planning.geometry import Geometry, ceil_div, power_of_two
 from .dense import Dense, add_reduce, crowding, planes_of_busiest
 from .family import Config
@@ -80,6 +80,9 @@ class Hopper(Dense):
         b.add(launch)
         if split:
             add_reduce(b, partial, self.splits)
+
+    def takes_statistics(self, g: Geometry) -> bool:
+        return takes_moments_by_tile(g) and self.splits == 1 and choose_box(g, self.pixels)[0] == 1
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
         if self.swap:

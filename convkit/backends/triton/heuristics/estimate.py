@@ -13,7 +13,11 @@ _PACK_LAUNCH, _PACK_RATE = 1.26, 1.24e6
 def memory_time(g: Geometry) -> float:
     """The time to move each tensor once. A stride longer than the kernel leaves input unread."""
     read = prod(min(1, taps / stride) for taps, stride in zip(g.layer.kernel, g.layer.input_stride, strict=True))
-    return (g.input_bytes * read + g.weight_bytes + g.result_bytes) / _MEMORY_RATE
+    return transfer_time(g.input_bytes * read + g.weight_bytes + g.result_bytes)
+
+
+def transfer_time(size: float) -> float:
+    return size / _MEMORY_RATE
 
 
 def packing(size: int) -> float:

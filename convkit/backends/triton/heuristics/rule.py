@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from math import isfinite
 
-from ..config import PLAIN, Gpu
-from ..families import FAMILIES, Gemm, Gradient, Halo, HaloGradient, Hopper
+from ....steps import PLAIN
+from ..config import Gpu
+from ..families import FAMILIES, Gemm, Gradient, Halo, HaloGradient, Hopper, Pointwise
 from ..families.family import Config, fastest
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
 from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
+from .estimate import transfer_time
 
 _MAX_TILES = 6  # with one kernel that packs and one that reduces, a layer compiles eight at most
 
@@ -26,7 +28,15 @@ def choose(g: Geometry, gpu: Gpu) -> Config:
     for family in families_for(g):
         if config := family.claim(g, gpu):
             return config
-    return fastest(g, gpu, Gradient.menu(g, gpu) + HaloGradient.menu(g, gpu)) if g.gradient else _dense(g, gpu)
+    if g.gradient:
+        return fastest(g, gpu, Gradient.menu(g, gpu) + HaloGradient.menu(g, gpu))
+    plain = _dense(g, gpu)
+    if not (fusing := Pointwise.candidates(g, gpu)):
+        return plain
+    # The other families' estimates leave out the tensors that the epilogue's steps read.
+    reading = transfer_time(g.result_bytes * sum(step.tensors for step in g.epilogue.steps))
+    best = min(fusing, key=lambda config: config.with_passes(g, gpu))
+    return best if best.with_passes(g, gpu) < plain.with_passes(g, gpu) + reading else plain
 
 
 def _dense(g: Geometry, gpu: Gpu) -> Config:

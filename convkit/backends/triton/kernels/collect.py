@@ -17,7 +17,7 @@ def collect(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     batch: Tensor,
     size: Ints,
     out: Ints,
@@ -61,4 +61,4 @@ def collect(
             if w is not None:
                 term *= tl.load(w + index, exists & (columns < K), 0.0).to(tl.float32)
             total += term
-    store_tile(y, residual, pixels_first(total, PIXEL_AXIS), (pixel, k, k < K), batch, out, L, E)
+    store_tile(y, operands, pixels_first(total, PIXEL_AXIS), (pixel, k, k < K), batch, out, L, E)

@@ -105,7 +105,7 @@ def sample_offset(sample: Tensor, size: Ints, L: tl.constexpr) -> Tensor:
 
 @triton.jit
 def store_tile(
-    y: Tensor, residual: Tensor, tile: Tensor, place: Ints, batch: Tensor, out: Ints, L: tl.constexpr, E: tl.constexpr
+    y: Tensor, operands: Ints, tile: Tensor, place: Ints, batch: Tensor, out: Ints, L: tl.constexpr, E: tl.constexpr
 ) -> None:
     """Store a [pixels, filters] tile in the result's layout. `place` is its pixels, its filters and their mask."""
     K: tl.constexpr = L.groups * L.filters
@@ -114,18 +114,20 @@ def store_tile(
     plane = out[0] * out[1] * out[2]
     if L.y_last:
         mask = (pixel < batch * plane)[:, None] & k_mask[None, :]
-        store_result(y, residual, pixel.to(tl.int64)[:, None] * K + k[None, :], tile, mask, E)
+        store_result(
+            y, operands, pixel.to(tl.int64)[:, None] * K + k[None, :], (k[None, :], k_mask[None, :]), tile, mask, E
+        )
     elif plane % 8 == 0:
         # A branch, not a second kernel: `// 8 * 8` proves to the compiler that 16-byte stores are safe.
-        _store_planes(y, residual, tile, place, batch, plane // 8 * 8, K, E)
+        _store_planes(y, operands, tile, place, batch, plane // 8 * 8, K, E)
     else:
-        _store_planes(y, residual, tile, place, batch, plane, K, E)
+        _store_planes(y, operands, tile, place, batch, plane, K, E)
 
 
 @triton.jit
 def _store_planes(
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     tile: Tensor,
     place: Ints,
     batch: Tensor,
@@ -137,7 +139,8 @@ def _store_planes(
     start = (pixel // plane * plane).to(tl.int64) * K + pixel % plane
     offset = tl.expand_dims(start, 1 - LANE_AXIS) + tl.expand_dims(k.to(tl.int64) * plane, LANE_AXIS)
     mask = tl.expand_dims(pixel < batch * plane, 1 - LANE_AXIS) & tl.expand_dims(k_mask, LANE_AXIS)
-    store_result(y, residual, offset, pixels_first(tile, LANE_AXIS), mask, E)
+    filters = (tl.expand_dims(k, LANE_AXIS), tl.expand_dims(k_mask, LANE_AXIS))
+    store_result(y, operands, offset, filters, pixels_first(tile, LANE_AXIS), mask, E)
 
 
 @triton.jit

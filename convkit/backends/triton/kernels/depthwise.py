@@ -25,7 +25,7 @@ def depthwise(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     batch: Tensor,
     size: Ints,
     out: Ints,
@@ -63,4 +63,4 @@ def depthwise(
             a = tl.load(x + x_offset(tl.zeros_like(tap), down, across, along, size, L), read, 0.0)
             b = tl.load(w + columns * L.taps + tap, only_if(columns < K, tap, L.taps), 0.0)
             total += a.to(tl.float32) * b.to(tl.float32)
-    store_tile(y, residual, pixels_first(total, PIXEL_AXIS), (pixel, k, k < K), batch, out, L, E)
+    store_tile(y, operands, pixels_first(total, PIXEL_AXIS), (pixel, k, k < K), batch, out, L, E)

@@ -1,4 +1,4 @@
-"""What a forward kernel can do to a tile on its way out. `E` is an `Epilogue`.
+"""Run a `Chain` of steps on a tile. `operands` points to the chain's tensors and then its vectors, or is None.
 
 These functions make no tensor of their own, so Triton and Gluon kernels can both call them.
 """
@@ -13,79 +13,85 @@ Ints: TypeAlias = tl.tuple
 
 
 @triton.jit
-def store_result(y: Tensor, residual: Tensor, offset: Tensor, tile: Tensor, mask: Tensor, E: tl.constexpr) -> Tensor:
-    """Finish a tile that has the result's type, store it, and return it. The residual is laid out as `y` is."""
+def store_result(
+    y: Tensor, operands: Ints, offset: Tensor, filters: Ints, tile: Tensor, mask: Tensor, E: tl.constexpr
+) -> Tensor:
+    """Finishes a tile that has the result's type, stores it, and returns it.
+
+    `filters` holds the tile's filters and their mask, which both broadcast against it.
+    """
     if E.changes_values:
-        values = tile.to(tl.float32)
-        if E.residual == "before":
-            values += tl.load(residual + offset, mask, 0.0).to(tl.float32)
-        values = _activate(values, E)
-        if E.residual == "after":
-            values += tl.load(residual + offset, mask, 0.0).to(tl.float32)
-        tile = values.to(tile.dtype)
+        tensors = load_operands(operands, 0, E.tensors, offset, mask)
+        vectors = load_operands(operands, E.tensors, E.vectors, filters[0], filters[1])
+        tile = run_steps(tile.to(tl.float32), tensors, vectors, E).to(tile.dtype)
     tl.store(y + offset, tile, mask)
     return tile
 
 
 @triton.jit
-def _activate(x: Tensor, E: tl.constexpr) -> Tensor:
-    """Applies the epilogue's activation. Each keeps a NaN, as torch's do."""
-    if E.activation == "relu":
-        x = tl.where(x < 0, 0.0, x)
-    elif E.activation == "leaky_relu":
-        x = tl.where(x < 0, x * E.parameters[0], x)
-    elif E.activation == "hardtanh":
-        x = _clamp(x, E.parameters[0], E.parameters[1])
-    elif E.activation == "hardswish":
-        x = x * _clamp(x + 3, 0.0, 6.0) * (1 / 6)
-    elif E.activation == "sigmoid":
-        x = _sigmoid(x)
-    elif E.activation == "silu":
-        x = x * _sigmoid(x)
-    elif E.activation == "gelu":
-        x = x * _normal_cdf(x)
-    elif E.activation == "gelu_tanh":
-        x = x * _sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
-    elif E.activation == "tanh":
-        square = x * x  # near zero the subtraction would cancel, so a series takes over
-        series = x + x * square * (square * (2 / 15 - square * (17 / 315)) - 1 / 3)
-        x = tl.where(square < 0.04, series, 2 * _sigmoid(2 * x) - 1)
+def load_operands(operands: Ints, FIRST: tl.constexpr, COUNT: tl.constexpr, offset: Tensor, mask: Tensor) -> Ints:
+    """The same place of several operands, in fp32. The tuple ends in a spare entry, since it may not be empty."""
+    loaded: Ints = (offset,)
+    for n in tl.static_range(COUNT):
+        loaded = (tl.load(operands[FIRST + COUNT - 1 - n] + offset, mask, 0.0).to(tl.float32),) + loaded  # noqa: RUF005
+    return loaded
+
+
+@triton.jit
+def run_steps(x: Tensor, tensors: Ints, vectors: Ints, C: tl.constexpr) -> Tensor:
+    for n in tl.static_range(len(C.steps)):
+        x = C.steps[n].kernel(x, tensors[C.first_tensors[n] :], vectors[C.first_vectors[n] :], C.steps[n])
     return x
 
 
 @triton.jit
-def _clamp(x: Tensor, LOW: tl.constexpr, HIGH: tl.constexpr) -> Tensor:
-    return tl.where(x < LOW, LOW, tl.where(x > HIGH, HIGH, x))
+def add_terms(
+    sums: Ints, x: Tensor, pivot: Tensor, inside: Tensor, tensors: Ints, vectors: Ints, C: tl.constexpr
+) -> Ints:
+    """Adds the terms of the chain's statistics to `sums`, two tiles like `x` in which each place has a sum of its own.
 
-
-@triton.jit
-def _sigmoid(x: Tensor) -> Tensor:
-    """The sigmoid, from `exp2` and `rsqrt`.
-
-    `exp` and a division would each bring a correction of range, and take twice the instructions.
+    Threads then meet only once, at the end. Centred statistics add up differences from the `pivot`, which is any one
+    of the channel's values.
     """
-    root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))
-    return root * root
+    LAST: tl.constexpr = len(C.steps)
+    if C.statistics.centred:
+        x = x - pivot
+    terms = C.statistics.kernel(x, tensors[C.first_tensors[LAST] :], vectors[C.first_vectors[LAST] :], C.statistics)
+    return sums[0] + tl.where(inside, terms[0], 0.0), sums[1] + tl.where(inside, terms[1], 0.0)
 
 
 @triton.jit
-def _normal_cdf(x: Tensor) -> Tensor:
-    """The normal distribution function.
+def merge_sums(sums: Ints, pivot: Tensor, counts: Tensor, C: tl.constexpr) -> Ints:
+    """From `add_terms` and the number of terms in each place to each column's moments, as `store_moments` has them."""
+    count = tl.sum(counts, 0)
+    if C.statistics.centred:
+        shift = sums[0] / tl.maximum(counts, 1.0)
+        means = pivot + shift
+        mean = tl.sum(counts * means, 0) / tl.maximum(count, 1.0)
+        gap = means - mean[None, :]
+        return count, mean, tl.sum(sums[1] - sums[0] * shift + counts * gap * gap, 0)
+    else:
+        return count, tl.sum(sums[0], 0) / tl.maximum(count, 1.0), tl.sum(sums[1], 0)
 
-    Within 7e-7, in a third of the instructions of `erf`. The tail's logarithm is a minimax fit that only falls.
+
+@triton.jit
+def store_moments(moments: Tensor, entry: Tensor, found: Ints, k: Tensor, filters: Ints) -> None:
+    """Stores an entry of [entries, 3, filters]: a count of pixels, the first term's mean and the second term's sum.
+
+    `filters` holds the mask of `k` and the number of all.
     """
-    t = tl.abs(x)
-    fit = -1.15107016 + t * (-0.459368185 + t * (-0.0523880636 + t * (0.00730067898 - t * 0.000502870667)))
-    tail = tl.exp2(t * fit - 1)
-    return tl.where(x < 0, tail, 1 - tail)
+    mask, width = filters
+    moments += entry.to(tl.int64) * 3 * width + k
+    tl.store(moments, found[0], mask)
+    tl.store(moments + width, found[1], mask)
+    tl.store(moments + 2 * width, found[2], mask)
 
 
 @triton.jit
-def store_moments(moments: Tensor, index: Tensor, tiles: Ints, insides: Ints, k: Tensor, filters: Ints) -> None:
-    """Stores entry `index` of [entries, 3, filters]: the count, mean and summed squared deviation of some pixels.
+def tile_moments(tiles: Ints, insides: Ints) -> Ints:
+    """The centred moments of those rows of `tiles`, each pixels × filters, that are marked in `insides`.
 
-    They are those rows of `tiles`, each pixels × filters `k`, that are marked in `insides`. `filters` holds the mask of
-    `k` and the number of all. Squares are taken about the mean, so a large mean costs no accuracy.
+    It keeps no sums between tiles, for kernels that have no registers to spare.
     """
     present = insides[0].to(tl.float32)
     total = tl.where(insides[0][:, None], tiles[0].to(tl.float32), 0.0)
@@ -97,8 +103,4 @@ def store_moments(moments: Tensor, index: Tensor, tiles: Ints, insides: Ints, k:
     for n in tl.static_range(len(tiles)):
         deviation = tl.where(insides[n][:, None], tiles[n].to(tl.float32) - mean[None, :], 0.0)
         total = deviation * deviation if n == 0 else total + deviation * deviation
-    mask, width = filters
-    moments += index.to(tl.int64) * 3 * width + k
-    tl.store(moments, count, mask)
-    tl.store(moments + width, mean, mask)
-    tl.store(moments + 2 * width, tl.sum(total, 0), mask)
+    return count, mean, tl.sum(total, 0)

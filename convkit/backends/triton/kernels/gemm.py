@@ -32,7 +32,7 @@ def gemm(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     batch: Tensor,
     size: Ints,
     out: Ints,
@@ -98,7 +98,7 @@ def gemm(
         row = (split * pixels + pixel).to(tl.int64) * (L.groups * L.filters)
         tl.store(y + row[:, None] + k[None, :], total, (pixel < pixels)[:, None] & k_mask[None, :])
     else:
-        store_tile(y, residual, total, (pixel, k, k_mask), batch, out, L, E)
+        store_tile(y, operands, total, (pixel, k, k_mask), batch, out, L, E)
 
 
 @triton.jit

@@ -31,7 +31,7 @@ def halo(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     moments: Tensor,
     work: Ints,
     taps: Ints,
@@ -57,8 +57,8 @@ def halo(
     shape = (work, taps, patch, memory, out)
     gl.warp_specialize(
         [
-            (_multiply, (bias, y, residual, moments, shape, 0, T, E, OVERLAP)),
-            (_multiply, (bias, y, residual, moments, shape, 1, T, E, OVERLAP)),
+            (_multiply, (bias, y, operands, moments, shape, 0, T, E, OVERLAP)),
+            (_multiply, (bias, y, operands, moments, shape, 1, T, E, OVERLAP)),
             (_load_patches, (shape, T, OVERLAP)),
             (_load_weights, (shape, T, OVERLAP)),
             (_meet, (memory,)),
@@ -182,7 +182,7 @@ def _load_weights(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
 def _multiply(
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     moments: Tensor,
     shape: Ints,
     GROUP: gl.constexpr,
@@ -233,7 +233,7 @@ def _multiply(
         ptx.wait_for_wgmmas()
         ptx.arrive(w_held)
         ptx.arrive_in_pair(x_held, mate)
-        store(y, residual, moments, totals, place, patch, out, T, E)
+        store(y, operands, moments, totals, place, patch, out, T, E)
 
 
 @gluon.jit

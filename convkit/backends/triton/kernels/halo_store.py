@@ -9,7 +9,7 @@ from triton.experimental.gluon import language as gl
 
 from . import ptx
 from .common import Ints, Tensor
-from .epilogue import store_moments, store_result
+from .epilogue import store_moments, store_result, tile_moments
 
 
 @gluon.jit
@@ -37,7 +37,7 @@ def begin(bias: Tensor, k: Tensor, filters: Tensor, T: gl.constexpr) -> Ints:
 @gluon.jit
 def store(
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     moments: Tensor,
     totals: Ints,
     place: Ints,
@@ -83,10 +83,11 @@ def store(
             else:
                 offset = pixel[:, None] + (start + k.to(gl.int64) * plane)[None, :]
             tile = gl.convert_layout(narrowed[piece if T.swap else piece * T.parts + panel], LAYOUT)
-            stored += (store_result(y, residual, offset, tile, inside[:, None] & (k < filters)[None, :], E),)
+            own = (k[None, :], (k < filters)[None, :])
+            stored += (store_result(y, operands, offset, own, tile, inside[:, None] & own[1], E),)
             insides += (inside,)
         if moments is not None:
-            store_moments(moments, number, stored, insides, k, (k < filters, filters))
+            store_moments(moments, number, tile_moments(stored, insides), k, (k < filters, filters))
 
 
 @gluon.constexpr_function

@@ -24,7 +24,7 @@ def hopper(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     moments: Tensor,
     partial: Tensor,
     work: Ints,
@@ -60,7 +60,7 @@ def hopper(
     sm90.fence_async_shared()
 
     # A tuple cannot hold None. `E` says which of these two exist.
-    targets = (y, partial, y if residual is None else residual, partial if moments is None else moments)
+    targets = (y, partial, y if operands is None else operands, partial if moments is None else moments)
     ring = (xs, ws, tails, full, empty)
     shape = (work, boxes, out, axes)
     gl.warp_specialize(

@@ -4,7 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from .common import Ints, Tensor
-from .epilogue import store_moments, store_result
+from .epilogue import store_moments, store_result, tile_moments
 from .ptx import narrow
 
 
@@ -104,7 +104,7 @@ def begin(
 
 @gluon.jit
 def finish(targets: Ints, total: Tensor, place: Ints, shape: Ints, T: gl.constexpr, E: gl.constexpr) -> None:
-    """Stores a tile, or its partial sums. `targets` are the result, the partial sums, the residual and the moments."""
+    """Stores a tile, or its partial sums. `targets` are the result, the partial sums, the operands and the moments."""
     y = targets[0]
     if T.swap:  # never split: the addresses of its partial sums would not fit in the registers
         _store_result(targets, gl.permute(narrow(total, y), (1, 0)), place, shape, T, E)
@@ -147,17 +147,17 @@ def _store(
     T: gl.constexpr,
     E: gl.constexpr,
 ) -> None:
-    y, _, residual, moments = targets
+    y, _, operands, moments = targets
     offset, inside, k, k_mask = _addresses(tile, place, shape, LAST, RUN, T)
-    tile = store_result(y, residual, offset, tile, inside[:, None] & k_mask[None, :], E)
-    if E.statistics:  # each box then lies in one sample
+    tile = store_result(y, operands, offset, (k[None, :], k_mask[None, :]), tile, inside[:, None] & k_mask[None, :], E)
+    if E.has_statistics:  # each box then lies in one sample
         origin, work, boxes, axes = place[0], shape[0], shape[1], shape[3]
         number = origin[0]
         for axis in gl.static_range(3):
             number = number * boxes[axis].number + (origin[1 + axis] >> boxes[axis].log_side)
             if T.transposed:
                 number = number * axes[axis].stride + origin[4 + axis]
-        store_moments(moments, number, (tile,), (inside,), k, (k_mask, work.groups * work.filters))
+        store_moments(moments, number, tile_moments((tile,), (inside,)), k, (k_mask, work.groups * work.filters))
 
 
 @gluon.jit

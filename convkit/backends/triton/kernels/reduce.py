@@ -10,7 +10,7 @@ from .common import Ints, Tensor, await_inputs, only_if, store_tile
 def reduce(
     partial: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     batch: Tensor,
     out: Ints,
     splits: Tensor,
@@ -34,4 +34,4 @@ def reduce(
         for step in tl.static_range(8):  # eight loads in flight: this kernel is all latency
             split = first + step
             total += tl.load(partial + split * pixels * K, only_if(mask, split, splits), 0.0)
-    store_tile(y, residual, total, (pixel, k, k < K), batch, out, L, E)
+    store_tile(y, operands, total, (pixel, k, k < K), batch, out, L, E)

@@ -16,9 +16,9 @@ from .sweep import (
     group_strips,
     load_step,
     locate,
+    multiplicands,
     multiply_add,
     offset_of,
-    operands,
     prefetch_lines,
     source_of,
 )
@@ -30,7 +30,7 @@ def rolling(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     batch: Tensor,
     size: Ints,
     out: Ints,
@@ -84,22 +84,22 @@ def rolling(
     window = lines_of(shift, T.slots - T.lines_out, T.length)
     checksum = tl.zeros_like(shift)
     if T.stages == 1:
-        inputs = operands(loaded, L, T)
+        inputs = multiplicands(loaded, L, T)
     for step in tl.range(first, live, num_stages=T.stages):
         if T.stages == 1:
             ahead = load_step(planes, (step + 1) * T.lines_in + T.first_in, end, L, T)
         else:
-            inputs = operands(load_step(planes, step * T.lines_in + T.first_in, end, L, T), L, T)
+            inputs = multiplicands(load_step(planes, step * T.lines_in + T.first_in, end, L, T), L, T)
         if T.lookahead:
             _prefetch(planes, step + T.lookahead, end, L, T)
         added = _add_step(window + fresh, inputs, weights, T)
-        checksum = _store_step(y, residual, added, step, target, checksum, L, T, E)
+        checksum = _store_step(y, operands, added, step, target, (k, k < K), checksum, L, T, E)
         window = added[T.lines_out :]
         if T.stages == 1:
-            inputs = operands(ahead, L, T)  # only now, since it waits for the loads
+            inputs = multiplicands(ahead, L, T)  # only now, since it waits for the loads
     for step in range(live, last):
         moved = window + fresh
-        checksum = _store_step(y, residual, moved, step, target, checksum, L, T, E)
+        checksum = _store_step(y, operands, moved, step, target, (k, k < K), checksum, L, T, E)
         window = moved[T.lines_out :]
 
     if T.merge > 1:  # noqa: SIM102 (the outer test is made at compile time)
@@ -107,7 +107,7 @@ def rolling(
         # That is rare, so such a block is computed again.
         if tl.max((checksum != checksum).to(tl.int32)) > 0:
             tl.debug_barrier()  # another thread may have stored the same outputs
-            _tap_by_tap(x, w, bias, y, residual, (sample, plane, k, k_mask), target, size, L, T, E)
+            _tap_by_tap(x, w, bias, y, operands, (sample, plane, k, k_mask), target, size, L, T, E)
 
 
 @triton.jit
@@ -226,10 +226,11 @@ def _add_input(totals: Ints, value: Tensor, taps: Ints, COLUMN: tl.constexpr, T:
 @triton.jit
 def _store_step(
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     window: Ints,
     step: Tensor,
     target: Ints,
+    filters: Ints,
     checksum: Tensor,
     L: tl.constexpr,
     T: tl.constexpr,
@@ -248,10 +249,12 @@ def _store_step(
         room = tl.where((line >= top) & (line < bottom), width - column, 0)
         for first in tl.static_range(0, T.length, T.y_run):
             if T.y_run == 1:
-                store_result(y, residual, offset + first * PITCH, values[first], first < room, E)
+                store_result(y, operands, offset + first * PITCH, filters, values[first], first < room, E)
             else:
                 places = offset + first + tl.arange(0, T.y_run)[None, :]
-                store_result(y, residual, places, side_by_side(values[first : first + T.y_run]), first < room, E)
+                store_result(
+                    y, operands, places, filters, side_by_side(values[first : first + T.y_run]), first < room, E
+                )
     return checksum
 
 
@@ -270,7 +273,7 @@ def _tap_by_tap(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     place: Ints,
     target: Ints,
     size: Ints,
@@ -297,4 +300,4 @@ def _tap_by_tap(
             a = tl.load(x + offset, k_mask & d_exists & h_exists & col_exists, 0.0).to(tl.float32)
             total += a * tl.load(w + _weight_offset(k, channel, tap, L), k < K, 0.0).to(tl.float32)
         offset = start + (line * pixels + index % T.length).to(tl.int64) * (K if L.y_last else 1)
-        store_result(y, residual, offset, total.to(y.dtype.element_ty), column < width, E)
+        store_result(y, operands, offset, (k, k < K), total.to(y.dtype.element_ty), column < width, E)

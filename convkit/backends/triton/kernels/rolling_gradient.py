@@ -17,10 +17,10 @@ from .sweep import (
     load_line,
     load_step,
     locate,
+    multiplicands,
     multiply_add,
     offset_of,
     operand,
-    operands,
     prefetch_lines,
     source_of,
 )
@@ -157,17 +157,17 @@ def _sweep(
         for step in tl.range(first, last, num_stages=T.stages):
             step_x, step_dy = _load(lines, step, L, T)
             entering, bias_sum = _factors(step_dy, bias_sum, L, T)
-            sums = _add_step(sums, window + entering, operands(step_x, L, T), T)
+            sums = _add_step(sums, window + entering, multiplicands(step_x, L, T), T)
             window = _moved((window + entering)[1:])
     else:
-        inputs = operands(x_lines, L, T)
+        inputs = multiplicands(x_lines, L, T)
         window, bias_sum = _factors(earlier + dy_line, bias_sum, L, T)
         for step in range(first, last):
             ahead_x, ahead_dy = _load(lines, step + 1, L, T)
             if T.lookahead:
                 _prefetch(lines, step + T.lookahead, L, T)
             sums = _add_step(sums, window, inputs, T)
-            inputs = operands(ahead_x, L, T)  # only now, since it waits for the loads
+            inputs = multiplicands(ahead_x, L, T)  # only now, since it waits for the loads
             entering, bias_sum = _factors(ahead_dy, bias_sum, L, T)
             window = window[1:] + entering
     return sums, bias_sum

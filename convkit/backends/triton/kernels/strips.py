@@ -16,7 +16,7 @@ def strips(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     batch: Tensor,
     size: Ints,
     out: Ints,
@@ -57,7 +57,7 @@ def strips(
     offset = (line * out[2] + start).to(tl.int64) * K + k
     for output in tl.static_range(T.length):
         total = totals[output].to(y.dtype.element_ty)
-        store_result(y, residual, offset + output * K, total, mask & (start + output < out[2]), E)
+        store_result(y, operands, offset + output * K, (k, k < K), total, mask & (start + output < out[2]), E)
 
 
 @triton.jit

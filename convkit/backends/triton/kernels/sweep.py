@@ -147,7 +147,7 @@ def operand(value: Tensor, L: tl.constexpr, T: tl.constexpr) -> Tensor:
 
 
 @triton.jit
-def operands(lines: Ints, L: tl.constexpr, T: tl.constexpr) -> Ints:
+def multiplicands(lines: Ints, L: tl.constexpr, T: tl.constexpr) -> Ints:
     converted: Ints = ()
     for line in tl.static_range(len(lines)):
         values: Ints = ()

@@ -17,7 +17,7 @@ def toeplitz(
     w: Tensor,
     bias: Tensor,
     y: Tensor,
-    residual: Tensor,
+    operands: Ints,
     batch: Tensor,
     size: Ints,
     out: Ints,
@@ -53,9 +53,9 @@ def toeplitz(
     line = (sample.to(tl.int64) * K + k) * lines + line % lines
     column = start + tl.arange(0, T.length)[None, :]
     if out[2] % 8 == 0:
-        _store(y, residual, total, (line, column, sample < batch), out[2] // 8 * 8, E)
+        _store(y, operands, total, (line, column, k, sample < batch), out[2] // 8 * 8, E)
     else:
-        _store(y, residual, total, (line, column, sample < batch), out[2], E)
+        _store(y, operands, total, (line, column, k, sample < batch), out[2], E)
 
 
 @triton.jit
@@ -100,6 +100,7 @@ def _tap_by_tap(
 
 
 @triton.jit
-def _store(y: Tensor, residual: Tensor, total: Tensor, place: Ints, width: Tensor, E: tl.constexpr) -> None:
-    line, column, row_mask = place
-    store_result(y, residual, line * width + column, total.to(y.dtype.element_ty), row_mask & (column < width), E)
+def _store(y: Tensor, operands: Ints, total: Tensor, place: Ints, width: Tensor, E: tl.constexpr) -> None:
+    line, column, k, row_mask = place
+    mask = row_mask & (column < width)
+    store_result(y, operands, line * width + column, (k, k >= 0), total.to(y.dtype.element_ty), mask, E)

@@ -1,11 +1,15 @@
 """Collect the launches of one call and their scratch memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from itertools import count
+from math import inf, prod
 from typing import Any, NamedTuple
 
+from ....problem import Shape
+from ....steps import PLAIN, Chain, Step
 from ...call import UnsupportedError
-from ..config import PLAIN, Gpu
+from ..config import Gpu
 from ..kernels.pack import pack
 from .geometry import Geometry, ceil_div, power_of_two, round_up
 from .launch import Buffer, Launch, Plan, Pointer
@@ -60,36 +64,62 @@ def packed_channels(g: Geometry, operands: Operands) -> int:
 
 def intermediate(target: Pointer) -> dict[str, Any]:
     """The arguments that replace `Builder.result` for a kernel whose sums another one finishes."""
-    return {"y": target, "residual": None, "E": PLAIN}
+    return {"y": target, "operands": None, "E": PLAIN}
 
 
 def scratch_limit(g: Geometry) -> int:
     return g.input_bytes + g.weight_bytes + g.result_bytes + SPARE_SCRATCH_BYTES
 
 
-class Builder:
-    """Tracks where the input and the weight are, and what layer they make, after the launches so far."""
+def takes_moments_by_tile(g: Geometry) -> bool:
+    """Whether a kernel that can should take the statistics of each tile. After a short reduction a pass costs less."""
+    statistics = g.epilogue.statistics
+    return bool(statistics and statistics.centred) and g.layer.phase_reduction >= _MIN_REDUCTION_FOR_MOMENTS
 
-    def __init__(self, g: Geometry, gpu: Gpu, frozen: bool = False) -> None:
-        self.g = g
-        self.gpu = gpu
-        self.x = Pointer(Buffer.X, g.dtype)
-        self.w = Pointer(Buffer.W, g.dtype)
-        self.bias = Pointer(Buffer.BIAS, g.dtype) if g.bias else None
-        self.y = Pointer(Buffer.Y, g.dtype)
-        residual = Pointer(Buffer.RESIDUAL, g.dtype) if g.epilogue.residual else None
-        # The arguments of whichever kernel stores the result. One that also leaves moments says so itself.
-        self.result: dict[str, Any] = {"y": self.y, "residual": residual, "E": replace(g.epilogue, statistics=False)}
-        self.moments: Pointer | None = None
-        self.moment_tiles = 0
-        self.launches: list[Launch] = []
-        self._scratch_bytes, self._limit = 0, scratch_limit(g)
-        self._once = Builder(g, gpu) if frozen else None  # packs the weight
+
+class Pointers(NamedTuple):
+    """Where the operands of a chain are."""
+
+    tensors: tuple[Pointer, ...]
+    vectors: tuple[Pointer, ...]
+    parameters: tuple[Pointer, ...] = ()
+
+    @classmethod
+    def of(cls, chain: Chain, dtype: str, shape: Shape, first: int = Buffer.OPERANDS) -> "Pointers":
+        """`shape` is the samples and the channels of the chain's values."""
+        buffers, (samples, channels) = count(first), shape
+        tensors = tuple(Pointer(next(buffers), dtype) for _ in range(chain.tensors))
+        vectors: list[Pointer] = []
+        for step in chain:
+            table, size = next(buffers) if step.vectors else None, 4 * channels * (samples if step.by_sample else 1)
+            vectors += [Pointer(table, "float32", n * size) for n in range(step.vectors)] if table else []
+        return cls(tensors, tuple(vectors), tuple(Pointer(next(buffers), "float32") for _ in range(chain.parameters)))
 
     @property
-    def tensors(self) -> dict[str, Any]:
-        """The arguments of a kernel that goes from the input to the result by itself."""
-        return {"x": self.x, "w": self.w, "bias": self.bias} | self.result
+    def all(self) -> tuple[Pointer, ...] | None:
+        """As a kernel that runs the steps takes them."""
+        return self.tensors + self.vectors or None
+
+    def of_first(self, steps: Sequence[Step]) -> "Pointers":
+        """Those of the chain's first steps."""
+        first = Chain(tuple(steps))
+        return Pointers(self.tensors[: first.tensors], self.vectors[: first.vectors])
+
+    def after(self, steps: Sequence[Step]) -> "Pointers":
+        first = Chain(tuple(steps))
+        return Pointers(self.tensors[first.tensors :], self.vectors[first.vectors :], self.parameters)
+
+
+class Launches:
+    """The launches so far, and their scratch memory."""
+
+    def __init__(self, gpu: Gpu, scratch_limit: float = inf) -> None:
+        self.gpu = gpu
+        self.launches: list[Launch] = []
+        self._scratch_bytes, self._limit = 0, scratch_limit
+
+    def add(self, launch: Launch) -> None:
+        self.launches.append(replace(launch, args=launch.args | {"OVERLAP": self.gpu.overlaps_launches}))
 
     def scratch(self, size: int, dtype: str) -> Pointer:
         pointer = Pointer(Buffer.SCRATCH, dtype, self._scratch_bytes)
@@ -98,22 +128,6 @@ class Builder:
             raise UnsupportedError(f"it needs {self._scratch_bytes} bytes of scratch memory")
         return pointer
 
-    def partial_sums(self, count: int) -> Pointer:
-        if 4 * count >= 2**31:
-            raise UnsupportedError("it counts partial sums in 32 bits")
-        return self.scratch(4 * count, "float32")
-
-    @property
-    def wants_moments(self) -> bool:
-        """Whether the main kernel should take them. After a short reduction they cost more than a pass of their own."""
-        return self.g.epilogue.statistics and self.g.layer.phase_reduction >= _MIN_REDUCTION_FOR_MOMENTS
-
-    def reserve_moments(self, tiles: int) -> Pointer:
-        """Room for the count, mean and squared deviations of each filter, in `tiles` tiles of each sample."""
-        self.moment_tiles = tiles
-        self.moments = self.scratch(12 * self.g.batch * tiles * self.g.all_filters, "float32")
-        return self.moments
-
     def spreading(self, blocks: int) -> int:
         """The shared memory to ask for, so that every multiprocessor gets its share of the blocks.
 
@@ -121,14 +135,52 @@ class Builder:
         """
         return self.gpu.shared_bytes // (ceil_div(blocks, self.gpu.multiprocessors) + 1) + 1024
 
+    def plan(self) -> Plan:
+        return Plan(tuple(self.launches), self._scratch_bytes)
+
+
+class Builder(Launches):
+    """Tracks where the input and the weight are, and what layer they make, after the launches so far."""
+
+    def __init__(self, g: Geometry, gpu: Gpu, frozen: bool = False) -> None:
+        super().__init__(gpu, scratch_limit(g))
+        self.g = g
+        self.x = Pointer(Buffer.X, g.dtype)
+        self.w = Pointer(Buffer.W, g.dtype)
+        self.bias = Pointer(Buffer.BIAS, g.dtype) if g.bias else None
+        self.y = Pointer(Buffer.Y, g.dtype)
+        self.kept = Pointer(Buffer.KEPT, g.dtype)
+        self.prologue_operands = Pointers.of(g.prologue, g.dtype, (g.batch, g.layer.groups * g.layer.channels))
+        first = Buffer.OPERANDS + g.prologue.operands
+        self.epilogue_operands = Pointers.of(g.epilogue, g.dtype, (g.batch, g.all_filters), first)
+        # The arguments of whichever kernel stores the result. One that also leaves moments says so itself.
+        operands = self.epilogue_operands.of_first(g.epilogue.steps).all
+        self.result: dict[str, Any] = {"y": self.y, "operands": operands, "E": Chain(g.epilogue.steps)}
+        self.moments: Pointer | None = None
+        self.moment_entries = 0
+        self._once = Builder(g, gpu) if frozen else None  # packs the weight
+
+    @property
+    def tensors(self) -> dict[str, Any]:
+        """The arguments of a kernel that goes from the input to the result by itself."""
+        return {"x": self.x, "w": self.w, "bias": self.bias} | self.result
+
+    def partial_sums(self, sums: int) -> Pointer:
+        if 4 * sums >= 2**31:
+            raise UnsupportedError("it counts partial sums in 32 bits")
+        return self.scratch(4 * sums, "float32")
+
+    def reserve_moments(self, entries: int) -> Pointer:
+        """Room for that many entries of moments in each sample."""
+        self.moment_entries = self.g.batch * entries
+        self.moments = self.scratch(12 * self.moment_entries * self.g.all_filters, "float32")
+        return self.moments
+
     def prefetching(self, blocks: int) -> dict[str, Any]:
         """The arguments of `prefetch_weight`. A weight that was just packed is in the cache already."""
         share = round_up(ceil_div(self.g.weight_bytes, min(blocks, self.gpu.multiprocessors)), 1024)
         size, wanted = self.g.weight_bytes // 16 * 16, self.w.buffer is Buffer.W and share <= _MAX_PREFETCHED_BYTES
         return {"w": self.w, "prefetched": Prefetched(size, share) if wanted else Prefetched(0, 0)}
-
-    def add(self, launch: Launch) -> None:
-        self.launches.append(replace(launch, args=launch.args | {"OVERLAP": self.gpu.overlaps_launches}))
 
     def pack(self, operands: Operands) -> None:
         """Make input and weight channels-last with rows of whole vectors, where the kernel needs that."""

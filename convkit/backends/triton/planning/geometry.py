@@ -5,8 +5,9 @@ from math import prod
 from typing import Any
 
 from ....problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape, UnevenProblem
+from ....steps import PLAIN, Chain
 from ...call import Call
-from ..config import PLAIN, Epilogue, Gpu, Layer
+from ..config import Gpu, Layer
 
 MAX_INDEX = 2**31 - 2**16  # leaves room for the overhang of the last tile
 _WIDE = MAX_INDEX // 4  # leaves room for offsets into the padding
@@ -21,7 +22,8 @@ class Geometry:
     dtype: str
     bias: bool
     gradient: bool = False  # of the weight
-    epilogue: Epilogue = PLAIN
+    epilogue: Chain = PLAIN
+    prologue: Chain = PLAIN
 
     @property
     def pixels(self) -> int:
@@ -68,7 +70,7 @@ class Geometry:
         return {"batch": self.batch, "size": self.size, "out": self.out, "L": self.layer}
 
 
-def geometry(call: Call, epilogue: Epilogue = PLAIN) -> Geometry:
+def geometry(call: Call, epilogue: Chain = PLAIN, prologue: Chain = PLAIN) -> Geometry:
     """The call as the kernels see it.
 
     Arguments that are dense in neither layout count as channels-last: the runner copies them so.
@@ -95,7 +97,7 @@ def geometry(call: Call, epilogue: Epilogue = PLAIN) -> Geometry:
     if p.transposed and (not layer.pointwise or p.output_padding):
         layer = replace(layer, transposed=True)
     sizes = (p.x[0], ones + p.x[2:], ones + p.y[2:])
-    return _flattened(Geometry(layer, *sizes, p.dtype, p.bias, call.weight_gradient, epilogue))
+    return _flattened(Geometry(layer, *sizes, p.dtype, p.bias, call.weight_gradient, epilogue, prologue))
 
 
 def _flattened(g: Geometry) -> Geometry:
@@ -103,7 +105,7 @@ def _flattened(g: Geometry) -> Geometry:
     if not g.layer.pointwise:
         return g
     layer, batch, size = replace(g.layer, rank=1, dilation=(1, 1, 1)), g.batch, prod(g.size)
-    if layer.x_last and layer.y_last and not g.epilogue.statistics:
+    if layer.x_last and layer.y_last and not (g.epilogue.by_sample or g.prologue.by_sample):
         batch, size = 1, batch * size  # the whole batch is now one sample
         layer = replace(layer, wide=size * layer.groups * layer.channels >= _WIDE)
     return replace(g, layer=layer, batch=batch, size=(1, 1, size), out=(1, 1, size))
@@ -118,7 +120,7 @@ def products(g: Geometry) -> tuple[Geometry, Layer]:
         layer, filters=columns, kernel=ones, stride=ones, padding=(0, 0, 0), y_last=last, transposed=False
     )
     adding = replace(layer, channels=columns, x_last=last, wide=prod(g.size) * layer.groups * columns >= _WIDE)
-    return _flattened(replace(g, layer=each_tap, out=g.size, bias=False, epilogue=PLAIN)), adding
+    return _flattened(replace(g, layer=each_tap, out=g.size, bias=False, epilogue=PLAIN, prologue=PLAIN)), adding
 
 
 def as_plain(g: Geometry) -> Geometry:

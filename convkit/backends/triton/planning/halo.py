@@ -10,7 +10,7 @@ from ..config import Gpu
 from ..families.halo import Halo
 from ..kernels.halo import MAX_PATCHES, MAX_WEIGHTS, halo
 from ..kernels.ring import BARRIER_BYTES
-from .builder import Builder
+from .builder import Builder, takes_moments_by_tile
 from .geometry import Geometry, ceil_div, round_up
 from .launch import Launch, RawTensorMap
 from .patches import Patch, choose_patch
@@ -174,7 +174,7 @@ def add_halo(b: Builder, c: Halo) -> None:
         "x_map": RawTensorMap(b.x, x_shape, x_box, (1,) * 5, layer.tf32),
         "w_map": RawTensorMap(b.w, w_shape, w_box, (1,) * 3, layer.tf32),
         "bias": b.bias,
-        "moments": b.reserve_moments(patch.count(g) // g.batch) if b.wants_moments else None,
+        "moments": b.reserve_moments(patch.count(g) // g.batch) if takes_moments_by_tile(g) else None,
         "work": work,
         "taps": _taps(g),
         "patch": Rows(patch.height, patch.width, patch.pitch, inverse, *operands),

@@ -102,7 +102,7 @@ def hopper_launch(b: Builder, c: Hopper, partial: Pointer) -> Launch:
     tensors: dict[str, Any] = b.result | {"bias": b.bias, "partial": partial, "moments": None}
     if c.splits > 1:
         tensors |= intermediate(b.y)
-    elif b.wants_moments and box[0] == 1:
+    elif c.takes_statistics(g):
         tensors |= {"moments": b.reserve_moments(prod(counts[1:]) * layer.phases), "E": g.epilogue}
     args = tensors | {
         "work": Work(items, c.splits, filter_tiles, layer.groups, layer.channels, layer.filters),

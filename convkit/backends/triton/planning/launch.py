@@ -13,15 +13,16 @@ class Buffer(IntEnum):
     BIAS = 2
     Y = 3
     SCRATCH = 4
-    RESIDUAL = 5
-    STATISTICS = 6
+    STATISTICS = 5
+    KEPT = 6  # the prologue's result
+    OPERANDS = 7  # the first of the steps' operands. The others follow
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """A 16-byte aligned place in one of a call's buffers."""
+    """A place in one of a call's buffers, which are aligned to 16 bytes."""
 
-    buffer: Buffer
+    buffer: int  # a `Buffer`, or a later operand
     dtype: str
     offset: int = 0  # in bytes
 
@@ -40,6 +41,7 @@ class TensorMap:
     steps: Shape  # the distance between them
     tf32: bool  # round while loading
     strides: Shape | None = None  # in elements, if the tensor is not dense
+    panels: int = 1  # boxes that lie side by side in the kernel's block, since a swizzled row has at most 128 bytes
 
 
 @dataclass(frozen=True)

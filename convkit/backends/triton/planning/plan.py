@@ -5,7 +5,7 @@ from ..families.family import Config
 from .builder import Builder
 from .geometry import Geometry
 from .launch import Plan
-from .statistics import add_statistics
+from .passes import add_prologue, add_statistics
 
 
 def build(g: Geometry, config: Config, gpu: Gpu, frozen: bool = False) -> Plan:
@@ -14,6 +14,8 @@ def build(g: Geometry, config: Config, gpu: Gpu, frozen: bool = False) -> Plan:
     A `frozen` weight is packed by a plan of its own. Raises UnsupportedError if it would need too much scratch.
     """
     b = Builder(g, gpu, frozen)
+    if g.prologue.steps and not config.runs_prologue:
+        add_prologue(b)
     config.add_launches(b)
     if g.epilogue.statistics:
         add_statistics(b)

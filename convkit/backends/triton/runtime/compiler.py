@@ -19,6 +19,8 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
+from .... import steps
+from ....files import source_hash
 from ....problem import ITEM_BYTES
 from ...call import UnsupportedError
 from .. import kernels
@@ -26,7 +28,7 @@ from ..config import Gpu
 from ..planning.launch import Launch, Pointer, RawTensorMap, TensorMap
 from .ptx_repair import repaired_cubin
 
-_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
+_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "int8": "i8"}
 HIDDEN_PARAMETERS = 2  # Triton appends pointers to scratch memory that these kernels do not use
 
 
@@ -37,6 +39,7 @@ class Variant:
     module: str
     name: str
     signature: tuple[tuple[str, Any], ...]
+    aligned: tuple[tuple[int, ...], ...]  # where the signature has pointers to a multiple of 16 bytes
     constants: tuple[tuple[str, Any], ...]
     options: tuple[tuple[str, Any], ...]
     gpu: Gpu
@@ -66,11 +69,21 @@ class _Fields:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.__dict__.get("_value"), name)
-        return tuple(map(tl.constexpr, value)) if isinstance(value, tuple) else tl.constexpr(value)
+        if isinstance(value, tuple):
+            return tuple(tl.constexpr(_constant(item)) for item in value)
+        return tl.constexpr(_constant(value))
 
     def __repr__(self) -> str:
-        """Names every field, since it is part of Triton's cache key and of the names of inlined functions."""
-        return hashlib.sha256(repr(self._value).encode()).hexdigest()[:24]
+        """Names every field, since it is part of Triton's cache key and of the names of inlined functions.
+
+        Triton does not see that a kernel calls the code of its steps, so that is part of it too.
+        """
+        steps_code = source_hash(steps) if isinstance(self._value, steps.Chain) else ""
+        return hashlib.sha256((repr(self._value) + steps_code).encode()).hexdigest()[:24]
+
+
+def _constant(value: Any) -> Any:
+    return _Fields(value) if is_dataclass(value) else value
 
 
 def variant(launch: Launch, gpu: Gpu) -> Variant:
@@ -80,7 +93,17 @@ def variant(launch: Launch, gpu: Gpu) -> Variant:
     options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": launch.max_registers}
     options["enable_fp_fusion"] = True  # no longer the default after Triton 3.9
     source = launch.kernel.fn
-    return Variant(source.__module__, source.__name__, signature, tuple(constants.items()), tuple(options.items()), gpu)
+    aligned = tuple(_aligned_pointers(tuple(value for _, value in args)))
+    settings = tuple(constants.items()), tuple(options.items())
+    return Variant(source.__module__, source.__name__, signature, aligned, *settings, gpu)
+
+
+def _aligned_pointers(values: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
+    for index, value in enumerate(values):
+        if isinstance(value, tuple):
+            yield from ((index, *path) for path in _aligned_pointers(value))
+        elif isinstance(value, Pointer) and value.offset % 16 == 0:
+            yield (index,)
 
 
 def parameters(launch: Launch) -> Iterator[Pointer | TensorMap | int]:
@@ -106,7 +129,7 @@ def _type(value: Any) -> Any:
         from triton.experimental.gluon.language import NVMMASharedLayout
 
         block, item_bytes = _block(value), ITEM_BYTES[value.base.dtype]
-        layout = NVMMASharedLayout(block[-1] * item_bytes, 8 * item_bytes, rank=len(block))
+        layout = NVMMASharedLayout(block[-1] // value.panels * item_bytes, 8 * item_bytes, rank=len(block))
         return f"tensordesc<{_TYPES[value.base.dtype]}{block},{layout!r}>"
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(_type, value))  # a named tuple keeps its fields in the kernel
@@ -116,7 +139,9 @@ def _type(value: Any) -> Any:
 def _block(tensor_map: TensorMap) -> list[int]:
     """The box as Triton is told it."""
     box = tensor_map.box
-    return [8, 32] if isinstance(tensor_map, RawTensorMap) else [1] * (len(box) - 2) + [prod(box[:-1]), box[-1]]
+    if isinstance(tensor_map, RawTensorMap):
+        return [8, 32]
+    return [1] * (len(box) - 2) + [prod(box[:-1]), box[-1] * tensor_map.panels]
 
 
 def compile_with_triton(v: Variant) -> Any:
@@ -127,8 +152,8 @@ def compile_with_triton(v: Variant) -> Any:
         from triton.experimental.gluon._runtime import GluonASTSource
 
         source = GluonASTSource
-    aligned = {(i,): [["tt.divisibility", 16]] for i, (_, kind) in enumerate(v.signature) if kind[0] == "*"}
-    constants = {name: _Fields(value) if is_dataclass(value) else value for name, value in v.constants}
+    aligned = {path: [["tt.divisibility", 16]] for path in v.aligned}
+    constants = {name: _constant(value) for name, value in v.constants}
     target = GPUTarget("cuda", v.gpu.capability, 32)
     return triton.compile(source(v.kernel, dict(v.signature), constants, aligned), target, dict(v.options))
 

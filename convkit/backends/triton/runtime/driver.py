@@ -14,7 +14,7 @@ from typing import Any
 
 from ....problem import CONTIGUOUS, ITEM_BYTES, dense_strides
 from ..config import Gpu
-from ..planning.launch import Buffer, Launch, Plan, Pointer, TensorMap
+from ..planning.launch import Launch, Plan, Pointer, TensorMap
 from .compiler import Binary, compile_launch, parameters
 
 # Values from cuda.h.
@@ -134,12 +134,12 @@ class _Kernel:
         values = list(parameters(launch))
         self._slots = (c_uint64 * len(values))()  # little-endian, so a slot serves for 32 bits too
         self._table = (c_void_p * len(values))()
-        self._pointers: list[tuple[int, Buffer, int]] = []
+        self._pointers: list[tuple[int, int, int]] = []
         self._maps: list[_Map] = []
         for index, value in enumerate(values):
             self._table[index] = addressof(self._slots) + 8 * index
             if isinstance(value, Pointer):
-                self._pointers.append((index, value.buffer, value.offset))
+                self._pointers.append((index, int(value.buffer), value.offset))
             elif isinstance(value, TensorMap):
                 self._maps.append(_Map(value))
                 self._table[index] = self._maps[-1].pointer

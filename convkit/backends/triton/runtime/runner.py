@@ -1,22 +1,30 @@
 """Run a plan on tensors: on the GPU, or in Triton's interpreter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from math import gcd
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ....problem import CHANNELS_LAST
-from ....torch_internals import current_raw_stream
+from ....problem import CHANNELS_LAST, CONTIGUOUS, Shape, dense_strides
+from ....steps import PLAIN, Chain
+from ....torch_internals import allocator, current_raw_stream
 from ...call import Call, Runner, in_layout
-from ..config import PLAIN, Epilogue, FusedRunner, Gpu
+from ..config import FusedRunner, Gpu
 from ..planning.launch import Buffer, Launch, Plan, Pointer
 from .driver import Program
 
 Executor = Callable[[Launch, list[Any]], None]
 
 _C: Any = torch._C
+
+
+class Output(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: torch.dtype
 
 
 @cache
@@ -52,48 +60,89 @@ def interpret(launch: Launch, buffers: list[Any]) -> None:
     """Run a launch in Triton's interpreter. `buffers` has a tensor for each `Buffer`."""
 
     def resolve(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return getattr(value, "_make", tuple)(map(resolve, value))
         if not isinstance(value, Pointer):
             return value
         buffer = buffers[value.buffer]
-        return buffer[value.offset :].view(getattr(torch, value.dtype)) if value.buffer == Buffer.SCRATCH else buffer
+        if value.offset or value.buffer == Buffer.SCRATCH:
+            return buffer.flatten().view(torch.uint8)[value.offset :].view(getattr(torch, value.dtype))
+        return buffer
 
     launch.kernel[launch.grid](**{name: resolve(value) for name, value in launch.args.items()} | {"OVERLAP": False})
 
 
 def interpreted_runner(call: Call, plan: Plan, execute: Executor = interpret) -> Runner:
     """A runner that interprets the plan, for tests without a GPU."""
-    run = fused_runner(call, PLAIN, plan, execute)
-    return lambda x, w, bias: run(x, w, bias, None)[0]
+    run = fused_runner(call, PLAIN, PLAIN, plan, execute)
+    return lambda x, w, bias: run(x, w, bias, ())[0]
 
 
-def fused_runner(call: Call, epilogue: Epilogue, plan: Plan, execute: Executor = interpret) -> FusedRunner:
-    """A runner of the plan and its epilogue.
+def fused_runner(
+    call: Call, epilogue: Chain, prologue: Chain, plan: Plan, execute: Executor = interpret
+) -> FusedRunner:
+    """A runner of a plan that has these steps.
 
     If the plan has a packing, the runner takes the result of `packed_weight` as its weight.
     """
-    p, launch = call.problem, _launcher(plan, call.device, execute)
-    shape, strides = call.result
+    p, dtype, (shape, strides) = call.problem, getattr(torch, call.problem.dtype), call.result
     x_layout, w_layout = _dense_layouts(call)
+    outputs = {Buffer.Y: Output(shape, strides, dtype)} | _statistics(epilogue, shape)
+    if prologue.steps:
+        outputs[Buffer.KEPT] = Output(p.x, dense_strides(p.x, x_layout), dtype)
+    operands = _operand_layouts(prologue, x_layout) + _operand_layouts(epilogue, p.layout)
+    layouts = [x_layout, CONTIGUOUS if plan.packing else w_layout, CONTIGUOUS, *operands]
+    return buffers_runner(plan, call.device, layouts, outputs, execute)
 
-    def run(x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        found = None if residual is None else (residual.shape, residual.dtype, residual.device)
-        if found != ((shape, x.dtype, x.device) if epilogue.residual else None):
-            raise ValueError(f"the residual must be {'like the result' if epilogue.residual else None}, not {found}")
-        x, w = _aligned(in_layout(x, x_layout)), _aligned(w if plan.packing else in_layout(w, w_layout))
-        bias = None if bias is None else _aligned(bias.contiguous())
-        residual = None if residual is None else _aligned(in_layout(residual, p.layout))
-        y = x.new_empty_strided(shape, strides)
-        scratch = x.new_empty(plan.scratch_bytes, dtype=torch.uint8) if plan.scratch_bytes else None
-        statistics = x.new_empty((2, *shape[:2]), dtype=torch.float32) if epilogue.statistics else None
-        launch([x, w, bias, y, scratch, residual, statistics])
-        return y, statistics
+
+def elementwise_runner(shape: Shape, dtype: torch.dtype, device: torch.device, chain: Chain, plan: Plan) -> Any:
+    """A function from a channels-last tensor and the chain's operands to its result, if any, and its statistics."""
+    outputs = {Buffer.Y: Output(shape, dense_strides(shape, CHANNELS_LAST), dtype)} if chain.steps else {}
+    layouts = [CHANNELS_LAST] * Buffer.Y + _operand_layouts(chain, CHANNELS_LAST)
+    run = buffers_runner(plan, device, layouts, outputs | _statistics(chain, shape))
+    return lambda x, operands: run(x, None, None, operands)
+
+
+def _operand_layouts(chain: Chain, layout: str) -> list[str]:
+    return [layout] * chain.tensors + [CONTIGUOUS] * (chain.tables + chain.parameters)
+
+
+def _statistics(chain: Chain, shape: Shape) -> dict[Buffer, Output]:
+    if chain.statistics is None:
+        return {}
+    table = (chain.statistics.table, shape[0] if chain.statistics.per_sample else 1, shape[1])
+    return {Buffer.STATISTICS: Output(table, dense_strides(table, CONTIGUOUS), torch.float32)}
+
+
+def buffers_runner(
+    plan: Plan, device: torch.device, layouts: list[str], outputs: dict[Buffer, Output], execute: Executor = interpret
+) -> Any:
+    """A function that takes the input, weight, bias and operands, lays them out so, and returns the plan's outputs."""
+    launch, returned, allocate = _launcher(plan, device, execute), len(outputs), allocator(device)
+    if plan.scratch_bytes:
+        outputs = outputs | {Buffer.SCRATCH: Output((plan.scratch_bytes,), (1,), torch.uint8)}
+    targets, unset = (
+        [(int(buffer), output) for buffer, output in outputs.items()],
+        [None] * (Buffer.OPERANDS - Buffer.Y),
+    )
+
+    def run(x: Tensor, w: Tensor | None, bias: Tensor | None, operands: Sequence[Tensor]) -> list[Tensor]:
+        given = zip((x, w, bias, *operands), layouts, strict=True)
+        buffers = [None if tensor is None else in_layout(tensor, layout) for tensor, layout in given]
+        buffers[3:3] = unset
+        written = []
+        for target, output in targets:
+            buffers[target] = tensor = allocate(*output)
+            written.append(tensor)
+        launch(buffers)
+        return written[:returned]
 
     return run
 
 
 def packed_weight(call: Call, packing: Plan, w: Tensor, execute: Executor = interpret) -> Tensor:
     """The bytes that a plan with this packing takes as its weight."""
-    w = _aligned(in_layout(w.detach(), _dense_layouts(call)[1]))
+    w = in_layout(w.detach(), _dense_layouts(call)[1])
     packed = w.new_zeros(packing.scratch_bytes, dtype=torch.uint8)
     _launcher(packing, call.device, execute)([None, w, None, None, packed, None, None])
     return packed
@@ -106,15 +155,22 @@ def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[
     """
     if device.type == "cuda":
         launch, index = Program(plan, gpu_of(device), device.index).launch, device.index
-        return lambda buffers: launch([0 if t is None else t.data_ptr() for t in buffers], current_raw_stream(index))
+
+        def on_gpu(buffers: list[Any]) -> None:
+            addresses = [0 if tensor is None else tensor.data_ptr() for tensor in buffers]
+            if gcd(16, *addresses) != 16:
+                return on_gpu([None if tensor is None else _aligned(tensor) for tensor in buffers])
+            launch(addresses, current_raw_stream(index))
+
+        return on_gpu
 
     def on_cpu(buffers: list[Any]) -> None:
         buffers = [None if tensor is None else tensor.detach() for tensor in buffers]
         if plan.packing:
             buffers[Buffer.W] = buffers[Buffer.W].view(buffers[Buffer.X].dtype)
-        for index, gap in ((Buffer.SCRATCH, 255), (Buffer.Y, torch.nan), (Buffer.STATISTICS, torch.nan)):
+        for index in (Buffer.SCRATCH, Buffer.Y, Buffer.STATISTICS, Buffer.KEPT):
             if buffers[index] is not None:
-                buffers[index].fill_(gap)
+                buffers[index].fill_(torch.nan if buffers[index].is_floating_point() else -1)
         for launch in plan.launches:
             execute(launch, buffers)
 

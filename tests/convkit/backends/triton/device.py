@@ -9,7 +9,7 @@ from convbench.timing.inputs import make_inputs
 from convkit.backends.triton.config import H100
 from convkit.backends.triton.runtime.runner import gpu_of, gpu_runner, interpreted_runner
 from convkit.describe import call_of
-from tests.convkit.backends.triton.simulator import execute
+from tests.convkit.backends.triton.slot_simulator import execute
 from tests.convkit.places import parse_problem
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -17,6 +17,7 @@ import torch
 from convkit.backends.triton.planning.launch import Pointer, RawTensorMap
 from convkit.backends.triton.runtime.runner import interpret
 from convkit.problem import CONTIGUOUS, ITEM_BYTES, dense_strides
+from convkit.steps import Chain, Step, activations, normalization, residual
 
 PATIENCE = 20  # seconds
 MATE, ROLES = 2**24, 5
@@ -67,7 +68,7 @@ class Language:
     static_range = range
 
     def __init__(self, block, index, count):
-        for name in ("where", "minimum", "maximum", "expand_dims", "sum", "exp2"):
+        for name in ("where", "minimum", "maximum", "expand_dims", "sum", "exp2", "abs"):
             setattr(self, name, lambda *args, name=name: value(getattr(np, name)(*args)))
         self.block, self.to_tensor, self.permute = block, value, np.transpose
         self.rsqrt = lambda x: x**-0.5
@@ -193,51 +194,94 @@ class Block:
         self.wait_for_wgmmas(1)
 
 
+def _is_device_code(module):
+    return ".kernels." in module or ".steps." in module
+
+
 def in_python(thing, replacements, scopes):
     """A kernel, a module of device functions or a constant, as plain Python that uses the `replacements`."""
-    if isinstance(thing, ModuleType) and ".kernels." in thing.__name__:
+    if isinstance(thing, ModuleType) and _is_device_code(thing.__name__):
         if thing not in scopes:
             scope = scopes[thing] = dict(replacements)
             others = {name: member for name, member in vars(thing).items() if name not in replacements}
             scope |= {name: in_python(member, replacements, scopes) for name, member in others.items()}
         return SimpleNamespace(**scopes[thing])
-    if isinstance(getattr(thing, "fn", None), FunctionType) and ".kernels." in thing.fn.__module__:
+    if isinstance(getattr(thing, "fn", None), FunctionType) and _is_device_code(thing.fn.__module__):
         module = sys.modules[thing.fn.__module__]
         in_python(module, replacements, scopes)
         return FunctionType(thing.fn.__code__, scopes[module])
     return thing.value if type(thing).__name__ == "constexpr" else thing
 
 
+class StepInPython:
+    """A chain or a step whose kernel code has gone through `convert`."""
+
+    def __init__(self, step, convert):
+        self.step, self.convert = step, convert
+
+    def __getattr__(self, name):
+        return self.member(getattr(self.step, name))
+
+    def member(self, found):
+        if isinstance(found, tuple):
+            return tuple(map(self.member, found))
+        return StepInPython(found, self.convert) if isinstance(found, Step) else self.convert(found)
+
+
+class Memory:
+    """A launch's buffers, in fp64."""
+
+    def __init__(self, buffers):
+        self.buffers, self.views = buffers, {}
+
+    def address(self, p):
+        key, buffer = (p.buffer, p.dtype), self.buffers[p.buffer]
+        if key not in self.views:
+            flat = buffer.as_strided([buffer.numel()], [1]).view(getattr(torch, p.dtype))
+            wide = flat.double().numpy()
+            self.views[key] = flat, wide, wide.copy()
+        return Address(self.views[key][1], p.offset // ITEM_BYTES[p.dtype], getattr(np, p.dtype, np.float32))
+
+    def argument(self, arg, convert):
+        if isinstance(arg, tuple):
+            return getattr(arg, "_make", tuple)(self.argument(item, convert) for item in arg)
+        if isinstance(arg, Chain):
+            return StepInPython(arg, convert)
+        return self.address(arg) if isinstance(arg, Pointer) else value(arg) if isinstance(arg, int) else arg
+
+    def write_back(self):
+        for flat, wide, before in self.views.values():
+            written = torch.from_numpy(wide.view(np.int64) != before.view(np.int64))
+            flat[written] = torch.from_numpy(wide)[written].to(flat.dtype)
+
+
+STEPS = (activations, normalization, residual)  # converted before the roles start, which would race to do it
+ALWAYS_REPLACED = {"await_inputs": ignore, "prefetch_weight": ignore, "range": lambda *args: map(value, range(*args))}
+
+
 def execute(launch, buffers):
     """An executor for `interpreted_runner` and `fused_runner`. It leaves the portable kernels to the interpreter."""
     if launch.reserved_bytes is None:
         return interpret(launch, buffers)
-    views = {}
-
-    def address(p):
-        key = p.buffer, p.dtype
-        if key not in views:
-            flat = buffers[p.buffer].as_strided([buffers[p.buffer].numel()], [1]).view(getattr(torch, p.dtype))
-            wide = flat.double().numpy()
-            views[key] = flat, wide, wide.copy()
-        return Address(views[key][1], p.offset // ITEM_BYTES[p.dtype], getattr(np, p.dtype, np.float32))
-
-    def argument(arg):
-        if isinstance(arg, tuple):
-            return getattr(arg, "_make", tuple)(map(argument, arg))
-        return address(arg) if isinstance(arg, Pointer) else value(arg) if isinstance(arg, int) else arg
-
-    args = {name: argument(arg) for name, arg in launch.args.items()}
-    maps = [(m, address(m.base)) for m in launch.args.values() if isinstance(m, RawTensorMap)]
+    memory = Memory(buffers)
+    maps = [(m, memory.address(m.base)) for m in launch.args.values() if isinstance(m, RawTensorMap)]
 
     def run(block, index):
         language = Language(block, index, launch.grid[0])
-        replacements = {"gl": language, "tl": language, "ptx": block, "await_inputs": ignore, "prefetch_weight": ignore}
-        kernel = in_python(launch.kernel, replacements | {"range": lambda *args: map(value, range(*args))}, {})
+        replacements = ALWAYS_REPLACED | {"gl": language, "tl": language, "ptx": block}
+        convert = partial(in_python, replacements=replacements, scopes={})
+        with converting:
+            kernel, args = (
+                convert(launch.kernel),
+                {name: memory.argument(a, convert) for name, a in launch.args.items()},
+            )
+            for module in STEPS:
+                convert(module)
         for block.warp in range(4):
             kernel(**args)
         block.ended = True
 
+    converting = threading.Lock()
     assert launch.grid[0] % launch.cluster == 0
     for first in range(0, launch.grid[0], launch.cluster):
         item_bytes, meeting = ITEM_BYTES[maps[0][0].base.dtype], threading.Barrier(2 * ROLES, timeout=PATIENCE)
@@ -245,6 +289,4 @@ def execute(launch, buffers):
         for block, mate in zip(blocks, blocks[::-1], strict=True):
             block.mate, block.meet_cluster = mate, meeting.wait
         together([partial(run, block, index) for index, block in enumerate(blocks, first)])
-    for flat, wide, before in views.values():
-        written = torch.from_numpy(wide.view(np.int64) != before.view(np.int64))
-        flat[written] = torch.from_numpy(wide)[written].to(flat.dtype)
+    memory.write_back()

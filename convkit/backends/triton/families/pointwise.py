@@ -1,0 +1,101 @@
+"""1×1 layers on sm_90 whose prologue or statistics would otherwise be a pass over memory."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ....steps import PLAIN
+from ..config import Gpu
+from ..heuristics.estimate import START, overlapped, transfer_time
+from ..planning.builder import Builder
+from ..planning.geometry import Geometry, ceil_div
+from ..planning.launch import Launch, Pointer, TensorMap
+from .family import Config
+
+_SIDE, _DEPTH = 128, 64
+# What one multiprocessor does in a microsecond. The tensor cores reach nine tenths of their peak, and with so few
+# warps the other units reach half of theirs.
+_MULTIPLY_ADDS = 3.2e6
+_INSTRUCTIONS = 1.0e5  # on one value each
+_MOVING_A_VALUE = 4  # instructions, to load it from shared memory, convert it both ways and store it
+
+
+class Matrices(NamedTuple):
+    pixels: int
+    channels: int
+    filters: int
+    filter_tiles: int
+
+
+@dataclass(frozen=True)
+class Pointwise(Config):
+    name = "pointwise"
+
+    pixels: int = _SIDE
+    filters: int = _SIDE
+    depth: int = _DEPTH
+    runs_prologue: bool = False
+
+    @staticmethod
+    def takes(g: Geometry, gpu: Gpu) -> bool:
+        layer = g.layer
+        dense_rows = layer.x_last and layer.y_last and layer.groups == 1 and not layer.channels % 8 + layer.filters % 8
+        fits = ceil_div(layer.filters, _SIDE) <= gpu.multiprocessors and g.batch == 1
+        return gpu.is_hopper and layer.pointwise and not layer.transposed and g.item_bytes == 2 and dense_rows and fits
+
+    @classmethod
+    def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:
+        if not (g.prologue.steps or g.epilogue.statistics) or not cls.takes(g, gpu):
+            return []
+        # With more filters, each of their tiles would run the prologue again, which costs more than a pass.
+        may_run_prologue = g.prologue.steps and g.layer.filters <= _SIDE
+        return [cls(), cls(runs_prologue=True)] if may_run_prologue else [cls()]
+
+    def takes_statistics(self, g: Geometry) -> bool:
+        return True
+
+    def add_launches(self, b: Builder) -> None:
+        from ..kernels.pointwise import pointwise  # Gluon is loaded only where it runs
+
+        g, layer = b.g, b.g.layer
+        filter_tiles, lanes = self._grid(g, b.gpu)
+
+        def tall(pointer: Pointer, rows: int, box: int = _SIDE) -> TensorMap:
+            return TensorMap(pointer, (rows, layer.channels), (box, _DEPTH), (1, 1), False)
+
+        def wide(pointer: Pointer, rows: int) -> TensorMap:
+            return TensorMap(pointer, (rows, layer.filters), (_DEPTH, _DEPTH), (1, 1), False, panels=2)
+
+        before = b.prologue_operands if self.runs_prologue else b.prologue_operands.after(g.prologue.steps)
+        args: dict[str, Any] = {
+            "inputs": tuple(tall(pointer, g.pixels) for pointer in (b.x, *before.tensors)),
+            "w_map": wide(b.w, layer.channels) if layer.w_swapped else tall(b.w, layer.filters),
+            "tensors": tuple(wide(pointer, g.pixels) for pointer in b.epilogue_operands.tensors) or None,
+            "bias": b.bias,
+            "y": b.y,
+            "kept": tall(b.kept, g.pixels, _SIDE // 2) if self.runs_prologue else None,
+            "moments": b.reserve_moments(2 * lanes) if g.epilogue.statistics else None,
+            "before": before.vectors or None,
+            "after": b.epilogue_operands.vectors or None,
+            "shape": Matrices(g.pixels, layer.channels, layer.filters, filter_tiles),
+            "P": g.prologue if self.runs_prologue else PLAIN,
+            "E": g.epilogue,
+            "SWAPPED": layer.w_swapped,
+        }
+        b.add(Launch(pointwise, (lanes * filter_tiles, 1), args, warps=4))
+
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        """The same warps multiply and run the steps, while TMA loads."""
+        depth, prologue = ceil_div(g.layer.channels, _DEPTH) * _DEPTH, g.prologue
+        instructions = self.filters * (_MOVING_A_VALUE + g.epilogue.cost)
+        size = g.input_bytes + g.weight_bytes + g.result_bytes * (1 + g.epilogue.tensors)
+        if self.runs_prologue:
+            instructions += depth * (_MOVING_A_VALUE + prologue.cost)
+            size += g.input_bytes * (1 + prologue.tensors)
+        tile = _SIDE * (depth * self.filters / _MULTIPLY_ADDS + instructions / _INSTRUCTIONS)
+        waves = ceil_div(ceil_div(g.pixels, _SIDE), self._grid(g, gpu)[1])
+        return START + overlapped(waves * tile, transfer_time(size))
+
+    def _grid(self, g: Geometry, gpu: Gpu) -> tuple[int, int]:
+        """The tiles along the filters, and the blocks that each of those has."""
+        filter_tiles = ceil_div(g.layer.filters, self.filters)
+        return filter_tiles, min(ceil_div(g.pixels, _SIDE), gpu.multiprocessors // filter_tiles)

@@ -1,0 +1,58 @@
+"""2D max pooling of a channels-last tensor and its gradient. Which tap won is kept in one byte."""
+
+import triton
+import triton.language as tl
+
+from .common import Ints, Tensor, await_inputs
+
+
+@triton.jit
+def max_pool(x: Tensor, y: Tensor, winners: Tensor, shape: Ints, T: tl.constexpr, OVERLAP: tl.constexpr) -> None:
+    """Of equal values the first wins, and a NaN beats all, as in torch."""
+    sample, h, w, k, mask, channels = _locate(shape.out_height, shape.out_width, shape, T)
+    best = tl.full((T.pixels, T.channels), float("-inf"), tl.float32)
+    winner = tl.full((T.pixels, T.channels), -1, tl.int32)
+    await_inputs(OVERLAP)
+    for tap in tl.static_range(T.kernel[0] * T.kernel[1]):
+        down = h * T.stride[0] - T.padding[0] + tap // T.kernel[1]
+        along = w * T.stride[1] - T.padding[1] + tap % T.kernel[1]
+        inside = mask & (down >= 0) & (down < shape.height) & (along >= 0) & (along < shape.width)
+        offset = ((sample * shape.height + down) * shape.width + along).to(tl.int64) * channels + k
+        value = tl.load(x + offset, inside, 0.0).to(tl.float32)
+        wins = inside & ((value > best) | (value != value) | (winner < 0))
+        best, winner = tl.where(wins, value, best), tl.where(wins, tap, winner)
+    offset = ((sample * shape.out_height + h) * shape.out_width + w).to(tl.int64) * channels + k
+    tl.store(y + offset, best.to(y.dtype.element_ty), mask)
+    tl.store(winners + offset, winner.to(tl.int8), mask)
+
+
+@triton.jit
+def max_pool_gradient(
+    dy: Tensor, winners: Tensor, dx: Tensor, shape: Ints, T: tl.constexpr, OVERLAP: tl.constexpr
+) -> None:
+    """Each pixel adds up the gradients of the windows in which it won."""
+    sample, h, w, k, mask, channels = _locate(shape.height, shape.width, shape, T)
+    total = tl.zeros((T.pixels, T.channels), tl.float32)
+    await_inputs(OVERLAP)
+    for back in tl.static_range(T.windows[0] * T.windows[1]):
+        down = (h + T.padding[0]) // T.stride[0] - back // T.windows[1]
+        along = (w + T.padding[1]) // T.stride[1] - back % T.windows[1]
+        r, s = h + T.padding[0] - down * T.stride[0], w + T.padding[1] - along * T.stride[1]
+        inside = mask & (r < T.kernel[0]) & (s < T.kernel[1])
+        inside &= (down >= 0) & (down < shape.out_height) & (along >= 0) & (along < shape.out_width)
+        offset = ((sample * shape.out_height + down) * shape.out_width + along).to(tl.int64) * channels + k
+        won = tl.load(winners + offset, inside, -1) == (r * T.kernel[1] + s).to(tl.int8)
+        total += tl.where(won, tl.load(dy + offset, inside, 0.0).to(tl.float32), 0.0)
+    offset = ((sample * shape.height + h) * shape.width + w).to(tl.int64) * channels + k
+    tl.store(dx + offset, total.to(dx.dtype.element_ty), mask)
+
+
+@triton.jit
+def _locate(height: Tensor, width: Tensor, shape: Ints, T: tl.constexpr) -> Ints:
+    """This block's tile, in a tensor of that height and width."""
+    channels = shape.channels // T.align * T.align
+    channel_tiles = tl.cdiv(channels, T.channels)
+    pixel = tl.program_id(0) // channel_tiles * T.pixels + tl.arange(0, T.pixels)[:, None]
+    k = tl.program_id(0) % channel_tiles * T.channels + tl.arange(0, T.channels)[None, :]
+    line = pixel // width
+    return line // height, line % height, pixel % width, k, (line < shape.samples * height) & (k < channels), channels

@@ -1,0 +1,110 @@
+"""A norm that takes the statistics of its input: a group or instance norm, or a batch norm in training.
+
+The convolution before it gives those where it can. In training, a norm whose result goes on to a convolution runs on
+our kernels, forward and backward, with its activation and residual. `merging` then joins those passes to the
+convolutions on both sides.
+"""
+
+from math import prod
+
+import torch
+from torch.fx import Graph, Node
+
+from ...backends import triton
+from ...steps.normalization import Moments, Normalize, NormCall
+from ...torch_internals import size_hint
+from ..fusion import Context, ConvolutionFusion, NormFusion
+from ..graph import is_empty, is_tensor, memory_format, value
+from ..spec import Runner
+from . import steps
+
+# Elements. Inductor normalizes a smaller group in a single kernel. It reduces a larger one a whole group at once, which
+# on a channels-last tensor reads memory in small, scattered pieces.
+_LARGE_GROUP = 8192
+
+
+def foresee_statistics(fusion: ConvolutionFusion) -> None:
+    """Notes the first norm that will measure the convolution's result."""
+    for node in fusion.end.users:
+        norm = _read(node, fusion.context)
+        if not norm or norm.input is not fusion.end or fusion.runner is Runner.TORCH or fusion.moments:
+            continue
+        what = f"statistics of {'an' if norm.kind == 'instance' else 'a'} {norm.kind} norm"
+        if fusion.context.effects.keep([fusion.end], fusion.end, node):
+            fusion.moments = _moments(norm)
+            fusion.fused.append(what)
+        else:
+            fusion.refuse(what, "the result or a setting may change before the norm")
+
+
+def plan(graph: Graph, context: Context, layers: list[ConvolutionFusion], pooled: set[Node]) -> list[NormFusion]:
+    """The norms that are worth rewriting. `pooled` has the nodes that our max pooling reads."""
+    givers, readers = {fusion.end: fusion for fusion in layers}, {fusion.nodes[0]: fusion for fusion in layers}
+    planned: list[NormFusion] = []
+    for norm in filter(None, (_read(node, context) for node in graph.nodes)):
+        giver, result = givers.get(norm.input), value(norm.node)
+        with_kernels = result.requires_grad and "kernels" not in context.off and triton.is_tested_on(result.device)
+        ours = _start(norm, context, Runner.OURS, Runner.OURS)
+        if with_kernels:
+            steps.absorb(ours)
+        stored = pooled | {other.residual for other in planned if other.residual}
+        if with_kernels and (_feeds_convolution(ours, readers) or _is_among(ours, stored)):
+            planned.append(ours)
+        elif giver and (with_kernels or giver.moments):
+            planned.append(_start(norm, context, Runner.TORCH, Runner.OURS))
+        elif _is_large_group_norm(norm):
+            planned.append(_start(norm, context, Runner.TORCH, Runner.TORCH))
+        else:
+            continue
+        context.claimed.update(planned[-1].nodes)
+    return planned
+
+
+def _read(node: Node, context: Context) -> NormCall | None:
+    """The node, if it is such a norm and can be rewritten."""
+    norm = Normalize.match(node)
+    if not norm or not norm.measures or not (is_tensor(node) and is_tensor(norm.input) and memory_format(node)):
+        return None
+    x = value(norm.input)
+    if x.dim() not in (3, 4, 5) or x.dtype == torch.float64 or is_empty(norm.input) or triton.missing(x.device):
+        return None
+    if not all(tensor is None or is_tensor(tensor) for tensor in norm.parameters):
+        return None
+    # The backward pass reads the input again, where eager torch may have kept a copy.
+    return None if value(node).requires_grad and context.effects.is_written_after(norm.input, node) else norm
+
+
+def _moments(norm: NormCall) -> Moments:
+    """A dynamic `eps` is fixed to its value here, as torch's own norms fix it."""
+    group = int(value(norm.input).size(1)) // norm.groups if norm.groups else 1
+    eps = float(value(norm.eps) if isinstance(norm.eps, Node) else norm.eps)
+    return Moments(norm.kind != "batch", group, eps, norm.weight is not None, norm.bias is not None)
+
+
+def _start(norm: NormCall, context: Context, runner: Runner, measurer: Runner) -> NormFusion:
+    node, moments = norm.node, _moments(norm)
+    return NormFusion(
+        context=context, runner=runner, node=node, nodes=[node], norm=norm, moments=moments, measurer=measurer
+    )
+
+
+def _feeds_convolution(fusion: NormFusion, readers: dict[Node, ConvolutionFusion]) -> bool:
+    """Whether the result has to be stored anyway, so that Inductor could not fuse the norm with what follows.
+
+    Our kernels give it the input's type. Under autocast it may have a wider one, which only convolutions may read then.
+    """
+    dtype, end = value(fusion.norm.input).dtype, fusion.end
+    reading = [user in readers and readers[user].x is end for user in end.users]
+    if value(end).dtype == dtype:
+        return any(reading)
+    narrowing = all(reading) and all(value(readers[user].node).dtype == dtype for user in end.users)
+    return bool(reading) and narrowing and fusion.residual is None and not any(readers[u].w is end for u in end.users)
+
+
+def _is_among(fusion: NormFusion, stored: set[Node]) -> bool:
+    """Whether another kernel of ours reads the result, which then has to be stored too."""
+    return fusion.end in stored and value(fusion.end).dtype == value(fusion.norm.input).dtype
+
+
+def _is_large_group_norm(norm: NormCall) -> bool:
+    return norm.kind == "group" and size_hint(prod(value(norm.input).shape[1:])) >= _LARGE_GROUP * norm.groups

@@ -1,0 +1,51 @@
+"""Read a call in a Dynamo graph, however it was spelled.
+
+`F.relu(x)`, `torch.relu_(x)`, `x.relu()` and an exported program's `aten.relu.default(x)` are all "relu".
+"""
+
+import inspect
+import operator
+from collections.abc import Container
+from typing import Any
+
+from torch.fx import Node
+
+from ..torch_internals import is_operator, leaves
+
+_TORCHS_MODULES = ("torch", "torch.functional", "torch.nn.functional", "torch._C", "torch._C._nn")
+_PYTHONS = {operator.add: "add", operator.iadd: "add_", operator.mul: "mul", operator.truediv: "div"}
+
+
+def spelling(node: Node) -> str | None:
+    """The name of the function or method of torch's that the node calls. One that works in place may end in "_"."""
+    target: Any = node.target
+    if node.op == "call_method":
+        return str(target)
+    if node.op != "call_function":
+        return None
+    if is_operator(target):
+        namespace, name = str(target).split(".")[:2]
+        return name if namespace == "aten" else None
+    if getattr(target, "__module__", None) in _TORCHS_MODULES:
+        return getattr(target, "__name__", None)
+    return _PYTHONS.get(target)
+
+
+def bind(node: Node, names: Container[str], **defaults: Any) -> dict[str, Any] | None:
+    """The arguments by name, if the node calls one of these functions, in place or not, with no other parameters.
+
+    `defaults` are in the order of ATen's operator. Those of torch's Python functions are found by their names.
+    """
+    if (spelling(node) or "").removesuffix("_") not in names:
+        return None
+    names_in_python = inspect.getfullargspec(node.target).args if inspect.isfunction(node.target) else []
+    order = names_in_python or list(defaults)  # a function such as `F.max_pool2d` only hands its arguments on
+    if len(node.args) > len(order):
+        return None
+    given = dict(zip(order, node.args, strict=False)) | dict(node.kwargs)
+    given.pop("inplace", None)
+    return defaults | given if given.keys() <= defaults.keys() else None
+
+
+def is_constant(*arguments: Any) -> bool:
+    return not any(isinstance(leaf, Node) for leaf in leaves(arguments))

@@ -1,0 +1,152 @@
+"""What all steps have in common, and a chain of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Step:
+    """A function of each value by itself, and of its operands.
+
+    There are two kinds of operand. A tensor has the shape and type of the values. A vector has one fp32 number for
+    each channel, or in a step that goes `by_sample`, for each sample's channels. A step's vectors come together, as
+    the first of a table of [vectors, samples or 1, channels].
+
+    `kernel(x, tensors, vectors, S)` is the same function as `reference` in Triton, on fp32 tiles. The kernel that calls
+    it has loaded the operands, and `S` is the step. It makes no tensor of its own, so Gluon kernels can call it too.
+    """
+
+    tensors: ClassVar[int] = 0
+    vectors: ClassVar[int] = 0
+    kernel: ClassVar[Any]
+
+    @property
+    def cost(self) -> int:
+        """About how many instructions the kernel code takes for each value."""
+        raise NotImplementedError
+
+    @property
+    def by_sample(self) -> bool:
+        """Whether each sample has vectors or statistics of its own."""
+        return False
+
+    def reference(self, x: Tensor, *operands: Tensor) -> Any:
+        """The step in torch's operators. The tensors come first, and the vectors broadcast against `x`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Statistics(Step):
+    """A step that changes no value. It takes two means for each channel, and makes a table of them.
+
+    Its `kernel` returns the two terms to average. If it is `centred`, those are a value and its square, and the second
+    mean is taken about the first. Kernels then add up differences, so that a large mean costs no accuracy.
+
+    `finish_kernel(means, count, given, inside, S)` returns the table's vectors for the channels that are `inside` one
+    group. It is `given` the step's own vectors and then its parameters, which are operands of [channels].
+    """
+
+    per_sample: bool = False
+    group: int = 1  # neighbouring channels that are finished together
+    centred: ClassVar[bool] = False
+    table: ClassVar[int]  # the vectors that it gives
+    finish_kernel: ClassVar[Any]
+
+    @property
+    def by_sample(self) -> bool:
+        return self.per_sample
+
+    @property
+    def parameters(self) -> int:
+        return 0
+
+    def axes(self, x: Tensor) -> list[int]:
+        """Those that the means are taken over."""
+        pixels = list(range(2, x.dim()))
+        return pixels if self.per_sample else [0, *pixels]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Steps that run one after the other in fp32, and then perhaps statistics of the result as it is stored.
+
+    A chain's operands are the tensors of all its steps, in order, then their tables, and then any parameters.
+    """
+
+    steps: tuple[Step, ...] = ()
+    statistics: Statistics | None = None
+
+    def __iter__(self) -> Iterator[Step]:
+        yield from self.steps
+        if self.statistics:
+            yield self.statistics
+
+    @property
+    def changes_values(self) -> bool:
+        return bool(self.steps)
+
+    @property
+    def has_statistics(self) -> bool:
+        return self.statistics is not None
+
+    @property
+    def by_sample(self) -> bool:
+        return any(step.by_sample for step in self)
+
+    @property
+    def cost(self) -> int:
+        return sum(step.cost for step in self)
+
+    @property
+    def tensors(self) -> int:
+        return sum(step.tensors for step in self)
+
+    @property
+    def vectors(self) -> int:
+        return sum(step.vectors for step in self)
+
+    @property
+    def tables(self) -> int:
+        return sum(step.vectors > 0 for step in self)
+
+    @property
+    def parameters(self) -> int:
+        return self.statistics.parameters if self.statistics else 0
+
+    @property
+    def operands(self) -> int:
+        return self.tensors + self.tables + self.parameters
+
+    @property
+    def first_tensors(self) -> tuple[int, ...]:
+        """Where the tensors of each step start. The last entry is for the statistics."""
+        return (0, *accumulate(step.tensors for step in self.steps))
+
+    @property
+    def first_vectors(self) -> tuple[int, ...]:
+        return (0, *accumulate(step.vectors for step in self.steps))
+
+    def reference(self, x: Tensor, operands: Sequence[Any]) -> tuple[Tensor, Any]:
+        """The result, and the vectors of its statistics or None, in torch's operators.
+
+        A table may also be a list of vectors, which Inductor need not put together.
+        """
+        pixels = (..., *[None] * (x.dim() - 2))
+        tensors, rest = iter(operands[: self.tensors]), iter(operands[self.tensors :])
+
+        def own(step: Step) -> list[Tensor]:
+            table = next(rest) if step.vectors else ()
+            return [next(tensors) for _ in range(step.tensors)] + [table[n][pixels] for n in range(step.vectors)]
+
+        y = x
+        for step in self.steps:
+            y = step.reference(y, *own(step))
+        y = y.to(x.dtype)
+        return y, self.statistics.reference(y, *own(self.statistics), *rest) if self.statistics else None
+
+
+PLAIN = Chain()

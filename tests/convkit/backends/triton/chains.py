@@ -1,0 +1,27 @@
+"""Operands for a chain of steps, and a check of what a kernel made of it."""
+
+import torch
+
+from convbench.timing.accuracy import error
+from convkit.steps import Chain
+
+
+def make_operands(chain, like):
+    tensors = [torch.randn_like(like) for _ in range(chain.tensors)]
+    tables = [(step.vectors, len(like) if step.by_sample else 1) for step in chain if step.vectors]
+    return tensors + [
+        torch.randn(*shape, like.size(1), device=like.device) for shape in tables + [()] * chain.parameters
+    ]
+
+
+def assert_chain(chain, x, operands, results, tolerance):
+    """`results` are the chain's result, unless that is `x` as it is, and then its statistics."""
+    wide = [operand.double() for operand in operands]
+    y = results[0] if len(results) > chain.has_statistics else x
+    assert error(y, chain.reference(x.double(), wide)[0]) < tolerance
+    if chain.statistics:  # of the result as it was stored
+        own = wide[chain.first_tensors[-1] : chain.tensors] + wide[chain.tensors + Chain(chain.steps).tables :]
+        exact = torch.stack(Chain(statistics=chain.statistics).reference(y.double(), own)[1])
+        for found, wanted in zip(results[-1].double(), exact, strict=True):
+            scale = max(1, wanted.nan_to_num(0, 0, 0).abs().max().item())
+            torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-5 * scale, equal_nan=True)

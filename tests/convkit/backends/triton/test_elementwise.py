@@ -1,0 +1,101 @@
+"""Chains as passes of their own, and each step's kernel code against torch."""
+
+from dataclasses import fields
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from convkit.backends import triton
+from convkit.backends.call import in_layout
+from convkit.steps import Chain
+from convkit.steps.activations import Activation, ActivationGradient, Relu, Silu
+from convkit.steps.normalization import Moments, Normalize, NormGradient, NormSums
+from convkit.steps.residual import Residual
+from tests.convkit.backends.triton.chains import assert_chain, make_operands
+from tests.convkit.backends.triton.device import DEVICE
+
+ACTIVATIONS = [kind(*(-0.25, 2.0)[: len(fields(kind))]) for kind in Activation.__subclasses__()]
+CHAINS = {
+    "moments": lambda per_sample: Chain(statistics=Moments(per_sample, has_weight=True, has_bias=per_sample)),
+    "norm": lambda per_sample: Chain((Normalize(per_sample), Residual(), Relu())),
+    "sums": lambda per_sample: Chain(statistics=NormSums(per_sample, 1, Silu())),
+    "stored sums": lambda per_sample: Chain((Residual(), ActivationGradient(Relu())), NormSums(per_sample)),
+    "gradient": lambda per_sample: Chain((NormGradient(per_sample, Silu()),)),
+}
+
+
+def run(chain, x, operands=()):
+    return triton.prepare_elementwise(tuple(x.shape), x.dtype, x.device, chain)(x, operands)
+
+
+def randn(shape, dtype):
+    torch.manual_seed(0)
+    return in_layout(torch.randn(shape, device=DEVICE).to(dtype), "channels_last")
+
+
+@pytest.mark.parametrize("per_sample", [False, True])
+@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((3, 70, 2), torch.float32),
+        ((2, 128, 7, 7), torch.float16),
+        ((2, 24, 701), torch.float16),
+        ((1, 3, 9001), torch.float32),
+        pytest.param((16, 144, 57, 55), torch.bfloat16, marks=pytest.mark.gpu),
+        pytest.param((5, 512, 3, 20, 31), torch.float16, marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def test_a_chain_is_its_reference(name, shape, dtype, per_sample):
+    chain, x = CHAINS[name](per_sample), randn(shape, dtype)
+    operands = make_operands(chain, x)
+    assert_chain(chain, x, operands, run(chain, x, operands), max(torch.finfo(dtype).eps, 1e-6))
+
+
+@pytest.mark.parametrize("group", [2, 6, 24])
+@pytest.mark.parametrize("kind", [Moments, NormSums])
+def test_the_channels_of_a_group_are_finished_together(kind, group):
+    chain, x = (
+        Chain(statistics=kind(True, group)),
+        randn((2, 24, 37), torch.float32) + torch.arange(24.0, device=DEVICE)[:, None],
+    )
+    operands = make_operands(chain, x)
+    assert_chain(chain, x, operands, run(chain, x, operands), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 40_000), (2, 64, 300)])
+def test_statistics_stay_accurate_when_the_mean_is_large(shape):
+    chain, x = Chain(statistics=Moments(per_sample=True)), randn(shape, torch.float32) + 3000
+    x[:, 0] = 255  # summed squares would lose all of the others' variance, and leave this one some
+    [statistics] = run(chain, x)
+    assert_chain(chain, x, [], [statistics], 1e-6)
+    assert statistics[4, :, 0].max() < 1e-8
+
+
+def edge_values():
+    magnitudes = torch.cat([torch.logspace(-6, 0, 31), torch.linspace(1.1, 9, 31), torch.tensor([0, 200, torch.nan])])
+    return torch.stack([magnitudes, -magnitudes]).unsqueeze(0).to(DEVICE)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:overflow")
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=repr)
+def test_an_activation_is_torchs(activation):
+    [y] = run(Chain((activation,)), x := edge_values())
+    tolerance = 1e-6 if "gelu" in activation.name else 1e-7
+    torch.testing.assert_close(y.double(), activation.reference(x.double()), rtol=5e-6, atol=tolerance, equal_nan=True)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:overflow")
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=repr)
+def test_an_activations_gradient_is_autograds(activation):
+    x = edge_values()[..., :-1]
+    dy, wide = torch.randn_like(x), x.double().requires_grad_()
+    [exact] = torch.autograd.grad(activation.reference(wide), wide, dy.double())
+    [found] = run(Chain((ActivationGradient(activation),)), dy, [x])
+    torch.testing.assert_close(found.double(), exact, rtol=1e-5, atol=5e-6)
+    torch.testing.assert_close(activation.gradient(dy.double(), x.double()), exact)
+    if activation.slope_shows_in_result:
+        torch.testing.assert_close(activation.gradient(dy.double(), activation.reference(x.double())), exact)

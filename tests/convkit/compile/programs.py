@@ -1,0 +1,133 @@
+"""Random programs of convolutions and all that the backend looks at around them."""
+
+import random
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+ACTIVATIONS = [
+    "F.relu({})",
+    "F.leaky_relu({}, 0.2)",
+    "F.silu({})",
+    "F.gelu({})",
+    "F.gelu({}, approximate='tanh')",
+    "{}.tanh()",
+    "torch.sigmoid({})",
+    "F.hardswish({})",
+    "F.relu6({})",
+]
+
+
+class Program(nn.Module):
+    """Its `source` is the code of its forward pass.
+
+    It is written a statement at a time, and run in fp64 after each. One that eager torch refuses is taken back.
+    """
+
+    def __init__(self, seed, channels, statements):
+        super().__init__()
+        self.random = r = random.Random(seed)
+        torch.manual_seed(seed)
+        self.rank, self.channels, self.layers = r.choice([1, 2, 2, 2, 3]), channels, nn.ModuleList()
+        self.shape = (2, channels, *[r.randint(*{1: (6, 12), 2: (4, 6), 3: (3, 4)}[self.rank]) for _ in range(self.rank)])
+        self.backward, self.lines = r.random() < 0.65, ["v0 = x"]
+        self.train(self.backward and r.random() < 0.85)
+        self.shapes = self._try(self.lines)
+        while len(self.lines) <= statements:
+            kept = len(self.layers)
+            lines = self.lines + r.choice([self._block, self._block, self._block, *self._others()])()
+            if shapes := self._try(lines):
+                self.lines, self.shapes = lines, shapes
+            else:
+                del self.layers[kept:]
+        self.results = sorted({self._last, r.randrange(len(self.shapes))} - {0}) or [0]
+        self.source = self._source(self.lines, self.results)
+        self.float()
+
+    def function(self):
+        """The forward pass, as a function of this module or a copy, and of the input."""
+        return _define(self.source)
+
+    @property
+    def _last(self):
+        return len(self.shapes) - 1
+
+    def _source(self, lines, results):
+        returned = "".join(f"v{number}, " for number in results)
+        return "\n    ".join(["def forward(m, x):", *lines, f"return {returned}"])
+
+    def _try(self, lines):
+        count = sum(" = " in line for line in lines)
+        x = torch.randn(self.shape, dtype=torch.float64, requires_grad=self.backward)
+        try:
+            values = _define(self._source(lines, range(count)))(self.double(), x * 1)
+            if self.backward:
+                torch.autograd.grad(sum(value.sum() for value in values), x)
+        except (RuntimeError, ValueError):
+            return None
+        shapes = [value.shape for value in values]
+        return shapes if all(8 <= shape[2:].numel() <= 300 for shape in shapes[1:]) else None
+
+    def _layer(self, kind, *arguments, **options):
+        layer = getattr(nn, kind.format(self.rank))(*arguments, **options)
+        if "Norm" in kind:
+            for tensor in layer.state_dict().values():
+                if tensor.is_floating_point():
+                    tensor.uniform_(0.5, 1.5)
+        self.layers.append(layer.train(self.training))
+        return f"m.layers[{len(self.layers) - 1}]"
+
+    def _any(self, like=None):
+        """The number of a value, most often the newest."""
+        numbers = [n for n, shape in enumerate(self.shapes) if like in (None, shape)] or [self._last]
+        return numbers[-1] if like is None and self.random.random() < 0.7 else self.random.choice(numbers)
+
+    def _block(self):
+        """A convolution, with some of the steps that may come before and after it."""
+        r, rank, source, c = self.random, self.rank, self._any(), self.channels
+        before, steps = self.shapes[source][1], []
+        if r.random() < 0.2:
+            steps.append(f"F.pad({{}}, {[r.randint(0, 2) for _ in range(2 * rank)]})")
+        elif r.random() < 0.2:
+            steps.append("F.interpolate({}, scale_factor=2)")
+        kernel, stride = r.choice([1, 1, 2, 3, 3]), r.choice([1, 1, 1, 2])
+        options = {"groups": r.choice([1, 1, 2, c]), "bias": r.random() < 0.5}
+        kind = "ConvTranspose{}d" if r.random() < 0.12 else "Conv{}d"
+        steps.append(self._layer(kind, before, c, kernel, stride, kernel // 2, **options) + "({})")
+        residual = f"{{}} + v{self._any(self.shapes[source])}"
+        later = [(0.15, residual), (0.7, self._norm(c)), (0.3, residual), (0.7, r.choice(ACTIVATIONS)), (0.15, residual)]
+        steps += [step for chance, step in later if r.random() < chance]
+        lines, name = [], f"v{source}"
+        for number, step in enumerate(steps, len(self.shapes)):
+            lines.append(f"v{number} = {step.format(name)}")
+            name = f"v{number}"
+        return lines
+
+    def _norm(self, channels):
+        kind, arguments = self.random.choice(
+            [("BatchNorm{}d", [channels])] * 3 + [("GroupNorm", [2, channels]), ("InstanceNorm{}d", [channels])]
+        )
+        return self._layer(kind, *arguments, affine=self.random.random() < 0.8) + "({})"
+
+    def _others(self):
+        r, new, number = self.random, f"v{len(self.shapes)}", self._any()
+        value, other = f"v{number}", f"v{self._any(self.shapes[number])}"
+        statements = [
+            f"{new} = torch.cat([{value}, {other}], 1)",
+            f"{new} = {value}.flatten(1).view({value}.shape)",
+            f"{new} = {value}[..., 1:]",
+            f"{new} = {value}.contiguous()",
+            f"{new} = F.max_pool2d({value}, 3, {r.randint(1, 2)}, 1)" if self.rank == 2 else f"{new} = {value} / 1",
+            f"{new} = {value}.relu_()",
+            f"{other}.add_({value})",
+            f"{other}[:, 0].mul_(2)",
+            f"v{r.randrange(len(self.shapes))}.register_hook(lambda g: g * -2)",
+        ]
+        return [lambda: [r.choice(statements)]] * 3
+
+
+def _define(source):
+    scope = {"torch": torch, "F": F}
+    exec(source, scope)
+    return scope["forward"]

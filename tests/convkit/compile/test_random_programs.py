@@ -1,0 +1,67 @@
+"""Random programs under the real Inductor, forward and backward: our error against fp64 is at most twice Inductor's.
+
+`CONVKIT_TEST_PROGRAMS=200 pytest tests/convkit/compile/test_random_programs.py` is the long run. On the CPU, half of
+the programs run our kernels in Triton's interpreter, and the others run as they would without Triton.
+"""
+
+import copy
+import os
+
+import pytest
+import torch
+from torch._inductor import config
+
+from convkit.backends import triton
+from convkit.compile import backend
+from tests.convkit.compile.programs import Program
+from tests.convkit.compile.rewritten import DEVICE
+
+COUNT = int(os.environ.get("CONVKIT_TEST_PROGRAMS", "8"))
+# Two results in one type differ by chance, so an error of a few roundings passes whatever Inductor's is.
+ROUNDINGS = {torch.float32: 16, torch.float16: 2, torch.bfloat16: 2}
+
+
+def run(program, x, dtype, compiler):
+    """The results, the buffers, and the gradients of input and parameters, as three vectors."""
+    model = copy.deepcopy(program).to(DEVICE, torch.float64 if dtype == torch.float64 else torch.float32)
+    x = x.to(DEVICE, torch.float64 if dtype == torch.float64 else torch.float32, copy=True).requires_grad_(program.backward)
+    forward = torch.compile(program.function(), backend=compiler, fullgraph=True) if compiler else program.function()
+    with torch.set_grad_enabled(program.backward), torch.autocast(DEVICE, dtype, enabled=dtype.itemsize == 2):
+        results = forward(model, x * 1)
+    groups = [results, model.buffers()]
+    if program.backward:
+        sum((y * torch.arange(y.numel(), device=DEVICE).view(y.shape).sin()).sum() for y in results).backward()
+        groups.append([torch.zeros_like(t) if t.grad is None else t.grad for t in (x, *model.parameters())])
+    return [torch.cat([x.new_ones(1), *(t.detach().flatten() for t in group)]).double() for group in groups]
+
+
+def distance(found, wanted):
+    return ((found - wanted).norm() / wanted.norm()).item()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_a_random_program(seed, monkeypatch):
+    on_gpu = DEVICE == "cuda"
+    if not on_gpu and seed % 2:
+        monkeypatch.delenv("TRITON_INTERPRET")
+    elif seed % 4 == 0:
+        monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
+    program = Program(seed, channels=16 if on_gpu else 4, statements=12)
+    dtype = [torch.float32, torch.bfloat16, torch.float16][seed % 3] if on_gpu else torch.float32
+    x = torch.randn(program.shape)
+    if seed % 5 < 2:
+        x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+    torch.compiler.reset()
+    with config.patch(freezing=seed % 7 < 4), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        exact = run(program, x, torch.float64, None)
+        inductors, ours = (run(program, x, dtype, compiler) for compiler in ("inductor", backend))
+        eagers = run(program, x, dtype, None)
+    for found, peer, eager, wanted in zip(ours, inductors, eagers, exact, strict=True):
+        roundings = ROUNDINGS[dtype] * torch.finfo(dtype).eps
+        assert found.isfinite().all(), program.source
+        assert distance(found, wanted) <= 2 * distance(peer, wanted) + roundings, program.source
+        # Dynamo can lose a hook before any backend sees it. We must then have one of the two answers, and no third.
+        plausible = 100 * (distance(eager, wanted) + roundings)
+        assert min(distance(found, wanted), distance(found, peer)) <= plausible, program.source
