@@ -30,7 +30,11 @@ class Program(nn.Module):
         self.random = r = random.Random(seed)
         torch.manual_seed(seed)
         self.rank, self.channels, self.layers = r.choice([1, 2, 2, 2, 3]), channels, nn.ModuleList()
-        self.shape = (2, channels, *[r.randint(*{1: (6, 12), 2: (4, 6), 3: (3, 4)}[self.rank]) for _ in range(self.rank)])
+        self.shape = (
+            2,
+            channels,
+            *[r.randint(*{1: (6, 12), 2: (4, 6), 3: (3, 4)}[self.rank]) for _ in range(self.rank)],
+        )
         self.backward, self.lines = r.random() < 0.65, ["v0 = x"]
         self.train(self.backward and r.random() < 0.85)
         self.shapes = self._try(self.lines)
@@ -96,7 +100,13 @@ class Program(nn.Module):
         kind = "ConvTranspose{}d" if r.random() < 0.12 else "Conv{}d"
         steps.append(self._layer(kind, before, c, kernel, stride, kernel // 2, **options) + "({})")
         residual = f"{{}} + v{self._any(self.shapes[source])}"
-        later = [(0.15, residual), (0.7, self._norm(c)), (0.3, residual), (0.7, r.choice(ACTIVATIONS)), (0.15, residual)]
+        later = [
+            (0.15, residual),
+            (0.7, self._norm(c)),
+            (0.3, residual),
+            (0.7, r.choice(ACTIVATIONS)),
+            (0.15, residual),
+        ]
         steps += [step for chance, step in later if r.random() < chance]
         lines, name = [], f"v{source}"
         for number, step in enumerate(steps, len(self.shapes)):

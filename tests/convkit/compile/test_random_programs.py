@@ -24,7 +24,9 @@ ROUNDINGS = {torch.float32: 16, torch.float16: 2, torch.bfloat16: 2}
 def run(program, x, dtype, compiler):
     """The results, the buffers, and the gradients of input and parameters, as three vectors."""
     model = copy.deepcopy(program).to(DEVICE, torch.float64 if dtype == torch.float64 else torch.float32)
-    x = x.to(DEVICE, torch.float64 if dtype == torch.float64 else torch.float32, copy=True).requires_grad_(program.backward)
+    x = x.to(DEVICE, torch.float64 if dtype == torch.float64 else torch.float32, copy=True).requires_grad_(
+        program.backward
+    )
     forward = torch.compile(program.function(), backend=compiler, fullgraph=True) if compiler else program.function()
     with torch.set_grad_enabled(program.backward), torch.autocast(DEVICE, dtype, enabled=dtype.itemsize == 2):
         results = forward(model, x * 1)
