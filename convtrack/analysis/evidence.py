@@ -15,12 +15,13 @@ import numpy as np
 from ..series import Signal
 from ..store.history import Key, Point
 from ..verdict import THRESHOLD, Basis, Status, Verdict
+from . import pooling
 from .changes import Values, noise
+from .pooling import ALWAYS_MARKED
 from .verdicts import log_ratio
 
 FACTOR = 1.1  # asv's default, by which stored points must differ to be marked without a comparison
 MARKED_DEVIATIONS, SUSPECT_DEVIATIONS = 4.5, 2.0
-ALWAYS_MARKED = 5.0  # times, so that a tenfold slowdown is marked on any machine
 LIMIT = math.log1p(THRESHOLD)
 # The least deviation of a point: in a series too short to show its noise, and in any other.
 _RATIO_NOISE, _RAW_NOISE, _ENOUGH_POINTS = (0.04, 0.0), (0.1, 0.02), 8
@@ -79,7 +80,8 @@ class Track:
         if higher_is_better:
             self.points = [point._replace(value=self.flipped(point.value or 0)) for point in self.points]
         self.spike = 0.0  # see `share_spikes`
-        self._same_footprint = _codes(self.points, contents, trials)
+        alike = ((trial.base, trial.head) for trial in trials if trial.verdict.same_code)
+        self._same_footprint = pooling.by_footprint(self.points, contents, alike)
         self._trials = [t for t in trials if t.machine == key.machine and t.environment in ("", key.environment)]
 
     def flipped(self, value: float) -> float:
@@ -114,7 +116,7 @@ class Track:
             first, last = points[0].position, points[-1].position
             inside = (head for base, head in changes if first <= base and head <= last)
             proved = {bisect_left(points, head, key=lambda point: point.position) for head in inside}
-            for cut in sorted({*_moves(points, limit), *proved}):
+            for cut in sorted({*pooling.moves(points, limit), *proved}):
                 for index in indices[cut:]:
                     codes[index] = indices[cut]
         return codes
@@ -307,20 +309,6 @@ class Track:
         return {point.position: point for point in self.points}
 
 
-def _moves(points: list[Point], limit: float) -> Iterator[int]:
-    """The indices from which the next few points lie over `limit` above, or below, all since the last such index."""
-    values, start = [point.value or 0 for point in points], 0
-    if log_ratio(min(values), max(values)) <= limit:
-        return
-    for cut in range(1, len(values)):
-        if abs(log_ratio(values[cut - 1], values[cut])) > limit:
-            before, after = values[start:cut], values[cut : cut + _ROBUST_POINTS]
-            gap = max(log_ratio(max(before), min(after)), log_ratio(max(after), min(before)))
-            busy = points[cut - 1].disturbed or points[cut].disturbed
-            if gap > (max(limit, math.log(ALWAYS_MARKED)) if busy else limit):
-                yield (start := cut)
-
-
 def share_spikes(tracks: Iterable[Track]) -> None:
     """Tells each noisy track how far a point strays once in a thousand, among the repeats of all that are like it.
 
@@ -355,27 +343,3 @@ def logs_of(points: list[Point]) -> Values:
     """
     values = np.array([point.value for point in points], dtype=float)
     return np.log(values) if values.min() > 0 else np.clip(values / (np.abs(values).mean() or 1), -50, 50)
-
-
-def _codes(points: list[Point], contents: Sequence[object], trials: Sequence[Trial]) -> list[int]:
-    """A number for each point, equal where the code is. Without a footprint, a point goes by the library's files.
-
-    Any machine's comparison can show that two commits have one footprint.
-    """
-    joined = {(contents[trial.base], contents[trial.head]) for trial in trials if trial.verdict.same_code}
-    by_footprint: dict[str, int] = {}
-    by_files: dict[object, int] = {}
-    unmarked: dict[object, int] = {}  # `by_files` of the points without a footprint
-    codes: list[int] = []
-    for index, point in enumerate(points):
-        files = contents[point.position]
-        code = by_footprint.get(point.footprint, unmarked.get(files)) if point.footprint else by_files.get(files)
-        if code is None and joined:
-            code = next((by_files[base] for base, head in joined if head == files and base in by_files), None)
-        codes.append(code := index if code is None else code)
-        by_files.setdefault(files, code)
-        if point.footprint:
-            by_footprint.setdefault(point.footprint, code)
-        else:
-            unmarked.setdefault(files, code)
-    return codes

@@ -15,7 +15,8 @@ from ..series import Metric, Outcome, Series, Signal
 from ..store.history import Point
 from ..verdict import THRESHOLD, Basis, Status, Verdict
 from .changes import Change, Values, find_changes, noise
-from .evidence import ALWAYS_MARKED, FACTOR, LIMIT, Track, logs_of, way
+from .evidence import FACTOR, LIMIT, Track, logs_of, way
+from .pooling import ALWAYS_MARKED
 from .verdicts import log_ratio
 
 _HINT_STRICTNESS = 0.25

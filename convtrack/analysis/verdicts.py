@@ -2,6 +2,7 @@
 
 import math
 from statistics import fmean, median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ..verdict import Status, Verdict
 
 LEAST_PAIRS = 4
 FALSE_ALARMS = 0.01  # the chance at one look that any unchanged series is flagged; a run looks several times
-_RARE_CALLS = 0.15  # by which the totals of a pair must differ from its usual turn to be taken instead
+_RARE_CALLS = 0.08
 _TRIMMED = 0.15  # from each end: a disturbed pair must not decide
 
 
@@ -21,10 +22,21 @@ def log_ratio(old: float, new: float) -> float:
     return (new - old) / max(abs(old), abs(new)) if new != old else 0.0
 
 
-def of_pair(old: list[float], new: list[float]) -> float:
-    """The log-ratio of one pair. The median passes over a disturbed turn, and the totals see a rare slow call."""
-    usual, total = median(map(log_ratio, old, new)), log_ratio(fmean(old), fmean(new))
-    return total if abs(total - usual) > _RARE_CALLS else usual
+class Pair(NamedTuple):
+    """The log-ratios of one pair of processes."""
+
+    usual: float  # the median over its turns, which passes over a disturbed one
+    total: float  # of all its turns together, which sees a rare slow call
+
+    @classmethod
+    def of(cls, old: list[float], new: list[float]) -> "Pair":
+        return cls(median(map(log_ratio, old, new)), log_ratio(fmean(old), fmean(new)))
+
+
+def log_ratios_of(pairs: list[Pair]) -> list[float]:
+    """Those to judge: of the usual turns, unless the totals keep telling another story."""
+    rare_calls = abs(median(pair.total - pair.usual for pair in pairs)) > _RARE_CALLS
+    return [pair.total if rare_calls else pair.usual for pair in pairs]
 
 
 def judge(series: Series, log_ratios: list[float], threshold: float, family: int) -> Verdict:

@@ -126,7 +126,10 @@ class Builder:
                 locks.hold(self._project.env_dir / "check.lock", "comparison")
                 if not env.check_presence():
                     self._say(f"Creating {env.name} for the {side} side, once")
-            with self._project.as_asv():
-                env.create()
+            try:
+                with self._project.as_asv():
+                    env.create()
+            except util.ProcessError:
+                raise TrackError(f"the environment {env.name} cannot be created: asv has said why above") from None
             self._sides |= dict.fromkeys(("base", "head") if hosted else (side,), env)
         return self._sides[side]

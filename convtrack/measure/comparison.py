@@ -90,27 +90,24 @@ class Comparison:
         return bool(unexplained or waiting or due)
 
     def _round(self, trials: list[Trial], step: Step, pinned: bool = True, until: float = math.inf) -> None:
-        """Takes a step for each trial: first those that need one core, side by side, and then the rest in turn."""
+        """Takes a step for each trial: side by side for those that need one core, and in turn for the rest.
+
+        Without `pinned` a case may use every core, so that one with threads can show them.
+        """
         batches: dict[object, list[Trial]] = defaultdict(list)  # the cases that share a process
         for trial in trials:
-            batches[trial if trial.apart or not trial.case.process else (trial.case.process, trial.versions)].append(
-                trial
-            )
+            shares = trial.case.process and not trial.apart
+            batches[(trial.case.process, trial.versions) if shares else trial].append(trial)
         groups: dict[tuple[Uses, bool], deque[list[Trial]]] = defaultdict(deque)
         for batch in batches.values():
             groups[batch[0].uses, batch[0].apart].append(batch)
         for (uses, apart), queue in groups.items():
-            lanes: list[list[int] | None] = (
-                [*self._lanes[: 1 if apart else len(queue)]] if uses is Uses.CORE else [None]
-            )
+            count = len(queue) if uses is Uses.CORE and not apart else 1
+            lanes = [cores if pinned and uses is Uses.CORE else None for cores in self._lanes[:count]]
             warm = [] if apart else [trial.case for batch in queue for trial in batch]
             with ThreadPoolExecutor(len(lanes)) as pool:
                 try:
-                    list(
-                        pool.map(
-                            partial(self._lane, queue, step, warm, until), lanes if pinned else [None] * len(lanes)
-                        )
-                    )
+                    list(pool.map(partial(self._lane, queue, step, warm, until), lanes))
                 except BaseException:
                     self._stopped = True  # the other lanes stop at their next case
                     raise

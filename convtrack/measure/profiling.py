@@ -16,8 +16,11 @@ import sys
 import tempfile
 import textwrap
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
+
+from .disturbance import OwnClock
 
 _opened: set[str] = set()  # the files that were read to be run
 # Profiles the statement of a `timeraw_` benchmark in an interpreter of its own, as asv times it.
@@ -32,19 +35,27 @@ profiler.dump_stats(path)
 
 
 class Profiler:
-    """Adds up what runs while it is entered, in this thread and in those that it starts."""
+    """Adds up what runs while it is entered, in this thread and in those that it starts.
+
+    The time for which others had the core is taken off every function alike.
+    """
 
     def __init__(self) -> None:
         self._profiles = [cProfile.Profile()]
         self._stats: list[dict[Any, Any]] = []
+        self._clock, self._own, self._wall = OwnClock(time.perf_counter), 0.0, 0.0
 
     def __enter__(self) -> None:
         if sys.version_info < (3, 12):  # from then on one profiler sees every thread
             threading.setprofile(self._follow_thread)
+        self._clock()
+        self._wall -= time.perf_counter()
         self._profiles[0].enable()
 
     def __exit__(self, *_: object) -> None:
         self._profiles[0].disable()
+        self._wall += time.perf_counter()
+        self._own = self._clock()
         threading.setprofile(None)
 
     def _follow_thread(self, *_: object) -> None:
@@ -58,10 +69,11 @@ class Profiler:
             subprocess.run([sys.executable, "-c", _RAW], input=given, env={**os.environ, **environ}, check=True)
             self._stats.append(marshal.load(file))
 
-    def rows(self, calls: int = 1, scale: float = 1) -> list[list[Any]]:
+    def rows(self, calls: int = 1) -> list[list[Any]]:
         """Each function's file, first line and name, then its calls, own time and whole time in one of `calls`."""
         for profile in self._profiles:
             profile.snapshot_stats()
+        scale = min(1, self._own / self._wall) if self._wall else 1
         every = (entry for stats in [*self._stats, *(p.stats for p in self._profiles)] for entry in stats.items())
         return [
             [*place, count / calls, own * scale / calls, whole * scale / calls]

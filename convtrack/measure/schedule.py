@@ -9,11 +9,13 @@ from ..verdict import Status, Verdict
 
 BOUND, SCREEN_BOUND = 0.10, 0.25  # the slowdown to rule out in a series that runs changed code, and in any other
 _CAPS = ((120.0, 40), (600.0, 8))  # a series is given up once it has had both the seconds and the pairs of one
-_SCREEN_PAIRS = 2
+_SCREEN_PAIRS, _SCREEN_SECONDS = 2, 0.05
+_PAIR_SECONDS, _LONGEST_PAIR = 0.15, 4  # the longest is so many times that
 _ODD = 0.05  # a screened series that seems to have moved by this much is treated like one that runs changed code
 _CLOSE, _PAIRS_TO_GET_CLOSE = 2.5, 12  # a bound of so many thresholds is worth so many pairs
 _PAIRS_TO_DECIDE = 40  # a series that has its bound but lies near the threshold
 _GROSS = 0.3
+_SMALL_ROUND = 12
 # Processes on a CPU differ by up to 10%, so a few pairs can agree by chance. By size, the pairs that a change needs:
 _SURE_PAIRS = ((0.07, 24), (_GROSS, 10))
 
@@ -36,8 +38,9 @@ class Standing:
 
 def is_thorough(s: Standing) -> bool:
     """Whether a series is sampled until it is decided, and not just screened."""
-    odd = s.size > (s.threshold if s.verdict.pairs >= LEAST_PAIRS else max(_ODD, s.threshold))
-    return not s.verdict.screened or odd or (s.verdict.low or 0) > 1 + s.threshold
+    v = s.verdict
+    odd = s.size > max(_ODD, s.threshold) or (s.size > s.threshold and (v.low or 0) > 1)
+    return odd or not v.screened
 
 
 def has_bound(s: Standing) -> bool:
@@ -72,18 +75,27 @@ def wants_pair(s: Standing) -> bool:
     return seems_changed or not_refuted or (high > 1 + _CLOSE * s.threshold and v.pairs < _PAIRS_TO_GET_CLOSE)
 
 
+def pair_seconds(s: Standing) -> float:
+    """How long the next pair takes turns. A series that has needed many pairs is noisy, and gains from longer ones."""
+    if not is_thorough(s) and s.verdict.pairs < _SCREEN_PAIRS:
+        return _SCREEN_SECONDS
+    return _PAIR_SECONDS * min(_LONGEST_PAIR, max(1, s.verdict.pairs / LEAST_PAIRS))
+
+
 def next_round(standings: Sequence[Standing]) -> list[int]:
     """The indices of the series that get a pair next, in order. None are left when the work is done.
 
     What looks grossly slower is settled first, then what runs changed code or looks odd, and the screen comes last.
+    Each round imports the benchmarks anew, so a small one is filled up with the next in line.
     """
 
     def tier(s: Standing) -> int:
         return 0 if (s.verdict.ratio or s.expected or 1) > 1 + _GROSS else 1 if is_thorough(s) else 2
 
     tiers = {index: tier(s) for index, s in enumerate(standings) if wants_pair(s)}
-    first = min(tiers.values(), default=0)
-    return sorted((index for index in tiers if tiers[index] == first), key=lambda index: -standings[index].size)
+    due = sorted(tiers, key=lambda index: (tiers[index], -standings[index].size))
+    first = sum(tiers[index] == tiers[due[0]] for index in due)
+    return due[: first if due and tiers[due[0]] == 0 else max(first, _SMALL_ROUND)]
 
 
 def conclude(s: Standing) -> Verdict:
@@ -99,7 +111,9 @@ def seconds_left(standings: Sequence[Standing]) -> float:
     usual = sum(s.spent for s in standings) / max(1, sum(s.verdict.pairs + 1 for s in standings if s.spent))
 
     def left(s: Standing) -> float:
-        pairs = max(1, (2 * LEAST_PAIRS if is_thorough(s) else _SCREEN_PAIRS + 1) - s.verdict.pairs)
+        pairs = max(
+            1, s.verdict.pairs / 2, (2 * LEAST_PAIRS if is_thorough(s) else _SCREEN_PAIRS + 1) - s.verdict.pairs
+        )
         return pairs * (s.spent / (s.verdict.pairs + 1) or usual)
 
     return sum(map(left, filter(wants_pair, standings)))

@@ -13,28 +13,24 @@ import numbers
 import os
 import pickle
 import random
-import resource
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from statistics import fmean, median
-from types import SimpleNamespace
 from typing import Any
 
 from asv_runner._aux import update_sys_path
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
-from . import profiling
-from .disturbance import ContentionMonitor, OwnClock
+from . import profiling, turns
+from .disturbance import ContentionMonitor
 from .profiling import Profiler
 
 # Optional attributes of a benchmark, each a value or a method of its parameters. `suite.Traits` says what they mean.
 _TRAITS = ("skip_reason", "shared_process", "uses", "stamp")
 _PROFILE_SECONDS = 0.01  # for which short calls are repeated under the profiler
-_MAX_TURNS = 40
-_SETTLE_SECONDS, _FEW_FAULTS = 0.08, 16
 _CACHE = "cache.pickle"  # asv's name for what `setup_cache` returned
 
 
@@ -138,20 +134,19 @@ class Session:
             monitor = ContentionMonitor()
             self._call(first)
             seen = monitor.read()
-            # A later call may take another path.
-            for _ in range(_turns(benchmark)[1] * (benchmark.number or _MAX_TURNS) - 1 if _is_timed(benchmark) else 0):
-                if time.perf_counter() > start + _PROFILE_SECONDS:
-                    break
+            calls, most = 1, turns.limits(benchmark)[1] * (turns.fixed_calls(benchmark) or math.inf)
+            while calls < most and time.perf_counter() < start + _PROFILE_SECONDS:  # a later one may take another path
                 self._call(rest)
+                calls += 1
             threads = threading.active_count() > 1
         finally:
             self.close()
         return {
             **self.loaded(),
             **{"imported": imports.rows(), "first": first.rows(), "ran": rest.rows(), "threads": threads},
-            "parallel": seen["parallel"] and _is_timed(benchmark) and not _is_raw(benchmark),
+            "parallel": seen["parallel"] and turns.is_timed(benchmark) and not turns.is_raw(benchmark),
             "seconds": seen["seconds"] - seen["waited"],
-            "turns": _turns(benchmark),
+            "turns": turns.limits(benchmark),
             "version": benchmark.version,
         }
 
@@ -162,66 +157,37 @@ class Session:
         """
         os.environ["CONVTRACK_PAIR"] = str(pair)
         benchmark = self._find({}, **case)
-        self._padding = _random_padding() if _is_timed(benchmark) else []
+        self._padding = _random_padding() if turns.is_timed(benchmark) else []
         _seed(seed)
         start = time.perf_counter()
         self._set_up(benchmark)
-        turns = _turns(benchmark)
-        if _is_timed(benchmark):
-            self._prepare_turns(settle, childless and self._on_one_core)
-        return {"turns": turns, "seconds": time.perf_counter() - start}
-
-    def _prepare_turns(self, settle: bool, own_time: bool) -> None:
-        """Makes each run of the benchmark one turn: one of asv's samples, or single calls that last as long."""
-        benchmark, turn = self._benchmark, SimpleNamespace(min_run_count=1)
-        asked = SimpleNamespace(**{name: getattr(benchmark, name) for name in ("number", "repeat", "warmup_time")})
-        singly, timer = bool(benchmark._setups) and not asked.number, getattr(benchmark, "timer", None)
-        if own_time and (timer is time.perf_counter or getattr(timer, "is_wall_clock", False)):
-            turn.timer = OwnClock(benchmark.timer)
-        benchmark._attr_sources.insert(0, turn)
-        self._calls = asked.number or int(singly and bool(asked.repeat))  # in a turn, where that is fixed
-
-        # Where a benchmark leaves its warm-up open, one sample does in place of asv's tenth of a second.
-        brief = asked.warmup_time < 0 and sys.implementation.name == "cpython"
-        cold = asked.warmup_time == 0 or (brief and _is_raw(benchmark))
-        if not cold or not (singly or asked.number):
-            turn.repeat, turn.warmup_time = (0, 0, 0), 1e-9 if brief else asked.warmup_time
-            benchmark._load_vars()
-            number = self._measure()["number"]
-            turn.number = asked.number if singly else number
-        turn.repeat, turn.warmup_time = (1, 1000, benchmark.sample_time) if singly and not asked.repeat else 1, 0
-        benchmark._load_vars()
-
-        # The first ten or so calls may each pay for fresh pages, until the heap stops growing.
-        end, quiet = time.perf_counter() + _SETTLE_SECONDS, 0
-        while settle and not cold and not asked.repeat and quiet < 2 and time.perf_counter() < end:
-            before = _page_faults()
-            self._measure()
-            quiet = quiet + 1 if _page_faults() - before < _FEW_FAULTS else 0
+        limits, self._calls = turns.limits(benchmark), turns.fixed_calls(benchmark)
+        if turns.is_timed(benchmark):
+            turns.prepare(benchmark, self._measure, settle, childless and self._on_one_core)
+        return {"turns": limits, "seconds": time.perf_counter() - start}
 
     def sample(self) -> float:
         """One turn of the open case. On one core, the time for which other processes had that core does not count."""
         value = self._measure()
-        average = fmean if _is_timed(self._benchmark) else median
+        average = fmean if turns.is_timed(self._benchmark) else median
         return average(value["samples"]) if isinstance(value, dict) else value
 
     def sample_profile(self) -> list[list[Any]]:
         """One turn under the profiler: what a call of the open case runs, on average."""
-        profiler, monitor, calls = Profiler(), ContentionMonitor(), 0
-        end = time.perf_counter() + self._benchmark.sample_time
-        while calls < self._calls if self._calls else not calls or time.perf_counter() < end:
+        profiler, calls = Profiler(), 0
+        end = 0 if self._calls else time.perf_counter() + self._benchmark.sample_time
+        while calls < max(1, self._calls) or time.perf_counter() < end:
             self._call(profiler)
             calls += 1
-        seen = monitor.read()
-        return profiler.rows(calls, 1 - seen["waited"] / seen["seconds"])
+        return profiler.rows(calls)
 
     def _call(self, profiler: Profiler) -> None:
         benchmark = self._benchmark
         benchmark.redo_setup()
         with _skipping():
-            if _is_raw(benchmark):
+            if turns.is_raw(benchmark):
                 return profiler.run_apart(benchmark.func(*benchmark._build_params()), benchmark._timeraw_env or {})
-            function, params = benchmark.func if _is_timed(benchmark) else benchmark.run, benchmark._build_params()
+            function, params = benchmark.func if turns.is_timed(benchmark) else benchmark.run, benchmark._build_params()
             with profiler:
                 function(*params)
 
@@ -275,21 +241,6 @@ def _skipping() -> Iterator[None]:
         raise SkippedError(str(error) or "it skips itself") from None
 
 
-def _is_timed(benchmark: Any) -> bool:
-    return hasattr(benchmark, "benchmark_timing")
-
-
-def _is_raw(benchmark: Any) -> bool:
-    return hasattr(benchmark, "_timeraw_env")
-
-
-def _turns(benchmark: Any) -> tuple[int, int]:
-    """The least and the most samples that a benchmark's `repeat` lets one process take."""
-    repeat = benchmark.repeat if _is_timed(benchmark) else 1
-    least, most = repeat[:2] if isinstance(repeat, (tuple, list)) else (repeat, repeat or _MAX_TURNS)
-    return max(1, int(least)), max(1, int(most))
-
-
 def _seed(seed: int | None) -> None:
     """Has both sides of a pair draw the same numbers, from the generators that a benchmark may leave unseeded."""
     for name in ("random", "numpy.random") if seed is not None else ():
@@ -310,10 +261,6 @@ def _random_padding() -> list[bytes]:
     alignment would then cost all of one side's processes 5% to 15%, and pass for a change in the code.
     """
     return [bytes(random.SystemRandom().randrange(2**17)) for _ in range(16)]
-
-
-def _page_faults() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _attribute(benchmark: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 from ..analysis.findings import BROKEN_AS
-from ..analysis.verdicts import judge, of_pair
+from ..analysis.verdicts import Pair, judge, log_ratios_of
 from ..series import Outcome
 from ..verdict import Status, Verdict
 from . import blame, schedule
@@ -21,8 +21,7 @@ from .side import Side, Version
 from .suite import Case, Uses
 
 NEW_BENCHMARK = "the base does not have this benchmark"
-_PAIR_SECONDS = {Uses.CORE: 0.15, Uses.MACHINE: 0.15, Uses.GPU: 0.03}
-_SCREEN_SECONDS = 0.04
+_GPU_SHARE = 0.2  # of the time for a pair on a CPU
 _LONG_TURN = 0.1  # seconds, with its setup. A process may take just one such
 _PROFILED_PAIRS, _PROFILED_SECONDS = 4, 5.0  # at most, to explain a change
 _PROFILED_TURN_SECONDS = 0.3
@@ -47,15 +46,18 @@ class Trial:
     def _start_over(self) -> None:
         case = self.case
         self.versions = tuple(self._suites.pop(0))
-        self.verdict = Verdict(case.series, Status.UNDECIDED, metric=case.metric.name)
-        self.verdict = replace(self.verdict, higher_is_better=case.higher_is_better)
+        self.verdict = Verdict(
+            case.series, Status.UNDECIDED, metric=case.metric.name, higher_is_better=case.higher_is_better
+        )
         self.uses = case.traits.uses or Uses.CORE
         self.profiled = self._tried_apart = False
         self.apart = False  # whether its sides run one after the other, each newly imported, and nothing beside them
         self.remakes_cache = False  # whether each of its processes gets a new `setup_cache`
         self.base_values: list[float] = []
-        self._expected, self._checked, self._childless = self._suspected, False, False
-        self._log_ratios: list[float] = []
+        self._expected = self._suspected
+        self._checked = False  # whether a process 0 has run to its end, in which a benchmark may check its answer
+        self._childless = False
+        self._pairs: list[Pair] = []
         self._values: tuple[float, float] | None = None
         self._profiles: list[list[blame.Turn]] = [[], []]
         self._profiled_pairs, self._profiled_seconds = 0, 0.0
@@ -103,14 +105,15 @@ class Trial:
     def pair(self, sides: Sequence[Side], seconds: float = 0) -> None:
         """Adds the ratio of one pair of fresh processes."""
         thorough = schedule.is_thorough(self.standing)
-        seconds = seconds or (_PAIR_SECONDS[self.uses] if thorough else min(_SCREEN_SECONDS, _PAIR_SECONDS[self.uses]))
+        seconds = seconds or schedule.pair_seconds(self.standing) * (_GPU_SHARE if self.uses is Uses.GPU else 1)
         if not (values := self._turns(sides, Side.sample, seconds, settle=thorough)):
             self._without_values(sides)
             return
         self._checked, self._values = True, (median(values[0]), median(values[1]))
         self.base_values.append(self._values[0])
-        self._log_ratios.append(-of_pair(*values) if self.case.higher_is_better else of_pair(*values))
-        found = judge(self.case.series, self._log_ratios, self.threshold, self._family)
+        old, new = reversed(values) if self.case.higher_is_better else values
+        self._pairs.append(Pair.of(old, new))
+        found = judge(self.case.series, log_ratios_of(self._pairs), self.threshold, self._family)
         self.verdict = replace(
             self.verdict, status=found.status, ratio=found.ratio, low=found.low, high=found.high, pairs=found.pairs
         )
@@ -121,10 +124,8 @@ class Trial:
         facts: dict[Side, Any] = {}
         asks = self.case.traits.explains and not self._profiled_pairs
         turns = self._turns(sides, Side.sample_profile, _PROFILED_TURN_SECONDS, facts=facts if asks else None)
-        self._profiled_pairs, self._profiled_seconds = (
-            self._profiled_pairs + 1,
-            self._profiled_seconds + monotonic() - start,
-        )
+        self._profiled_pairs += 1
+        self._profiled_seconds += monotonic() - start
         if turns and self.uses is not Uses.GPU:  # no function on the host takes a device's time
             old, new = self._profiles = [earlier + more for earlier, more in zip(self._profiles, turns, strict=True)]
             functions = blame.culprits(changes, old, new, self.verdict.ratio or 1, median(self.base_values))
@@ -146,7 +147,7 @@ class Trial:
 
         `facts` is filled with what each side's `explain_call` says after that.
         """
-        number = len(self._log_ratios) + self._profiled_pairs
+        number = len(self._pairs) + self._profiled_pairs
         ordered = list(reversed(sides) if number % 2 else sides)
         taken: dict[Side, list[Any]] = {}
 

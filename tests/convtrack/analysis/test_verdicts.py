@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from convtrack.analysis.verdicts import judge, of_pair
+from convtrack.analysis.verdicts import Pair, judge, log_ratios_of
 
 
 def pairs(percent, deviation, count, seed=0):
@@ -36,6 +36,7 @@ def test_looking_again_and_again_at_many_unchanged_series_rarely_flags_one():
     assert sum(map(flags, range(20 * 56))) <= 1
 
 
-def test_a_pair_passes_over_a_disturbed_turn_and_counts_a_rare_slow_call():
-    assert of_pair([1] * 10, [1.0] * 9 + [1.5]) == 0
-    assert of_pair([1] * 10, [1.0] * 9 + [21]) == pytest.approx(math.log(3))
+def test_a_disturbed_turn_is_passed_over_and_a_rare_slow_call_counts():
+    calm, spiked = Pair.of([1] * 10, [1.0] * 10), Pair.of([1] * 10, [1.0] * 9 + [21])
+    assert log_ratios_of([calm, spiked, calm]) == [0, 0, 0]
+    assert log_ratios_of([spiked] * 3) == pytest.approx([math.log(3)] * 3)

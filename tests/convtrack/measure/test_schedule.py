@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from convtrack.analysis.verdicts import judge
-from convtrack.measure.schedule import Standing, conclude, next_round, seconds_left, wants_pair
+from convtrack.measure.schedule import Standing, conclude, next_round, pair_seconds, seconds_left, wants_pair
 from convtrack.verdict import Status, Verdict
 
 
@@ -54,12 +54,18 @@ def test_a_limit_leaves_open_what_seems_slower():
     assert [conclude(standing(percent, 4)).status for percent in (1, 3)] == ["bounded", "undecided"]
 
 
+def test_a_screen_is_brief_and_pairs_get_longer_for_a_series_that_needs_many():
+    found = [standing(pairs=1, screened=True), *(standing(pairs=count) for count in (1, 8, 100))]
+    assert list(map(pair_seconds, found)) == [0.05, 0.15, 0.3, 0.6]
+
+
 def test_gross_changes_come_first_then_changed_code_and_then_the_screen():
     screen, done, changed = standing(0, 40, screened=True), standing(status="same"), standing(1, 20)
     odd, gross = standing(9, 20, screened=True), standing(300, 400)
     assert next_round([screen, done, changed, odd, gross]) == [4]
-    assert next_round([screen, done, changed, odd]) == [3, 2]
-    assert next_round([screen, done]) == [0]
+    assert next_round([screen, done, changed, odd]) == [3, 2, 0]
+    assert next_round([screen] * 50 + [changed] * 20) == list(range(50, 70))
+    assert len(next_round([screen] * 50)) == 50
     assert next_round([done]) == [] and seconds_left([done]) == 0
     assert seconds_left([standing(0, 40, pairs=1, screened=True, spent=2)] * 10) == 20
 

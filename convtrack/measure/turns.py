@@ -1,0 +1,75 @@
+"""Cuts an asv_runner benchmark into turns, so that two processes can alternate. Its attributes keep their meaning."""
+
+from __future__ import annotations
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from .disturbance import OwnClock
+
+_MAX_TURNS = 150  # where `repeat` sets none
+_SETTLE_SECONDS, _FEW_FAULTS = 0.08, 16
+
+
+def is_timed(benchmark: Any) -> bool:
+    return hasattr(benchmark, "benchmark_timing")
+
+
+def is_raw(benchmark: Any) -> bool:
+    return hasattr(benchmark, "_timeraw_env")
+
+
+def limits(benchmark: Any) -> tuple[int, int]:
+    """The least and the most turns that a benchmark's `repeat` lets one process take."""
+    repeat = benchmark.repeat if is_timed(benchmark) else 1
+    least, most = repeat[:2] if isinstance(repeat, (tuple, list)) else (repeat, repeat or _MAX_TURNS)
+    return max(1, int(least)), max(1, int(most))
+
+
+def fixed_calls(benchmark: Any) -> int:
+    """The calls in one turn, or 0 if it takes as many as fit in `sample_time`. With a setup, asv times calls singly."""
+    if not is_timed(benchmark):
+        return 1
+    return int(benchmark.number or bool(benchmark._setups and benchmark.repeat))
+
+
+def prepare(benchmark: Any, run: Callable[[], Any], settle: bool, own_time: bool) -> None:
+    """Warms a timed benchmark up, and makes each later `run` of it one turn.
+
+    With `own_time`, the time for which others have the core is left out. `settle` waits for the heap to stop growing,
+    since the first ten or so calls may each pay for fresh pages.
+    """
+    calls, counted, warmup_time = fixed_calls(benchmark), bool(benchmark.repeat), benchmark.warmup_time
+    turn = SimpleNamespace(min_run_count=1)  # the attributes that take the place of the benchmark's
+    benchmark._attr_sources.insert(0, turn)
+    timer = getattr(benchmark, "timer", None)
+    if own_time and (timer is time.perf_counter or getattr(timer, "is_wall_clock", False)):
+        turn.timer = OwnClock(benchmark.timer)
+
+    # Where a benchmark leaves its warm-up open, one sample does in place of asv's tenth of a second.
+    brief = warmup_time < 0 and sys.implementation.name == "cpython"
+    cold = warmup_time == 0 or (brief and is_raw(benchmark))
+    calibrated = not calls and not benchmark._setups
+    if calibrated or not cold:
+        turn.repeat, turn.warmup_time = (0, 0, 0), 1e-9 if brief else warmup_time
+        benchmark._load_vars()
+        number = run()["number"]
+        if calibrated:
+            turn.number = number
+    turn.warmup_time = 0
+    turn.repeat = 1 if calls or calibrated else (1, 1000, benchmark.sample_time)
+    benchmark._load_vars()
+
+    end, quiet = time.perf_counter() + _SETTLE_SECONDS, 0
+    while settle and not cold and not counted and quiet < 2 and time.perf_counter() < end:
+        before = _page_faults()
+        run()
+        quiet = quiet + 1 if _page_faults() - before < _FEW_FAULTS else 0
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
