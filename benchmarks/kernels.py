@@ -29,6 +29,7 @@ class Kernels:
             "rolling-depthwise",
             "strip-depthwise",
             "depthwise-gradient",
+            "rolling-gradient",
             "few-channel-gradient",
         ),
     )

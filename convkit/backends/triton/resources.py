@@ -42,6 +42,7 @@ FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
     "rolling-depthwise": ({"x": [32, 144, 56, 56], "w": [144, 1, 3, 3], "groups": 144, "padding": 1}, -1),
     "strip-depthwise": ({"x": [32, 96, 56, 56], "w": [96, 1, 13, 13], "groups": 96, "layout": CHANNELS_LAST}, -1),
     "depthwise-gradient": ({"x": [32, 96, 56, 56], "w": [96, 1, 7, 7], "groups": 96, "layout": CHANNELS_LAST}, 0),
+    "rolling-gradient": ({"x": [32, 96, 56, 56], "w": [96, 1, 3, 3], "groups": 96, "layout": CHANNELS_LAST}, 0),
     "few-channel-gradient": ({"x": [32, 3, 224, 224], "w": [64, 3, 3, 3], "stride": 2, "layout": CHANNELS_LAST}, 0),
 }
 

@@ -1,5 +1,6 @@
 """The kernel families. To add one, write its kernel and its `Config`, and list it here."""
 
+from .banded import Banded, BandedGradient
 from .depthwise import Depthwise
 from .family import Config
 from .gemm import Gemm
@@ -16,6 +17,7 @@ from .toeplitz import Toeplitz
 
 # The first family that claims a call gets it, so the specialists come first.
 FAMILIES: tuple[type[Config], ...] = (
+    Banded,
     Rolling,
     Toeplitz,
     Strips,
@@ -26,6 +28,7 @@ FAMILIES: tuple[type[Config], ...] = (
     Hopper,
     Halo,
     Pointwise,
+    BandedGradient,
     RollingGradient,
     GroupedGradient,
     HaloGradient,

@@ -22,7 +22,7 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Config(ABC):
-    """A subclass is a kernel family, and an instance is one of its tiles, whose sides are its first three fields."""
+    """A subclass is a kernel family, and an instance is one of its tiles. Its first fields are the tile's sides."""
 
     name: ClassVar[str]  # as tuning stores it
     weight_gradient: ClassVar[bool] = False  # it computes those, and no convolutions

@@ -14,8 +14,8 @@ from .sweeping import Sweeping, blocks_by_registers, filter_parts
 
 _WARPS, _THREADS = 4, 128
 _LOOKAHEAD = 3
-_MAX_REGISTERS = 250
-_MAX_PRODUCTS = 400  # in a step, all of which are unrolled: more take too long to compile
+_MAX_REGISTERS = 255
+_MAX_PRODUCTS, _MAX_LOADS = 400, 56  # in a step, all of which are unrolled: more take too long to compile
 # A call of fewer results is all latency, of which the kernels that take no steps have less.
 _SMALL, _SMALL_FOR_WIDE_FILTERS = 3e5, 1e6
 
@@ -56,6 +56,10 @@ class Rolling(Sweeping):
 
     def resident(self, g: Geometry, gpu: Gpu) -> int:
         return blocks_by_registers(_registers(self.sweep(g), g), _WARPS)
+
+    def tallest(self, g: Geometry) -> int:
+        """Where memory is the limit, short pieces keep the blocks at work on neighbouring lines, which it prefers."""
+        return 16 if g.layer.taps <= 9 else super().tallest(g)
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         return Verdict.WINS
@@ -158,4 +162,4 @@ def _registers(t: Sweep, g: Geometry) -> int:
 def _fits(tile: Sweeping, g: Geometry) -> bool:
     t = tile.sweep(g)
     products = t.vector * t.taps * t.length // g.layer.output_stride[2]
-    return _registers(t, g) <= _MAX_REGISTERS and products <= _MAX_PRODUCTS
+    return _registers(t, g) <= _MAX_REGISTERS and products <= _MAX_PRODUCTS and t.step_values <= _MAX_LOADS

@@ -1,7 +1,6 @@
-"""What the families on the rolling kernels share: how a call is cut into pieces, and its launches."""
+"""What the families on the rolling kernels share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Self
@@ -14,10 +13,10 @@ from ..planning.builder import Builder
 from ..planning.geometry import Geometry, ceil_div, round_up
 from ..planning.gradient import add_sum, split_size
 from ..planning.launch import Launch
+from ..planning.pieces import MAX_HEIGHT, cuts
 from ..planning.sweep import Sweep, count_strips
 from .family import Config
 
-_MAX_HEIGHT = 64  # taller pieces save next to nothing, and leave the GPU partly idle for longer at the end
 _STARTING_STEPS = 1.5  # the time to start on a piece
 _MULTIPLY_ADDS = 128 * 1750 * 0.6  # of a multiprocessor in a microsecond: lanes, MHz, and their share of the cycles
 
@@ -40,35 +39,35 @@ class Sweeping(Config):
     def resident(self, g: Geometry, gpu: Gpu) -> int:
         """About how many of its blocks a multiprocessor holds."""
 
+    def tallest(self, g: Geometry) -> int:
+        """The most lines in a piece."""
+        return MAX_HEIGHT
+
     @classmethod
     def best(cls, g: Geometry, gpu: Gpu) -> Self | None:
-        return next((next(tile.cuts(g, gpu)) for tile in cls.menu(g)), None)
+        return next((tile.with_cuts(g, gpu)[0] for tile in cls.menu(g)), None)
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:
-        return [cut for tile in cls.menu(g)[:3] for cut in list(tile.cuts(g, gpu))[:3]]
+        return [cut for tile in cls.menu(g)[:3] for cut in tile.with_cuts(g, gpu)[:3]]
 
-    def cuts(self, g: Geometry, gpu: Gpu) -> Iterator[Self]:
-        """The tile with each height of its pieces, those first that take the fewest steps one after the other."""
-        t, lines = self.sweep(g), g.out[1]
-        capacity, least = self.resident(g, gpu) * gpu.multiprocessors, ceil_div(lines, _MAX_HEIGHT)
-        ranked = []
-        for height in dict.fromkeys(ceil_div(lines, least * n) for n in (1, 2, 3, 4, 6, 8, 12, 16, 32)):
-            cut = replace(self, height=height)
-            if self.weight_gradient:  # a block takes several pieces, since it leaves partial sums
-                pieces = ceil_div(count_strips(g, t.length), t.strips) * ceil_div(lines, height)
-                turns = ceil_div(pieces, max(1, capacity // (t.channel_blocks * t.parts)))
-                cut = replace(cut, splits=ceil_div(pieces, turns))  # type: ignore[call-arg]
-            else:
-                turns = ceil_div(cut._count_blocks(g, t), capacity)
-            ranked.append((turns * (t.count_steps(g, height) + _STARTING_STEPS), cut))
-        return (cut for _, cut in sorted(ranked, key=lambda pair: pair[0]))
+    def with_cuts(self, g: Geometry, gpu: Gpu) -> list[Self]:
+        """The tile with each height of its pieces, best first."""
+        t = self.sweep(g)
+        stacks, sharers = self._count_blocks(g, t)
+        capacity, start = self.resident(g, gpu) * gpu.multiprocessors, _STARTING_STEPS * t.lines_out
+        tallest = self.tallest(g)
+        found = cuts(
+            g, stacks=stacks, sharers=sharers, capacity=capacity, halo=t.slots - 1, start=start, tallest=tallest
+        )
+        return [replace(self, **(cut._asdict() if g.gradient else {"height": cut.height})) for cut in found]
 
     def add_launches(self, b: Builder) -> None:
         g, t = b.g, self.sweep(b.g)
         args = g.arguments | {"height": self.height, "T": t}
         if not self.weight_gradient:
-            b.add(_spread(b, Launch(rolling, (self._count_blocks(g, t), 1), args | b.tensors, t.warps)))
+            blocks = prod(self._count_blocks(g, t)) * ceil_div(g.out[1], self.height)
+            b.add(_spread(b, Launch(rolling, (blocks, 1), args | b.tensors, t.warps)))
             return
         partial = b.partial_sums(self.splits * split_size(g.layer))
         # On tensor cores, Triton pipelines the loads of the result's gradient only if the bias's sum reads them too.
@@ -80,13 +79,11 @@ class Sweeping(Config):
         products = g.pixels * g.all_filters * g.layer.taps / g.layer.phases if g.layer.is_depthwise else 0
         return START + overlapped(memory_time(g), products / _MULTIPLY_ADDS / gpu.multiprocessors)
 
-    def _count_blocks(self, g: Geometry, t: Sweep) -> int:
-        """Of the forward kernel."""
-        if t.grouped:
-            blocks = ceil_div(count_strips(g, t.length), t.strips) * t.channel_blocks
-        else:
-            blocks = ceil_div(count_strips(g, t.length) * g.all_filters // t.vector, t.strips)
-        return blocks * ceil_div(g.out[1], self.height)
+    def _count_blocks(self, g: Geometry, t: Sweep) -> tuple[int, int]:
+        """The stacks of pieces, and the blocks that share each piece."""
+        if t.grouped or g.gradient:
+            return ceil_div(count_strips(g, t.length), t.strips), t.channel_blocks * t.parts
+        return ceil_div(count_strips(g, t.length) * g.all_filters // t.vector, t.strips), 1
 
 
 def _spread(b: Builder, launch: Launch) -> Launch:

@@ -45,6 +45,13 @@ def prefetch_weight(w: Tensor, prefetched: Ints, OVERLAP: tl.constexpr) -> None:
 
 
 @triton.jit
+def prefetch_to_cache(address: Tensor, wanted: Tensor) -> None:
+    """Starts the cache line at each address on its way to the L2 cache."""
+    ASM: tl.constexpr = "{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; }"
+    tl.inline_asm_elementwise(ASM, "=r,l,r", (address, wanted.to(tl.int32)), tl.int32, False, 1)
+
+
+@triton.jit
 def only_if(mask: Tensor, value: Tensor, limit: Tensor) -> Tensor:
     """`mask & (value < limit)` for scalars, in a form that Triton 3.9's interpreter takes as a mask."""
     return mask & (tl.zeros(mask.shape, tl.int32) + value < limit)

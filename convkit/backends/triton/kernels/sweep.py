@@ -7,11 +7,10 @@ A *value* is one pixel of each of a block's strips: [threads, a thread's channel
 import triton
 import triton.language as tl
 
-from .common import LANE_AXIS, Ints, Tensor, pixels_first, round_to_tf32
+from .common import LANE_AXIS, Ints, Tensor, pixels_first, prefetch_to_cache, round_to_tf32
 from .registers import INTERPRETED, unzip, widen
 
 WARP_FILTERS = tl.constexpr(16)
-_PREFETCH = tl.constexpr("{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; }")
 
 
 @triton.jit
@@ -129,7 +128,7 @@ def prefetch_lines(
             for n in tl.static_range(LINES):
                 wanted = (origin + column < width) & (first + n >= 0) & (first + n < end)
                 place = address + column * PITCH * ITEM_BYTES + ((first + n) * pixels).to(tl.int64) * PITCH * ITEM_BYTES
-                tl.inline_asm_elementwise(_PREFETCH, "=r,l,r", (place, wanted.to(tl.int32)), tl.int32, False, 1)
+                prefetch_to_cache(place, wanted)
 
 
 @triton.jit

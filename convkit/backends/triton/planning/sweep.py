@@ -161,11 +161,6 @@ class Sweep:
         """The columns that a step loads, over all its lines."""
         return self.planes * self.lines_in * len(self.loaded)
 
-    def count_steps(self, g: Geometry, height: int) -> float:
-        """The steps in a piece of `height` lines, on average. Those between two pieces are taken by both."""
-        pieces = ceil_div(g.out[1], height)
-        return (height + (self.slots - 1) * (pieces - 1) / pieces) / self.lines_out
-
 
 def count_strips(g: Geometry, length: int) -> int:
     return g.batch * g.out[0] * ceil_div(g.out[2], length)

@@ -1,4 +1,4 @@
-"""Run the source of the halo kernels on the CPU, which Triton's interpreter cannot.
+"""Run the source of the halo and banded kernels on the CPU, which Triton's interpreter cannot.
 
 Clusters run one after the other. Each role is a thread, `gl` is numpy, and `ptx` is a model of the instructions. Shared
 memory has one number for each element, and no swizzle. TMA loads land at once and wgmmas read as late as they may, so a
@@ -67,18 +67,19 @@ class Language:
     float32 = np.float64
     static_range = range
 
-    def __init__(self, block, index, count):
-        for name in ("where", "minimum", "maximum", "expand_dims", "sum", "exp2", "abs"):
+    def __init__(self, block, index, grid):
+        for name in ("where", "minimum", "maximum", "expand_dims", "sum", "exp2", "abs", "reshape", "min", "max"):
             setattr(self, name, lambda *args, name=name: value(getattr(np, name)(*args)))
         self.block, self.to_tensor, self.permute = block, value, np.transpose
         self.rsqrt = lambda x: x**-0.5
-        self.BlockedLayout = self.SliceLayout = ignore
+        self.BlockedLayout = self.SliceLayout = self.NVMMADistributedLayout = self.DotOperandLayout = ignore
+        self.cdiv, self.zeros_like, self.gather = lambda a, b: -(-a // b), np.zeros_like, np.take_along_axis
         self.zeros = lambda shape, dtype, _: value(np.zeros(shape, dtype))
         self.arange = lambda start, end, _: value(np.arange(start, end))
         self.broadcast = lambda a, b: (value(a + np.zeros_like(b)), b)
         self.convert_layout = lambda tile, _: tile
-        self.program_id = lambda _: value(index)
-        self.num_programs = lambda _: value(count)
+        self.program_id = lambda axis: value(np.atleast_1d(index)[axis])
+        self.num_programs = lambda axis: value(np.atleast_1d(grid)[axis])
 
     def load(self, address, mask, other):
         indices, mask = address.indices(mask)
@@ -259,15 +260,30 @@ STEPS = (activations, normalization, residual)  # converted before the roles sta
 ALWAYS_REPLACED = {"await_inputs": ignore, "prefetch_weight": ignore, "range": lambda *args: map(value, range(*args))}
 
 
+def execute_banded(launch, buffers):
+    """These kernels have no roles and no shared memory of their own, so only their arithmetic is left to check."""
+    memory = Memory(buffers)
+    plain = {"prefetch": ignore, "to_words": lambda halves: halves, "to_halves": lambda words, _: words}
+    plain |= ALWAYS_REPLACED | {"mma_v2": lambda a, b, total: total + a @ b}
+    for index in np.ndindex(launch.grid):
+        language = Language(None, index, launch.grid)
+        convert = partial(in_python, replacements=plain | {"gl": language, "tl": language}, scopes={})
+        with np.errstate(all="ignore"):
+            convert(launch.kernel)(**{name: memory.argument(arg, convert) for name, arg in launch.args.items()})
+    memory.write_back()
+
+
 def execute(launch, buffers):
     """An executor for `interpreted_runner` and `fused_runner`. It leaves the portable kernels to the interpreter."""
+    if launch.kernel.fn.__name__.startswith("banded"):
+        return execute_banded(launch, buffers)
     if launch.reserved_bytes is None:
         return interpret(launch, buffers)
     memory = Memory(buffers)
     maps = [(m, memory.address(m.base)) for m in launch.args.values() if isinstance(m, RawTensorMap)]
 
     def run(block, index):
-        language = Language(block, index, launch.grid[0])
+        language = Language(block, index, launch.grid)
         replacements = ALWAYS_REPLACED | {"gl": language, "tl": language, "ptx": block}
         convert = partial(in_python, replacements=replacements, scopes={})
         with converting:

@@ -26,7 +26,8 @@ def python(script, *arguments, **variables):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "kernels"), [("H100", PORTABLE | {"hopper", "halo", "halo_gradient"}), ("A100", PORTABLE)]
+    ("gpu", "kernels"),
+    [("H100", PORTABLE | {"hopper", "halo", "halo_gradient", "banded", "banded_gradient"}), ("A100", PORTABLE)],
 )
 @pytest.mark.slow
 def test_every_family_compiles_without_spills(gpu, kernels):

@@ -10,7 +10,18 @@ pytest.importorskip("triton")
 from convbench.timing.accuracy import error
 from convbench.timing.references import bind
 from convkit.backends import triton
-from convkit.backends.triton.families import Depthwise, Gemm, Grouped, Halo, Hopper, Overlap, Rolling, Strips, Toeplitz
+from convkit.backends.triton.families import (
+    Banded,
+    Depthwise,
+    Gemm,
+    Grouped,
+    Halo,
+    Hopper,
+    Overlap,
+    Rolling,
+    Strips,
+    Toeplitz,
+)
 from convkit.backends.triton.planning import builder
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.passes import rereads_result
@@ -27,8 +38,10 @@ from tests.convkit.backends.triton.device import GPU, execute, needs_hopper, pre
 DENSE = {"x": [2, 24, 19, 16], "w": [24, 24, 3, 3], "padding": 1}
 DEPTHWISE = {"x": [2, 4, 5, 16], "w": [4, 1, 3, 5], "groups": 4, "padding": 1}
 GROUPED = {"x": [2, 16, 4, 6], "w": [16, 4, 3, 3], "groups": 4, "padding": 1}
+BANDED = {"x": [2, 8, 6, 11], "w": [8, 1, 3, 5], "groups": 8, "padding": 1}
 TRANSPOSED = {"x": [2, 16, 9, 16], "w": [16, 8, 3, 3], "stride": 2, "transposed": True}
 BOTH = ["contiguous", "channels_last"]
+SWEEPING = ("rolling", "grouped", "banded")
 FAMILIES = {
     "gemm": (DENSE, BOTH, lambda g: Gemm.tile(g, GPU, 128, 32)),
     "split gemm": (
@@ -42,6 +55,7 @@ FAMILIES = {
     "toeplitz": (DEPTHWISE, BOTH[:1], lambda g: Toeplitz.tile(g, 64, 16)),
     "rolling": (DEPTHWISE, BOTH, lambda g: Rolling.best(g, GPU)),
     "grouped": (GROUPED, BOTH[1:], lambda g: Grouped.best(g, GPU)),
+    "banded": (BANDED, BOTH[1:], lambda g: Banded(height=3)),
     "overlap": (TRANSPOSED | {"x": [2, 16, 3, 4]}, BOTH[1:], lambda g: Overlap.tile(g, GPU, 64, 64)),
     "halo": (DENSE, BOTH, lambda g: Halo(256, 32, 32)),
     "wide halo": (DENSE | {"w": [104, 24, 3, 3]}, BOTH[1:], lambda g: Halo(128, 96, 32)),
@@ -81,7 +95,7 @@ def test_every_family(name, layout, monkeypatch):
     "name",
     [
         pytest.param(name, marks=[pytest.mark.gpu] * ("hopper" in name))
-        for name in ("gemm", "depthwise", "strips", "toeplitz", "rolling", "grouped", "halo", "swapped halo", "hopper")
+        for name in ("gemm", "depthwise", "strips", "toeplitz", *SWEEPING, "halo", "swapped halo", "hopper")
     ],
 )
 def test_uneven_padding(name):

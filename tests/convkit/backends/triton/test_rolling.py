@@ -4,14 +4,10 @@ import random
 from dataclasses import replace
 
 import pytest
-import torch
-import torch.nn.functional as F
 
 pytest.importorskip("triton")
 
-from convbench.timing.accuracy import error, in_float64
-from convbench.timing.inputs import make_gradient, make_inputs
-from convbench.timing.references import bind, with_backward
+from convbench.timing.inputs import make_inputs
 from convkit.backends.call import in_layout
 from convkit.backends.triton.families import Grouped, GroupedGradient, Rolling, RollingGradient
 from convkit.backends.triton.planning.geometry import geometry
@@ -19,7 +15,7 @@ from convkit.backends.triton.planning.plan import build
 from convkit.describe import call_of
 from convkit.problem import Problem
 from tests.convkit.backends.triton.device import DEVICE, GPU, runner
-from tests.convkit.backends.triton.results import TOLERANCE, assert_right, poisoned, reached
+from tests.convkit.backends.triton.results import TOLERANCE, check_convolution, check_weight_gradient
 
 ON_GPU = DEVICE == "cuda"
 LAYOUTS = ("channels_last", "contiguous")
@@ -73,28 +69,9 @@ def draw(seed, families, transposed=False):
 @SEEDS
 @pytest.mark.parametrize("transposed", [False, True], ids=["plain", "transposed"])
 def test_convolutions(transposed, seed):
-    problem, inputs, run = draw(seed, (Rolling, Grouped), transposed)
-    conv = bind(F, problem)
-    assert_right(lambda: [run(*inputs)], [conv(*in_float64(inputs))], problem.dtype)
-    x, ones = poisoned(inputs.x), torch.ones_like(inputs.w, dtype=torch.float64)
-    y, infinite = run(x, *inputs[1:]), reached(lambda x: conv(x, ones, None), x)
-    assert torch.equal(~y.isfinite(), infinite)
-    assert error(y[~infinite], conv(*in_float64(inputs))[~infinite]) < TOLERANCE[problem.dtype]
+    check_convolution(*draw(seed, (Rolling, Grouped), transposed))
 
 
 @SEEDS
 def test_weight_gradients(seed):
-    problem, inputs, run = draw(seed, (RollingGradient, GroupedGradient))
-    dy = in_layout(make_gradient(problem, DEVICE), problem.layout)
-    exact = with_backward(bind(F, problem), dy)(*in_float64(inputs))[2:]
-
-    def gradients(x=inputs.x):
-        db = torch.full_like(inputs.bias, torch.nan) if problem.bias else None
-        dw = run(x, dy, db)
-        return [dw, db] if problem.bias else [dw]
-
-    assert_right(gradients, exact, problem.dtype)
-    x, ones = poisoned(inputs.x), with_backward(bind(F, problem), torch.ones_like(dy))
-    dw, infinite = gradients(x)[0], reached(lambda x: ones(x, *in_float64(inputs)[1:])[2], x)
-    assert torch.equal(~dw.isfinite(), infinite)
-    assert error(dw[~infinite], exact[0][~infinite]) < TOLERANCE[problem.dtype]
+    check_weight_gradient(*draw(seed, (RollingGradient, GroupedGradient)))

@@ -144,7 +144,7 @@ def test_every_pass_of_depthwise_and_grouped_layers_is_ours(channels, side, kern
     problem = parse_problem(layer | {"stride": stride, "padding": kernel // 2, "dtype": "bfloat16", "layout": layout})
     call = Call(problem, torch.device("cpu"), layout, layout)
     for each in (call, call.for_input_gradient(), call.for_weight_gradient(bias=False)):
-        assert untuned_plan(each, H100).launches[0].kernel.__name__.startswith("rolling")
+        assert untuned_plan(each, H100).launches[0].kernel.__name__.startswith(("rolling", "banded"))
         assert surely_beats_torch(geometry(each), H100)
 
 
