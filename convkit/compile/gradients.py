@@ -58,7 +58,10 @@ class Convolution(torch.autograd.Function):
 def _our_input_gradient(spec: Spec, dy: Tensor, x: Tensor, w: Tensor) -> Tensor | None:
     """It is the adjoint convolution, which takes steps like any other."""
     adjoint = _adjoint(spec, x, w)
-    if adjoint is None or not _wins(adjoint.call(dy.shape, w.shape, False, x.dtype, x.device)):
+    if adjoint is None:
+        return None
+    call = adjoint.call(dy.shape, w.shape, False, x.dtype, x.device)
+    if not (_wins(call) or triton.fuses_all_steps(call)):  # those layers are about level with cuDNN even without steps
         return None
     return operators.fused_convolution(dy, w, None, [], write(adjoint), None)[0]
 

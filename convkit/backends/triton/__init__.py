@@ -72,6 +72,13 @@ def rereads_result(call: Call, epilogue: Chain) -> bool:
     return passes.rereads_result(fused_plan(call, epilogue, PLAIN, frozen=False))
 
 
+def fuses_all_steps(call: Call) -> bool:
+    """Whether one kernel can run the call with any prologue and statistics, which elsewhere are passes."""
+    from .select import fuses_all_steps
+
+    return fuses_all_steps(call)
+
+
 def pack_weight(call: Call, packing: Plan, w: torch.Tensor) -> torch.Tensor:
     from .runtime.runner import packed_weight
 

@@ -13,6 +13,7 @@ from ...tuning import cache
 from ..call import Call, Runner, UnsupportedError
 from . import tuning, tuning_cache
 from .config import FusedRunner, Gpu
+from .families import Pointwise
 from .heuristics import rule
 from .heuristics.against_torch import beats_torch, surely_beats_torch
 from .heuristics.candidates import candidates
@@ -70,6 +71,10 @@ def elementwise_plan(shape: Shape, dtype: torch.dtype, device: torch.device, cha
     if device.type == "cpu" and dtype == torch.bfloat16:
         raise UnsupportedError("the interpreter's bfloat16 arithmetic is wrong")
     return plan_elementwise(shape, str(dtype).removeprefix("torch."), chain, gpu_for(device))
+
+
+def fuses_all_steps(call: Call) -> bool:
+    return Pointwise.takes(geometry(call), gpu_for(call.device))
 
 
 def gpu_for(device: torch.device) -> Gpu:

@@ -118,6 +118,8 @@ def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5
         patch.setattr(triton, "is_expected_to_win", lambda call, head_start: bool(ours))
         if ours == "forward":
             patch.setattr(gradients, "_wins", lambda call: False)
+        if ours is not True:
+            patch.setattr(triton, "fuses_all_steps", lambda call: False)
         patch.setattr(log, "handlers", [handler])
         patch.setattr(log, "isEnabledFor", lambda level: True)
         for given in (inputs, *later):
