@@ -132,8 +132,9 @@ class Program(nn.Module):
             f"{new} = {value}.relu_()",
             f"{other}.add_({value})",
             f"{other}[:, 0].mul_(2)",
-            f"v{r.randrange(len(self.shapes))}.register_hook(lambda g: g * -2)",
         ]
+        if self.backward:
+            statements.append(f"v{r.randrange(len(self.shapes))}.register_hook(lambda g: g * -2)")
         return [lambda: [r.choice(statements)]] * 3
 
 
