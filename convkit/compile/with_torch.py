@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..steps.activations import Hardtanh, Relu
 from .spec import Spec
 
 
@@ -35,9 +36,12 @@ def convolve(
         x, spec = F.pad(x, padding(spec)), spec.unpadded
     s = spec.lifted
     options = (s.stride, s.padding, s.dilation, s.transposed, s.output_padding, s.groups)
-    tensors, vectors = operands[: spec.epilogue.tensors], operands[spec.epilogue.tensors :]
+    tensors, others = operands[: spec.epilogue.tensors], operands[spec.epilogue.tensors :]
     y = torch.convolution(lifted(x), lifted(w), bias, *options)
-    y, statistics = spec.epilogue.reference(y, [*map(lifted, tensors), *vectors])
+    if spec.rank == 1 and any(isinstance(step, Relu | Hardtanh) for step in spec.epilogue.steps):
+        # Straight after a 2D layer, Inductor's freezing would give these to oneDNN, which turns a NaN into 0.
+        return spec.epilogue.reference(y.squeeze(2), operands)
+    y, statistics = spec.epilogue.reference(y, [*map(lifted, tensors), *others])
     return y.squeeze(2) if spec.rank == 1 else y, statistics
 
 

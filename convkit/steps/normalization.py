@@ -122,7 +122,7 @@ class Normalize(Step):
 
     def reference(self, x: Tensor, *operands: Tensor) -> Tensor:
         mean, scale, shift = operands
-        return (x - mean) * scale + shift
+        return shift - (mean - x) * scale  # with `x` first, Inductor's freezing would fold it into the weight after all
 
     @jit
     def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:

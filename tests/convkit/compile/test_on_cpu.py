@@ -1,0 +1,96 @@
+"""The backend as a CPU's user has it: under the real Inductor, and without our kernels."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._inductor import config
+
+import convkit
+from convkit.compile import backend
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _without_the_interpreter(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    torch.compiler.reset()
+
+
+class Calling(nn.Module):
+    def __init__(self, forward, *layers):
+        super().__init__()
+        self.function, self.layers = forward, nn.ModuleList(layers)
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+def frozen(model, x):
+    with config.patch(freezing=True), torch.no_grad():
+        return torch.compile(model.eval(), backend=backend)(x)
+
+
+@pytest.mark.parametrize("activation", [F.relu, F.relu6, F.leaky_relu, F.hardswish])
+def test_a_nan_passes_a_frozen_1d_layer_and_its_activation(activation):
+    model, x = Calling(lambda x, conv: activation(conv(x)), nn.Conv1d(8, 8, 1)), torch.randn(1, 8, 6)
+    x[0, 2, 3] = torch.nan
+    torch.testing.assert_close(frozen(model, x), model(x), equal_nan=True)
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_a_frozen_bias_that_is_strided(rank):
+    conv = getattr(nn, f"Conv{rank}d")(8, 8, 1)
+    conv.bias = nn.Parameter(torch.randn(16)[::2])
+    model, x = Calling(lambda x, conv: conv(F.pad(x, (1, 1))), conv), torch.randn(1, 8, *[4] * rank)
+    torch.testing.assert_close(frozen(model, x), model(x))
+
+
+@pytest.mark.parametrize("freezing", [False, True])
+def test_a_constant_channel_with_a_large_mean_in_fp16(freezing):
+    conv, norm = nn.Conv1d(1, 1, 1, bias=False), nn.BatchNorm1d(1)
+    for tensor, number in ((conv.weight, 255), (norm.running_mean, 255), (norm.running_var, 0)):
+        nn.init.constant_(tensor, number)
+    model = nn.Sequential(conv, norm).half().eval()
+    with config.patch(freezing=freezing), torch.no_grad():
+        assert torch.compile(model, backend=backend)(torch.ones(1, 1, 8).half()).abs().max() < 0.01
+
+
+def test_an_input_that_is_refilled_before_the_backward_pass():
+    model = Calling(lambda x, conv: conv(F.pad(x, (1, 1, 1, 1))), nn.Conv2d(4, 4, 3))
+    eager, x = copy.deepcopy(model), torch.randn(2, 4, 5, 5).contiguous(memory_format=torch.channels_last)
+    results = [torch.compile(model, backend=backend)(x), eager(x)]
+    x.numpy()[...] = 7
+    sum(y.square().sum() for y in results).backward()
+    torch.testing.assert_close(model.layers[0].weight.grad, eager.layers[0].weight.grad, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("conv", "shape", "pad", "dtype"),
+    [
+        (lambda: nn.Conv1d(2, 3, 2, 4, 3, 2), (2, 2, 1), (), torch.float32),
+        (lambda: nn.Conv2d(2, 3, 2, 4, 0, 2), (2, 2, 1, 1), (3, 3, 3, 3), torch.float32),
+        (lambda: nn.Conv1d(4, 4, 3, 2, 1), (2, 4, 2), (), torch.bfloat16),
+        (lambda: nn.Conv3d(4, 4, 3), (2, 4, 1, 4, 4), (1, 1, 1, 1, 1, 1), torch.bfloat16),
+    ],
+    ids=["crashes", "crashes once padding is fused", "thin in bf16", "thin in bf16 once padding is fused"],
+)
+def test_no_layer_that_torch_gets_wrong_is_given_to_it(conv, shape, pad, dtype):
+    model = Calling(lambda x, conv: conv(F.pad(x * 2, pad)), conv()).to(dtype)
+    exact, x = copy.deepcopy(model).double(), torch.randn(shape).to(dtype)
+    torch.compile(model, backend=backend)(x).float().square().sum().backward()
+    exact(x.double()).square().sum().backward()
+    found, wanted = model.layers[0].weight.grad, exact.layers[0].weight.grad
+    assert (found - wanted).norm() <= 4 * torch.finfo(dtype).eps * wanted.norm()
+    [layer] = convkit.explain(model, quiet=True)
+    assert (layer.backend, layer.fused) == ("inductor" if pad else "auto", ())
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 4), (1, 2, 3, 4)])
+def test_upsampling_by_a_fraction(shape):
+    conv = getattr(nn, f"Conv{len(shape) - 2}d")(2, 2, 3, padding=1)
+    model, x = Calling(lambda x, conv: conv(F.interpolate(x, scale_factor=2.2)), conv), torch.randn(shape)
+    torch.testing.assert_close(frozen(model, x), model(x))
