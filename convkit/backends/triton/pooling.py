@@ -1,4 +1,4 @@
-"""Max pooling for the compiler backend. Inductor's gradient of it takes ten times as long as its memory traffic."""
+"""Max pooling and its gradient, for the compiler backend."""
 
 from dataclasses import dataclass
 from math import gcd, prod
@@ -54,11 +54,15 @@ def prepare(x: Shape, y: Shape, window: tuple[Shape, ...], like: torch.Tensor, g
     outputs = {Buffer.Y: Output(written, dense_strides(written, CHANNELS_LAST), like.dtype)}
     args: dict[str, Any] = {"shape": Sizes(*x, *y[2:]), "T": tile}
     if gradient:
+        plane = prod(
+            ceil_div(size + pad, step) for size, pad, step in zip(x[2:], tile.padding, tile.stride, strict=True)
+        )
         args |= {"dy": source, "winners": Pointer(Buffer.W, "int8"), "dx": target}
     else:
+        plane = prod(y[2:])
         args |= {"x": source, "y": target, "winners": Pointer(Buffer.KEPT, "int8")}
         outputs[Buffer.KEPT] = outputs[Buffer.Y]._replace(dtype=torch.int8)
-    blocks = ceil_div(written[0] * prod(written[2:]), tile.pixels) * ceil_div(x[1], channels)
+    blocks = ceil_div(x[0] * plane, tile.pixels) * ceil_div(x[1], channels)
     launches = Launches(gpu_for(like.device))
     launches.add(Launch(max_pool_gradient if gradient else max_pool, (blocks, 1), args, warps=8))
     run = buffers_runner(launches.plan(), like.device, [CHANNELS_LAST] * Buffer.Y, outputs)

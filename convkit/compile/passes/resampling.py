@@ -49,7 +49,7 @@ def _max_pool(node: Node) -> Resampling | None:
     if prod(kernel) > _MAX_TAPS or dilation != (1, 1) or size_hint(value(x)[:, 0].numel()) > _MAX_PIXELS:
         return None
     window = Window(kernel, per_axis(given["stride"] or kernel, 2), padding)
-    if is_empty(x) or not can_run(value(x), value(node), window):
+    if prod(window.stride) > _MAX_TAPS or is_empty(x) or not can_run(value(x), value(node), window):
         return None
     return Resampling(node, x, max_pool, (given["ceil_mode"], write(window)))
 

@@ -30,21 +30,32 @@ def max_pool(x: Tensor, y: Tensor, winners: Tensor, shape: Ints, T: tl.constexpr
 def max_pool_gradient(
     dy: Tensor, winners: Tensor, dx: Tensor, shape: Ints, T: tl.constexpr, OVERLAP: tl.constexpr
 ) -> None:
-    """Each pixel adds up the gradients of the windows in which it won."""
-    sample, h, w, k, mask, channels = _locate(shape.height, shape.width, shape, T)
-    total = tl.zeros((T.pixels, T.channels), tl.float32)
+    """Each pixel adds up the gradients of the windows in which it won.
+
+    A thread takes a cell of the padded input, one stride high and wide. Its pixels lie in the same few windows, each at
+    a tap that is known at compile time.
+    """
+    rows, columns = tl.cdiv(shape.height + T.padding[0], T.stride[0]), tl.cdiv(shape.width + T.padding[1], T.stride[1])
+    sample, row, column, k, mask, channels = _locate(rows, columns, shape, T)
     await_inputs(OVERLAP)
+    windows: Ints = ()
     for back in tl.static_range(T.windows[0] * T.windows[1]):
-        down = (h + T.padding[0]) // T.stride[0] - back // T.windows[1]
-        along = (w + T.padding[1]) // T.stride[1] - back % T.windows[1]
-        r, s = h + T.padding[0] - down * T.stride[0], w + T.padding[1] - along * T.stride[1]
-        inside = mask & (r < T.kernel[0]) & (s < T.kernel[1])
-        inside &= (down >= 0) & (down < shape.out_height) & (along >= 0) & (along < shape.out_width)
+        down, along = row - back // T.windows[1], column - back % T.windows[1]
+        inside = mask & (down >= 0) & (down < shape.out_height) & (along >= 0) & (along < shape.out_width)
         offset = ((sample * shape.out_height + down) * shape.out_width + along).to(tl.int64) * channels + k
-        won = tl.load(winners + offset, inside, -1) == (r * T.kernel[1] + s).to(tl.int8)
-        total += tl.where(won, tl.load(dy + offset, inside, 0.0).to(tl.float32), 0.0)
-    offset = ((sample * shape.height + h) * shape.width + w).to(tl.int64) * channels + k
-    tl.store(dx + offset, total.to(dx.dtype.element_ty), mask)
+        windows += ((tl.load(winners + offset, inside, -1), tl.load(dy + offset, inside, 0.0).to(tl.float32)),)
+    for r in tl.static_range(T.stride[0]):
+        for s in tl.static_range(T.stride[1]):
+            total = tl.zeros((T.pixels, T.channels), tl.float32)
+            for up in tl.static_range((T.kernel[0] - r + T.stride[0] - 1) // T.stride[0]):
+                for left in tl.static_range((T.kernel[1] - s + T.stride[1] - 1) // T.stride[1]):
+                    winner, gradient = windows[up * T.windows[1] + left]
+                    tap = (r + up * T.stride[0]) * T.kernel[1] + s + left * T.stride[1]
+                    total += tl.where(winner == tap, gradient, 0.0)
+            h, w = row * T.stride[0] + r - T.padding[0], column * T.stride[1] + s - T.padding[1]
+            inside = mask & (h >= 0) & (h < shape.height) & (w >= 0) & (w < shape.width)
+            offset = ((sample * shape.height + h) * shape.width + w).to(tl.int64) * channels + k
+            tl.store(dx + offset, total.to(dx.dtype.element_ty), inside)
 
 
 @triton.jit
