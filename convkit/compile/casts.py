@@ -32,6 +32,8 @@ def batch(graph: Graph) -> None:
 
 def _is_gradient(cast: Node) -> bool:
     item = cast.all_input_nodes[0]
+    if item.target is torch.ops.aten.as_strided.default:
+        item = item.all_input_nodes[0]
     makers = (weight_gradient, torch.ops.aten.convolution_backward.default)
     return item.target is operator.getitem and item.all_input_nodes[0].target in makers
 

@@ -28,7 +28,8 @@ class Convolution(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, residual: Any, spec: Spec, runner: Runner) -> Any:
         x, w = with_torch.channels_last(x), with_torch.channels_last(weight.to(x.dtype))
         operands = [] if residual is None else [residual]
-        ctx.spec, ctx.weight_dtype, ctx.weight_is_contiguous = spec.bare, weight.dtype, weight.is_contiguous()
+        ctx.spec, ctx.weight_dtype = spec.bare, weight.dtype
+        ctx.contiguous_strides = weight.stride() if weight.is_contiguous() else None
         ctx.save_for_backward(x, w)
         if runner is Runner.OURS:
             return operators.fused_convolution(x, w, bias, operands, write(spec), None)[0]
@@ -50,8 +51,10 @@ class Convolution(torch.autograd.Function):
             db = dy.sum([0, *range(2, dy.dim())])
         if padding and dx is not None:
             dx = F.pad(dx, [-side for side in padding])
-        if dw is not None:  # in any other layout than the parameter's, autograd would copy it with a kernel of its own
-            dw = dw.to(ctx.weight_dtype).contiguous() if ctx.weight_is_contiguous else dw.to(ctx.weight_dtype)
+        if dw is not None:  # with other strides than the parameter's, autograd or DDP would copy it once more
+            if ctx.contiguous_strides and dw.stride() != ctx.contiguous_strides:
+                dw = dw.contiguous().as_strided(dw.shape, ctx.contiguous_strides)
+            dw = dw.to(ctx.weight_dtype)
         return dx, dw, db, dy if wants_residual else None, None, None
 
 

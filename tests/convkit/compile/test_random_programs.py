@@ -58,8 +58,11 @@ def test_a_random_program(seed, monkeypatch):
     torch.compiler.reset()
     with config.patch(freezing=seed % 7 < 4), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         exact = run(program, x, torch.float64, None)
-        inductors, ours = (run(program, x, dtype, compiler) for compiler in ("inductor", backend))
-        eagers = run(program, x, dtype, None)
+        try:
+            inductors = run(program, x, dtype, "inductor")
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            pytest.skip(f"torch cannot compile it: {error}")
+        ours, eagers = run(program, x, dtype, backend), run(program, x, dtype, None)
     for found, peer, eager, wanted in zip(ours, inductors, eagers, exact, strict=True):
         roundings = ROUNDINGS[dtype] * torch.finfo(dtype).eps
         assert found.isfinite().all(), program.source
