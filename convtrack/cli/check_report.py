@@ -64,11 +64,14 @@ def headline(report: Report) -> str:
     close, screened = ([v for v in bounded if v.screened is kind] for kind in (False, True))
     other = "other " * any(v.status.changed and not v.screened for v in report.verdicts)
     parts = [start]
+    if faster := [verdict for verdict in report.verdicts if verdict.status is Status.FASTER]:
+        better = "faster" if all(verdict.timed for verdict in faster) else "better"
+        parts.append(f"{len(faster)} series {_be(faster)} {better}.")
     if close:
         parts.append(f"The {len(close)} {other}series that {_be(close, 'runs', 'run')} changed code {_at_most(close)}.")
     if screened:
         unchanged = f"The {len(screened)} series that {_be(screened, 'runs', 'run')} no changed code"
-        which = f"The other {len(screened)}" if close else unchanged
+        which = f"The other {len(screened)}" if len(parts) > 1 or accepted else unchanged
         parts.append(f"{which} {_be(screened, 'was', 'were')} screened, and {_at_most(screened)}.")
     return " ".join(parts)
 

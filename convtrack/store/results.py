@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +57,6 @@ class Row(msgspec.Struct, gc=False):
         count = math.prod(map(len, self.params or ()))
         if any(column and len(column) != count for column in (self.result, self.stats_q_25, self.stats_q_75)):
             raise ValueError("its results do not match its parameters")
-
-    @property
-    def combinations(self) -> list[tuple[str, ...]]:
-        return list(product(*self.params or ()))
 
 
 class _Envelope(msgspec.Struct):
