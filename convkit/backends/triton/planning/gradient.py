@@ -26,7 +26,7 @@ def add_sum(b: Builder, partial: Pointer, splits: int, layer: Layer, taps_first:
     size = split_size(layer)
     # A small weight has many splits, and too few elements to fill the GPU. Rows beyond the splits would idle.
     rows, columns = (32, 32) if size <= 2**17 else (8, 256) if size <= 2**19 and splits > 4 else (4, 512)
-    if splits > 128 and size <= 2**12:
+    if taps_first and splits > 128 and size <= 2**12:  # the sweeping kernels, on few channels
         rows, columns = 128, 8
     args = {"partial": partial, "dw": b.y, "db": b.bias, "splits": splits, "L": layer, "TAPS_FIRST": taps_first}
     b.add(Launch(sum_gradients, (ceil_div(size, columns), 1), args | {"ROWS": rows, "COLUMNS": columns}, warps=4))
