@@ -8,6 +8,7 @@ import copy
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -155,6 +156,12 @@ def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Tensor]
         return _C._dynamo.guards._empty_strided_cpu
     on_current_device, current_device, index = _C._dynamo.guards._empty_strided_cuda, _C._cuda_getDevice, device.index
     return lambda *spec: on_current_device(*spec) if current_device() == index else allocate(*spec)
+
+
+def inductor_cache_folder() -> Path:
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    return Path(cache_dir())
 
 
 def inductor_workers() -> Callable[..., Any] | None:

@@ -13,8 +13,16 @@ import torch
 from torch.fx import Graph, GraphModule
 
 from ..backends.triton import ahead
+from ..backends.triton.runtime import shelf
 from ..files import source_hash
-from ..torch_internals import after_autograd, asks_dynamo_to_restart, copy_of_graph, inductor_backend, inductor_workers
+from ..torch_internals import (
+    after_autograd,
+    asks_dynamo_to_restart,
+    copy_of_graph,
+    inductor_backend,
+    inductor_cache_folder,
+    inductor_workers,
+)
 from . import casts, merging
 from . import options as own_options
 from .library import unlist_results, warn_of_failure
@@ -33,6 +41,7 @@ class _Backend:
         inductor = inductor_backend(mode, options)
         # Inductor freezes the weights that the graph holds. Without the global setting, Dynamo makes them inputs.
         frozen = inductor.get_compiler_config()["freezing"] and not torch.is_grad_enabled() and _has_weights(graph)
+        shelf.folder = inductor_cache_folder() / "convkit"
         originals = {part: copy_of_graph(part.graph) for part in graph.modules() if isinstance(part, GraphModule)}
         try:
             with _compiling_kernels():

@@ -38,9 +38,11 @@ def compiling(submit: Submit) -> Iterator[None]:
     finally:
         del _open[key]
     if jobs:
-        from .runtime.compiler import binaries
+        from .runtime.compiler import keep
 
-        binaries |= {v: job.result() for v, job in list(jobs.items()) if job.exception() is None}
+        for variant, job in list(jobs.items()):
+            if job.exception() is None:
+                keep(variant, job.result())
 
 
 def is_open() -> bool:
@@ -79,10 +81,10 @@ def request_elementwise(shape: Shape, dtype: torch.dtype, device: torch.device, 
 
 
 def _start(plan: Plan, device: torch.device) -> None:
-    from .runtime.compiler import binaries, compile_variant, variant
+    from .runtime.compiler import compile_variant, find, variant
     from .runtime.runner import gpu_of
 
     launches = (*(plan.packing.launches if plan.packing else ()), *plan.launches)
     variants = {variant(launch, gpu_of(device)) for launch in launches}
     for submit, jobs in list(_open.values())[-1:]:
-        jobs |= {v: submit(compile_variant, v) for v in variants if v not in jobs and v not in binaries}
+        jobs |= {v: submit(compile_variant, v) for v in variants if v not in jobs and not find(v)}

@@ -144,12 +144,12 @@ def test_explain_says_what_became_of_each_layer_and_what_was_switched_off():
 def test_cpp_wrapper(training, caplog):
     model, x = decoder().train(training), randn(2, 4, 3, 4)
     exact = copy.deepcopy(model).double()
-    with torch.set_grad_enabled(training):
+    with torch.set_grad_enabled(training), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         y, wanted = torch.compile(model, backend=backend, options={"cpp_wrapper": True})(x), exact(x.double())
-    assert error(y, wanted) < 2e-3 and "our kernel" in caplog.text
-    if training:
-        (y.square().sum() + wanted.square().sum()).backward()
-        assert error(model.first.weight.grad, exact.first.weight.grad) < 5e-3
+        if training:
+            (y.square().sum() + wanted.square().sum()).backward()
+            assert error(model.first.weight.grad, exact.first.weight.grad) < 1e-4
+    assert error(y, wanted) < 1e-4 and "kernel" in caplog.text
 
 
 @pytest.mark.slow

@@ -26,6 +26,7 @@ from ...call import UnsupportedError
 from .. import kernels
 from ..config import Gpu
 from ..planning.launch import Launch, Pointer, RawTensorMap, TensorMap
+from . import shelf
 from .ptx_repair import repaired_cubin
 
 _TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "int8": "i8"}
@@ -173,7 +174,20 @@ def _hash_in_order(module: ModuleType) -> None:
 
 
 def compile_variant(v: Variant) -> Binary:
-    return binaries.get(v) or binaries.setdefault(v, _assemble(v))
+    return find(v) or keep(v, _assemble(v))
+
+
+def find(v: Variant) -> Binary | None:
+    """The variant's binary, if it needs no compiling."""
+    if v not in binaries and (fields := shelf.load(v)):
+        binaries.setdefault(v, Binary(**fields))
+    return binaries.get(v)
+
+
+def keep(v: Variant, binary: Binary) -> Binary:
+    if v not in binaries:
+        shelf.store(v, binary)
+    return binaries.setdefault(v, binary)
 
 
 def _assemble(v: Variant) -> Binary:

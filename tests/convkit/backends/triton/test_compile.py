@@ -49,6 +49,29 @@ def test_compiled_kernels_are_found_again_in_another_order(tmp_path):
     assert len(first) >= 4 and cached_after("dense", "pointwise", "depthwise", "pack") == first
 
 
+SHELVED = """
+import pathlib, sys, torch
+from convkit.backends.triton import config
+from convkit.backends.triton.planning.passes import plan_elementwise
+from convkit.backends.triton.runtime import compiler, shelf
+from convkit.steps import Chain, activations
+shelf.folder = pathlib.Path(sys.argv[1])
+[launch] = plan_elementwise((2, 8, 9), "float16", Chain((activations.Relu(),)), config.H100).launches
+print(compiler.compile_launch(launch, config.H100).cubin.hex())
+"""
+
+
+@pytest.mark.slow
+def test_the_backends_kernels_are_found_again_whatever_became_of_tritons_cache(tmp_path):
+    def cubin(cache):
+        return python(SHELVED, tmp_path / "shelf", TRITON_CACHE_DIR=str(tmp_path / cache))
+
+    assert cubin("first") == cubin("second") and not list(tmp_path.glob("second/*/*.cubin"))
+    [kept] = (tmp_path / "shelf").iterdir()
+    kept.write_text(kept.read_text()[:100])
+    assert cubin("third") and list(tmp_path.glob("third/*/*.cubin"))
+
+
 PACKED = """
 import subprocess, sys, torch, triton
 from convkit.backends.triton.runtime import compiler
