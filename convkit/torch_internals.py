@@ -112,6 +112,21 @@ def after_autograd(inductor: Any, rewrite: Callable[[Any], None], key: str) -> N
     inductor.config["post_grad_custom_post_pass"] = Pass()
 
 
+def introduce_operators(graph: Any) -> None:
+    """Tells Inductor to call the graph's custom operators as they are, as it would decide on first meeting each.
+
+    At that meeting torch 2.11 describes the arguments for a log, and with them every opaque call that led to them, once
+    for each path. After a few dozen layers of ours that never ends.
+    """
+    from torch._inductor import config, lowering
+    from torch._library.utils import get_layout_constraint_tag, is_builtin
+
+    for target in {node.target for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)}:
+        if config.implicit_fallbacks and target not in lowering.lowerings and not is_builtin(target):
+            layout = lowering.tag_to_layout_constraint(get_layout_constraint_tag(target, with_default=True))
+            lowering.make_fallback(target, layout_constraint=layout)
+
+
 def asks_dynamo_to_restart(error: Exception) -> bool:
     """Whether a backend raised it to have the frame traced again, and not because something failed."""
     from torch._dynamo.exc import RestartAnalysis, SkipFrame

@@ -22,6 +22,7 @@ from ..torch_internals import (
     inductor_backend,
     inductor_cache_folder,
     inductor_workers,
+    introduce_operators,
 )
 from . import casts, merging
 from . import options as own_options
@@ -92,6 +93,7 @@ def _finish_after_autograd(inductor: Any, off: frozenset[str]) -> None:
                 merging.request_kernels(graph)
         if inductor.get_compiler_config()["cpp_wrapper"]:
             unlist_results(graph)
+        introduce_operators(graph)
 
     after_autograd(inductor, finish, f"{source_hash(sys.modules['convkit'])} {sorted(off)}")
 

@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._inductor import config
+from torch._inductor.graph import GraphLowering
+from torch._inductor.lowering import lowerings
 from torch._inductor.utils import run_and_get_code
 
 import convkit
@@ -184,6 +186,31 @@ def test_the_users_own_pass_still_runs():
     with torch.no_grad():
         torch.compile(decoder(), backend=backend, options=options)(randn(1, 4, 3, 4))
     assert len(seen) == 1
+
+
+@torch.library.custom_op("test_backend::double", mutates_args=())
+def _double(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+_double.register_fake(torch.empty_like)
+
+
+@pytest.mark.slow
+def test_inductor_knows_every_operator_before_it_meets_one(monkeypatch):
+    """To meet a new one after many layers of ours takes torch 2.11 a time that doubles with each."""
+    met, known = [], GraphLowering.call_function
+
+    def call_function(self, target, *arguments):
+        met.extend([target in lowerings] * ("convkit." in str(target) or "test_backend." in str(target)))
+        return known(self, target, *arguments)
+
+    monkeypatch.setattr(GraphLowering, "call_function", call_function)
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
+    model = Model(lambda m, x: _double(m.conv(x)), conv=nn.Conv2d(4, 4, 1))
+    with config.patch(fx_graph_cache=False), torch.no_grad():
+        torch.compile(model, backend=backend)(randn(1, 4, 3, 4))
+    assert met == [True, True]
 
 
 TRAIN_ONCE = """
