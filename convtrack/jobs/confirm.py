@@ -15,8 +15,8 @@ from ..branch import Branch
 from ..errors import TrackError
 from ..extension import setting
 from ..measure.check import Checker
-from ..measure.comparison import SAME_CODE
 from ..measure.suite import Case
+from ..measure.trial import SAME_CODE
 from ..project import Project
 from ..report import wording
 from ..series import Series, Signal

@@ -7,23 +7,23 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
 from time import monotonic
 from typing import Protocol
 
 from ..series import Series
-from ..verdict import THRESHOLD, Status, Verdict
+from ..verdict import THRESHOLD, Verdict
 from . import disturbance, schedule
 from .caches import Cache
 from .client import NotMeasuredError, OutOfTimeError
-from .reach import Changes
+from .footprint import Loaded
+from .reach import Changes, Profile
 from .side import Side, Version
 from .suite import Case, Uses
 from .trial import Trial
 
-SAME_CODE = "they run the same code"
 _MAX_LANES = 4
 Step = Callable[[Trial, Sequence[Side]], None]
 
@@ -65,6 +65,9 @@ class Comparison:
         terms, family = self._terms, max(self._terms.family, len(cases))
         self._deadline, self._progress, self._shown = min(terms.deadline, monotonic() + terms.seconds), progress, 0.0
         self._trials = [Trial(c, self._suites, terms.threshold(c.series), terms.suspects.get(c), family) for c in cases]
+        if terms.changed_only and self._changes and self._changes.same_code([Profile(Loaded(whole=True))] * 2):
+            for trial in (trial for trial in self._trials if trial.case not in terms.suspects):
+                trial.leave_out()  # no case need run to show that
         with contextlib.suppress(OutOfTimeError):
             while self._next_round():
                 pass
@@ -142,7 +145,7 @@ class Comparison:
                 trial.apart = trial.remakes_cache = self._remade[key]
         trial.profile(sides, self._changes)
         if self._terms.changed_only and trial.verdict.same_code and trial.verdict.screened:
-            trial.verdict = replace(trial.verdict, status=Status.NOT_MEASURED, detail=SAME_CODE)
+            trial.leave_out()
 
     def _must_be_remade(self, case: Case, sides: Sequence[Side]) -> bool:
         """Runs a `setup_cache` on both sides, and sees to it that their data differ by nothing but the commit.

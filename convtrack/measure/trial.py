@@ -20,6 +20,7 @@ from .reach import Changes
 from .side import Side, Version
 from .suite import Case, Uses
 
+SAME_CODE = "they run the same code"
 NEW_BENCHMARK = "the base does not have this benchmark"
 _GPU_SHARE = 0.2  # of the time for a pair on a CPU
 _LONG_TURN = 0.1  # seconds, with its setup. A process may take just one such
@@ -101,6 +102,11 @@ class Trial:
         self.verdict = replace(self.verdict, same_code=same, screened=screened)
         if self.case.metric.timed and not same and new["seconds"] > max(_HINT * old["seconds"], _LEAST_HINTING_CALL):
             self._expected = self._expected or _HINT
+
+    def leave_out(self) -> None:
+        """Ends it without a measurement, since its two footprints are the same."""
+        self.profiled = True
+        self.verdict = replace(self.verdict, status=Status.NOT_MEASURED, detail=SAME_CODE, same_code=True)
 
     def pair(self, sides: Sequence[Side], seconds: float = 0) -> None:
         """Adds the ratio of one pair of fresh processes."""

@@ -107,6 +107,12 @@ def test_one_slow_case_among_many_with_a_slow_setup_and_one_that_takes_seconds(t
     }
 
 
+def test_changed_only_runs_nothing_where_the_whole_package_is_the_same(tmp_path):
+    toy = Toy(tmp_path / "project", "def time_broken(): raise KeyError")
+    status, _, verdicts = check(toy, "HEAD", "HEAD", "--changed-only")
+    assert (status, verdicts["time_broken"]["detail"]) == (0, "they run the same code")
+
+
 def test_a_limit_is_kept_and_status_3_names_what_is_left(tmp_path):
     toy = Toy(tmp_path / "project", f"import time\n{COUNT}def time_hang(): time.sleep(50)")
     start = time.monotonic()
