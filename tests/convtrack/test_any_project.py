@@ -89,6 +89,7 @@ def test_a_run_ends_with_what_ran_and_one_line_for_what_did_not(measured):
     assert ran.startswith("Measured 8 series at 4 commits") and not_run == "Not run: 1 series (it needs a network)."
 
 
+@pytest.mark.slow
 def test_each_kind_raises_an_alert_that_is_confirmed_reproduced_and_triaged(measured):
     toy, guilty = measured.toy, measured.commits[1]
     [alert] = toy.json("regressions")["alerts"]
