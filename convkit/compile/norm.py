@@ -46,20 +46,22 @@ def _norm(y: Tensor, weight: Any, bias: Any, residual: Any, dtype: torch.dtype, 
     if plan.measurer is Runner.OURS:
         y, residual = channels_last(y), None if residual is None else channels_last(residual)
     with torch.no_grad():
+        # With torch's operators the result stays in fp32, which is a group norm's type under autocast. AOTAutograd
+        # recomputes it in the backward pass, rather than storing it, only if the first operator on `y` comes before
+        # the statistics. The negations see to it that there is one in fp32 too, and cost nothing in a fused kernel.
+        x = y if plan.runner is Runner.OURS else y.float().neg().neg()
         parameters = [parameter.float() for parameter in (weight, bias) if parameter is not None]
         table = _run(plan.measurer, Chain(statistics=plan.moments), y, parameters)[1]
-    result = _Norm.apply(y, weight, bias, residual, table, plan)
+    result = _Norm.apply(y, weight, bias, residual, x, table, plan)
     return [result.to(dtype) if plan.runner is Runner.TORCH else result, table[0][0], table[4][0]]
 
 
 class _Norm(torch.autograd.Function):
-    """Normalizes with the table of `Moments`, and has the gradients that it would have if it made that itself."""
+    """Normalizes `x` with the table of `Moments`. It has the gradients that it would have if it made both from `y`."""
 
     @staticmethod
-    def forward(ctx: Any, y: Tensor, weight: Any, bias: Any, residual: Any, table: Any, plan: NormPlan) -> Tensor:
+    def forward(ctx: Any, y: Tensor, weight: Any, bias: Any, residual: Any, x: Any, table: Any, plan: NormPlan) -> Any:
         chain = Chain((Normalize(plan.moments.per_sample), *plan.steps))
-        # With torch's operators the result stays in fp32, which is a group norm's type under autocast.
-        x = y if plan.runner is Runner.OURS else y.float()
         result = _run(plan.runner, chain, x, [table] if residual is None else [residual, table])[0]
         ctx.plan, ctx.table = plan, table
         ctx.save_for_backward(y, result if plan.activates_sum else None)
@@ -78,7 +80,7 @@ class _Norm(torch.autograd.Function):
         gradient, table = _run(plan.runner, measuring, gradient, operands)
         dy = _run(plan.runner, Chain((NormGradient(per_sample, activation),)), gradient, [y, table])[0]
         of_weight, of_bias = (vector.sum(0) if per_sample else vector[0] for vector in (table[5], table[6]))
-        found = (dy, of_weight, of_bias, gradient, None, None)
+        found = (dy, of_weight, of_bias, gradient, None, None, None)
         return tuple(part if want else None for part, want in zip(found, ctx.needs_input_grad, strict=True))
 
 

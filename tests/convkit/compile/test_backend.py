@@ -213,6 +213,25 @@ def test_inductor_knows_every_operator_before_it_meets_one(monkeypatch):
     assert met == [True, True]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_a_norm_that_inductor_applies_stores_no_more_than_under_inductor(dtype, monkeypatch):
+    def stored(backend):
+        def forward(m, x):
+            y = F.silu(m.norm(m.conv(x)))
+            return y * y.mean((2, 3), keepdim=True).sigmoid()
+
+        model, sizes = Model(forward, conv=nn.Conv2d(4, 4, 1), norm=nn.BatchNorm2d(4)).train().to(dtype), []
+        x = randn(2, 4, 6, 6).to(dtype, memory_format=torch.channels_last)
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.shape) or tensor, lambda t: t):
+            torch.compile(model, backend=backend)(x)
+        return sizes.count(x.shape), convkit.explain(model)
+
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
+    (ours, report), (inductors, _) = stored(backend), stored("inductor")
+    assert ours == inductors == 2 and "batch norm" in str(report)
+
+
 TRAIN_ONCE = """
 import torch, convkit.compile
 from torch import nn
