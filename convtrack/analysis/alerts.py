@@ -171,7 +171,7 @@ class Analysis:
             return [finding.fixed(fixing[0] - 1, fixing[-1])]
         # It came and went by itself, unless a comparison has proved it.
         proved = any(t.verdict.bad and (t.base, t.head) == (finding.base, finding.head) for t in tried)
-        return [replace(finding, state=State.CONFIRMED, fixed_at=None, fixed_after=None)] * proved
+        return [replace(finding, fixed_at=None, fixed_after=None)] * proved
 
     def changing(self, tracks: Iterable[Track], base: int, head: int) -> list[int]:
         """The positions of the commits after `base`, up to and with `head`, that may change these tracks' code."""

@@ -232,9 +232,7 @@ class Track:
         old, new = self.levels[base], self.levels[head]
         return log_ratio(old.value, new.value), self.deviation * math.sqrt(1 / old.weight + 1 / new.weight)
 
-    def _verdict(
-        self, status: Status, basis: Basis, ratio: float | None = None, margin: float | None = None
-    ) -> Verdict:
+    def verdict(self, status: Status, basis: Basis, ratio: float | None = None, margin: float | None = None) -> Verdict:
         low, high = (
             (None, None) if ratio is None or margin is None else (ratio / math.exp(margin), ratio * math.exp(margin))
         )
@@ -246,15 +244,15 @@ class Track:
         old, new, (step, error) = self.levels[base], self.levels[head], self.step(base, head)
         ratio = self.ratio(old.value, new.value)
         if old.setup != new.setup:
-            return self._verdict(Status.UNDECIDED, Basis.OTHER_SETUP)
+            return self.verdict(Status.UNDECIDED, Basis.OTHER_SETUP)
         if self.least_exact is not None:
             least = max(math.log(factor), self.reach) if factor else self.least_exact
-            return self._verdict(way(step) if abs(step) > least else Status.SAME, Basis.EXACT, ratio)
+            return self.verdict(way(step) if abs(step) > least else Status.SAME, Basis.EXACT, ratio)
         noise = max(MARKED_DEVIATIONS * error, self.explains(min(old.weight, new.weight))) if with_noise else 0
         margin = SUSPECT_DEVIATIONS * error
         if abs(step) > max(math.log(factor or FACTOR), min(noise, math.log(ALWAYS_MARKED))):
-            return self._verdict(way(step), Basis.POINTS, ratio, margin)
-        return self._verdict(
+            return self.verdict(way(step), Basis.POINTS, ratio, margin)
+        return self.verdict(
             Status.SAME if abs(step) + margin < LIMIT else Status.UNDECIDED, Basis.POINTS, ratio, margin
         )
 
@@ -281,16 +279,16 @@ class Track:
             return replace(stored, status=Status.UNDECIDED, detail=_NO_CAUSE)
         chained = old.untested == new.untested and not tested  # each change of code between the two has been tested
         if abs(effect) >= least and (chained or math.log(stored.ratio or 1) / effect > 0.5):
-            return self._verdict(way(effect), Basis.INTERLEAVED, math.exp(effect))
+            return self.verdict(way(effect), Basis.INTERLEAVED, math.exp(effect))
         if chained and old.undecided == new.undecided and not stored.unconfirmed:
-            return self._verdict(Status.SAME, Basis.INTERLEAVED, math.exp(effect))
+            return self.verdict(Status.SAME, Basis.INTERLEAVED, math.exp(effect))
         return tested if tested and not stored.unconfirmed else stored
 
     def _same_code(self, base: int, head: int) -> Verdict:
         old, new = (self._point_at[position].value or 0 for position in (base, head))
         if abs(log_ratio(old, new)) < math.log(ALWAYS_MARKED):
-            return self._verdict(Status.SAME, Basis.SAME_CODE, 1.0)
-        return replace(self._verdict(Status.UNDECIDED, Basis.POINTS, self.ratio(old, new)), detail=_NO_CAUSE)
+            return self.verdict(Status.SAME, Basis.SAME_CODE, 1.0)
+        return replace(self.verdict(Status.UNDECIDED, Basis.POINTS, self.ratio(old, new)), detail=_NO_CAUSE)
 
     def disputes(self, base: int, head: int) -> bool:
         """Whether two points differ by more than any machine explains, so that no comparison can dismiss them."""

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import groupby, pairwise
 from statistics import median
@@ -29,50 +29,71 @@ BROKEN_AS = {Outcome.WRONG: Status.WRONG, Outcome.FAILED: Status.FAILED, Outcome
 
 
 class State(StrEnum):
-    """How sure a finding is, surest first."""
+    """Where a finding stands, surest first. It follows from the finding's verdicts, and is stored nowhere."""
 
     CONFIRMED = "confirmed"
     SUSPECTED = "suspected"
     FIXED = "fixed"
     REFUTED = "refuted"
-    HINT = "hint"  # too weak to show, but worth a comparison
+    HINT = "hint"
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One series changed after commit `base`, up to and with commit `head`. Commits are positions in the history.
+    """A verdict with its place: `change` came after commit `base`, up to and with commit `head`.
 
-    Noise blurs the place of a step, so `earliest` and `latest` widen that range to where it may lie. A fix lies after
-    `fixed_after`, up to and with `fixed_at`.
+    Commits are positions in the history. Noise blurs the place of a step, so `earliest` and `latest` widen that range
+    to where it may lie. A fix lies after `fixed_after`, up to and with `fixed_at`.
     """
 
-    series: Series
+    change: Verdict  # slower, faster or broken
     metric: Metric
     machine: str
-    kind: Status  # slower, faster or broken
-    state: State
+    environment: str
     base: int
     head: int
     earliest: int
     latest: int
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-    detail: str = ""
-    differences: dict[str, list[object]] = field(default_factory=dict)
+    weak: bool = False  # too weak to show, but worth a comparison
+    refutation: Verdict | None = None
     fixed_at: int | None = None
     fixed_after: int | None = None
-    environment: str = ""
-    higher_is_better: bool = False
-    tested: Verdict | None = None  # the comparison that confirmed or refuted it
+
+    @property
+    def series(self) -> Series:
+        return self.change.series
+
+    @property
+    def kind(self) -> Status:
+        return self.change.status
+
+    @property
+    def ratio(self) -> float | None:
+        return self.change.ratio
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.change.higher_is_better
 
     @property
     def verdict(self) -> Verdict:
-        """What is shown of it: a comparison's verdict, or else that of the stored points."""
-        numbers = self.ratio, self.low, self.high
-        stored = Verdict(self.series, self.kind, *numbers, differences=self.differences, basis=Basis.POINTS)
-        about: dict[str, Any] = {"metric": self.metric.quantity, "higher_is_better": self.higher_is_better}
-        return replace(self.tested or stored, detail=self.detail, **about)
+        """The last word on it."""
+        return self.refutation or self.change
+
+    @property
+    def tested(self) -> Verdict | None:
+        """The comparison that confirmed or refuted it."""
+        return self.verdict if self.verdict.basis is Basis.INTERLEAVED else None
+
+    @property
+    def state(self) -> State:
+        if self.weak:
+            return State.HINT
+        if self.refutation:
+            return State.REFUTED
+        if self.fixed_at is not None:
+            return State.FIXED
+        return State.SUSPECTED if self.change.basis is Basis.POINTS else State.CONFIRMED
 
     @property
     def open(self) -> bool:
@@ -82,7 +103,10 @@ class Finding:
         return self.earliest < latest and earliest < self.latest
 
     def fixed(self, after: int, at: int) -> "Finding":
-        return replace(self, state=State.FIXED, fixed_after=max(after, self.head), fixed_at=at)
+        return replace(self, fixed_after=max(after, self.head), fixed_at=at)
+
+    def with_detail(self, detail: str) -> "Finding":
+        return replace(self, change=replace(self.change, detail=detail))
 
 
 def undoes(slowdown: float, later: float) -> bool:
@@ -95,20 +119,21 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
     found = list(_breakages(track)) if track.key.metric.quantity == track.key.series.first_quantity else []
     if track.steady:
         return [*found, *_jumps(track, threshold)]
-    steps = [finding for group in _comparable(track) for finding in _steps(track, group, State.SUSPECTED, threshold)]
+    steps = [finding for group in _comparable(track) for finding in _steps(track, group, threshold, hinting=False)]
     steps += _gross_steps(track, steps, threshold)
     steps = list(_with_fixes([_against_device_time(finding, device_times) for finding in steps]))
-    found += [f for f in steps if f.state is not State.HINT or track.levels[f.base].code != track.levels[f.head].code]
+    found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
     for group in _comparable(track) if hints else ():
-        found += _steps(track, group, State.HINT, min(threshold, THRESHOLD))
+        found += _steps(track, group, min(threshold, THRESHOLD), hinting=True)
         found += _unseen(track, group)
     return found + (list(_steps_between_setups(track)) if hints else [])
 
 
-def finding_at(track: Track, kind: Status, state: State, before: Point, after: Point) -> Finding:
+def finding_at(track: Track, kind: Status, before: Point, after: Point, weak: bool = False, **fields: Any) -> Finding:
+    """What two stored points show. `fields` are those of its verdict."""
     key, span = track.key, (before.position, after.position)
-    finding = Finding(key.series, key.metric, key.machine, kind, state, *span, *span, environment=key.environment)
-    return replace(finding, higher_is_better=track.higher_is_better)
+    change = replace(track.verdict(kind, Basis.POINTS), **fields)
+    return Finding(change, key.metric, key.machine, key.environment, *span, *span, weak)
 
 
 def _comparable(track: Track) -> list[list[Point]]:
@@ -127,7 +152,7 @@ def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
     before = [point.value for point in times if point.value and point.position <= finding.base][-3:]
     after = [point.value for point in times if point.value and point.position >= finding.head][:1]
     if before and after and abs(step) >= _DEVICE_TIME_NOISE and math.log(after[0] / median(before)) / step < 0.25:
-        return replace(finding, state=State.HINT)
+        return replace(finding, weak=True)
     return finding
 
 
@@ -137,34 +162,32 @@ def _breakages(track: Track) -> Iterator[Finding]:
         if before.value is not None and after.value is None:
             edited = before.version != after.version or (after.stamp and before.stamp != after.stamp)
             sure = after.stamp and track.key.metric.signal is Signal.EXACT
-            state = State.CONFIRMED if sure else State.HINT if edited else State.SUSPECTED
-            finding = replace(finding_at(track, BROKEN_AS[after.outcome], state, before, after), detail=after.detail)
+            about: dict[str, Any] = {"detail": after.detail, "basis": Basis.EXACT if sure else Basis.POINTS}
+            finding = finding_at(track, BROKEN_AS[after.outcome], before, after, bool(edited and not sure), **about)
             repair = next((pair for pair in pairwise(points[index:]) if pair[1].value is not None), None)
             if not repair:
                 yield finding
-            elif state is not State.HINT:
+            elif not finding.weak:
                 yield finding.fixed(repair[0].position, repair[1].position)
 
 
 def _jumps(track: Track, threshold: float) -> Iterator[Finding]:
     """The changes of a value without noise, of which one point is enough."""
     limit, boundaries = max(math.log1p(threshold), track.reach), list(track.boundaries())
-    state = State.CONFIRMED if track.key.metric.signal is Signal.EXACT else State.SUSPECTED
+    basis = Basis.EXACT if track.key.metric.signal is Signal.EXACT else Basis.POINTS
     for index, (before, after) in enumerate(boundaries, 1):
         old, new = before.value or 0, after.value or 0
         if before.setup == after.setup and abs(log_ratio(old, new)) > limit:
-            finding = replace(
-                finding_at(track, Status.SLOWER if new > old else Status.FASTER, state, before, after),
-                ratio=track.ratio(old, new),
-                differences={track.key.metric.name: [track.flipped(old), track.flipped(new)]},
-            )
+            values = {track.key.metric.name: [track.flipped(old), track.flipped(new)]}
+            ratio = track.ratio(old, new)
+            finding = finding_at(track, way(new - old), before, after, basis=basis, ratio=ratio, differences=values)
             undone = (pair for pair in boundaries[index:] if new > old and log_ratio(old, pair[1].value or 0) <= limit)
             yield next((finding.fixed(last.position, first.position) for last, first in undone), finding)
 
 
-def _steps(track: Track, points: list[Point], state: State, threshold: float) -> Iterator[Finding]:
+def _steps(track: Track, points: list[Point], threshold: float, hinting: bool) -> Iterator[Finding]:
     """The detector's changes, each moved to the nearest change of code that it may lie at. The rest are hints."""
-    logs, hinting = logs_of(points), state is State.HINT
+    logs = logs_of(points)
     changes = find_changes(np.exp(logs), threshold, _HINT_STRICTNESS if hinting else 1)
     bounds = [0, *(change.index for change in changes), len(points)]
     if newest := _newest(logs, bounds[-2], _NEWEST_HINT if hinting else _NEWEST_SUSPECT, threshold):
@@ -176,10 +199,8 @@ def _steps(track: Track, points: list[Point], state: State, threshold: float) ->
         codes = [track.levels[point.position].code for point in points[change.first - 1 : change.last + 1]]
         cuts = [index for index, (old, new) in enumerate(pairwise(codes), change.first) if old != new]
         size = math.log(change.ratio)
-        weak = replace(
-            finding_at(track, way(size), State.HINT, points[change.index - 1], points[change.index]),
-            ratio=change.ratio,
-        )
+        around = points[change.index - 1], points[change.index]
+        weak = finding_at(track, way(size), *around, weak=True, ratio=change.ratio)
         if not cuts:
             yield from () if hinting else [weak]
             continue
@@ -193,15 +214,18 @@ def _steps(track: Track, points: list[Point], state: State, threshold: float) ->
             if (unsure and abs(size) < _STEP_DEVIATIONS * error) or explained or pooled / size < 0.3:
                 yield weak
                 continue
-        yield replace(
-            finding_at(track, way(size), state, points[first - 1], points[last]),
-            earliest=points[cuts[0] - 1].position,
-            latest=points[cuts[-1]].position,
+        finding = finding_at(
+            track,
+            way(size),
+            points[first - 1],
+            points[last],
+            weak=hinting,
             ratio=change.ratio,
             low=math.exp(size - 2 * error),
             high=math.exp(size + 2 * error),
             detail="a slow drift over these commits" if change.drift else _doubt(points[last]),
         )
+        yield replace(finding, earliest=points[cuts[0] - 1].position, latest=points[cuts[-1]].position)
 
 
 def _gross_steps(track: Track, known: list[Finding], threshold: float) -> list[Finding]:
@@ -214,12 +238,12 @@ def _gross_steps(track: Track, known: list[Finding], threshold: float) -> list[F
         marked = track.by_points(before.position, after.position)
         size = abs(math.log(marked.ratio or math.inf))
         if marked.unconfirmed and size > math.log1p(threshold):
-            finding = finding_at(track, marked.status, State.SUSPECTED, before, after)
+            finding = finding_at(track, marked.status, before, after, ratio=marked.ratio, detail=_doubt(after))
             alike = [f for f in known if f.kind is marked.status and f.overlaps(finding.base, finding.head)]
             placed = any(f.open and f.base <= finding.base and finding.head <= f.head for f in alike)
             if not placed and not any(_is_spike(track, point, size) for point in (before, after)):
                 known[:] = [f for f in known if f not in alike]
-                found.append(replace(finding, ratio=marked.ratio, detail=_doubt(after)))
+                found.append(finding)
     return found
 
 
@@ -242,7 +266,7 @@ def _with_fixes(steps: list[Finding]) -> Iterator[Finding]:
         for later in steps[number:] if finding.kind is Status.SLOWER and finding.open else ():
             since *= later.ratio or 1
             if finding.ratio and later.kind is Status.FASTER and undoes(finding.ratio, since):
-                finding = finding.fixed(later.base, later.head) if later.open else replace(finding, state=State.HINT)
+                finding = finding.fixed(later.base, later.head) if later.open else replace(finding, weak=True)
                 break
         yield finding
 
@@ -275,7 +299,7 @@ def _unseen(track: Track, points: list[Point]) -> Iterator[Finding]:
     recent = points[-_RECENT:]
     old, new = (track.levels[point.position].code for point in (recent[0], recent[-1]))
     if old != new and noise(logs_of(recent)) > LIMIT / 4:
-        yield finding_at(track, Status.SLOWER, State.HINT, recent[0], recent[-1])
+        yield finding_at(track, Status.SLOWER, recent[0], recent[-1], weak=True)
 
 
 def _steps_between_setups(track: Track) -> Iterator[Finding]:
@@ -287,4 +311,4 @@ def _steps_between_setups(track: Track) -> Iterator[Finding]:
         old, new = (median(point.value or 0 for point in side) for side in (before[-3:], after[:3]))
         changed = track.levels[before[-1].position].code != track.levels[after[0].position].code
         if changed and (step := log_ratio(old, new)) > LIMIT:
-            yield replace(finding_at(track, Status.SLOWER, State.HINT, before[-1], after[0]), ratio=math.exp(step))
+            yield finding_at(track, Status.SLOWER, before[-1], after[0], weak=True, ratio=math.exp(step))

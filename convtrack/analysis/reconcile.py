@@ -71,15 +71,15 @@ def reconcile(
         doubts = [t for t in covering if _speaks_against(t, finding)]
         refuting = [t.verdict for t in doubts if speaks_for(t, finding)]
         if refuting and beyond_doubt(finding):
-            finding = replace(finding, detail=DISPUTED)
+            finding = finding.with_detail(DISPUTED)
         elif refuting:
             if finding.state is not State.HINT:
                 best = max(refuting, key=lambda verdict: verdict.pairs)
-                yield replace(finding, state=State.REFUTED, fixed_at=None, fixed_after=None, tested=best)
+                yield replace(finding, refutation=best, fixed_at=None, fixed_after=None)
             continue
         elif doubts and finding.state is State.SUSPECTED:
             others = ", ".join(sorted({t.environment if t.machine == finding.machine else t.machine for t in doubts}))
-            finding = replace(finding, detail=f"not seen on {others}, and not retested where it was measured")
+            finding = finding.with_detail(f"not seen on {others}, and not retested where it was measured")
         finding = _unless_fixed(finding, trials, everything, speaks_for, changing)
         if finding.state is not State.FIXED or not is_slight(finding):  # a slight one that came and went was noise
             yield finding
@@ -124,11 +124,10 @@ def _proved(metric: Metric, trials: list[Trial]) -> list[Finding]:
     found: list[Finding] = []
     for machine, environment, base, head, v in sorted(trials, key=lambda t: (t.head - t.base, -t.verdict.pairs)):
         if v.bad or v.status is Status.FASTER:
-            finding = Finding(v.series, metric, machine, v.status, State.CONFIRMED, base, head, base, head, v.ratio)
+            change = replace(v, detail=v.detail or (SAME_CODE if v.same_code else ""))
+            finding = Finding(change, metric, machine, environment, base, head, base, head)
             if not any(_same_change(finding, other) for other in found):
-                finding = replace(finding, low=v.low, high=v.high, differences=v.differences, environment=environment)
-                detail = v.detail or (SAME_CODE if v.same_code else "")
-                found.append(replace(finding, detail=detail, tested=v, higher_is_better=v.higher_is_better))
+                found.append(finding)
     return found
 
 

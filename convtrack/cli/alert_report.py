@@ -11,6 +11,8 @@ from ..project import Project
 from ..report import alert_view, wording
 from .output import Format, escaping, print_json, say, table
 
+_PLACES = ("base", "head", "earliest", "latest", "fixed_at", "fixed_after")
+_CHANGE = ("ratio", "low", "high", "detail", "differences", "higher_is_better")
 _TESTED = ("status", "ratio", "low", "high", "pairs")
 
 
@@ -41,11 +43,16 @@ def report(overview: Overview, pattern: str | None, form: Format, every: bool = 
 
 def _as_json(project: Project, alert: Alert) -> dict[str, Any]:
     def finding_as_json(finding: Finding) -> dict[str, Any]:
-        fields: dict[str, Any] = vars(finding) | {"series": finding.series.name, "metric": finding.metric.name}
-        fields["functions"] = list(map(asdict, finding.verdict.functions))
-        fields["tested"] = finding.tested and {key: getattr(finding.tested, key) for key in _TESTED}
-        places = ("base", "head", "earliest", "latest", "fixed_at", "fixed_after")
-        return fields | {key: alert.branch.commits[fields[key]] for key in places if fields[key] is not None}
+        places = {key: getattr(finding, key) for key in _PLACES}
+        return {
+            "series": finding.series.name,
+            "metric": finding.metric.name,
+            **{key: getattr(finding, key) for key in ("machine", "environment", "kind", "state")},
+            **{key: None if place is None else alert.branch.commits[place] for key, place in places.items()},
+            **{key: getattr(finding.change, key) for key in _CHANGE},
+            "functions": list(map(asdict, finding.verdict.functions)),
+            "tested": finding.tested and {key: getattr(finding.tested, key) for key in _TESTED},
+        }
 
     return {
         "base": alert.base,

@@ -158,9 +158,7 @@ class Confirmer:
         if old.code == new.code or not (moved or unknown or track.key.metric.signal is Signal.TIME):
             return None
         points = {point.position: point for point in track.points}
-        finding = replace(
-            finding_at(track, Status.SLOWER, State.HINT, points[base], points[head]), ratio=math.exp(step)
-        )
+        finding = finding_at(track, Status.SLOWER, points[base], points[head], weak=True, ratio=math.exp(step))
         return Question(finding, base, head, 0 if unknown else abs(step) / (error or LIMIT / SUSPECT_DEVIATIONS))
 
     def _seen(self, known: Analysis, finding: Finding) -> bool:

@@ -27,6 +27,7 @@ class Note(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     detail: str = ""
     disturbed: str = ""
     footprint: str = ""
+    dependencies: str = ""  # a key of `Notes.dependencies`
 
 
 class Notes(msgspec.Struct):
@@ -35,6 +36,7 @@ class Notes(msgspec.Struct):
     series: dict[str, Note] = {}
     skipped: dict[str, int] = {}  # how many cases were not started, by reason
     footprints: dict[str, list[str]] = {}  # the project's files that each one covers
+    dependencies: dict[str, dict[str, str]] = {}  # each set of other packages that a series loaded, with their versions
     tree: str = ""  # the commit's, by which a result outlasts a rebase
 
     def not_run(self) -> Counter[str]:

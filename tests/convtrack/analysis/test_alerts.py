@@ -132,7 +132,7 @@ def test_a_comparison_cannot_dismiss_points_that_differ_tenfold(story):
     story.measure(level=step(10, 10), footprint=lambda number: "one")
     story.compare(9, 10, "same")
     [alert] = story.status.open_alerts
-    assert alert.head == story.commits[10] and "an interleaved comparison does not" in alert.findings[0].detail
+    assert alert.head == story.commits[10] and "an interleaved comparison does not" in alert.findings[0].change.detail
     [row] = (
         line for line in story.box.run("asv", "compare", *story.commits[9:11]).stdout.splitlines() if "'a', 'mk" in line
     )
@@ -157,7 +157,7 @@ def test_other_hardware_cannot_refute_or_close_an_alert(story):
     story.compare(9, 10, "same", machine="other")
     story.compare(9, 29, "same", machine="other")
     [alert] = story.status.open_alerts
-    assert "not retested where it was measured" in alert.findings[0].detail
+    assert "not retested where it was measured" in alert.findings[0].change.detail
 
 
 def test_one_slowdown_seen_by_three_machines_is_one_alert(story):
@@ -183,7 +183,7 @@ def findings_of(series, **values):
 
 def test_a_kernel_that_starts_to_spill_is_confirmed_at_once():
     [finding] = findings_of(naming.series_named("kernels/dense"), spills=[0, 0, 96])
-    assert (finding.state, finding.head, finding.differences) == ("confirmed", 2, {"spills": [0, 96]})
+    assert (finding.state, finding.head, finding.change.differences) == ("confirmed", 2, {"spills": [0, 96]})
 
 
 @pytest.mark.parametrize(
