@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
@@ -18,6 +18,7 @@ from . import results
 from .results import Note, Result, Row
 
 _NO_NOTE = Note()
+_NO_DEPENDENCIES: Mapping[str, str] = {}
 
 
 class Point(NamedTuple):
@@ -34,6 +35,7 @@ class Point(NamedTuple):
     detail: str = ""
     disturbed: bool = False  # the machine was busy or throttling, as `detail` says
     footprint: str = ""
+    dependencies: Mapping[str, str] = {}  # the versions of the other packages that its series loaded
 
     @property
     def setup(self) -> tuple[str, str, str]:
@@ -132,11 +134,13 @@ def points_of(extension: Extension, result: Result, position: int = 0) -> Iterat
         for identity, value, low, high in zip(identities, *_columns(row, len(identities)), strict=True):
             note = result.notes.series.get(identity[0].name, _NO_NOTE)
             stamp = sys.intern(note.stamp)
+            loaded = result.notes.dependencies.get(note.dependencies, _NO_DEPENDENCIES)
             if isinstance(value, int | float) and math.isfinite(value):
-                state = note.disturbed, bool(note.disturbed), sys.intern(note.footprint)
+                state = note.disturbed, bool(note.disturbed), sys.intern(note.footprint), loaded
                 yield identity, Point(position, value, low, high, stamp, software, version, Outcome.OK, *state)
             elif (outcome := results.outcome_of(value, note)) not in (Outcome.OK, Outcome.ABSENT):
-                yield identity, Point(position, None, None, None, stamp, software, version, outcome, note.detail)
+                failed = Point(position, None, None, None, stamp, software, version, outcome, note.detail)
+                yield identity, failed._replace(dependencies=loaded)
 
 
 def _columns(row: Row, count: int) -> Iterator[list[Any]]:
