@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from dataclasses import asdict, dataclass, fields
+from fractions import Fraction
 from typing import Any
 
 from convtrack.errors import InputWarning
@@ -34,6 +35,7 @@ _MEANINGS: dict[str, dict[str, Any]] = {
 _BRACKETS = re.compile(r"torch\.size\(\[(.*)\]\)|\((.*)\)|\[(.*)\]", re.DOTALL)
 _SEPARATOR = re.compile(r"\s*([x×*,;])\s*|\s+")
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.0{1,2})?", re.ASCII)
+_SCIENTIFIC = re.compile(r"[-+]?\d(\.\d{1,30})?e[-+]?\d{1,2}", re.ASCII | re.IGNORECASE)  # of spreadsheets and NumPy
 
 
 class LineError(ValueError):
@@ -159,7 +161,8 @@ def _is_blank(value: Any) -> bool:
 
 def _meaning(name: str, kind: str, value: Any) -> Any:
     words = _MEANINGS[kind]
-    word = str(value).lower()
+    number = _from_scientific(value)
+    word = str(value if number is None else number).lower()
     if word not in words and (word := field_name(word).removeprefix("torch.")) not in words:
         choices = " or ".join(dict.fromkeys(str(meaning).lower() for meaning in words.values()))
         raise ValueError(f"{name} must be {choices}, not {_shown(value)}")
@@ -171,7 +174,17 @@ def whole_number(name: str, value: Any) -> int:
         return value
     if type(value) in (str, float) and (found := _NUMBER.fullmatch(str(value).strip())):
         return int(found[0].partition(".")[0])
+    if (number := _from_scientific(value)) is not None:
+        return number
     raise ValueError(f"{name} must be a whole number in plain digits, not {_shown(value)}")
+
+
+def _from_scientific(value: Any) -> int | None:
+    """The whole number that text such as 2E+00 stands for, if any."""
+    if not (type(value) is str and _SCIENTIFIC.fullmatch(value.strip())):
+        return None
+    number = Fraction(value)
+    return int(number) if number.denominator == 1 and abs(number) < 10**18 else None
 
 
 def _numbers(name: str, value: Any) -> Shape:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -12,6 +13,8 @@ from . import size_columns
 from .cases import LineError, WorkloadWarning, check_count, field_name
 
 _MAX_TITLE_LINES = 50
+_MAX_COLUMNS = 16_384  # as many as a spreadsheet has
+_OPEN_QUOTE = 'a quote opens here and is not closed: close it, or write "" inside quotes'
 _SHAPE = re.compile(r"\d+(\s*[x×,]\s*\d+){2}")
 _ESCAPE = re.compile(r"^'(?='*[-=+@#])")  # keeps a spreadsheet from running a cell, and us from skipping its row
 
@@ -35,8 +38,9 @@ def read(text: str, above: int, delimiter: str) -> Iterator[tuple[int, dict[str,
     (line, header), *rows = _rows(lines, above, delimiter)
     by_size = size_columns.is_header(header)
     names = list(map(size_columns.meaning if by_size else field_name, header))
+    counts = Counter(names)
     try:
-        if twice := [name for name in dict.fromkeys(names) if name and names.count(name) > 1]:
+        if twice := [name for name in counts if name and counts[name] > 1]:
             raise ValueError(f"two columns are named {twice[0]}" + ", or mean that" * by_size)
         if by_size:
             size_columns.check_header(header)
@@ -60,29 +64,43 @@ def read(text: str, above: int, delimiter: str) -> Iterator[tuple[int, dict[str,
 def _rows(lines: Iterator[str], above: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """All but blank rows and comments."""
     start, count, width = 0, -1, 0
+    taken: list[str] = []  # the lines of the row that is being read
 
     def fed() -> Iterator[str]:
         """Yields the lines. The reader asks for a further line of one row only while a quote is open."""
         nonlocal start
         for number, line in enumerate(lines, above + 1):
-            if start and width and line.count(delimiter) >= width - 1 and re.search(r"\d", line):
-                break
             if start or not width or not line.lstrip().startswith("#"):
                 start = start or number
+                taken.append(line)
                 yield line
         if start:
-            raise LineError(start, 'a quote opens here and is not closed: close it, or write "" inside quotes')
+            raise LineError(start, _OPEN_QUOTE)
 
     try:
         for row in csv.reader(fed(), delimiter=delimiter, skipinitialspace=True):
-            cells = row and list(map(str.strip, row))
+            if len(row) > _MAX_COLUMNS:
+                raise LineError(start, f"it has over {_MAX_COLUMNS:,} columns")
+            if len(taken) > 1:
+                _check_line_breaks(row, "".join(taken), start, delimiter, width)
+            cells = list(map(str.strip, row))
             if cells and (any(cells[1:]) or (cells[0] and not cells[0].startswith("#"))):
                 check_count(count := count + 1)
                 yield start, cells
                 width = width or len(cells)
             start = 0
+            taken.clear()
     except csv.Error as error:
-        raise LineError(start, f"this is not CSV: {error}") from None
+        raise LineError(start, _OPEN_QUOTE if len(taken) > 1 else f"this is not CSV: {error}") from None
+
+
+def _check_line_breaks(row: list[str], text: str, start: int, delimiter: str, width: int) -> None:
+    """A cell may have line breaks, but two stray quotes must not hide the cases between them."""
+    tidy = re.sub(rf'" +(?={re.escape(delimiter)}|$)', '"', text, flags=re.MULTILINE)
+    list(csv.reader(io.StringIO(tidy), delimiter=delimiter, skipinitialspace=True, strict=True))  # raises csv.Error
+    inner = (line for cell in row for line in cell.split("\n")[1:])
+    if width and any(line.count(delimiter) >= width - 1 and re.search(r"\d", line) for line in inner):
+        warnings.warn(f"line {start}: a quoted cell holds a line that looks like a case", WorkloadWarning, 2)
 
 
 def _rejoined(cells: list[str], delimiter: str) -> list[str]:

@@ -265,3 +265,28 @@ def test_long_cases_run_on_request_and_huge_ones_by_name(monkeypatch):
     assert requested() == {"short", "long"}
     monkeypatch.setenv("CONVTRACK_BENCH", r"transposed\-conv1d-n1-c2016-224-k1026-s256")
     assert requested() == {"short", "long", "huge"}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("note", ["first\nsecond", "first\n\n# second", 'the ""stem""\nof 2 models'])
+def test_a_quoted_cell_may_have_line_breaks(load, note):
+    first, second = load(f'origin,x,w\n"{note}" ,1x1x4,1x1x2\nb,1x1x5,1x1x2\n')
+    assert (first.origin, second.problem.x) == (note.replace('""', '"'), (1, 1, 5))
+
+
+def test_a_quoted_line_that_looks_like_a_case_is_named(load):
+    with pytest.warns(WorkloadWarning, match="line 2: a quoted cell holds a line that looks like a case"):
+        assert len(load('x,w,origin\n1x1x4,1x1x2,"5 inch\n1x1x4,1x1x2,7 inch"\n')) == 1
+
+
+def test_whole_numbers_in_scientific_notation(load):
+    [case] = load("N,C,H,W,K,R,S,bias\n2E+00,1.6e1,8.00E+00,8.000000000000000000e+00,4,3,3,1.0e+00\n")
+    assert (case.problem.x, case.problem.bias) == ((2, 16, 8, 8), True)
+    with pytest.raises(WorkloadError, match="N must be a whole number"):
+        load("N,C,H,W,K,R,S\n2.5E+00,16,8,8,4,3,3\n")
+
+
+@pytest.mark.parametrize("text", ["x,w{}\n1x1x4,1x1x2\n", "x,w\n1x1x4,1x1x2{}\n"])
+def test_endless_columns_are_refused(load, text):
+    with pytest.raises(WorkloadError, match="over 16,384 columns"):
+        load(text.format("," * 20_000))
