@@ -4,7 +4,8 @@ Each class gets its `params` from its `group`: the cases of that group's workloa
 """
 
 import importlib.util
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,10 @@ from convbench import models
 from convbench.errors import UnavailableError
 from convbench.models.compiled import CompiledModel
 from convbench.timing import accuracy, references
-from convbench.timing.benchmark import ConvBenchmark, function_of, once_per_case, unit
-from convbench.timing.harness import Subject
+from convbench.timing.benchmark import ConvBenchmark, function_of, is_first_process, once_per_case, unit
+from convbench.timing.harness import Subject, Timed
 from convbench.timing.memory import peak_gpu_bytes
-from convbench.workloads.catalog import FROZEN, FUSED, TUNED
+from convbench.workloads.catalog import FROZEN, FUSED, IN_LOOP, TUNED, Spec
 
 
 class _AgainstTorch(ConvBenchmark):
@@ -137,21 +138,39 @@ class Models(_AgainstTorch):
             self.model(x)
 
 
+class _Compilation:
+    """A model under our backend, and under Inductor once that is asked for."""
+
+    def __init__(self, spec: Spec) -> None:
+        if not importlib.util.find_spec("convkit.compile"):
+            raise UnavailableError("this commit has no compiler backend")
+        self.model = CompiledModel(spec)
+        backend = importlib.import_module("convkit.compile").backend
+        self.ours = self.model.prepare(backend, checked=is_first_process())
+
+    @cached_property
+    def inductors(self) -> Timed:
+        return self.model.prepare("inductor", checked=False)
+
+
+_compilation = lru_cache(maxsize=1)(_Compilation)  # the two series of a case share it
+
+
 class Compiled(_AgainstTorch):
     """A whole model under `torch.compile(backend="convkit")`, against Inductor. It runs on request."""
 
     group = "compiled"
+    repeat = (5, 10, 1.0)
     timeout = 1200  # for two compilers
 
     @once_per_case
     def setup(self, case: str, backend: str) -> None:
-        spec = self.start(case, backend)
-        if not importlib.util.find_spec("convkit.compile"):
-            raise UnavailableError("this commit has no compiler backend")
-        self.model = CompiledModel(spec)
-        self.subject = self.model.subject
-        self.ours = self.model.prepare(importlib.import_module("convkit.compile").backend)
+        self.sides = _compilation(replace(self.start(case, backend), backend=""))
+        self.subject, self.ours = self.sides.model.subject, self._with_clock(self.sides.ours)
         self.timer = self.ours.clock
+
+    def _with_clock(self, side: Timed) -> Timed:
+        return self.sides.model.in_loop(side) if self.spec.backend == IN_LOOP else side
 
     def time_conv(self, case: str, backend: str) -> None:
         for inputs in self.timer.batch:
@@ -159,4 +178,16 @@ class Compiled(_AgainstTorch):
 
     @unit("× torch.compile")
     def track_ratio(self, case: str, backend: str) -> dict[str, Any]:
-        return self.ratios(self.model.prepare("inductor"))
+        return self.ratios(self._with_clock(self.sides.inductors), race=(20, 4.0))
+
+    @unit("bytes")
+    def track_peak_memory(self, case: str, backend: str) -> int:
+        return self.sides.model.peak_bytes(self.ours)
+
+    @unit("× torch.compile")
+    def track_memory_ratio(self, case: str, backend: str) -> float:
+        return round(self.sides.model.peak_bytes(self.ours) / self.sides.model.peak_bytes(self.sides.inductors), 4)
+
+    def shared_process(self, case: str, backend: str) -> str:
+        """Each model has a process, so that none meets what another left in the allocator or the compiler."""
+        return f"{self.group}/{case}"

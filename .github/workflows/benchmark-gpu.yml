@@ -20,3 +20,13 @@ jobs:
     with:
       gpu: true
       cap: ${{ fromJSON(inputs.cap || '10') }}
+  models:
+    needs: measure
+    if: ${{ !cancelled() && vars.CONVKIT_GPU_RUNNER == 'true' }}
+    permissions:
+      contents: write
+    uses: ./.github/workflows/measure.yml
+    with:
+      gpu: true
+      models: true
+      cap: 1 # each model is compiled twice for each commit, and a bisect narrows what a night finds

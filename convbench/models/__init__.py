@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from . import classifiers, decoders
+from . import classifiers, decoders, published
 
 _MAKERS: dict[str, Callable[[], nn.Module]] = {
     "resnet18": partial(classifiers.resnet, (2, 2, 2, 2)),
@@ -18,6 +18,7 @@ _MAKERS: dict[str, Callable[[], nn.Module]] = {
     "video-blocks": decoders.video_blocks,
     "vocoder": decoders.vocoder,
     "unet3d": decoders.UNet3d,
+    **published.MAKERS,
 }
 
 
@@ -27,7 +28,9 @@ def twin(model: nn.Module) -> nn.Module:
 
 
 def build(name: str) -> nn.Module:
-    """The model of that name, in evaluation mode."""
+    """The model of that name, in evaluation mode. Any of timm's is named timm/NAME."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
+        if name.startswith("timm/"):
+            return published.from_timm(name.removeprefix("timm/")).eval()
         return _MAKERS[name]().eval()

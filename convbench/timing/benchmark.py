@@ -48,6 +48,11 @@ def once_per_case(setup: Callable[..., None]) -> Callable[..., None]:
     return kept
 
 
+def is_first_process() -> bool:
+    """A comparison starts many processes for a case, and its answer needs checking only once."""
+    return os.environ.get("CONVTRACK_PAIR", "0") == "0"
+
+
 def function_of(library: ModuleType, spec: Spec) -> Any:
     """`conv2d`, or the sibling that the case needs. An old commit may lack it."""
     if not hasattr(library, name := "convert" if spec.model else function_name(spec.problem)):
@@ -108,9 +113,7 @@ class ConvBenchmark:
         )
         try:
             self.subject = subject
-            self.ours = subject.prepare(
-                call, check if os.environ.get("CONVTRACK_PAIR", "0") == "0" else None, **options
-            )
+            self.ours = subject.prepare(call, check if is_first_process() else None, **options)
         except Exception as error:
             if self.library and isinstance(error, self.library.UnsupportedError):
                 raise UnavailableError(str(error)) from None
@@ -119,13 +122,16 @@ class ConvBenchmark:
             raise
         return self.ours
 
-    def ratios(self, reference: Timed | None = None) -> dict[str, Any]:
-        """Our time over the reference's, interleaved in this process, as samples for asv."""
+    def ratios(self, reference: Timed | None = None, race: tuple[int, float] | None = None) -> dict[str, Any]:
+        """Our time over the reference's, interleaved in this process, as samples for asv.
+
+        `race` is the most rounds and seconds, for calls that are too long for the usual ones.
+        """
         subject = self.subject
         sides = self.ours, reference or subject.prepare(subject.reference, None)
         on_one_core = self.spec.device == "cpu" and torch.get_num_threads() == 1
         samplers = [without_waiting(side.sample) if on_one_core else side.sample for side in sides]
-        taken = interleave(samplers, *(_DEVICE_RACE if subject.in_device_time else _WALL_RACE))
+        taken = interleave(samplers, *(race or (_DEVICE_RACE if subject.in_device_time else _WALL_RACE)))
         return {"samples": [a / b for a, b in zip(*taken, strict=True)], "number": 1}
 
     # What convtrack's plugin asks of a case.

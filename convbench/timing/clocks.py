@@ -53,8 +53,8 @@ class GraphClock:
     The first of two readings starts to capture a CUDA graph. The second ends it, and replays it between CUDA events.
     """
 
-    def __init__(self, rotated: Sequence[Inputs]) -> None:
-        self.batch = list(islice(cycle(rotated), GRAPH_CALLS))
+    def __init__(self, rotated: Sequence[Inputs], calls: int = GRAPH_CALLS) -> None:
+        self.batch = list(islice(cycle(rotated), calls))
         self._stream, self._elapsed = torch.cuda.Stream(), 0.0
         self._graph: Any = None
         self._capture: tuple[torch.cuda.CUDAGraph, torch.cuda.Stream] | None = None
@@ -65,7 +65,7 @@ class GraphClock:
         else:
             self._end()
             first = self._replay()
-            short = first * GRAPH_CALLS < SAMPLE_SECONDS
+            short = first * len(self.batch) < SAMPLE_SECONDS
             self._elapsed += median([first, self._replay(), self._replay()]) if short else first
         return self._elapsed
 
@@ -105,7 +105,7 @@ class GraphClock:
         self._graph.replay()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end) / 1000 / GRAPH_CALLS
+        return start.elapsed_time(end) / 1000 / len(self.batch)
 
 
 def rotation(inputs: Inputs) -> list[Inputs]:

@@ -14,7 +14,7 @@ from convtrack.measure.interleave import interleave
 from ..errors import NoDeviceError
 from ..workloads.problem import Problem
 from . import accuracy, memory
-from .clocks import GraphClock, WallClock, rotation
+from .clocks import GRAPH_CALLS, GraphClock, WallClock, rotation
 from .inputs import Inputs, make_gradient, make_inputs
 from .references import Convolution, bind, with_backward
 
@@ -36,7 +36,7 @@ class Subject:
     """A problem's seeded tensors on a device. Raises TooLargeError before it allocates anything.
 
     With `backward`, every call is followed by its gradients. A GPU is timed in device time, unless `wall` is set.
-    `unfolds` says that THNN will run it, which needs more memory.
+    `unfolds` says that THNN will run it, which needs more memory. One CUDA graph holds `graph_calls`.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class Subject:
         backward: bool = False,
         wall: bool = False,
         unfolds: bool = False,
+        graph_calls: int = GRAPH_CALLS,
     ) -> None:
         on_gpu = torch.device(device).type == "cuda"
         if on_gpu and not torch.cuda.is_available():
@@ -54,6 +55,7 @@ class Subject:
             torch.cuda.empty_cache()
         memory.require_room(problem, device, backward, unfolds)
         self.problem, self.in_device_time = problem, on_gpu and not wall
+        self._graph_calls = graph_calls
         self.inputs = make_inputs(problem, device)
         self.gradient = make_gradient(problem, device) if backward else None
         self.reference = self.step(bind(F, problem))  # torch's side
@@ -86,7 +88,7 @@ class Subject:
             check(found)
         del found
         if self.in_device_time:
-            clock = GraphClock(rotation(own) if inputs else self._rotated)
+            clock = GraphClock(rotation(own) if inputs else self._rotated, self._graph_calls)
             clock.capture(call)  # now, under the settings of the first call
             return Timed(call, clock, first_call)
         return Timed(call, WallClock(own, calls) if calls else WallClock.calibrated(call, own, first_call), first_call)

@@ -5,6 +5,7 @@ import ctypes
 import os
 import re
 from collections.abc import Callable
+from itertools import accumulate
 from pathlib import Path
 
 import torch
@@ -72,3 +73,13 @@ def peak_gpu_bytes(convolution: Callable[..., object], inputs: tuple[object, ...
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     convolution(*inputs)
     return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
+
+
+def peak_cpu_bytes(convolution: Callable[..., object], inputs: tuple[object, ...]) -> int:
+    """The same on the CPU, from what torch's allocator tells the profiler."""
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profiler:
+        convolution(*inputs)
+    assert profiler.kineto_results
+    events = [event for event in profiler.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate((event.nbytes() for event in events), initial=0))

@@ -12,6 +12,8 @@ RATIO_LABEL = "Time ÷ that of "
 RATIO = Metric("ratio", Signal.RATIO, "×", RATIO_LABEL, 0.02)
 CALL_TIME = Metric(TIME.name, Signal.CONTEXT, "seconds", "Time for one call")
 _PEAK_MEMORY = Metric("peak memory", Signal.EXACT, "bytes", "Peak GPU memory", 0.02)
+_MODEL_MEMORY = Metric("peak memory", Signal.AMOUNT, "bytes", "Peak memory in tensors", 0.02)  # tuning can move it
+_MEMORY_RATIO = Metric("memory ratio", Signal.CONTEXT, "×", "Peak memory ÷ that of torch.compile")
 _RESOURCES = {
     "track_registers": Metric("registers", Signal.EXACT, "registers", "Registers for each thread", 0.1),
     "track_spills": Metric("spills", Signal.EXACT, "bytes", "Spilled bytes for each thread", 0.0),
@@ -44,15 +46,20 @@ def series_named(name: str) -> Series | None:
 def _timed(group: str, case: str, backend: str) -> Series:
     gpu = catalog.on_gpu(group, case, backend)
     time = CALL_TIME._replace(label=f"Wall time for one call on the {'GPU' if gpu else 'CPU'}")
-    if gpu and group != "overhead" and not (group == "compiled" and catalog.is_training(case)):
+    if gpu and group != "overhead" and backend != catalog.IN_LOOP:
         time = time._replace(signal=Signal.DEVICE_TIME, label="Device time for one call")
     raw = backend in ("mkldnn", "thnn")  # the site puts only lines with one label on one axis
     reference = f"torch's raw {backend.upper()} operator" if raw else f"torch on the {'GPU' if gpu else 'CPU'}"
     if group == "compiled":
-        reference = f"torch.compile on the {'GPU' if gpu else 'CPU'}"
+        reference = f"torch.compile on the {'GPU' if gpu else 'CPU'}" + ", in a Python loop" * (
+            backend == catalog.IN_LOOP
+        )
     methods = {"track_ratio": RATIO._replace(label=RATIO_LABEL + reference), "time_conv": time} | (
         {"track_peak_memory": _PEAK_MEMORY} if group == "gpu" else {}
     )
+    if group == "compiled":
+        memory = _MODEL_MEMORY._replace(signal=Signal.CONTEXT) if backend == catalog.IN_LOOP else _MODEL_MEMORY
+        methods |= {"track_peak_memory": memory, "track_memory_ratio": _MEMORY_RATIO}
     if backend == catalog.FUSED:  # no commit of ours can change it
         methods = {method: metric._replace(signal=Signal.CONTEXT) for method, metric in methods.items()}
     params = (repr(case), repr(backend))

@@ -1,17 +1,18 @@
 """The convolutions that are tracked: each case of each group, on each of its backends. Imports no torch."""
 
 import hashlib
+import importlib.util
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from convtrack.errors import TrackError
 
 from .. import workloads
+from .compiled_models import FURTHER, OWN
 from .problem import CHANNELS_LAST, Problem
 
 # Raise this when the way of timing changes: points with different versions are never compared.
@@ -21,13 +22,14 @@ TUNED = "triton-tuned"
 FUSED = "cudnn-fused"  # not convkit: torch's operator that runs cuDNN with the bias and a ReLU fused
 TORCH = "torch"  # not convkit either, for comparing two versions of torch
 FROZEN = "frozen"  # a model converted with frozen=True and channels_last=True
+IN_LOOP = "convkit-loop"  # a compiled model on a GPU, in the wall time of a Python loop
 BACKENDS = {
     "cpu": ["mkldnn", "thnn"],
     "gpu": ["triton", "cudnn", TUNED, "cutlass", FUSED],
     "operators": ["auto", "triton", "cudnn"],
     "backward": ["auto", "triton", "cudnn"],
     "models": ["auto", FROZEN],
-    "compiled": ["convkit"],
+    "compiled": ["convkit", IN_LOOP],
     "overhead": ["auto", "mkldnn", "thnn", "triton", "cudnn"],
     "all-cores": ["mkldnn", "thnn"],
 }
@@ -42,30 +44,6 @@ _MODELS = {
     "resnet50-b1-cpu": ("resnet50", 1, "float32"),
     "resnet50-b1-gpu": ("resnet50", 1, "float16"),
     "resnet50-b32-gpu": ("resnet50", 32, "float16"),
-}
-
-# case: model, and a layer that takes its input
-_IMAGES: dict[str, Any] = {"w": [64, 3, 7, 7], "stride": 2, "padding": 3, "layout": CHANNELS_LAST}
-_HALF, _BFLOAT = {"dtype": "float16"}, {"dtype": "bfloat16", "padding": 1, "layout": CHANNELS_LAST}
-_COMPILED: dict[str, tuple[str, dict[str, Any]]] = {
-    **{
-        f"{model}-b{batch}-{device}": (
-            model,
-            _IMAGES | {"x": [batch, 3, 224, 224]} | (_HALF if device == "gpu" else {}),
-        )
-        for model, device, batches in [
-            ("resnet50", "cpu", (1, 16)),
-            ("mobilenet_v2", "cpu", (1, 16)),
-            ("resnet50", "gpu", (1, 32)),
-            ("mobilenet_v2", "gpu", (32,)),
-        ]
-        for batch in batches
-    },
-    "image-decoder-512-gpu": ("image-decoder", _BFLOAT | {"x": [1, 4, 64, 64], "w": [512, 4, 3, 3]}),
-    "video-blocks-gpu": ("video-blocks", _BFLOAT | {"x": [1, 96, 4, 240, 416], "w": [96, 96, 3, 3, 3]}),
-    "vocoder-gpu": ("vocoder", _HALF | {"x": [4, 80, 512], "w": [512, 80, 7]}),
-    "unet3d-training-gpu": ("unet3d", _BFLOAT | {"x": [2, 1, 96, 96, 96], "w": [32, 1, 3, 3, 3]}),
-    "resnet18-training-gpu": ("resnet18", _IMAGES | {"x": [128, 3, 224, 224], "dtype": "bfloat16"}),
 }
 _ON_REQUEST = ("all-cores", "compiled")
 _NAMES = {  # by which `--bench` asks for a word of CONVKIT_INCLUDE. A huge case has its own
@@ -112,9 +90,11 @@ class Spec:
     def skip_reason(self) -> str | None:
         """Why the case does not run, if it does not: slow cases run only when CONVKIT_INCLUDE asks for them."""
         needs = [self.case] * ("huge" in self.tags) + ["long"] * ("long" in self.tags)
-        return unless_included(
-            *needs, *["tuned"] * (self.backend == TUNED), *[self.group] * (self.group in _ON_REQUEST)
-        )
+        needs += ["tuned"] * (self.backend == TUNED) + [self.group] * (self.group in _ON_REQUEST)
+        if reason := unless_included(*needs):
+            return reason
+        package = self.model.rpartition("/")[0]
+        return f"{package} is not installed" if package and not importlib.util.find_spec(package) else None
 
     @property
     def stamp(self) -> str:
@@ -179,7 +159,7 @@ def _tracked(root: Path, chosen: str | None) -> dict[str, Spec]:
             if spec.name in found and found[spec.name].problem != spec.problem:  # two files use one name
                 spec = replace(spec, case=f"{suite}:{spec.case}")
             found.setdefault(spec.name, spec)
-    return found | {spec.name: spec for spec in (*_of_models(), *compiled_models(), *_of_tiny_calls())}
+    return found | {spec.name: spec for spec in (*_of_models(), *_of_compiled_models(), *_of_tiny_calls())}
 
 
 def first_layer(batch: int, dtype: str) -> Problem:
@@ -193,9 +173,17 @@ def _of_models() -> Iterator[Spec]:
             yield Spec("models", case, backend, first_layer(batch, dtype), tags, model)
 
 
-def compiled_models() -> Iterator[Spec]:
-    for case, (model, layer) in _COMPILED.items():
+def compiled_models(every: bool = False) -> Iterator[Spec]:
+    """The models that `speedups` compiles, or `every` one that is tracked."""
+    for case, (model, layer) in (OWN | FURTHER if every else OWN).items():
         yield Spec("compiled", case, "convkit", workloads.parse_problem(layer), model=model)
+
+
+def _of_compiled_models() -> Iterator[Spec]:
+    for spec in compiled_models(every=True):
+        yield spec
+        if spec.device == "cuda":
+            yield replace(spec, backend=IN_LOOP)
 
 
 def _of_tiny_calls() -> Iterator[Spec]:
