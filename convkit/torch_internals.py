@@ -95,9 +95,18 @@ def after_autograd(inductor: Any, rewrite: Callable[[Any], None], key: str) -> N
 
     `key` goes into the keys of Inductor's and AOTAutograd's caches.
     """
+    _add_pass(inductor, "post_grad_custom_post_pass", rewrite, key)
+
+
+def before_inductors_fusions(inductor: Any, rewrite: Callable[[Any], None], key: str) -> None:
+    """As `after_autograd`, but earlier: the weights are frozen, and Inductor has yet to match its patterns."""
+    _add_pass(inductor, "post_grad_custom_pre_pass", rewrite, key)
+
+
+def _add_pass(inductor: Any, setting: str, rewrite: Callable[[Any], None], key: str) -> None:
     from torch._inductor.custom_graph_pass import CustomGraphPass
 
-    given = inductor.get_compiler_config()["post_grad_custom_post_pass"] or ()
+    given = inductor.get_compiler_config()[setting] or ()
     theirs = [given] if callable(given) else list(given)
 
     class Pass(CustomGraphPass):
@@ -109,7 +118,7 @@ def after_autograd(inductor: Any, rewrite: Callable[[Any], None], key: str) -> N
             keys = [run.uuid() if isinstance(run, CustomGraphPass) else None for run in theirs]
             return (key, *keys) if all(keys) else None
 
-    inductor.config["post_grad_custom_post_pass"] = Pass()
+    inductor.config[setting] = Pass()
 
 
 def introduce_operators(graph: Any) -> None:

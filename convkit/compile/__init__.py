@@ -27,6 +27,7 @@ from ..torch_internals import (
 from . import casts, merging
 from . import options as own_options
 from .library import unlist_results, warn_of_failure
+from .post_ops import keep_nans
 from .rewrite import guard_only, rewrite
 
 __all__ = ["backend"]
@@ -39,7 +40,7 @@ class _Backend:
         self, graph: GraphModule, inputs: Sequence[Any], mode: str | None = None, options: dict[str, Any] | None = None
     ) -> Any:
         off, options = own_options.split(options)
-        inductor = inductor_backend(mode, options)
+        keep_nans(inductor := inductor_backend(mode, options))
         # Inductor freezes the weights that the graph holds. Without the global setting, Dynamo makes them inputs.
         frozen = inductor.get_compiler_config()["freezing"] and not torch.is_grad_enabled() and _has_weights(graph)
         shelf.folder = inductor_cache_folder() / "convkit"
@@ -55,7 +56,7 @@ class _Backend:
             failure = error
         for part, original in originals.items():
             part.graph = original
-        inductor = inductor_backend(mode, options)
+        keep_nans(inductor := inductor_backend(mode, options))
         if guard_only(graph, inputs, f"compiling its rewritten graph failed with {type(failure).__name__}"):
             _finish_after_autograd(inductor, off)
         compiled = inductor(graph, inputs)  # if this fails too, the fault was not ours

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..steps.activations import Hardtanh, Relu
 from .spec import Spec
 
 
@@ -38,9 +37,6 @@ def convolve(
     options = (s.stride, s.padding, s.dilation, s.transposed, s.output_padding, s.groups)
     tensors, others = operands[: spec.epilogue.tensors], operands[spec.epilogue.tensors :]
     y = torch.convolution(lifted(x), lifted(w), bias, *options)
-    if spec.rank == 1 and any(isinstance(step, Relu | Hardtanh) for step in spec.epilogue.steps):
-        # Straight after a 2D layer, Inductor's freezing would give these to oneDNN, which turns a NaN into 0.
-        return spec.epilogue.reference(y.squeeze(2), operands)
     y, statistics = spec.epilogue.reference(y, [*map(lifted, tensors), *others])
     return y.squeeze(2) if spec.rank == 1 else y, statistics
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._inductor import config
+from torch._inductor.utils import run_and_get_code
 
 import convkit
 from convkit.compile import backend
@@ -34,11 +35,56 @@ def frozen(model, x):
         return torch.compile(model.eval(), backend=backend)(x)
 
 
-@pytest.mark.parametrize("activation", [F.relu, F.relu6, F.leaky_relu, F.hardswish])
-def test_a_nan_passes_a_frozen_1d_layer_and_its_activation(activation):
-    model, x = Calling(lambda x, conv: activation(conv(x)), nn.Conv1d(8, 8, 1)), torch.randn(1, 8, 6)
-    x[0, 2, 3] = torch.nan
+AFTER_A_LAYER = {
+    "relu": lambda y, x: F.relu(y),
+    "relu6": lambda y, x: F.relu6(y),
+    "hardtanh": lambda y, x: F.hardtanh(y),
+    "clamp": lambda y, x: y.clamp(-0.5, 2),
+    "hardsigmoid": lambda y, x: F.hardsigmoid(y),
+    "leaky relu with no slope": lambda y, x: F.leaky_relu(y, 0.0),
+    "leaky relu": lambda y, x: F.leaky_relu(y),
+    "hardswish": lambda y, x: F.hardswish(y),
+    "silu": lambda y, x: F.silu(y),
+    "gelu": lambda y, x: F.gelu(y),
+    "sigmoid": lambda y, x: y.sigmoid(),
+    "tanh": lambda y, x: y.tanh(),
+    "add, relu": lambda y, x: F.relu(y + x),
+    "add in place, relu": lambda y, x: x.cos().add_(y).relu_(),
+    "subtract, relu": lambda y, x: F.relu(y - x),
+}
+
+
+@pytest.mark.parametrize(
+    ("layer", "rank", "dynamic"),
+    [
+        (lambda: nn.Conv1d(8, 8, 1), 1, False),
+        (lambda: nn.Conv2d(8, 8, 3, padding=1), 2, False),
+        (lambda: nn.Conv3d(8, 8, 1), 3, False),
+        (lambda: nn.ConvTranspose2d(8, 8, 1), 2, False),
+        (lambda: nn.Linear(8, 8), 0, True),  # which oneDNN gets only if its batch is dynamic
+    ],
+    ids=["1d", "2d", "3d", "transposed", "linear"],
+)
+def test_a_nan_passes_a_frozen_layer_and_its_activation(layer, rank, dynamic):
+    names = list(AFTER_A_LAYER) if isinstance(layer(), nn.Conv2d) else ["relu6", "add, relu"]
+
+    def forward(x, *layers):
+        return {name: AFTER_A_LAYER[name](f(x), x) for name, f in zip(names, layers, strict=True)}
+
+    model, x = Calling(forward, *(layer() for _ in names)), torch.randn(2, 8, *[4] * rank)
+    x[(0, 2, *[3] * rank)] = torch.nan
+    if dynamic:
+        torch._dynamo.mark_dynamic(x, 0)
     torch.testing.assert_close(frozen(model, x), model(x), equal_nan=True)
+
+
+def test_onednn_still_runs_the_activations_that_keep_a_nan():
+    def forward(x, first, second, third):
+        return F.relu(third(F.silu(second(F.hardswish(first(x))))) + x)
+
+    model, x = Calling(forward, *(nn.Conv2d(8, 8, 1) for _ in range(3))), torch.randn(1, 8, 4, 4)
+    _, [code] = run_and_get_code(frozen, model, x)
+    assert ("'hardswish'" in code, "'swish'" in code, "'add'" in code, "'relu'" in code) == (True, True, True, False)
 
 
 @pytest.mark.parametrize("rank", [1, 2])
