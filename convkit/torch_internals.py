@@ -21,6 +21,7 @@ from torch.nn.modules import module as _modules
 from torch.utils import _python_dispatch, _pytree
 
 _C: Any = torch._C
+Made = TypeVar("Made")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Global and thread-local state
@@ -255,16 +256,11 @@ def before_data_is_assigned(callback: Callable[[Tensor], None]) -> torch.library
     return library
 
 
-def swap_contents(first: Any, second: Any) -> bool:
-    """Make each Python object stand for the other's tensor, unless C++ holds one of them. Says whether it did."""
-    with disable_subclass_functions():
-        if first._use_count() > 1 or second._use_count() > 1:
-            return False
-        try:
-            _C._swap_tensor_impl(first, second)
-        except RuntimeError:  # C++ has a weak reference
-            return False
-    return True
+def with_version_counter(make: Callable[..., Made], *arguments: Any) -> Made:
+    """Calls `make` so that its new tensors are ordinary ones, even in inference mode. No gradient is recorded."""
+    with _C._InferenceMode(False):
+        _C._set_grad_enabled(False)  # leaving the block restores it
+        return make(*arguments)
 
 
 def has_global_forward_hooks(other_than: str) -> bool:

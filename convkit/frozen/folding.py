@@ -18,6 +18,7 @@ class Fold:
 
     norm: Any = None  # the module that the result went to, or that has to change before the next look
     proven = False  # whether a finished call has given the result to `norm` alone
+    is_overwritten = False  # whether the module went on to change the norm's result in place
     refusal: str | None = None  # why the pair is never folded again
     obstacle: str | None = None  # why it was not folded in the last call
 

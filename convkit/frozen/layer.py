@@ -85,7 +85,7 @@ class LayerState(Record):
 
     def _convolve_for_norm(self, call: LayerCall, objects: list[Any], scope: scopes.Scope) -> Tensor | None:
         """A provisional result, or None where no norm can be folded into this call."""
-        (layer, x, options, _), parent = call, scope.module()
+        (layer, x, _, _), parent = call, scope.module()
         if parent is None:  # Ctrl-C left its scope open
             return None
         fold = self.folds.get(scope.module) or self._new_fold(parent)
@@ -103,9 +103,9 @@ class LayerState(Record):
         except UnfoldableError as error:
             fold.refuse(str(error))
             return None
-        folded = pack.convolve(layer, x, options, self)
+        speculation = Speculation(Trail(fold), call, pack, self)
         shortcut.offer(norm, layer._convkit_rank + 2)
-        return scope.hand_out(Speculation(Trail(fold), call, folded, pack))
+        return scope.hand_out(speculation)
 
     def _new_fold(self, parent: nn.Module) -> Fold:
         fold = Fold()

@@ -1,6 +1,8 @@
 """A convolution's result that reports what is done with it."""
 
 import contextlib
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +17,10 @@ from ..torch_internals import (
     is_inside_compiler,
     map_tensors,
     subclass_over,
-    swap_contents,
     wrapper_subclass,
 )
 from .folding import Fold
+from .swap import become
 
 _COMPILED = "a compiled function"
 _METADATA = frozenset(
@@ -29,11 +31,13 @@ _METADATA = frozenset(
 
 @dataclass(slots=True)
 class Trail:
-    """Where one result of a convolution has gone. It outlives the result, and holds no tensor."""
+    """Where one result of a convolution has gone. It outlives the result, and keeps no memory alive."""
 
     fold: Fold
+    tensor: "weakref.ref[Provisional] | None" = None  # for as long as that is provisional
     norm: nn.Module | None = None
     other_use: str | None = None
+    was_overwritten: Callable[[], bool] | None = None  # of the norm's result, in a call that looks for the norm
 
 
 class Result:
@@ -77,12 +81,14 @@ class Provisional(dispatch.Placeholder):
     def of(result: Result) -> "Provisional":
         before_data_is_assigned(_fill_for_assignment)
         tensor: Provisional = subclass_over(Provisional, result.memory, dispatch_sizes_strides_policy="sizes")
-        tensor._result = result
+        tensor._result, result.trail.tensor = result, weakref.ref(tensor)
         return tensor
 
     def settle(self, user: str | None) -> Tensor:
-        values = self._result.values(user)
-        if not swap_contents(self, values.detach()):
+        values, trail = self._result.values(user), self._result.trail
+        trail.tensor = None
+        if not become(self, values.detach()):
+            trail.tensor = weakref.ref(self)
             return values
         del self._result
         self.__class__ = Tensor  # type: ignore[assignment]
@@ -135,6 +141,7 @@ class Provisional(dispatch.Placeholder):
         """Makes the compiler's stand-in, around a fake tensor."""
         tensor = wrapper_subclass(Provisional, inner["_inner"])
         result = tensor._result = Result()
+        result.trail = Trail(Fold())
         result.memory, result.is_used, result.is_wrapped = inner["_inner"], True, True
         return tensor
 

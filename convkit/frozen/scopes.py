@@ -21,24 +21,25 @@ class Scope:
 
     def __init__(self, module: nn.Module) -> None:
         self.module = weakref.ref(module)
-        self.results: list[tuple[weakref.ref[Provisional], Trail]] = []
+        self.trails: list[Trail] = []
 
     def hand_out(self, result: Result) -> Tensor:
-        tensor = Provisional.of(result)
-        self.results.append((weakref.ref(tensor), result.trail))
-        return tensor
+        self.trails.append(result.trail)
+        return Provisional.of(result)
 
     def close(self, outer: "Scope | None", *, finished: bool) -> None:
         """Settle the results that are left. A call that has not `finished` says nothing of what may be folded."""
         module = self.module()
-        for reference, trail in self.results:
-            if type(tensor := reference()) is Provisional:
+        for trail in self.trails:
+            if trail.tensor and (tensor := trail.tensor()) is not None:
                 if trail.norm is None and trail.other_use is None and outer is not None and outer._holds(module):
-                    outer.results.append((reference, trail))  # the norm may be that module's
+                    outer.trails.append(trail)  # the norm may be that module's
                     continue
                 tensor.outlive()
             if trail.norm is None and trail.fold.norm is not None:
                 shortcut.withdraw(trail.fold.norm)
+            if trail.was_overwritten and trail.was_overwritten():
+                trail.fold.is_overwritten = True
             if finished:
                 trail.fold.learn(trail.norm, trail.other_use, module)
 

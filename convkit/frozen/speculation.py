@@ -3,8 +3,13 @@
 An `Observation` holds the convolution's own result and sees where it goes. Once one has gone to a norm and nowhere
 else, later calls are a `Speculation`: the convolution does the work of both, and the norm only hands that on. If
 anything else asks for the convolution's own result, that is computed again from the input.
+
+That takes proof that the input has not changed, which its version gives. An inference tensor has none, so the proof is
+that it still gives the same folded result. Where the model overwrites that result, or the norm zeroes a part of it, the
+speculation runs on a copy of such an input. Its own result then gets a version, which spares the next layer a copy.
 """
 
+from collections.abc import Callable
 from operator import is_
 from typing import Any
 
@@ -12,7 +17,7 @@ import torch
 from torch import Tensor
 
 from .. import dispatch
-from ..torch_internals import disable_autocast
+from ..torch_internals import disable_autocast, with_version_counter
 from . import folding, scopes
 from .pack import Pack, is_capturing, sources, unpacked_arguments
 from .provisional import Result, Trail
@@ -32,6 +37,12 @@ _LOST = (
 def _are_own(norm: Any, tensors: list[Any], eps: float) -> bool:
     """Whether these arguments of `F.batch_norm` are the norm's stored statistics and parameters."""
     return all(map(is_, tensors, folding.own_arguments(norm))) and eps == getattr(norm, "eps", None)
+
+
+def _watch_for_writes(y: Tensor) -> Callable[[], bool]:
+    alias, version = y.detach(), y._version
+    alias.data = y.new_empty(0)  # it keeps the version counter of `y`, and lets go of the memory
+    return lambda: alias._version != version
 
 
 class Observation(Result):
@@ -55,18 +66,28 @@ class Observation(Result):
             trail.fold.refuse("its batch norm computes its own arguments")
         elif not (self._watch.holds(sources(layer)) and _are_equal(x, self._input_copy)):
             trail.fold.refuse("its input or weights change before its batch norm runs")
-        else:
-            return layer._convkit.convolve_folded(self._call, trail.fold, norm)
+        elif (y := with_version_counter(layer._convkit.convolve_folded, self._call, trail.fold, norm)) is not None:
+            trail.was_overwritten = with_version_counter(_watch_for_writes, y)
+            return y
         return None
 
 
 class Speculation(Result):
-    """Stands for the convolution's result, while `folded` is what `pack` made of the input for the expected norm."""
+    """Stands for the convolution's result, and holds what `pack` makes of the input for the expected norm."""
 
-    def __init__(self, trail: Trail, call: LayerCall, folded: Tensor, pack: Pack) -> None:
+    def __init__(self, trail: Trail, call: LayerCall, pack: Pack, record: Record) -> None:
+        layer, x, options, dtype = call
+        has_version = not x.is_inference()
+        cannot_vouch = trail.fold.is_overwritten or pack.ignores_some_input  # the folded result, for the input
+        if cannot_vouch and (not has_version or torch.is_inference_mode_enabled()):
+            if not has_version and not is_capturing(x):  # a graph would copy in every replay
+                x, has_version = with_version_counter(x.clone), True
+            folded = with_version_counter(pack.convolve, layer, x, options, record)
+        else:
+            folded = pack.convolve(layer, x, options, record)
         self.trail, self.memory = trail, torch.empty_like(folded)
-        self._call, self._folded, self._pack = call, folded, pack
-        self._input_version = None if call[1].is_inference() else call[1]._version
+        self._call, self._folded, self._pack = (layer, x, options, dtype), folded, pack
+        self._input_version = x._version if has_version else None
 
     def batch_norm(self, tensors: list[Any], training: bool, eps: float) -> Tensor | None:
         norm = self._pack.norm
@@ -95,10 +116,6 @@ class Speculation(Result):
             raise RuntimeError(_LOST.format(layer=vars(layer).get("_convkit_name") or layer))
 
     def _input_is_unchanged(self) -> bool:
-        """Whether the input is as the call saw it.
-
-        An inference tensor has no version, but it is unchanged if it still gives the same folded result.
-        """
         layer, x, options, _ = self._call
         if self._input_version is not None:
             return x._version == self._input_version

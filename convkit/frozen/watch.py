@@ -17,7 +17,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from ..torch_internals import collective_count, swap_contents
+from ..torch_internals import collective_count
+from .swap import become
 
 MAX_WHOLE_BYTES = 4096  # a larger weight is sampled; a vector is always compared whole
 SAMPLES = 16
@@ -75,7 +76,7 @@ def _add_version_counter(tensor: Tensor) -> None:
         ordinary = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
         ordinary.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
         ordinary.requires_grad_(tensor.requires_grad)
-    if tensor.grad is not None or not swap_contents(tensor, ordinary):
+    if tensor.grad is not None or not become(tensor, ordinary):
         raise UnwatchableError("its weights were made in inference mode, where changes leave no trace")
 
 

@@ -1,6 +1,6 @@
 """A batch norm is folded where calls show that it may be, and every other call still gives torch's answer."""
 
-from contextlib import nullcontext
+import weakref
 
 import pytest
 import torch
@@ -269,12 +269,20 @@ def changes_its_input(block, x):
     return block.norm(y) + y
 
 
+@pytest.mark.parametrize("later", [flow(keep), changes_its_input])
+def test_a_norm_that_zeroes_its_input_in_inference_mode(later, x):
+    block = Block()
+    nn.init.zeros_(block.norm.weight)
+    ours, torchs = warm(block, x, torch.inference_mode)
+    ours.flow = torchs.flow = later
+    agree(ours, torchs, x, torch.inference_mode)
+    for kept, pre in zip(ours.log.values(), torchs.log.values(), strict=True):
+        same(kept, pre)
+
+
 @without_gradients
-@pytest.mark.parametrize("gain", [1, 0])
-def test_a_result_that_cannot_be_had_raises_once_and_says_what_to_do(gain, context, x):
-    model = nn.Sequential(Block()).eval()
-    nn.init.constant_(model[0].norm.weight, gain)
-    ours, torchs = warm(model, x, context)
+def test_a_result_that_cannot_be_had_raises_once_and_says_what_to_do(context, x):
+    ours, torchs = warm(nn.Sequential(Block()).eval(), x, context)
     ours[0].flow = torchs[0].flow = changes_its_input
     with context(), pytest.raises(RuntimeError, match=r"convkit .* '0\.conv'.*call the model again.*convkit\.revert"):
         ours(x.clone())
@@ -282,17 +290,60 @@ def test_a_result_that_cannot_be_had_raises_once_and_says_what_to_do(gain, conte
     warm(Block(changes_its_input), x, context)  # a model that always did so never raises
 
 
-def test_a_kept_result_whose_norm_was_changed_in_place(x):
-    """The input's version shows that it is unchanged. In inference mode only the norm's result could."""
-    for context, expectation in ((torch.no_grad, nullcontext()), (torch.inference_mode, pytest.raises(RuntimeError))):
-        ours, torchs = warm(Block(), x, context)
-        ours.flow = torchs.flow = flow(keep, lambda block, y, z: z.relu_())
-        with context():
-            same(ours(x.clone()), torchs(x))
-            with expectation:
-                same(ours.log["pre"], torchs.log["pre"])
-        agree(ours, torchs, x, context)
-        same(ours.log["pre"], torchs.log["pre"])
+def overwrites(block, x):
+    y = block.conv(x)
+    z = block.norm(y).relu_().add_(x)
+    if block.keeps:
+        block.log["pre"] = y
+    return z
+
+
+@without_gradients
+@devices
+@pytest.mark.parametrize("warmed_under", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d, NormAndActivation])
+def test_a_model_that_overwrites_the_norms_result_and_starts_to_keep_the_layers(norm, warmed_under, context, device, x):
+    model, x = nn.Sequential(Block(overwrites), Block(overwrites)), x.to(device)
+    for block in model:
+        block.norm, block.keeps = used_norm(norm, 4), False
+    ours, torchs = warm(model.to(device).eval(), x, warmed_under)
+    assert statuses(ours) == ["folded"] * 2
+    for block in (*ours, *torchs):
+        block.keeps = True
+    with context():
+        same(ours(x := x + 1), torchs(x))
+    for block, expected in zip(ours, torchs, strict=True):
+        same(block.log["pre"], expected.log["pre"])
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_inference_mode_copies_only_an_input_that_nothing_else_can_vouch_for(in_place, x):
+    model = nn.Sequential(*(part for _ in range(3) for part in (*Block().children(), nn.ReLU(in_place)))).eval()
+    ours, _ = warm(model, x, torch.inference_mode)
+    with torch.inference_mode():
+        assert operators(ours, x.clone(memory_format=torch.channels_last)).count("aten::clone") == in_place
+
+
+def test_inference_mode_records_no_gradient_of_an_input_that_takes_one(x):
+    ours, _ = warm(network(), x, torch.inference_mode)
+    with torch.inference_mode():
+        assert not ours[:3](x.requires_grad_()).requires_grad and not ours(x).requires_grad
+        assert torch.is_inference_mode_enabled() and not torch.is_grad_enabled()
+
+
+def test_a_result_with_a_weak_reference_and_an_attribute(x):
+    def note(block, y):
+        y.note, block.reference = "mine", weakref.ref(y) if block.weakly else None
+        return keep(block, y)
+
+    for weakly in (False, True):
+        ours, torchs = warm(Block(), x)
+        for block in (ours, torchs):
+            block.flow, block.weakly = flow(note), weakly
+        with torch.no_grad():
+            same(ours(x), torchs(x))
+        assert ours.log["pre"].note == "mine"
+        same(ours.log["pre"] + 0, torchs.log["pre"])
 
 
 def test_a_result_that_only_the_last_turn_of_a_loop_keeps(x):

@@ -216,8 +216,7 @@ class Twins(RuleBasedStateMachine):
     @precondition(lambda self: self.has(Unit))
     @rule(index=indices, route=st.sampled_from(ROUTES))
     def take_another_route(self, index, route):
-        # The convolution's result is lost if its input changes, or in inference mode if the norm's result does.
-        self.surprise |= route in ("add to x", "keep later", "read later")
+        self.surprise |= route == "add to x"  # the convolution's result is lost if its input changes
         for unit in self.each(Unit, index):
             unit.route = route
 
