@@ -96,7 +96,7 @@ def test_what_main_has_corrected_or_deleted_stays_so(remote, tmp_path):
 def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_path):
     """Its nightly is cut down to one series."""
     workflow = (CHECKOUT / ".github/workflows/measure.yml").read_text()
-    script = "\n".join(re.findall(r"^\s+run: (.*)", workflow, re.MULTILINE))
+    script = "\n".join(re.findall(r"^\s+run: (convkit .*)", workflow, re.MULTILINE))
     script = script.replace("convkit nightly", "convkit nightly --bench tiny-cpu/thnn")
 
     def night(name):
