@@ -1,6 +1,7 @@
 """An asv project: its asv.conf.json, and the folders, repository and branches that this names."""
 
 import contextlib
+import copy
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -41,13 +42,38 @@ class Project:
     def find(cls, start: Path | str | None = None) -> Self:
         """The project of a config file, or else of the nearest one in or above a folder, by default the current one."""
         start = Path(start or ".").absolute()
-        nearby = (folder / name for folder in (start, *start.parents) for name in CONFIG_NAMES)
-        if not (path := next(filter(Path.exists, nearby), None) if start.is_dir() else start):
+        if not (path := cls.nearest_config(start) if start.is_dir() else start):
             raise TrackError(f"there is no asv.conf.json in {start} or above it: name one with --config")
         try:
             return cls(Config.load(str(path)), path)
         except (util.UserError, ValueError) as error:
             raise TrackError(f"{path}: {error}") from None
+
+    @staticmethod
+    def nearest_config(start: Path | None = None) -> Path | None:
+        start = start or Path.cwd()
+        nearby = (folder / name for folder in (start, *start.parents) for name in CONFIG_NAMES)
+        return next(filter(Path.exists, nearby), None)
+
+    def in_checkout(self, *commits: str | None) -> Self:
+        """The project with the commits of the checkout that holds its config, where `repo` is a URL of that project.
+
+        asv would measure what that URL has, which lacks a pull request and a working tree. A repository of benchmarks
+        alone keeps the URL, and so does a checkout that lacks one of these `commits`.
+        """
+        if (self.root / self.conf.repo).exists():
+            return self
+        try:
+            checkout = Repository(self.root)
+        except TrackError:
+            return self
+        if not all(map(checkout.find, filter(None, ("HEAD", *commits)))):
+            return self
+        named = checkout.has_remote(self.conf.repo) or checkout.builds(self.name, self.conf.repo_subdir)
+        if not (named or any(map(self.repository.find, checkout.roots))):
+            return self
+        (conf := copy.copy(self.conf)).repo = str(checkout.root)
+        return type(self)(conf, self.config)
 
     @contextlib.contextmanager
     def as_asv(self) -> Iterator[None]:

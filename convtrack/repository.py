@@ -5,12 +5,14 @@ import re
 import shlex
 import tarfile
 import tempfile
+import tomllib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import git
+from packaging.utils import canonicalize_name
 
 from .errors import TrackError
 
@@ -139,10 +141,33 @@ class Repository:
             options: dict[str, Any] = {"istream": file, "stdout_as_string": False, "strip_newline_in_stdout": False}
             return bytes(self.git.execute(["git", *arguments], **options))
 
+    @property
+    def roots(self) -> list[str]:
+        """The commits at which HEAD's history begins, or at which a shallow clone has cut it off."""
+        return list(self.git.rev_list("--max-parents=0", "HEAD").split())
+
+    def builds(self, project: str, folder: str = "") -> bool:
+        """Whether the pyproject.toml in one of its folders is that of a project."""
+        try:
+            declared = tomllib.loads((self.root / folder / "pyproject.toml").read_text("utf-8-sig"))["project"]["name"]
+        except (OSError, ValueError, KeyError):
+            return False
+        return canonicalize_name(declared) == canonicalize_name(project)
+
+    def has_remote(self, url: str) -> bool:
+        return any(
+            (_web_url(each.url) or each.url).lower() == (_web_url(url) or url).lower() for each in self.repo.remotes
+        )
+
     @cached_property
     def web_url(self) -> str | None:
-        """The project's page, from the remote, so that a fork links to itself. Credentials are left out."""
+        """The project's page, from the remote, so that a fork links to itself."""
         remotes = sorted(self.repo.remotes, key=lambda remote: remote.name != "origin")
-        pattern = r"(?:(?:https?|ssh|git)://(?:[^/]*@)?([\w.-]+)(?::\d+)?/|[\w.-]+@([\w.-]+):)([\w./-]+?)(?:\.git)?/?"
-        found = re.fullmatch(pattern, remotes[0].url) if remotes else None
-        return f"https://{found[1] or found[2]}/{found[3]}" if found else None
+        return _web_url(remotes[0].url) if remotes else None
+
+
+def _web_url(remote: str) -> str | None:
+    """The page of a remote's URL. Credentials are left out."""
+    pattern = r"(?:(?:https?|ssh|git)://(?:[^/]*@)?([\w.-]+)(?::\d+)?/|[\w.-]+@([\w.-]+):)([\w./-]+?)(?:\.git)?/?"
+    found = re.fullmatch(pattern, remote)
+    return f"https://{found[1] or found[2]}/{found[3]}" if found else None

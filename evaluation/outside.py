@@ -23,8 +23,10 @@ from convtrack import locks, syntax
 from convtrack.measure import builds, check
 from convtrack.measure.side import Side, Version
 from convtrack.project import Project
+from convtrack.report import wording
 
 app = typer.Typer()
+_CALIBRATIONS = 2
 _LEAST_SPINS = 10  # in one call of a function, so that starting the loop is a small part of its cost
 
 
@@ -71,8 +73,7 @@ def _choose(config: Path, bench: str, percent: float, r: random.Random) -> tuple
     raise typer.BadParameter("no benchmark calls a Python function that can be slowed")
 
 
-def _plant(path: Path, name: str, spins: int) -> None:
-    source = path.read_bytes()
+def _plant(path: Path, source: bytes, name: str, spins: int) -> None:
     lines = next(function.lines for function in reversed(syntax.outline(source).functions) if function.name == name)
     nodes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef) and node.lineno in lines)
     node = next(nodes)
@@ -92,7 +93,13 @@ def planted(config: Path, count: int = 5, bench: str = "", percent: float = 10, 
         path = project.repository.root / project.repository.git.ls_files(f"*{module}").splitlines()[0]
         original = path.read_bytes()
         try:
-            _plant(path, function, spins)
+            for _ in range(_CALIBRATIONS):  # a spin costs more inside a function than in a loop of its own
+                _plant(path, original, function, spins)
+                [alone] = _check(project, wording.pattern_for(series), "HEAD")[1]
+                if abs((added := 100 * (alone["ratio"] - 1)) - percent) < percent / 10:
+                    break
+                spins = max(1, round(spins * percent / max(added, percent / 4)))
+            _plant(path, original, function, spins)
             outcome, verdicts = _check(project, bench, "HEAD")
         finally:
             path.write_bytes(original)

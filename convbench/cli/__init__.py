@@ -3,7 +3,8 @@
 from convtrack import cli
 
 _OWN = {
-    name: f"{__name__}.{name}" for name in ("check", "nightly", "bench", "profile", "tune", "workloads", "speedups")
+    name: f"{__name__}.{name}"
+    for name in ("check", "bisect", "nightly", "bench", "profile", "tune", "workloads", "speedups")
 }
 
 

@@ -1,4 +1,6 @@
-"""What `convkit check --python` prints."""
+"""What is printed of two versions of torch."""
+
+from collections.abc import Mapping, Sequence
 
 from convtrack.cli.check_report import as_json, exit_status, render
 from convtrack.cli.output import Format, escaping, print_json, table
@@ -11,22 +13,24 @@ from ..comparing.upgrades import Layers
 _HEADERS = ("layer", "calls", "share", "verdict", "change", "95% interval", "effect", "of the change", "why")
 
 
-def of_layers(found: Layers, form: Format) -> int:
-    """Prints the layers' report, and returns the exit status."""
-    if form is Format.JSON:
-        print_json(as_json(found.report) | ({"scripts": found.scripts} if found.scripts else {}))
-    else:
-        print(render(found.report, form), *_scripts(found.scripts, form), sep="\n\n")
-    return exit_status(found.report)
+def show(
+    found: Layers | ModelReport, form: Format, lines: Sequence[str] = (), fields: Mapping[str, object] | None = None
+) -> int:
+    """Prints the report, after some `lines` or with some `fields` of JSON, and returns the exit status.
 
-
-def of_model(found: ModelReport, form: Format) -> int:
-    """Prints the model's report, and returns the exit status: that of the model, unless a layer is broken."""
-    if form is Format.JSON:
-        print_json(found.as_json())
+    That of a model is its own, unless a layer is broken.
+    """
+    if isinstance(found, Layers):
+        content = as_json(found.report) | ({"scripts": found.scripts} if found.scripts else {})
+        parts = [render(found.report, form)]
     else:
-        parts = [escaping(form)(_headline(found)), *_attribution(found, form), *_scripts(found.scripts, form)]
-        print(*parts, sep="\n\n")
+        content, parts = found.as_json(), [escaping(form)(_headline(found)), *_attribution(found, form)]
+    if form is Format.JSON:
+        print_json({**(fields or {}), **content})
+    else:
+        print(*map(escaping(form), lines), *parts, *_scripts(found.scripts, form), sep="\n\n")
+    if isinstance(found, Layers):
+        return exit_status(found.report)
     if found.model.bad or any(layer.verdict.status.broken for layer in found.layers):
         return 1
     return 3 if found.model.status is Status.UNDECIDED else 0

@@ -4,11 +4,18 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import NamedTuple, Self
+
+import platformdirs
 
 from convtrack.errors import TrackError
+from convtrack.measure import releases
 from convtrack.measure.client import CRASHED, Build, NotMeasuredError, with_settings
+from convtrack.measure.installed import Installed
+from convtrack.measure.releases import Overlay, Releases
 from convtrack.series import Outcome
 
 from ..tracking.extension import EXTENSION
@@ -20,32 +27,50 @@ print(json.dumps({"torch": str(torch.__version__), **runpy.run_path(sys.argv[1])
 """
 
 
-def build(python: str, suite: Path, threads: int, settings: Mapping[str, str]) -> Build:
-    """An interpreter as one side of a comparison.
+class Interpreter(NamedTuple):
+    """A Python with torch, as one side of a comparison. `overlay` has other releases than its own."""
 
-    `settings` are further environment variables. Another Python must find its own torch.
-    """
-    dropped = () if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
-    environ = with_settings(os.environ, EXTENSION.settings(os.environ) | dict.fromkeys(dropped))
-    environ |= dict.fromkeys(("CONVKIT_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-    found = os.path.abspath(python) if os.sep in python else python
-    lent = ("convbench", "asv_runner", "charset_normalizer")
-    return Build(found, environ | dict(settings), suite, preload=EXTENSION.preload, keeps_server=True, lent=lent)
+    python: str
+    overlay: Overlay | None = None
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls(sys.executable)
+
+    def __str__(self) -> str:
+        return f"torch {self.overlay.versions.get('torch')}" if self.overlay else self.python
+
+    def build(self, suite: Path, threads: int, settings: Mapping[str, str]) -> Build:
+        """`settings` are further environment variables. Another Python must find its own torch."""
+        dropped = () if self.python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
+        environ = with_settings(os.environ, EXTENSION.settings(os.environ) | dict.fromkeys(dropped))
+        environ |= dict.fromkeys(("CONVKIT_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+        python = os.path.abspath(self.python) if os.sep in self.python else self.python
+        lent = ("convbench", "charset_normalizer")
+        build = Build(python, environ | dict(settings), suite, preload=EXTENSION.preload, keeps_server=True, lent=lent)
+        return self.overlay.on(build) if self.overlay else build
+
+    def versions(self) -> dict[str, str]:
+        """The versions of its torch, and of what that runs on."""
+        where = self.build(LAYERS, 1, {})
+        command = [where.python, "-c", _VERSIONS, str(Path(__file__).parents[1] / "timing" / "versions.py")]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, env=where.environ, cwd=LAYERS)
+        except OSError as error:
+            raise TrackError(f"{where.python} cannot be run: {error.strerror}") from None
+        try:
+            return dict(json.loads(done.stdout.splitlines()[-1]))
+        except (IndexError, TypeError, ValueError):
+            reason = done.stderr.strip().rpartition("\n")[2] or "it printed no versions"
+            problem = "does not start" if self.overlay else "is not a Python with torch"
+            raise TrackError(f"{self} {problem}: {reason}") from None
 
 
-def versions(python: str) -> dict[str, str]:
-    """The versions of its torch, and of what that runs on."""
-    where = build(python, LAYERS, 1, {})
-    command = [where.python, "-c", _VERSIONS, str(Path(__file__).parents[1] / "timing" / "versions.py")]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, env=where.environ, cwd=LAYERS)
-    except OSError as error:
-        raise TrackError(f"{where.python} cannot be run: {error.strerror}") from None
-    try:
-        return dict(json.loads(done.stdout.splitlines()[-1]))
-    except (IndexError, TypeError, ValueError):
-        reason = done.stderr.strip().rpartition("\n")[2] or "it printed no versions"
-        raise TrackError(f"{where.python} is not a Python with torch: {reason}") from None
+def other_releases(say: Callable[[str], None], folder: Path | None = None) -> AbstractContextManager[Releases]:
+    """Those that can be laid over this Python. By default they are kept in convkit's cache."""
+    cache = Path(os.environ.get("CONVKIT_CACHE_DIR") or platformdirs.user_cache_dir("convkit"))
+    installed = Installed(tuple(path for path in sys.path if path.endswith("-packages")), "convkit")
+    return releases.opened(sys.executable, installed, folder or cache.absolute() / "releases", say)
 
 
 def cause(error: NotMeasuredError) -> str:

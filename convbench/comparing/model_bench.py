@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -40,7 +39,7 @@ class Row(Cell):
 
 def measure(request: Request, seconds: float, say: Callable[[str], None]) -> dict[str, Row]:
     """Times the model in each way. Raises TrackError if not even eager torch runs it."""
-    build = interpreters.build(sys.executable, interpreters.MODELS, request.threads, request.as_environ())
+    build = interpreters.Interpreter.current().build(interpreters.MODELS, request.threads, request.as_environ())
     build = replace(build, path=Path(convkit.__file__).parents[1])
     rows = {name: Row("ok", code=code) for name, code in ways.codes(request.backward).items()}
     with locks.scratch() as folder, contextlib.ExitStack() as stack:

@@ -9,15 +9,18 @@ from typing import Any
 
 from convtrack import locks
 from convtrack.errors import TrackError
-from convtrack.measure.comparison import Comparison, Progress, Terms
+from convtrack.measure import environments
+from convtrack.measure.client import Build, NotMeasuredError
+from convtrack.measure.comparison import Progress, Terms
 from convtrack.measure.side import Side, Version
-from convtrack.measure.suite import Suite
+from convtrack.measure.suite import Case, Suite
 from convtrack.series import TIME, Series
 from convtrack.store.comparisons import Report
 from convtrack.verdict import Status, Verdict
 
 from ..tracking.extension import EXTENSION
 from . import interpreters, upgrades
+from .interpreters import Interpreter
 from .upgrades import PythonOptions
 
 _PAIR_SECONDS = 1.5  # a pair of processes takes seconds to build a model, and so should time it for as long
@@ -56,38 +59,55 @@ class ModelReport:
         return self.report.as_json() | {"model_seconds": self.seconds, "layers": layers, "scripts": self.scripts}
 
 
+def prepared(side: Interpreter, o: PythonOptions, device: str) -> tuple[Build, Case]:
+    """An interpreter's build of the model's benchmark, and its one case."""
+    from ..models.user_model import Request  # which imports torch
+
+    threads = o.threads or EXTENSION.threads()
+    request = Request(o.model or "", os.getcwd(), device, threads, o.backward)
+    build = side.build(interpreters.MODELS, threads, request.as_environ())
+    with locks.scratch() as folder:
+        try:
+            [case] = (case for case in Suite(build, EXTENSION, folder).cases if not case.params)
+        except NotMeasuredError as error:
+            raise TrackError(f"{side} cannot run the benchmarks: {error.detail}") from None
+    return build, replace(case, series=Series(f"model/{request.function}", {TIME: case.name}))
+
+
+def terms_for(threshold: float, seconds: float, threads: int) -> Terms:
+    return Terms(lambda series: threshold, seconds, explain=False, width=threads, pair_seconds=_PAIR_SECONDS)
+
+
 def compare(
-    pythons: Sequence[str], pattern: str | None, threshold: float, seconds: float, progress: Progress, o: PythonOptions
+    sides: Sequence[Interpreter],
+    pattern: str | None,
+    threshold: float,
+    seconds: float,
+    progress: Progress,
+    o: PythonOptions,
 ) -> ModelReport:
     """Compares a model under two interpreters.
 
     The model gets `seconds`, and then its layers do. On the GPU if both interpreters have one.
     """
-    from ..models.user_model import Request  # which imports torch
-
-    versions = list(map(interpreters.versions, pythons))
+    versions = [side.versions() for side in sides]
     device, threads = "cuda" if upgrades.on_gpu(versions) else "cpu", o.threads or EXTENSION.threads()
-    request = Request(o.model or "", os.getcwd(), device, threads, o.backward)
-    builds = [interpreters.build(python, interpreters.MODELS, threads, request.as_environ()) for python in pythons]
+    (old, case), (new, _) = (prepared(side, o, device) for side in sides)
     with locks.scratch() as folder:
-        sides = [Version(build, folder) for build in builds]
-        [case] = (case for case in Suite(builds[0], EXTENSION, folder).cases if not case.params)
-        case = replace(case, series=Series(f"model/{request.function}", {TIME: case.name}))
-        with contextlib.closing(Side(sides[0])) as side:
+        with contextlib.closing(Side(Version(old, folder))) as side:
             side.open(case, 1)
             if (cases := side.facts()) is None:
                 assert side.error
-                raise TrackError(f"with {pythons[0]}, {interpreters.why_not(side.error)}")
-        terms = Terms(lambda series: threshold, seconds, explain=False, width=threads, pair_seconds=_PAIR_SECONDS)
-        [model] = (whole := Comparison([sides], terms)).run([case], progress)
+                raise TrackError(f"with {sides[0]}, {interpreters.why_not(side.error)}")
+        [model], times = environments.compare([old, new], [case], terms_for(threshold, seconds, threads), progress)
         if model.status is Status.NOT_MEASURED:
-            raise TrackError(f"with {pythons[1]}, {model.detail}")
+            raise TrackError(f"with {sides[1]}, {model.detail}")
         found = upgrades.Layers(upgrades.report_on(versions, threshold, []), {}, {}, {})
         if cases and not model.status.broken:
             (path := folder / "layers.json").write_text(json.dumps(cases))
             options = replace(o, scripts=o.scripts or "slower-layers")
-            found = upgrades.compare(pythons, pattern, threshold, seconds, progress, options, path, device)
-    total, layers = whole.base_values.get(case.series), []
+            found = upgrades.compare(sides, pattern, threshold, seconds, progress, options, path, device)
+    total, layers = times.get(case.series), []
     for verdict in found.report.verdicts:
         layer, time = found.workloads[verdict.series.name], found.seconds.get(verdict.series)
         share = layer.count * time / total if time and total else None

@@ -1,12 +1,10 @@
 """Will another torch be slower? A ratio to torch cannot tell, so the two versions are compared interleaved."""
 
-import contextlib
 import math
 import os
 import re
-import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -15,10 +13,10 @@ import typer
 
 from convtrack import locks, machine
 from convtrack.errors import TrackError
-from convtrack.measure.client import NotMeasuredError
-from convtrack.measure.comparison import Comparison, Progress, Terms, unwatched
-from convtrack.measure.side import Version
-from convtrack.measure.suite import Suite, Uses, request
+from convtrack.measure import environments
+from convtrack.measure.client import Build, NotMeasuredError
+from convtrack.measure.comparison import Progress, Terms, unwatched
+from convtrack.measure.suite import Case, Suite, Uses, request
 from convtrack.project import Project
 from convtrack.series import Series
 from convtrack.store import comparisons, history
@@ -29,10 +27,11 @@ from .. import workloads
 from ..tracking.extension import EXTENSION, torch_build
 from ..workloads import catalog
 from . import interpreters
+from .interpreters import Interpreter
 
 
 def _with_python(text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="With --python", **settings)
+    return typer.Option(*names, help=text, rich_help_panel="With --python or --package", **settings)
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,30 @@ class Layers(NamedTuple):
     scripts: dict[str, str]
 
 
+def prepared(
+    side: Interpreter, pattern: str | None, options: PythonOptions, source: Path | None, devices: Collection[str]
+) -> tuple[Build, list[Case]]:
+    """An interpreter's build of the layers' benchmarks, and its cases on these devices."""
+    request([pattern])
+    build = _build(side, options, source)
+    with locks.scratch() as folder:
+        try:
+            cases = Suite(build, EXTENSION, folder).cases
+        except NotMeasuredError as error:
+            raise TrackError(f"{side} cannot run the benchmarks: {error.detail}") from None
+    cases = [case for case in cases if ("cuda" if case.traits.uses is Uses.GPU else "cpu") in devices]
+    if not (cases := [case for case in cases if case.series.matches(pattern) and not case.traits.skip_reason]):
+        raise TrackError(f"no case matches {pattern or ''!r}; long ones need CONVKIT_INCLUDE=long")
+    return build, cases
+
+
+def _build(side: Interpreter, options: PythonOptions, source: Path | None) -> Build:
+    settings = {"CONVKIT_BACKWARD": "1" * options.backward} | ({"CONVKIT_WORKLOADS": str(source)} if source else {})
+    return side.build(interpreters.LAYERS, options.threads or EXTENSION.threads(), settings)
+
+
 def compare(
-    pythons: Sequence[str],
+    sides: Sequence[Interpreter],
     pattern: str | None = None,
     threshold: float = THRESHOLD,
     seconds: float = math.inf,
@@ -74,22 +95,11 @@ def compare(
 
     On `device`, or else on the CPU, and on the GPU if both have one. The interpreters need only torch.
     """
-    request([pattern])
-    versions, threads = list(map(interpreters.versions, pythons)), options.threads or EXTENSION.threads()
-    settings = {"CONVKIT_BACKWARD": "1" * options.backward} | ({"CONVKIT_WORKLOADS": str(source)} if source else {})
-    builds = [interpreters.build(python, interpreters.LAYERS, threads, settings) for python in pythons]
+    versions, threads = [side.versions() for side in sides], options.threads or EXTENSION.threads()
     devices = [device] if device else ["cpu", "cuda"][: 1 + on_gpu(versions)]
-    with locks.scratch() as folder:
-        try:
-            cases = Suite(builds[1], EXTENSION, folder).cases
-        except NotMeasuredError as error:
-            raise TrackError(f"{pythons[1]} cannot run the benchmarks: {error.detail}") from None
-        cases = [case for case in cases if ("cuda" if case.traits.uses is Uses.GPU else "cpu") in devices]
-        if not (cases := [case for case in cases if case.series.matches(pattern) and not case.traits.skip_reason]):
-            raise TrackError(f"no case matches {pattern or ''!r}; long ones need CONVKIT_INCLUDE=long")
-        terms = Terms(lambda series: threshold, seconds, width=threads)
-        comparison = Comparison([[Version(build, folder) for build in builds]], terms)
-        verdicts = comparison.run(cases, progress)
+    new, cases = prepared(sides[1], pattern, options, source, devices)
+    terms = Terms(lambda series: threshold, seconds, width=threads)
+    verdicts, times = environments.compare([_build(sides[0], options, source), new], cases, terms, progress)
     chosen = source or os.environ.get("CONVKIT_WORKLOADS")
     named = {
         f"{group}/{case.name}/{catalog.TORCH}": case
@@ -104,7 +114,7 @@ def compare(
             case, place = named[verdict.series.name], "cuda" if verdict.series.on_gpu else "cpu"
             text = reproducer.script(case.problem, verdict, versions, place, threads, options.backward)
             scripts[verdict.series.name] = str(reproducer.write(Path(options.scripts), case.name, text))
-    return Layers(report_on(versions, threshold, verdicts), named, comparison.base_values, scripts)
+    return Layers(report_on(versions, threshold, verdicts), named, times, scripts)
 
 
 def on_gpu(versions: Sequence[Mapping[str, str]]) -> bool:
@@ -128,8 +138,10 @@ def compare_with_the_last_torch(
     named = map(project.extension.series_named, catalog.tracked(project.root))
     cases = pattern and "|".join({re.escape(series.short) for series in named if series.matches(pattern)})
     try:
-        with contextlib.nullcontext(python) if python else _python_with_torch(old, project.env_dir) as found:
-            report = compare((found, sys.executable), cases or pattern, seconds=_NIGHTLY_SECONDS).report
+        with interpreters.other_releases(say, project.env_dir / "releases") as releases:
+            overlay = None if python else releases.of_release("torch", releases.named("torch", old))
+            sides = Interpreter(python or sys.executable, overlay), Interpreter.current()
+            report = compare(sides, cases or pattern, seconds=_NIGHTLY_SECONDS).report
         comparisons.store_upgrade(project, report)
     except TrackError as error:
         say(f"Warning: the upgrade is not compared, and the next night will try again: {error}")
@@ -149,18 +161,3 @@ def _pending(project: Project) -> str | None:
 def _release(text: str) -> str:
     """2.13.0, from a version such as 2.13.0+cpu or from a report's side."""
     return text.removeprefix("torch ").partition(",")[0].partition("+")[0]
-
-
-@contextlib.contextmanager
-def _python_with_torch(version: str, parent: Path) -> Iterator[str]:
-    """A temporary virtualenv, installed through pip's own settings. It takes gigabytes, which /tmp may not have."""
-    with locks.scratch(parent) as folder:
-        python = str(folder / "env" / "bin" / "python")
-        for command in (
-            [sys.executable, "-m", "virtualenv", str(folder / "env")],
-            [python, "-m", "pip", "install", f"torch=={version}"],
-        ):
-            done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TMPDIR": str(folder)})
-            if done.returncode:
-                raise TrackError(f"torch {version} cannot be installed: {done.stderr.strip()[-300:]}")
-        yield python

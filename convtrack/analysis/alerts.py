@@ -1,8 +1,9 @@
 """Alerts: the one account of the history that `regressions`, the site and GitHub issues all give."""
 
 import math
+import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,18 +20,23 @@ from ..store import comparisons, history, quarantine, results, triage
 from ..store.history import Key, Point
 from ..store.results import WHOLE_PACKAGE
 from ..store.triage import Decision, Entry
-from ..verdict import Status
+from ..upgrade import Upgrade
+from ..verdict import Basis, Status
 from . import findings
 from .evidence import Track, Trial, share_spikes
 from .findings import Finding, State
 from .reconcile import reconcile, trials_of
+from .releases import ReleaseHistory
 
 _STATES = list(State)
 
 
 @dataclass
 class Alert:
-    """The series that moved the same way after commit `base`, up to and with `head`. The worst comes first."""
+    """The series that moved the same way after commit `base`, up to and with `head`. The worst comes first.
+
+    With an `upgrade` it blames that and no commit, and the two commits only tell where the history met it.
+    """
 
     branch: Branch
     base: str
@@ -40,7 +46,8 @@ class Alert:
     triage: Entry | None = None  # the newest decision about any of them
     settled: list[Finding] = field(default_factory=list)  # those that are accepted, or marked as noise
     modules: frozenset[str] = frozenset()  # the project's files that its series load, if footprints tell of them all
-    id: str = ""  # its last commit, followed by its base if another alert ends there too
+    id: str = ""  # its last commit, followed by its base if another alert ends there too; or the release
+    upgrade: Upgrade = field(default_factory=Upgrade)
 
     @property
     def improvement(self) -> bool:
@@ -71,12 +78,23 @@ class Alert:
         surest = min(self.findings, key=_certainty)
         return surest.earliest, surest.latest
 
+    @property
+    def ends(self) -> tuple[str, str]:
+        """What it lies between, as a decision or an issue names that."""
+        return (
+            self.upgrade.pins
+            if self.upgrade
+            else (self.branch.commits[self.span[0]], self.branch.commits[self.span[1]])
+        )
+
     def matches(self, base: str, head: str, names: Iterable[str], improvement: bool = False) -> bool:
         """Whether a decision or an issue about that range and the series of those names is about this alert."""
-        first, last = self.branch.locate(base), self.branch.locate(head)
-        if first is None or last is None or self.improvement != improvement:
-            return False
-        overlaps = self.span[0] < last and first < self.span[1]
+        if self.upgrade or "==" in base:
+            overlaps = self.upgrade.overlaps(Upgrade.parse(base, head))
+        else:
+            first, last = self.branch.locate(base), self.branch.locate(head)
+            overlaps = first is not None and last is not None and self.span[0] < last and first < self.span[1]
+        overlaps &= self.improvement == improvement
         return overlaps and not {series.name for series in self.series}.isdisjoint(names)
 
     def decide(self, entries: list[Entry]) -> None:
@@ -123,6 +141,8 @@ class Analysis:
         self._started: dict[tuple[str, str], list[float]] = defaultdict(list)  # by machine and environment
         for run in self.history.runs:
             self._started[run.machine, run.environment].append(run.started)
+        upgrades = comparisons.load_upgrades(project, self.history.warnings)
+        self.releases = ReleaseHistory(project, self.branch, self.history, upgrades, self.trials, inverse)
 
     @cached_property
     def _findings(self) -> list[Finding]:
@@ -136,6 +156,7 @@ class Analysis:
                 continue
             asked, tried = self._threshold(series), self.trials.get((series, quantity), [])
             seen = [f for track in own for f in self._of_track(track, asked)]
+            seen = [replace(f, weak=True) if self.releases.may_explain(f) else f for f in seen]
             exact = metric.signal is Signal.EXACT and not tried
             start = project.first_position(series, branch)
             changing = partial(self.changing, own)
@@ -189,10 +210,12 @@ class Analysis:
     @cached_property
     def alerts(self) -> list[Alert]:
         found = _group(self.branch, [finding for finding in self._findings if finding.state is not State.HINT])
+        for alert in found:
+            alert.modules = self._modules(alert)
+        found += _of_releases(self.branch, self.releases.findings())
         entries = triage.on_branch(self.project, self.branch)
         for alert in found:
             alert.decide(entries)
-            alert.modules = self._modules(alert)
         return sorted(found, key=lambda alert: _severity(alert.findings[0]))
 
     def _modules(self, alert: Alert) -> frozenset[str]:
@@ -228,7 +251,7 @@ class Overview:
         self.analyses = [Analysis(project, branch) for branch in branches or project.branches]
         places: dict[tuple[str, str, bool], list[Alert]] = defaultdict(list)
         for alert in (alert for analysis in self.analyses for alert in analysis.alerts):
-            places[alert.base, alert.head, alert.improvement].append(alert)
+            places[*(alert.ends if alert.upgrade else (alert.base, alert.head)), alert.improvement].append(alert)
         shown = (a for same in places.values() for a in same if a.branch is max(same, key=lambda a: a.open).branch)
         self.alerts = sorted(shown, key=lambda alert: _severity(alert.findings[0]))
         changes = (change for analysis in self.analyses for change in analysis.setup_changes)
@@ -238,7 +261,8 @@ class Overview:
         self.last_reports = comparisons.last_reports(project, warnings)
         for run in (run for analysis in self.analyses for run in analysis.history.runs):
             self.last_reports[run.machine] = max(run.started, self.last_reports.get(run.machine, 0))
-        self.upgrades = list({r.on_gpu: r for r in comparisons.load_upgrades(project, warnings)}.values())  # the newest
+        of_layers = (report for report in comparisons.load_upgrades(project, warnings) if not report.commit)
+        self.upgrades = list({report.on_gpu: report for report in of_layers}.values())  # the newest
         newest = (p for a in self.analyses for track in a.tracks.values() for p in track.points[-1:] if p.disturbed)
         if busy := sum(1 for _ in newest):
             again = f"`{project.command} nightly` and `backfill` measure such points again"
@@ -260,7 +284,7 @@ class Overview:
         """The alert of that name, or else the slowdowns whose last commit starts with it."""
         slowdowns = [alert for alert in self.alerts if not alert.improvement]
         found = [alert for alert in self.alerts if alert.name == name]
-        found = found or [alert for alert in slowdowns if name and alert.head.startswith(name)]
+        found = found or [alert for alert in slowdowns if name and not alert.upgrade and alert.head.startswith(name)]
         if len({alert.head for alert in found}) != 1:
             problem = "several alerts match" if found else "there is no alert"
             raise TrackError(f"{problem} {name}; the alerts are: {', '.join(a.id for a in slowdowns) or 'none'}")
@@ -329,6 +353,35 @@ def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
         ordered = sorted(group, key=lambda finding: (_STATES.index(finding.state), _severity(finding)))
         alerts.append(Alert(branch, base, head, len(touching), ordered))
     return _with_ids(alerts)
+
+
+def _of_releases(branch: Branch, found: Iterable[tuple[Upgrade, Finding]]) -> list[Alert]:
+    """An alert for each release that is proved, and one for all the others that the history met at one place."""
+    alerts: list[Alert] = []
+
+    def takes(alert: Alert, upgrade: Upgrade, finding: Finding) -> bool:
+        if alert.findings[0].change.basis is Basis.POINTS:
+            return alert.findings[0].head == finding.head or alert.upgrade.new == upgrade.new
+        return alert.upgrade.new == upgrade.new or (
+            finding.change.basis is Basis.POINTS and alert.upgrade.overlaps(upgrade)
+        )
+
+    for upgrade, finding in sorted(found, key=lambda each: each[1].change.basis is Basis.POINTS):
+        if not (alert := next((alert for alert in alerts if takes(alert, upgrade, finding)), None)):
+            alerts.append(
+                Alert(branch, branch.commits[finding.base], branch.commits[finding.head], 0, [finding], upgrade=upgrade)
+            )
+            continue
+        if alert.findings[0].change.basis is Basis.POINTS:
+            alert.upgrade = Upgrade.joined([alert.upgrade, upgrade])
+        alert.findings.append(finding)
+    taken: Counter[str] = Counter()
+    for alert in sorted(alerts, key=lambda alert: len(alert.upgrade.bumps)):
+        alert.findings.sort(key=lambda finding: (_STATES.index(finding.state), _severity(finding)))
+        name = re.sub(r"[^\w.]+", "-", f"{alert.upgrade.bumps[0].name}-{alert.upgrade.bumps[0].new}")
+        taken[name] += 1
+        alert.id = name if taken[name] == 1 else f"{name}-{taken[name]}"
+    return alerts
 
 
 def _with_ids(alerts: list[Alert]) -> list[Alert]:

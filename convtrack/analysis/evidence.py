@@ -14,6 +14,7 @@ import numpy as np
 
 from ..series import Signal
 from ..store.history import Key, Point
+from ..upgrade import Upgrade
 from ..verdict import THRESHOLD, Basis, Status, Verdict
 from . import pooling
 from .changes import Values, noise
@@ -269,6 +270,11 @@ class Track:
             return self._same_code(base, head)
         asked = self.threshold and (1 + self.threshold if self.steady else max(FACTOR, 1 + self.threshold))
         stored, effect = self.by_points(base, head, factor or asked, with_noise), new.effect - old.effect
+        if upgrade := Upgrade.between(self._point_at[base].dependencies, self._point_at[head].dependencies):
+            if tested and stored.status.changed:
+                detail = f"the commits compare as {tested.status}, and the values differ by {upgrade}"
+                return replace(self.verdict(Status.UNDECIDED, Basis.OTHER_SETUP), detail=detail)
+            stored = replace(stored, detail=f"measured with {upgrade}" if stored.status.changed else "")
         if tested and self.disputes(base, head):
             return replace(stored, status=Status.UNDECIDED, detail=DISPUTED)
         if tested and (tested.status is Status.SAME or not _allows(tested, stored)):

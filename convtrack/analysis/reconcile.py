@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..branch import Branch
 from ..series import Metric, Series
 from ..store.comparisons import Report
-from ..verdict import Status
+from ..verdict import Status, Verdict
 from .evidence import DISPUTED, Trial
 from .findings import Finding, State, is_slight, undoes
 
@@ -68,7 +68,7 @@ def reconcile(
         covering = [
             t for t in trials if t.base <= finding.base and finding.head <= t.head < (finding.fixed_at or math.inf)
         ]
-        doubts = [t for t in covering if _speaks_against(t, finding)]
+        doubts = [t for t in covering if speaks_against(t.verdict, finding)]
         refuting = [t.verdict for t in doubts if speaks_for(t, finding)]
         if refuting and beyond_doubt(finding):
             finding = finding.with_detail(DISPUTED)
@@ -85,13 +85,14 @@ def reconcile(
             yield finding
 
 
-def _speaks_against(trial: Trial, finding: Finding) -> bool:
+def speaks_against(verdict: Verdict, finding: Finding) -> bool:
+    """Whether a comparison across a finding did not see it."""
     if finding.kind.broken:
-        return trial.verdict.status in _RAN and trial.verdict.status is not Status.NEW
-    if not trial.verdict.pairs:  # equal footprints alone
+        return verdict.status in _RAN and verdict.status is not Status.NEW
+    if not verdict.pairs:  # equal footprints alone
         return finding.state is State.HINT
     opposite = Status.SLOWER if finding.kind is Status.FASTER else Status.FASTER
-    return trial.verdict.status in (Status.SAME, opposite) or _rules_out(trial, finding)
+    return verdict.status in (Status.SAME, opposite) or _rules_out(verdict, finding)
 
 
 def _shows_no_gain(trial: Trial, finding: Finding) -> bool:
@@ -100,12 +101,11 @@ def _shows_no_gain(trial: Trial, finding: Finding) -> bool:
     return across and trial.verdict.status in (Status.SAME, Status.SLOWER)
 
 
-def _rules_out(trial: Trial, finding: Finding) -> bool:
+def _rules_out(v: Verdict, finding: Finding) -> bool:
     """Whether an undecided comparison refutes a finding.
 
     A comparison too noisy to be decided at 2% can still show that most of a change is not there.
     """
-    v = trial.verdict
     if not (finding.ratio and v.status in _OPEN_ENDED and v.low and v.high):
         return False
     return (
@@ -147,7 +147,7 @@ def _unless_fixed(
         fixing = [t for t in later if t.verdict.status is Status.NEW or (t in able and t.verdict.status in _RAN)]
         fixes = [(t.head, t.base if t.verdict.status is Status.NEW else finding.head) for t in fixing]
     else:
-        fixing = [t for t in able if t.base <= finding.base and _speaks_against(t, finding)]
+        fixing = [t for t in able if t.base <= finding.base and speaks_against(t.verdict, finding)]
         gains = [f for f in others if f.kind is Status.FASTER and f.state is State.CONFIRMED and f.base >= finding.head]
         fixes = [(f.head, f.base) for f in gains if undoes(finding.ratio or 1, f.ratio or 1)]
         fixes += [(t.head, finding.head) for t in fixing]

@@ -4,6 +4,7 @@ import gc
 import io
 import pkgutil
 import re
+import signal
 import sys
 import traceback
 import warnings
@@ -65,6 +66,7 @@ def run(program: str, description: str, commands: dict[str, str]) -> None:
     warnings.formatwarning = lambda message, category, *place: (
         f"Warning: {plain(message)}\n" if issubclass(category, InputWarning) else usual(message, category, *place)
     )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when a job is cancelled: it too removes our drafts
     try:
         gc.disable()  # modules are never garbage, and searching a large library's takes half a second
         app = _app(program, description, commands)

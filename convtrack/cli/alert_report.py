@@ -65,7 +65,8 @@ def _as_json(project: Project, alert: Alert) -> dict[str, Any]:
         "state": alert.state,
         "open": alert.open,
         "command": alert_view.command_for(project, alert),
-        "files": project.repository.changed_files(alert.base, alert.head),
+        "files": [] if alert.upgrade else project.repository.changed_files(alert.base, alert.head),
+        "versions": {name: [old, new] for name, old, new in alert.upgrade.bumps},
         "changed": alert_view.changed_code(project, alert),
     }
 

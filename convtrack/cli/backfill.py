@@ -34,6 +34,8 @@ def backfill(
     """Measure the commits and cases that the results lack, on many workers."""
     if importlib.util.find_spec("distributed") is None:
         raise TrackError("backfill needs Dask: pip install distributed")
+    if not scheduler and importlib.util.find_spec("cryptography") is None:
+        raise TrackError("a local cluster needs keys that keep other users out: pip install cryptography")
     if scheduler and workers:
         raise TrackError("--workers sizes a local cluster, and does not go with --scheduler")
     from ..jobs.backfill import cluster

@@ -1,9 +1,11 @@
 """The `check` command."""
 
 import math
+import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,8 +16,9 @@ from ..series import Series
 from ..store import comparisons, triage
 from ..verdict import THRESHOLD
 from . import check_report
+from .environments import Request
 from .options import Scope, with_option_groups
-from .output import Format, print_json, progress, say
+from .output import progress, say
 
 
 def _fraction(text: str) -> float:
@@ -24,6 +27,12 @@ def _fraction(text: str) -> float:
     if not 0 < value < math.inf or (value < 1 and not text.endswith("%")):
         raise typer.BadParameter("give a percentage above 0, such as 2% or 0.5%")
     return value / 100
+
+
+def _instead_of_commits(metavar: str, text: str) -> Any:
+    return typer.Option(
+        metavar=metavar, help=text, rich_help_panel="Compare these at one commit, BASE or the working tree"
+    )
 
 
 @dataclass
@@ -46,21 +55,67 @@ class Options(Scope):
         str | None,
         typer.Option(metavar="NOTE", help="Accept the slowdowns that are found, in triage.json, and say why."),
     ] = None
+    python: Annotated[
+        tuple[str, str] | None, _instead_of_commits("OLD NEW", "Two interpreters, each with the project installed.")
+    ] = None
+    environments: Annotated[
+        tuple[str, str] | None, _instead_of_commits("OLD NEW", "Two entries of the matrix, as --environment names one.")
+    ] = None
+    package: Annotated[
+        tuple[str, str, str] | None,
+        _instead_of_commits("NAME OLD NEW", "Two releases of one package, from pip's index."),
+    ] = None
+
+    def validate(self) -> None:
+        """Raises for options that do not go together."""
+        sides = [f"--{name}" for name in ("python", "environments", "package") if getattr(self, name)]
+        if len(sides) > 1:
+            raise TrackError(f"{' and '.join(sides)} each name both sides: give one of them")
+        if sides and (self.head or self.changed_only or self.store or self.accept is not None):
+            raise TrackError(f"{sides[0]} takes no second commit, --changed-only, --store or --accept")
+        if self.python and self.base:
+            raise TrackError("--python measures what the two interpreters have installed, and takes no commit")
+        if self.environment and (self.python or self.environments):
+            raise TrackError(f"{sides[0]} names both environments, and takes no --environment")
+        if self.store and (not self.head or self.threshold != THRESHOLD):
+            raise TrackError(f"--store needs two commits, and the threshold that alerts use, {THRESHOLD:.0%}")
+        if self.accept is not None and (self.head or not self.accept.strip()):
+            raise TrackError(
+                "--accept needs a note that says why, and compares the working tree: name no second commit"
+            )
 
 
 @with_option_groups
 def check(options: Options) -> None:
-    """Is this change slower? Measures two versions interleaved."""
-    compare_commits(options)
+    """Is this change slower? Measures two commits, or two environments, interleaved."""
+    options.validate()
+    check_with(options)
 
 
-def compare_commits(o: Options, among: Callable[[Series], bool] = bool) -> None:
+def check_with(o: Options, among: Callable[[Series], bool] = bool) -> None:
     """Prints the report on the series that `among` accepts, and exits."""
-    if o.store and (not o.head or o.threshold != THRESHOLD):
-        raise TrackError(f"--store needs two commits, and the threshold that alerts use, {THRESHOLD:.0%}")
-    if o.accept is not None and (o.head or not o.accept.strip()):
-        raise TrackError("--accept needs a note that says why, and compares the working tree: name no second commit")
-    project = Project.find(o.config)
+    if o.python:
+        specs = [f"existing:{_interpreter(python)}" for python in o.python]
+        Request(o, None, o.threshold, o.seconds, among).of_environments(
+            specs, [f"interpreter {each}" for each in o.python]
+        )
+    if o.environments:
+        labels = [f"environment {spec}" for spec in o.environments]
+        Request(o, o.base, o.threshold, o.seconds, among).of_environments(o.environments, labels)
+    if o.package:
+        Request(o, o.base, o.threshold, o.seconds, among).of_releases(*o.package)
+    _compare_commits(o, among)
+
+
+def _interpreter(name: str) -> str:
+    """Its whole path, since asv would look for it from the config's folder."""
+    if not (found := shutil.which(name)):
+        raise TrackError(f"there is no interpreter {name}")
+    return os.path.abspath(found)
+
+
+def _compare_commits(o: Options, among: Callable[[Series], bool]) -> None:
+    project = Project.find(o.config).in_checkout(o.base, o.head)
     old = project.repository.resolve(o.base) if o.base else project.default_base()
     new = project.repository.resolve(o.head) if o.head else None
     triage.load(project)  # a damaged file should stop the command before it measures
@@ -72,9 +127,4 @@ def compare_commits(o: Options, among: Callable[[Series], bool] = bool) -> None:
         comparisons.store(project, report)
     if o.accept is not None and triage.accept(project, report, o.accept):
         say(f"Commit {project.triage.name} with this change, so that its reviewers see what is accepted")
-    report = triage.applied(project, report)
-    if o.form is Format.JSON:
-        print_json(check_report.as_json(report))
-    else:
-        print(check_report.render(report, o.form, project.extension.gpu_paths, project.command))
-    raise typer.Exit(check_report.exit_status(report))
+    check_report.show(triage.applied(project, report), o.form, project)

@@ -1,20 +1,32 @@
 """What `check` prints, and its exit status."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NoReturn
+
+import typer
 
 from ..analysis.reconcile import SAME_CODE
 from ..errors import TrackError
 from ..measure.trial import NEW_BENCHMARK
+from ..project import Project
 from ..report import wording
 from ..store.comparisons import Report
 from ..verdict import Status, Verdict
-from .output import Format, escaping, table
+from .output import Format, escaping, print_json, table
 
 MAX_MARKDOWN_BYTES = 60_000  # a GitHub comment holds 65,536 characters
 _HEADERS = ("verdict", "series", "change", "95% interval", "pairs", "why")
-_MAX_NAMED, _MAX_SCREENED_ROWS = 3, 20
+_MAX_NAMED, _MAX_PACKAGES, _MAX_SCREENED_ROWS = 3, 12, 20
 _BOUNDED = (Status.SAME, Status.BOUNDED)
+
+
+def show(report: Report, form: Format, project: Project, status: int | None = None) -> NoReturn:
+    """Prints a report and exits, by default with its `exit_status`."""
+    if form is Format.JSON:
+        print_json(as_json(report))
+    else:
+        print(render(report, form, project.extension.gpu_paths, project.command))
+    raise typer.Exit(status or exit_status(report))
 
 
 def exit_status(report: Report) -> int:
@@ -68,7 +80,8 @@ def headline(report: Report) -> str:
         better = "faster" if all(verdict.timed for verdict in faster) else "better"
         parts.append(f"{len(faster)} series {_be(faster)} {better}.")
     if close:
-        parts.append(f"The {len(close)} {other}series that {_be(close, 'runs', 'run')} changed code {_at_most(close)}.")
+        which = f" that {_be(close, 'runs', 'run')} changed code" if report.of_commits else ""
+        parts.append(f"The {len(close)} {other}series{which} {_at_most(close)}.")
     if screened:
         unchanged = f"The {len(screened)} series that {_be(screened, 'runs', 'run')} no changed code"
         which = f"The other {len(screened)}" if len(parts) > 1 or accepted else unchanged
@@ -100,13 +113,15 @@ def render(report: Report, form: Format, gpu_paths: tuple[str, ...] = (), comman
     """
     markdown, text = form is Format.MARKDOWN, escaping(form)
     parts = [f"**{text(line)}**" if markdown else text(line) for line in (headline(report), *_gaps(report, gpu_paths))]
+    parts += [text(_versions(report))] if report.versions else []
     measured = [verdict for verdict in report.verdicts if verdict.status is not Status.NOT_MEASURED]
     if notable := [verdict for verdict in measured if verdict.status not in _BOUNDED]:
         parts.append(_table(form, notable))
     if _unfinished(report):
         noisy = f" If a series is too noisy for that, `{command} triage PATTERN noisy` says so." if command else ""
         parts.append(text(f"A series gets its bound with more --seconds, or on a quieter machine.{noisy}"))
-    for screened, title in ((False, "Series that run changed code"), (True, "Screened series")):
+    thorough = "Series that run changed code" if report.of_commits else "Series without a change"
+    for screened, title in ((False, thorough), (True, "Screened series")):
         rest = [verdict for verdict in measured if verdict.status in _BOUNDED and verdict.screened is screened]
         rest.sort(key=lambda verdict: -(verdict.high or 1))
         if rest and markdown:
@@ -118,6 +133,15 @@ def render(report: Report, form: Format, gpu_paths: tuple[str, ...] = (), comman
     sides = " → ".join(side if " " in side else side[:8] for side in (report.base, report.head or "working tree"))
     parts.append(text(f"{sides} on {report.machine}, threshold {report.threshold:.1%}."))
     return _shortened("\n\n".join(parts)) if markdown else "\n\n".join(parts)
+
+
+def _versions(report: Report) -> str:
+    """The packages that differ between the two sides, those that both have first."""
+    listed = sorted(report.versions.items(), key=lambda item: None in item[1])
+    named = [f"{name} {old or 'none'} → {new or 'none'}" for name, (old, new) in listed[:_MAX_PACKAGES]]
+    more = f" and {len(listed) - _MAX_PACKAGES} more" if listed[_MAX_PACKAGES:] else ""
+    start = "This change also changes what is installed" if report.of_commits else "What differs"
+    return f"{start}: {', '.join(named)}{more}."
 
 
 def _gaps(report: Report, gpu_paths: tuple[str, ...]) -> list[str]:

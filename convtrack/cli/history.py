@@ -4,21 +4,25 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from ..analysis.alerts import Analysis, Overview
+from ..analysis.alerts import Alert, Analysis, Overview
 from ..analysis.findings import Finding
 from ..branch import Branch
 from ..errors import TrackError
 from ..jobs import confirm
 from ..jobs.bisect import Bisector
+from ..jobs.releases import ReleaseConfirmer, confirm_all
 from ..measure import check
 from ..project import Project
 from ..report import wording
 from ..store import triage as decisions
+from ..verdict import THRESHOLD
 from .alert_report import matching, report
+from .environments import Request
 from .options import ConfigOption, Scope, with_option_groups
 from .output import BenchOption, say
 
@@ -40,8 +44,12 @@ def _everything(project: Project) -> dict[Branch, tuple[int, int]]:
     return {branch: (-1, len(branch.commits) - 1) for branch in project.branches}
 
 
+def _overlap(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    return a[0] < b[1] and b[0] < a[1]
+
+
 def _within(span: tuple[int, int], pattern: str | None) -> Callable[[Finding], bool]:
-    return lambda finding: finding.overlaps(*span) and finding.series.matches(pattern)
+    return lambda finding: (span[0] < 0 or finding.overlaps(*span)) and finding.series.matches(pattern)
 
 
 @with_option_groups
@@ -63,12 +71,14 @@ def regressions(
         budget = confirm.Budget((confirm.time_limit(project) or confirm.DEFAULT_LIMIT) if limit is None else limit)
         with check.checker(project, scope.bench, scope.environment, say) as checker:
             for branch, span in spans.items():
-                confirm.Confirmer(checker, branch, say, seconds, budget).confirm(_within(span, scope.bench))
+                confirmer = confirm.Confirmer(checker, branch, say, seconds, budget)
+                confirm_all(confirmer, _within(span, scope.bench))
         if budget.left_out:
             left = wording.count(len(budget.left_out), "suspect")
             say(f"{left} did not fit in the time: run this again, or raise --limit")
     overview = Overview(project, spans)
-    overview.alerts = [a for a in overview.alerts if a.span[0] < spans[a.branch][1] and spans[a.branch][0] < a.span[1]]
+    if commits:
+        overview.alerts = [a for a in overview.alerts if _overlap(a.span, spans[a.branch])]
     if not overview.measured:
         for warning in overview.warnings:
             say(f"Warning: {warning}")
@@ -77,13 +87,30 @@ def regressions(
     report(overview, scope.bench, scope.form, every)
 
 
+@dataclass
+class Bisection(Scope):
+    target: Annotated[
+        str | None,
+        typer.Argument(help="An alert's id, or BASE..HEAD. Default: every alert. With --package, the commit to run."),
+    ] = None
+    seconds: SecondsOption = math.inf
+    package: Annotated[
+        tuple[str, str, str] | None,
+        typer.Option(metavar="NAME GOOD BAD", help="Find the first slow release of a package, from pip's index."),
+    ] = None
+
+
 @with_option_groups
-def bisect(
-    scope: Scope,
-    target: Annotated[str | None, typer.Argument(help="An alert's id, or BASE..HEAD. Default: every alert.")] = None,
-    seconds: SecondsOption = math.inf,
-) -> None:
-    """Which commit did it? Confirms a slowdown and narrows it to one commit."""
+def bisect(options: Bisection) -> None:
+    """Which commit or release did it? Confirms a slowdown and narrows it to one."""
+    bisect_with(options)
+
+
+def bisect_with(scope: Bisection) -> None:
+    """Prints what the bisection found, and exits."""
+    target, seconds = scope.target, scope.seconds
+    if scope.package:
+        Request(scope, target, THRESHOLD, seconds).bisect(*scope.package)
     project = Project.find(scope.config)
     spans = _everything(project)
     is_range = bool(target and ".." in target)
@@ -94,11 +121,24 @@ def bisect(
     elif target:
         if (alert := Overview(project).named(target)[0]).improvement:
             raise TrackError(f"{target} is an improvement: to find its commit, give its range")
+        if alert.upgrade:
+            _bisect_releases(project, scope, alert, seconds)
         spans = {alert.branch: alert.span}
     with check.checker(project, scope.bench, scope.environment, say) as checker:
         for branch, span in spans.items():
             _bisect(checker, branch, span, is_range, scope.bench, seconds)
     report(Overview(project, dict.fromkeys([*spans, *project.branches])), scope.bench, scope.form)
+
+
+def _bisect_releases(project: Project, scope: Scope, alert: Alert, seconds: float) -> None:
+    """Confirms an alert on an upgrade, narrows it to one release, prints the alerts and exits."""
+    with check.checker(project, scope.bench, scope.environment, say) as checker:
+        releases = ReleaseConfirmer(confirm.Confirmer(checker, alert.branch, say, seconds))
+        releases.confirm(lambda finding: finding.series in alert.series and finding.head == alert.span[1])
+        for found in Analysis(project, alert.branch).open_alerts:
+            if found.upgrade.overlaps(alert.upgrade):
+                releases.narrow(found)
+    report(Overview(project), scope.bench, scope.form)
 
 
 def _bisect(
@@ -109,7 +149,7 @@ def _bisect(
         checker.listed_with = [branch.commits[position] for position in reversed(span)]
         confirmer.compare(*span, checker.select(pattern))
     else:
-        confirmer.confirm(_within(span, pattern), weak=False)
+        confirm_all(confirmer, _within(span, pattern), weak=False)
     for alert in matching(Analysis(checker.project, branch).open_alerts, pattern):
         if alert.commits > 1 and alert.findings[0].overlaps(*span):
             Bisector(confirmer, say).narrow(alert)
@@ -137,7 +177,6 @@ def triage(
         print(wording.plain(f"The series that match {alert} are now {decision}. Commit {project.triage.name}."))
         return
     for found in Overview(project).named(alert):
-        base, head = (found.branch.commits[position] for position in found.span)
         sizes: dict[str, list[Any]] = defaultdict(list)
         if found.improvement and decision not in (decisions.Decision.NOISE, decisions.Decision.OPEN):
             raise TrackError(f"{alert} is an improvement, which can only be marked as noise, or as open again")
@@ -145,7 +184,7 @@ def triage(
             sizes[f.series.name].append((f.metric.quantity, f.kind if f.kind.broken else f.ratio and round(f.ratio, 4)))
         if not sizes:
             raise TrackError(f"no series of alert {found.name} matches {bench!r}")
-        entry = decisions.Entry(base, head, list(sizes), decision, note, today, dict(sizes), found.improvement)
+        entry = decisions.Entry(*found.ends, list(sizes), decision, note, today, dict(sizes), found.improvement)
         decisions.add(project, entry)
     part = wording.part_of_series(len(sizes), len(found.series))
     print(f"Alert {found.name} is now {decision}{part}. Commit {project.triage.name} to share that.")

@@ -6,7 +6,7 @@ from typing import Any
 from ..analysis.alerts import Alert, Analysis
 from ..analysis.findings import Finding, State
 from ..measure.suite import Case
-from ..verdict import Status
+from ..verdict import Status, Verdict
 from .confirm import Confirmer
 
 
@@ -57,11 +57,7 @@ class Bisector:
         return good, bad
 
     def _judge(self, finding: Finding, case: Case, position: int) -> tuple[str, str]:
-        """Says whether a commit is good or bad.
-
-        The question is only which of two known levels a commit is at, so halfway is the threshold.
-        """
-        half, commits = max(0.01, (finding.ratio or 1.04) ** 0.5 - 1), self._branch.commits
+        half, commits = halfway(finding.change), self._branch.commits
         terms: dict[str, Any] = {
             "seconds": self._confirmer.seconds,
             "suspects": {case: (1 + half) ** 2},
@@ -69,6 +65,17 @@ class Bisector:
         }
         report = self._checker.check(commits[finding.base], commits[position], [case], half, **terms)
         [verdict] = report.verdicts
-        if verdict.status is finding.kind or (finding.kind is Status.SLOWER and (verdict.ratio or 0) > 1 + half):
-            return "bad", ""
-        return ("good", "") if verdict.pairs else ("passed over", f" ({verdict.detail})")
+        side = side_of(finding.change, verdict)
+        return side, "" if side in ("good", "bad") else f" ({verdict.detail})"
+
+
+def halfway(change: Verdict) -> float:
+    """The threshold for a step of a bisection, which only asks at which of two known levels something is."""
+    return float(max(0.01, (change.ratio or 1.04) ** 0.5 - 1))
+
+
+def side_of(change: Verdict, step: Verdict) -> str:
+    """Whether what a `step` compared with the good end is "good", "bad" or "passed over"."""
+    if step.status is change.status or (change.status is Status.SLOWER and (step.ratio or 0) > 1 + halfway(change)):
+        return "bad"
+    return "good" if step.pairs else "passed over"

@@ -26,7 +26,7 @@ from ..verdict import THRESHOLD, Status, Verdict
 LIMIT_VARIABLE = "CONVTRACK_CONFIRM_SECONDS"
 DEFAULT_LIMIT = 180.0
 _CASE_SECONDS, _START_SECONDS = 1.0, 6.0  # what a comparison is expected to need
-_MAX_TRIES = 2
+MAX_TRIES = 2
 _CLEAR = math.log(1.05)
 Wanted = Callable[[Finding], bool]
 
@@ -88,18 +88,18 @@ class Confirmer:
         budget: Budget | None = None,
     ) -> None:
         self.checker, self.branch, self.seconds = checker, branch, seconds
-        self._say, self._budget, self._project = say, budget or Budget(), checker.project
+        self.say, self.budget, self._project = say, budget or Budget(), checker.project
         self._machine = checker.machine
 
     def compare(self, base: int, head: int, cases: list[Case], share: float = 1, **terms: Any) -> list[Verdict]:
         """Compares two commits in a `share` of the time that is left, and stores the verdicts."""
         old, new = (self.branch.commits[position] for position in (base, head))
-        self._say(f"Comparing {old[:8]} with {new[:8]} on {len(cases)} series")
-        seconds = min(self.seconds, share * self._budget.seconds)
-        report = self.checker.check(old, new, cases, seconds=seconds, deadline=self._budget.end, **terms)
+        self.say(f"Comparing {old[:8]} with {new[:8]} on {len(cases)} series")
+        seconds = min(self.seconds, share * self.budget.seconds)
+        report = self.checker.check(old, new, cases, seconds=seconds, deadline=self.budget.end, **terms)
         verdicts = [replace(v, status=Status.SAME, detail="") if v.detail == SAME_CODE else v for v in report.verdicts]
         tried = [v for v in verdicts if v.pairs or v.status is not Status.UNDECIDED]
-        self._budget.left_out |= {(head, v.series) for v in verdicts if not v.pairs and v.status is Status.UNDECIDED}
+        self.budget.left_out |= {(head, v.series) for v in verdicts if not v.pairs and v.status is Status.UNDECIDED}
         comparisons.store(self._project, replace(report, verdicts=tried))
         return report.verdicts
 
@@ -110,7 +110,7 @@ class Confirmer:
         """
 
         def open_findings(analysis: Analysis, wanted: Wanted = wanted) -> list[Finding]:
-            alerts = (alert for alert in analysis.alerts if alert.open or alert.improvement)
+            alerts = (alert for alert in analysis.alerts if (alert.open or alert.improvement) and not alert.upgrade)
             return [f for alert in alerts for f in alert.findings if f.open and f not in alert.settled and wanted(f)]
 
         known = Analysis(self._project, self.branch, hints=thorough)
@@ -176,7 +176,7 @@ class Confirmer:
         earlier = [t.verdict for t in trials if (t.base, t.head) == (base, head) and t[:2] in here]
         measured = (v for v in earlier if v.pairs or not v.same_code)  # equal footprints alone settle no suspect
         settled = any(v.status not in (Status.UNDECIDED, Status.BOUNDED) for v in measured)
-        tries = _MAX_TRIES if strength >= SUSPECT_DEVIATIONS else 1
+        tries = MAX_TRIES if strength >= SUSPECT_DEVIATIONS else 1
         blamable = finding.metric.signal is not Signal.EXACT and self.branch.library_range(*sorted((base, head)))
         return bool(blamable) and not settled and len(earlier) < tries
 
@@ -189,20 +189,20 @@ class Confirmer:
             case = self.case_of(question.finding) if self._is_open(known, question) else None
             if not case or case in batches.get(pair, ()):
                 continue
-            if question.urgency == 0 or _estimate(len(batches), cases) < self._budget.seconds:
+            if question.urgency == 0 or _estimate(len(batches), cases) < self.budget.seconds:
                 batches[pair][case], cases = question, cases + 1
             else:
-                self._budget.left_out.add((question.head, case.series))
+                self.budget.left_out.add((question.head, case.series))
         if not cases:
             return known
         between, expected = (
             wording.count(len(batches), "pair"),
-            min(self._budget.seconds, _estimate(len(batches), cases)),
+            min(self.budget.seconds, _estimate(len(batches), cases)),
         )
-        self._say(f"Testing {wording.count(cases, 'suspect')} between {between} of commits, in about {expected:.0f} s")
+        self.say(f"Testing {wording.count(cases, 'suspect')} between {between} of commits, in about {expected:.0f} s")
         for number, (pair, asked) in enumerate(batches.items(), 1):  # the most urgent first, since builds take time
-            if self._budget.seconds < 1:
-                self._budget.left_out |= {(pair[1], case.series) for case in asked}
+            if self.budget.seconds < 1:
+                self.budget.left_out |= {(pair[1], case.series) for case in asked}
                 continue
             suspects = {case: q.finding.ratio or 1 + THRESHOLD for case, q in asked.items() if q.is_suspect}
             share = 1 if number == len(batches) else 0.5

@@ -15,6 +15,7 @@ from . import running
 from .bisect import Bisector
 from .confirm import LIMIT_VARIABLE, Budget, Confirmer
 from .gaps import Gap, Gaps, Kind, kind_here
+from .releases import confirm_all
 
 _CONFIRM_SECONDS = 1800.0
 
@@ -71,7 +72,7 @@ def run(checker: Checker, branch: Branch, cap: int, pattern: str | None, say: Ca
     if cases and last < newest:
         Confirmer(checker, branch, say, _CONFIRM_SECONDS).compare(last, newest, cases)
     confirmer = Confirmer(checker, branch, say, budget=Budget(_CONFIRM_SECONDS))
-    confirmer.confirm(lambda finding: finding.series.matches(pattern))
+    confirm_all(confirmer, lambda finding: finding.series.matches(pattern))
     for alert in Analysis(project, branch).open_alerts:
         if alert.commits > 1:
             Bisector(confirmer, say).narrow(alert)

@@ -14,6 +14,7 @@ Turn = Sequence[Sequence[Any]]  # a profile, in the rows of `profiling.Profiler`
 _MAX_FUNCTIONS = 3
 _LEAST_SHARE = 0.15
 _PROFILER_SLOWDOWN = 10  # at most
+_RENAMED = 1.3  # a new function that takes this many times the added time has taken over from an old one
 _INNER_SHARE = 0.6  # a changed function with this much of its changed caller's added time is named before it
 
 
@@ -42,6 +43,9 @@ def culprits(
     # the time that was really added, and another must have grown by a good part of what the whole did.
     added = max(added, min(total, seconds) * size) or math.inf
     really_added = min(added, max(seconds * size, added / _PROFILER_SLOWDOWN))
+    if changes is None:  # between two environments, a function that only the slower side runs counts as changed
+        quick, slow = (before, after) if way > 0 else (after, before)
+        changed |= {name for name in slow if name not in quick and slow[name].whole < _RENAMED * added}
 
     def share(name: str) -> float:
         if name in changed:

@@ -76,7 +76,7 @@ class Caches:
     def loaded_for(self, case: Case, own: Loaded) -> Loaded:
         """What a case's process has loaded, with what its `setup_cache` did."""
         if case.in_company:
-            return Loaded(whole=True)
+            own |= Loaded(whole=True)
         return own | cache.profile.loaded if isinstance(cache := self.made.get(case.cache), Cache) else own
 
     def _new_folder(self) -> Path:

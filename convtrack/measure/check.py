@@ -23,6 +23,10 @@ from .suite import Case, Suite, request
 MAX_DISCOVERIES = 10  # of commits that are tried, until one can import the benchmarks
 
 
+class NotListedError(TrackError):
+    """No build can import the benchmarks."""
+
+
 class Checker:
     """Compares commits of one project. A commit of None is the working tree."""
 
@@ -43,7 +47,7 @@ class Checker:
                 return Suite(build, project.extension, self._scratch, project.conf.default_benchmark_timeout)
             except NotMeasuredError as error:
                 errors.append(error)
-        raise TrackError(f"the benchmarks in {project.suite} cannot be listed: {errors[0].detail}")
+        raise NotListedError(f"the benchmarks in {project.suite} cannot be listed: {errors[0].detail}")
 
     def select(self, pattern: str | None, exact: bool = False, among: Callable[[Series], bool] = bool) -> list[Case]:
         """The cases to compare for a `--bench` pattern. Raises if there is none."""
@@ -78,32 +82,38 @@ class Checker:
         """Compares two commits on these cases. `terms` are the other fields of `Terms`."""
         files = self.project.repository.changed_files(base, head)
         with locks.scratch(self._scratch) as folder:
-            old, new = self._version("base", base, folder), self._version("head", head, folder)
-            changes = (
-                Changes(old.package, new.package, may_change_a_binary(files)) if old.package and new.package else None
-            )
+            built, versions = self.builder.build_both(base, head)
+            old, new = (self._version(build, folder) for build in built)
+            rebuilt = may_change_a_binary(files) or bool(versions)
+            changes = Changes(old.package, new.package, rebuilt) if old.package and new.package else None
             suites = [(old, new), *self._with_the_bases_suite(base, old, new, folder)]
             comparison = Comparison(suites, self.terms(threshold, **terms), changes)
             verdicts = comparison.run(list(filter(self.can_run, cases)), progress)
-        for case in (case for case in cases if not self.can_run(case)):
-            verdicts.append(
-                Verdict(case.series, Status.NOT_MEASURED, detail=case.skip_reason(False), metric=case.metric.name)
-            )
-        return Report(base, head, self.machine, threshold, files, verdicts, self.builder.environment_name)
+        verdicts = [replace(v, differences=v.differences | versions) if v.bad else v for v in verdicts]
+        verdicts += self.not_measured(cases)
+        return Report(base, head, self.machine, threshold, files, verdicts, self.builder.environment_name, versions)
+
+    def not_measured(self, cases: list[Case]) -> list[Verdict]:
+        """The verdicts on those of these cases that this machine cannot run."""
+        return [
+            Verdict(case.series, Status.NOT_MEASURED, detail=case.skip_reason(False), metric=case.metric.name)
+            for case in cases
+            if not self.can_run(case)
+        ]
 
     def footprint(self, commit: str, case: Case) -> str | None:
         """The id of a case's footprint at a commit, if it runs there."""
-        with locks.scratch(self._scratch) as folder, closing(Side(self._version("head", commit, folder))) as side:
+        try:
+            build = self.builder.build("head", commit)
+        except NotMeasuredError:
+            return None
+        with locks.scratch(self._scratch) as folder, closing(Side(self._version(build, folder))) as side:
             found, package = side.profile(case), side.version.package
             footprint = found and package and package.footprint(found[0].loaded)
         return footprint.id if footprint else None
 
-    def _version(self, side: str, commit: str | None, folder: Path) -> Version:
-        try:
-            build = self.builder.build(side, commit)
-        except NotMeasuredError as error:
-            return Version(error, folder)
-        return Version(build, folder, package_of(self.project, build))
+    def _version(self, build: Build | NotMeasuredError, folder: Path) -> Version:
+        return Version(build, folder, package_of(self.project, build) if isinstance(build, Build) else None)
 
     def _with_the_bases_suite(
         self, base: str, old: Version, new: Version, folder: Path

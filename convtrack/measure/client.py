@@ -22,6 +22,7 @@ from ..series import Outcome
 from . import orphans
 
 CRASHED = "the measuring process crashed"
+_ALWAYS_LENT = ("convtrack", "asv_runner")  # an environment may hold any asv_runner, and we rely on its internals
 _START_SECONDS = 600.0  # for a server's imports
 # Imports each package from its own folder, and nothing else of the folders that hold them.
 _BOOTSTRAP = """
@@ -79,7 +80,7 @@ class _Server:
         self._lock, self.log = threading.Lock(), _log_file()
         self._control, control = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        packages = map(importlib.import_module, ("convtrack", *build.lent))
+        packages = map(importlib.import_module, (*_ALWAYS_LENT, *build.lent))
         folders = {package.__name__: str(Path(package.__path__[0]).parent) for package in packages}
         arguments = [control.fileno(), lifeline, build.preload, str(build.suite) if build.imports_suite else ""]
         with control, open(lifeline, "rb"):

@@ -1,22 +1,20 @@
 """A footprint is a hash of the code that a measurement ran. Two with the same footprint are repeats of one."""
 
-import csv
 import hashlib
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, lru_cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import syntax
 from ..store.results import WHOLE_PACKAGE
+from . import installed
 from .client import Build
+from .installed import TRACKER, is_metadata
 
-_NOT_CODE = ("__pycache__", ".dist-info", ".egg-info")
-_TRACKER = ("convtrack", "asv_runner")
 _RUNS_TEXT = re.compile(rb"\bexec\(|\bgetsource")  # such code may run or read a module that it never imports
 
 
@@ -46,13 +44,24 @@ class Package:
 
     def __init__(self, build: Build, project: str, tracker: Iterable[str] = ()) -> None:
         """`tracker` has folders of the package that are no part of what is measured."""
-        self._build, self._tracker = build, (*tracker, *(f"{name}/" for name in _TRACKER if name != project))
-        read = _distributions if build.path else _distributions.__wrapped__  # a hostenv's packages never change
-        self._versions, self._own = read(build.sites, _normalized(project))
+        self._build, self._tracker = build, (*tracker, *(f"{name}/" for name in TRACKER if name != project))
+        self.installed = installed.in_build(build, project)
+        self._versions, self._own = self.installed.tops, self.installed.own_files
         self._digests: dict[str, str] = {}
         self.footprint = lru_cache(64)(self._footprint)
         self._runs_text = cache(lambda path: bool(_RUNS_TEXT.search(Path(path).read_bytes())))
-        self._roots = (str(build.path),) if build.path else build.sites
+        self._roots = (str(build.path),) if build.path else build.sites if build.source else ()
+
+    def dependencies(self, loaded: Loaded) -> dict[str, str]:
+        """The other packages that a measurement loaded, with their versions.
+
+        Where some of it ran unseen, these are all of an environment that was made for the project, and in any other
+        those that the project requires.
+        """
+        names = self.installed.loaded(loaded.files)
+        if loaded.whole:
+            names |= self.installed.versions.keys() if self._build.source else self.installed.required()
+        return {name: self.installed.versions[name] for name in sorted(names)}
 
     def _footprint(self, loaded: Loaded) -> Footprint | None:
         """The footprint of a measurement.
@@ -111,11 +120,11 @@ class Package:
     @cached_property
     def _files(self) -> dict[str, Path]:
         """The project's own, and whatever else no other distribution claims."""
-        tops = (top for root in map(Path, self._roots) for top in sorted(root.glob("*")) if not _is_metadata(top.name))
+        tops = (top for root in map(Path, self._roots) for top in sorted(root.glob("*")) if not is_metadata(top.name))
         ours = (top for top in tops if self._build.path or top.name not in self._versions)
         found = {path.relative_to(top.parent).as_posix(): path for top in ours for path in (top, *top.rglob("*"))}
-        found |= {} if self._build.path else self._own
-        code = (name for name in found if not any(map(_is_metadata, name.split("/"))))
+        found |= self._own if self._build.source else {}
+        code = (name for name in found if not any(map(is_metadata, name.split("/"))))
         return {name: found[name] for name in code if found[name].is_file() and not name.startswith(self._tracker)}
 
     def _digest(self, name: str) -> str | None:
@@ -140,32 +149,6 @@ def _digest_of(name: str, path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def _is_metadata(name: str) -> bool:
-    return name.endswith(_NOT_CODE)
-
-
-def _normalized(name: str) -> str:
-    return name.lower().replace("-", "_").replace(".", "_")
-
-
 def _relative(files: Iterable[str], roots: Iterable[str]) -> Iterator[str]:
     prefixes = [f"{root}{os.sep}" for root in roots]
     return (name.removeprefix(prefix) for name in files for prefix in prefixes if name.startswith(prefix))
-
-
-@cache
-def _distributions(sites: tuple[str, ...], project: str) -> tuple[dict[str, str], dict[str, Path]]:
-    """The version behind each top-level name of the other distributions, and the files of the project's own."""
-    versions: dict[str, str] = {}
-    own: dict[str, Path] = {}
-    for found in metadata.distributions(path=list(sites)):
-        about = found.metadata
-        rows = csv.reader((found.read_text("RECORD") or "").splitlines())
-        names = [row[0] for row in rows if row]
-        if _normalized(about["Name"] or "") == project:
-            own |= {name: Path(str(found.locate_file(name))) for name in names}
-        else:
-            for top in {name.partition("/")[0] for name in names}:
-                if top not in ("", "..", *_TRACKER) and not _is_metadata(top):
-                    versions[top] = f"{versions.get(top, '')} {about['Name']} {about['Version']}"
-    return {top: " ".join(sorted(text.split())) for top, text in versions.items()}, own

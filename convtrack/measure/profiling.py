@@ -101,7 +101,15 @@ def loaded() -> dict[str, Any]:
         with contextlib.suppress(AttributeError, KeyError):  # not getattr, which would make a lazy module load
             modules[name] = str(object.__getattribute__(module, "__dict__")["__file__"] or "")
     tops = {name: file for name, file in modules.items() if file and "." not in name}
-    return {"files": list({*modules.values(), *_opened}), "tops": tops, "whole": has_had_children()}
+    files = {*modules.values(), *_opened, *_libraries()}
+    return {"files": list(files), "tops": tops, "whole": has_had_children()}
+
+
+def _libraries() -> set[str]:
+    """The shared libraries of installed packages. Some, such as cuDNN, are loaded without being imported."""
+    with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as file:
+        return {line[line.index("/") : -1] for line in file if "-packages/" in line and ".so" in line}
+    return set()
 
 
 def has_had_children() -> bool:

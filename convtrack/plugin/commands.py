@@ -63,9 +63,10 @@ def run(command: Command, conf: Any, **options: Any) -> Any:
         # `asv continuous` goes on to compare just these.
         conf.selection, conf.measured_in = selection, (name, [env.name for env in returns["environments"]])
         lines = list(selection.tally.summary(time.monotonic() - start))
-        environments = [env for env in returns["environments"] if env.can_install_project()]
+        pair = options["range_spec"] if isinstance(options.get("range_spec"), list) else None
+        stored = options.get("set_commit_hash")  # without it, asv keeps nothing of an existing environment
+        environments = [env for env in returns["environments"] if env.can_install_project() or (stored and not pair)]
         if limit and environments and not (options.get("dry_run") or options.get("quick")):
-            pair = options["range_spec"] if isinstance(options.get("range_spec"), list) else None
             lines += settle.after_run(selection, environments, name, limit, pair)
         log.flush()
         print("", *lines, sep="\n", flush=True)

@@ -1,5 +1,6 @@
 """asv's `Results`, with our notes, and the way in which it is written."""
 
+import hashlib
 import json
 import math
 import tempfile
@@ -70,6 +71,12 @@ class NotedResults(Results):
         if footprint and (note := self.notes.series.get(series.name)):
             self.notes.series[series.name] = msgspec.structs.replace(note, footprint=footprint.id)
             self.notes.footprints[footprint.id] = list(footprint.modules)
+
+    def note_dependencies(self, series: Series, versions: dict[str, str]) -> None:
+        if versions and (note := self.notes.series.get(series.name)):
+            key = hashlib.sha256(repr(versions).encode()).hexdigest()[:6]
+            self.notes.series[series.name] = msgspec.structs.replace(note, dependencies=key)
+            self.notes.dependencies[key] = versions
 
     def _forget(self, series: Series) -> None:
         """Drops a series' numbers, which must not pass for ones that were measured in another way."""
@@ -152,6 +159,8 @@ class NotedResults(Results):
         }
         used = {note.footprint for note in self.notes.series.values()}
         self.notes.footprints = {name: files for name, files in self.notes.footprints.items() if name in used}
+        used = {note.dependencies for note in self.notes.series.values()}
+        self.notes.dependencies = {key: versions for key, versions in self.notes.dependencies.items() if key in used}
         data |= {"results": compacted, NOTES_KEY: msgspec.to_builtins(self.notes)}
         write_json(str(Path(result_dir, self._filename)), data, compact=True)
 

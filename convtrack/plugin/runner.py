@@ -63,6 +63,9 @@ def run_benchmarks(
     package = builds.package_of(project, build)  # now, when hashing it disturbs no measurement
     for series, loaded in commit.loaded.items():
         results.note_footprint(series, package.footprint(loaded))
+        results.note_dependencies(series, package.dependencies(loaded))
+    for series in commit.broken:  # whose process told nothing, and which a release may have broken
+        results.note_dependencies(series, package.dependencies(Loaded(whole=True)))
     if results.commit_hash and project.conf.dvcs != "none":
         with contextlib.suppress(TrackError):  # asv takes Mercurial too
             results.notes.tree = project.repository.tree_of(results.commit_hash) or ""
@@ -100,6 +103,7 @@ class _Commit:
         self.rounds = {name: int(attributes.get("rounds", b.get("rounds", 1))) for name, b in selection.items()}
         self.refused: dict[str, set[Series]] = defaultdict(set)
         self.loaded: dict[Series, Loaded] = defaultdict(Loaded)
+        self.broken: set[Series] = set()
         self._stored = results.get_result_keys(selection)
         self._continued = set(self._stored) if append else set()  # the benchmarks whose samples are added to
         self._ended: dict[Case, Measurement] = {}  # the cases that an earlier round could not measure
@@ -145,7 +149,9 @@ class _Commit:
             if measurement.outcome is not Outcome.OK:
                 self._ended[case] = measurement
                 values[case.index] = None if measurement.outcome.broken else math.nan
-                if not measurement.outcome.broken:
+                if measurement.outcome.broken:
+                    self.broken.add(case.series)
+                else:
                     self.refused[measurement.detail].add(case.series)
             elif isinstance(value := measurement.value, dict):
                 rounded = [float(f"{sample:.5g}") for sample in value["samples"]]

@@ -10,6 +10,7 @@ from ..analysis.findings import Finding
 from ..branch import Branch
 from ..errors import TrackError
 from ..jobs.confirm import Budget, Confirmer
+from ..jobs.releases import ReleaseConfirmer, confirm_all
 from ..measure import check
 from ..project import Project
 from ..report import alert_view, wording
@@ -26,7 +27,7 @@ def after_run(
     try:
         branches = [project.branch_with(*reversed(pair))] if pair else _branches(project, commits)
         for env in environments:
-            with check.checker(project, environment=env.name, say=log.info) as checker:
+            with check.checker(project, environment=_spec(env), say=log.info) as checker:
                 checker.machine, checker.suite = machine, selection.suite
                 for branch in branches:
                     measured = {branch.positions[commit] for commit in commits if commit in branch.positions}
@@ -38,8 +39,10 @@ def after_run(
 
                     if pair:
                         confirmer.confirm_between(branch.positions[pair[1]], branch.positions[pair[0]], is_new)
-                    else:
-                        confirmer.confirm(is_new, thorough=False)
+                    elif env.can_install_project():
+                        confirm_all(confirmer, is_new, thorough=False)
+                    else:  # it holds one commit, but other releases can be laid over it
+                        ReleaseConfirmer(confirmer).confirm(is_new, thorough=False)
         if not pair:
             yield from alert_view.summary(Overview(project, branches))
     except TrackError as error:
@@ -47,6 +50,10 @@ def after_run(
     if budget.left_out:
         again = f"{project.command} regressions --confirm"
         yield f"{wording.count(len(budget.left_out), 'suspect')} did not fit in {limit:g} s. To go on: {again}"
+
+
+def _spec(env: Any) -> str:
+    return str(env.name) if env.can_install_project() else f"existing:{env._executable}"
 
 
 def _branches(project: Project, commits: set[str]) -> list[Branch]:

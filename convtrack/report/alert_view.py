@@ -10,7 +10,7 @@ from ..analysis.findings import Finding, State
 from ..project import Project
 from ..series import Series, Signal
 from ..store.comparisons import Report
-from ..verdict import Status
+from ..verdict import Basis, Status
 from . import wording
 
 MAX_FILES, MAX_FUNCTIONS = 8, 6
@@ -55,14 +55,16 @@ class AlertView:
 
 def of_alert(project: Project, alert: Alert) -> AlertView:
     commit, digits = alert.branch.log[alert.head], project.conf.hash_length
-    if alert.commits == 1:
+    if alert.upgrade:
+        where, subject, url = str(alert.upgrade), _no_commit(alert), None
+    elif alert.commits == 1:
         where, subject = f"commit {alert.head[:digits]}", commit.subject
         url = project.commit_url and project.commit_url + alert.head
     else:
         where = f"the {alert.commits} commits {alert.base[:digits]}..{alert.head[:digits]}"
         subject = f"ending with “{commit.subject}”"
         url = project.compare_url and f"{project.compare_url}{alert.base}...{alert.head}"
-    where += f" on {alert.branch.name}" if len(project.branches) > 1 else ""
+    where += f" on {alert.branch.name}" if len(project.branches) > 1 and not alert.upgrade else ""
     rows = [_row(project, alert, finding) for finding in alert.findings]
     changed = changed_code(project, alert)
     if len(changed) > MAX_FILES:
@@ -81,6 +83,13 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         _decision(alert),
         commit.time,
     )
+
+
+def _no_commit(alert: Alert) -> str:
+    met = alert.head[:8]
+    if alert.findings[0].change.basis is Basis.POINTS:
+        return f"the versions changed where commit {met} was measured"
+    return f"no commit is to blame. It shows from commit {met} on"
 
 
 def _row(project: Project, alert: Alert, f: Finding) -> Row:
@@ -107,7 +116,9 @@ def summary(overview: Overview) -> Iterator[str]:
         else "No open alerts."
     )
     for alert in alerts[:_MAX_SUMMARISED]:
-        yield wording.plain(f"  {alert.id}, {alert.state}: {_title(alert)}")
+        yield wording.plain(
+            f"  {alert.id}, {alert.state}: {_title(alert)}{f', in {alert.upgrade}' if alert.upgrade else ''}"
+        )
 
 
 def _title(alert: Alert) -> str:
@@ -123,7 +134,7 @@ def changed_code(project: Project, alert: Alert) -> list[str]:
     """
     repository, backends = project.repository, {series.line for series in alert.series if series.line}
     ranked: list[tuple[tuple[int, ...], str]] = []
-    for path in repository.library_changes(alert.base, alert.head):
+    for path in () if alert.upgrade else repository.library_changes(alert.base, alert.head):
         if not path.endswith(".py"):
             ranked.append(((True,), path))
         elif _is_loaded(project, alert, path):
@@ -151,9 +162,15 @@ def command_for(project: Project, alert: Alert) -> str:
     """The command that reproduces an alert's worst finding."""
     worst = alert.findings[0]
     name = worst.series.asv_name(worst.metric) if worst.metric.signal is Signal.EXACT else worst.series.name
-    commits = (alert.base[:8], alert.head[:8])
+    sides = [alert.base[:8], alert.head[:8]]
+    if alert.upgrade and not worst.tested:
+        return f"{project.command} regressions --confirm"
+    if alert.upgrade:
+        sides = [alert.head[:8], "--package", *alert.upgrade.bumps[0]]
+    if alert.upgrade and not worst.environment:  # a comparison of torch's own layers, which needs no project
+        sides = ["--python", "OLD", "NEW"]
     where = ["--environment", worst.environment] if project.has_matrix and worst.environment else []
-    return shlex.join([project.command, "check", *commits, "--bench", wording.pattern_for(name), *where])
+    return shlex.join([project.command, "check", *sides, "--bench", wording.pattern_for(name), *where])
 
 
 def of_setup_change(change: SetupChange) -> str:
@@ -161,13 +178,13 @@ def of_setup_change(change: SetupChange) -> str:
 
 
 @dataclass(frozen=True)
-class Upgrade:
+class UpgradeView:
     title: str
     bad: bool
     rows: list[tuple[str, ...]]  # under UPGRADE_HEADERS
 
 
-def of_upgrade(report: Report) -> Upgrade:
+def of_upgrade(report: Report) -> UpgradeView:
     bad, faster = sum(v.bad for v in report.verdicts), sum(v.status is Status.FASTER for v in report.verdicts)
     counts = f"{bad} of {len(report.verdicts)} cases slower or broken, {faster} faster"
     title = f"{'Upgrade alert' if bad else 'Upgrade'}: {report.base} → {report.head}, on {report.machine}: {counts}"
@@ -176,7 +193,7 @@ def of_upgrade(report: Report) -> Upgrade:
         (v.series.name, wording.percent(v.ratio) or v.status.value, wording.interval(v), wording.reason(v))
         for v in changed
     ]
-    return Upgrade(title, bad > 0, list(rows))
+    return UpgradeView(title, bad > 0, list(rows))
 
 
 def change_of(f: Finding) -> str:
@@ -192,6 +209,8 @@ def _state(alert: Alert, f: Finding) -> str:
         if f in alert.settled and (alert.open or alert.improvement):
             return "noise" if alert.improvement else f"{f.state}, decided"
         return f.state.value
+    if alert.upgrade:  # its detail says how
+        return f.state.value
     after, at = f.fixed_after or 0, f.fixed_at or 0
     first, last = (alert.branch.commits[position][:8] for position in (after, at))
     return f"fixed by {last}" if len(alert.branch.library_range(after, at)) == 1 else f"fixed in {first}..{last}"
@@ -199,7 +218,7 @@ def _state(alert: Alert, f: Finding) -> str:
 
 def as_markdown(view: AlertView) -> str:
     text = wording.markdown
-    where = f"[{view.where}]({view.url})" if view.url else view.where
+    where = f"[{text(view.where)}]({view.url})" if view.url else text(view.where)
     rows = [row.cells for row in view.rows[:60]]
     parts = [
         f"**{text(view.title)}** ({view.state}), in {where}: {text(view.subject[:300])}",

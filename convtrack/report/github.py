@@ -14,7 +14,7 @@ from ..series import Series
 from . import alert_view, wording
 
 _BOT = "github-actions[bot]"  # anyone can write a marker, so only the workflow's own count
-_ALERT_MARK = re.compile(r"\A<!-- convkit-alert (\w+) (\w+) ([\w ]*) -->")
+_ALERT_MARK = re.compile(r"\A<!-- convkit-alert (\S+) (\S+) ([\w ]*) -->")
 
 
 def _api(path: str, method: str = "GET", **body: str) -> Any:
@@ -57,7 +57,8 @@ def sync_issues(overview: Overview) -> Iterator[str]:
             continue
         told = alert_view.of_alert(overview.project, alert)
         title = wording.plain(f"{told.title}, in {told.where}")[:250]
-        mark = f"<!-- convkit-alert {alert.base} {alert.head} {' '.join(map(_digest, alert.series[:200]))} -->"
+        base, head = alert.ends if alert.upgrade else (alert.base, alert.head)
+        mark = f"<!-- convkit-alert {base} {head} {' '.join(map(_digest, alert.series[:200]))} -->"
         body = f"{mark}\n{alert_view.as_markdown(told)}"
         if not found:
             yield f"Opened issue {_api('issues', 'POST', title=title, body=body)['number']}: {title}"

@@ -5,7 +5,7 @@ The files are one line of JSON each. Their suffix is .jsonl because asv takes ev
 
 import secrets
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +14,7 @@ from .. import files
 from ..errors import FormatError
 from ..project import Project
 from ..series import Series
+from ..upgrade import Differences
 from ..verdict import Status, Verdict
 from . import disk
 
@@ -25,7 +26,7 @@ T = TypeVar("T")
 class Report:
     """The verdicts of one comparison.
 
-    `base` and `head` are commits, with None for the working tree, or else two versions of a dependency.
+    `base` and `head` are commits, with None for the working tree. Or they describe two environments, in several words.
     """
 
     base: str
@@ -35,6 +36,12 @@ class Report:
     files: list[str]
     verdicts: list[Verdict]
     environment: str = ""
+    versions: Differences = field(default_factory=dict)  # of the packages that differ between the two sides
+    commit: str = ""  # at which two environments were compared, if the project's own benchmarks ran
+
+    @property
+    def of_commits(self) -> bool:
+        return " " not in self.base
 
     @property
     def on_gpu(self) -> bool:
@@ -63,6 +70,7 @@ def _store(project: Project, report: Report, start: str) -> None:
         disk.require_room(project.env_dir)
     measured = [verdict for verdict in report.verdicts if verdict.status is not Status.NOT_MEASURED]
     content = replace(report, files=[], verdicts=measured).as_json()  # git has the files
+    content = {key: value for key, value in content.items() if value or key not in ("versions", "commit")}
     blank = msgspec.to_builtins(Verdict(Series("", {}), Status.NOT_MEASURED), enc_hook=str)
     content["verdicts"] = [{k: v for k, v in each.items() if v != blank[k]} for each in content["verdicts"]]
     files.write(project.results / f"{start}-{report.machine}-{secrets.token_hex(3)}.jsonl", FORMAT, content, None)

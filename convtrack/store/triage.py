@@ -35,7 +35,8 @@ class Decision(StrEnum):
 class Entry:
     """One decision. Names the commits and series, not the alert, whose id changes when a bisect narrows it.
 
-    One without commits is about the series themselves, and has patterns for them.
+    One about a release has versions in place of commits, such as dep==1.0. One with neither is about the
+    series themselves, and has patterns for them.
     """
 
     base: str
@@ -120,9 +121,14 @@ def accept(project: Project, report: Report, note: str) -> bool:
 def applied(project: Project, report: Report) -> Report:
     """A check's report with the slowdowns excused that its own change accepts, and the series known to be too noisy."""
     entries, path = load(project), _path(project)
+    path = path if report.of_commits else None
     before = project.repository.read(report.base, path) if path else b""
     after = project.repository.read(report.head, path) if path and report.head else None
-    brought = [e for e in entries if e.id and e.id.encode() not in before and (after is None or e.id.encode() in after)]
+    brought = [
+        e
+        for e in entries
+        if e.id and report.of_commits and e.id.encode() not in before and (after is None or e.id.encode() in after)
+    ]
 
     def excuse(v: Verdict) -> str:
         if v.status is Status.UNDECIDED and v.pairs:

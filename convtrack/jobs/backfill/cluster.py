@@ -24,7 +24,7 @@ _LOOPBACK = "127.0.0.1"
 
 @contextlib.contextmanager
 def connect(scheduler: str | None, workers: int | None, extension: Extension) -> Iterator[Any]:
-    """A client of `scheduler`, or of a new cluster that only this host can reach."""
+    """A client of `scheduler`, or of a new cluster that only this process has the keys to."""
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # we say what went wrong ourselves
     with contextlib.ExitStack() as stack:
         target = scheduler or stack.enter_context(
@@ -33,6 +33,7 @@ def connect(scheduler: str | None, workers: int | None, extension: Extension) ->
                 threads_per_worker=1,
                 memory_limit=0,  # Dask would count only its own process
                 host=_LOOPBACK,
+                security=True,  # or any user of this machine could run code in it
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
                 worker_dashboard_address=f"{_LOOPBACK}:0",

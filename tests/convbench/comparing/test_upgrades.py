@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from convbench.comparing import upgrades
+from convbench.comparing.interpreters import Interpreter
 from tests.fixtures.generated import add_results
 from tests.fixtures.sandbox import HERE
 
@@ -57,7 +58,7 @@ def test_check_names_the_shape_and_the_kernels_outside_any_checkout(tmp_path):
 )
 def test_an_interpreter_without_torch(python, cause):
     with pytest.raises(upgrades.TrackError, match=cause):
-        upgrades.compare((python, sys.executable))
+        upgrades.compare((Interpreter(python), Interpreter.current()))
 
 
 @pytest.mark.slow

@@ -24,3 +24,10 @@ def test_what_only_a_rare_call_does_is_named():
 
 def test_nothing_is_named_for_profiles_that_show_only_noise():
     assert named([turn()], [turn(other=5.2)], 1.5) == []
+
+
+def test_between_environments_a_function_that_only_the_slower_one_runs_answers_for_what_it_calls():
+    crawl = ["/env/site-packages/dep/text.py", 20, "crawl", 8, 0.1, 3.1]
+    assert named([turn()], [[*turn(4), crawl]], 1.5)[0] == ("dep/text.py: crawl", 1, (0, 8))
+    renamed = ["/env/site-packages/dep/text.py", 30, "run", 1, 0, 9]
+    assert named([turn()], [[*turn(4), renamed]], 1.5) == [("dep/text.py: parse", 1, (2, 2))]
