@@ -34,8 +34,8 @@ def convert(model: Model, *, frozen: bool = False, channels_last: bool = False) 
             vars(module).update(_convkit=None, _convkit_name=name, _convkit_hint=hints[module], _convkit_format=FORMAT)
     for module in modules:
         scopes.remove_hooks(module)
-        if frozen and scopes.is_needed(module):
-            scopes.add_hooks(module)
+    if frozen:
+        scopes.add_hooks_in(model)
     return model
 
 

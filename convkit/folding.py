@@ -27,10 +27,8 @@ def add_scopes_later(layer: nn.Module) -> None:
 def _add_scopes(module: nn.Module, args: Any) -> None:
     if is_compiling():
         return
-    parts = list(module.modules())
-    if layers := [part for part in parts if part in _unscoped]:
-        for part in filter(scopes.is_needed, parts):
-            scopes.add_hooks(part)
+    if layers := [part for part in module.modules() if part in _unscoped]:
+        scopes.add_hooks_in(module)
         scopes.enter(module, args)  # torch has listed this call's hooks already
         for layer in layers:
             vars(layer)["_convkit_format"] = FORMAT

@@ -10,7 +10,6 @@ from ..torch_internals import has_global_forward_hooks
 # What a model's structure says of a batch norm after a layer. It only saves work: calls decide what is folded.
 NO_NORM, NORM_POSSIBLE, NORM_LIKELY = range(3)
 HOOK = "convkit"  # the key of our hooks. torch's own keys are numbers, which an unpickled model shares with new hooks
-_NORM_TENSORS = ("running_mean", "running_var", "weight", "bias")  # in the order of `F.batch_norm`'s arguments
 
 
 class Fold:
@@ -44,7 +43,10 @@ class Fold:
 
 def own_arguments(norm: nn.Module) -> list[Any]:
     """The tensors that a norm passes to `F.batch_norm`, unless it computes them."""
-    return list(map((norm._buffers | norm._parameters).get, _NORM_TENSORS))
+    buffers, parameters = norm._buffers, norm._parameters
+    weight = parameters["weight"] if "weight" in parameters else buffers.get("weight")
+    bias = parameters["bias"] if "bias" in parameters else buffers.get("bias")
+    return [buffers.get("running_mean"), buffers.get("running_var"), weight, bias]
 
 
 def is_norm(module: nn.Module) -> bool:

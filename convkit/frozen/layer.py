@@ -73,11 +73,8 @@ class LayerState(Record):
         """The pack with `norm` folded in, made anew unless it is current."""
         layer, x, _, dtype = call
         pack = self.packs.get(norm)
-        if pack is not None and pack.is_current(layer, objects, dtype):
-            # A speculation checks the norm anyway. But to repair it then, it must show that the input is unchanged.
-            check_norm = check_norm or pack.ignores_some_input or (norm is not None and x.is_cuda)
-            if not check_norm or pack.has_current_norm():
-                return pack
+        if pack is not None and pack.is_current(layer, objects, dtype) and (not check_norm or pack.has_current_norm()):
+            return pack
         del pack
         self.packs.pop(norm, None)  # its memory is free before the next one is made
         pack = self.packs[norm] = Pack(layer, _watch(layer, objects, x), dtype, norm)
@@ -98,8 +95,11 @@ class LayerState(Record):
             return None
         if not proven:
             return None if is_capturing(x) else scope.hand_out(self._observe(call, objects, fold))
+        # A speculation checks the norm anyway. But to repair it then, it must pack, and show that the input is
+        # unchanged, which without a version takes a kernel that gives the same bits again.
+        check_norm = x.is_cuda and (x.is_inference() or torch.cuda.is_current_stream_capturing())
         try:
-            pack = self._pack(call, objects, norm)
+            pack = self._pack(call, objects, norm, check_norm)
         except UnfoldableError as error:
             fold.refuse(str(error))
             return None

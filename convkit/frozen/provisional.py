@@ -16,7 +16,6 @@ from ..torch_internals import (
     disable_subclass_functions,
     is_inside_compiler,
     map_tensors,
-    subclass_over,
     wrapper_subclass,
 )
 from .folding import Fold
@@ -76,13 +75,6 @@ class Provisional(dispatch.Placeholder):
     """
 
     _result: Result
-
-    @staticmethod
-    def of(result: Result) -> "Provisional":
-        before_data_is_assigned(_fill_for_assignment)
-        tensor: Provisional = subclass_over(Provisional, result.memory, dispatch_sizes_strides_policy="sizes")
-        tensor._result, result.trail.tensor = result, weakref.ref(tensor)
-        return tensor
 
     def settle(self, user: str | None) -> Tensor:
         values, trail = self._result.values(user), self._result.trail
@@ -144,6 +136,11 @@ class Provisional(dispatch.Placeholder):
         result.trail = Trail(Fold())
         result.memory, result.is_used, result.is_wrapped = inner["_inner"], True, True
         return tensor
+
+
+def follow_data_assignments() -> None:
+    """Must be called before the first provisional tensor is made."""
+    before_data_is_assigned(_fill_for_assignment)
 
 
 def _fill_for_assignment(source: Tensor) -> None:

@@ -11,8 +11,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
+from ..torch_internals import subclass_over
 from . import shortcut
-from .folding import HOOK, NO_NORM, norms_in
+from .folding import HOOK, NO_NORM, is_norm
 from .provisional import Provisional, Result, Trail
 
 
@@ -24,8 +25,10 @@ class Scope:
         self.trails: list[Trail] = []
 
     def hand_out(self, result: Result) -> Tensor:
+        tensor: Provisional = subclass_over(Provisional, result.memory, dispatch_sizes_strides_policy="sizes")
+        tensor._result, result.trail.tensor = result, weakref.ref(tensor)
         self.trails.append(result.trail)
-        return Provisional.of(result)
+        return tensor
 
     def close(self, outer: "Scope | None", *, finished: bool) -> None:
         """Settle the results that are left. A call that has not `finished` says nothing of what may be folded."""
@@ -36,12 +39,13 @@ class Scope:
                     outer.trails.append(trail)  # the norm may be that module's
                     continue
                 tensor.outlive()
-            if trail.norm is None and trail.fold.norm is not None:
-                shortcut.withdraw(trail.fold.norm)
+            fold = trail.fold
+            if trail.norm is None and fold.norm is not None:
+                shortcut.withdraw(fold.norm)
             if trail.was_overwritten and trail.was_overwritten():
-                trail.fold.is_overwritten = True
-            if finished:
-                trail.fold.learn(trail.norm, trail.other_use, module)
+                fold.is_overwritten = True
+            if finished and (trail.other_use or trail.norm is not fold.norm or not fold.proven):
+                fold.learn(trail.norm, trail.other_use, module)
 
     def _holds(self, inner: Any) -> bool:
         """False for the scope of some other model, which Ctrl-C may have left open."""
@@ -62,13 +66,33 @@ def innermost() -> Scope | None:
     return scopes[-1] if scopes else None
 
 
-def is_needed(module: nn.Module) -> bool:
+def add_hooks_in(model: nn.Module) -> None:
+    """Give a scope to the model, and to each part of it that holds a layer or norm outside the scopes of its own parts.
+
+    Hooks cost as much as a layer's call, and a part that only strings blocks together can do without.
+    """
+    for module in filter(_holds_both, model.modules()):
+        if module is model or any(map(_has_loose_layer, module.children())):
+            _add_hooks(module)
+
+
+def _has_loose_layer(module: nn.Module) -> bool:
+    """Whether the module is or holds a frozen layer or a norm that needs the scope of a module around it."""
+    if getattr(type(module), "forward", None) is nn.Module.forward:  # it is never called, like a `ModuleList`
+        return any(map(_has_loose_layer, module.children()))
+    return not _holds_both(module) and any(_may_precede_norm(part) or is_norm(part) for part in module.modules())
+
+
+def _holds_both(module: nn.Module) -> bool:
     """Whether the module holds a batch norm, and a frozen layer that one may follow."""
-    hints = [getattr(part, "_convkit_hint", NO_NORM) for part in module.modules() if vars(part).get("frozen")]
-    return any(hint != NO_NORM for hint in hints) and bool(norms_in(module))
+    return any(map(_may_precede_norm, module.modules())) and any(map(is_norm, module.modules()))
 
 
-def add_hooks(module: Any) -> None:
+def _may_precede_norm(module: nn.Module) -> bool:
+    return bool(vars(module).get("frozen")) and getattr(module, "_convkit_hint", NO_NORM) != NO_NORM
+
+
+def _add_hooks(module: Any) -> None:
     module._forward_pre_hooks[HOOK] = enter
     module._forward_hooks[HOOK] = leave
     module._forward_hooks.move_to_end(HOOK, last=False)  # so that the user's hooks see plain tensors
@@ -82,21 +106,22 @@ def remove_hooks(module: Any) -> None:
 
 def enter(module: nn.Module, _args: Any) -> None:
     if not is_compiling() and HOOK in module._forward_hooks:  # which a user may have cleared
-        _close(module, finished=False)  # after Ctrl-C torch calls no hook, so the last call may be open still
-        _running.scopes.append(Scope(module))
+        scopes = _running.scopes
+        _close(scopes, module, False)  # after Ctrl-C torch calls no hook, so the last call may be open still
+        scopes.append(Scope(module))
 
 
 def leave(module: nn.Module, _args: Any, output: Any) -> None:
     if not is_compiling():
-        _close(module, finished=output is not None)  # None is what torch passes after an exception
+        _close(_running.scopes, module, output is not None)  # None is what torch passes after an exception
 
 
-def _close(module: nn.Module, *, finished: bool) -> None:
+def _close(scopes: list[Scope], module: nn.Module, finished: bool) -> None:
     """Close the module's scope, if it has one, and any that were left open inside it."""
-    scopes = _running.scopes
-    for depth, scope in enumerate(scopes):
+    for scope in scopes:
         if scope.module() is module:
-            while len(scopes) > depth:
-                closing = scopes.pop()
-                closing.close(innermost(), finished=finished and closing is scope)
+            while (closing := scopes.pop()) is not scope:
+                closing.close(scopes[-1], finished=False)
+            if scope.trails:
+                scope.close(scopes[-1] if scopes else None, finished=finished)
             return

@@ -20,7 +20,7 @@ from .. import dispatch
 from ..torch_internals import disable_autocast, with_version_counter
 from . import folding, scopes
 from .pack import Pack, is_capturing, sources, unpacked_arguments
-from .provisional import Result, Trail
+from .provisional import Result, Trail, follow_data_assignments
 from .watch import Watch
 from .weights import Record
 
@@ -49,6 +49,7 @@ class Observation(Result):
     """The convolution's own result. If it reaches a norm, the folded pack is made and run then."""
 
     def __init__(self, trail: Trail, call: LayerCall, y: Tensor, watch: Watch) -> None:
+        follow_data_assignments()
         self.trail, self.memory = trail, y
         self._call, self._watch, self._input_copy = call, watch, call[1].clone()
 

@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from functools import cache
-from operator import is_
+from operator import attrgetter, is_
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ MAX_WHOLE_BYTES = 4096  # a larger weight is sampled; a vector is always compare
 SAMPLES = 16
 SAMPLE_BYTES = 64  # a cache line costs no more to read than one value in it
 
+_version = attrgetter("_version")
 _lock = threading.RLock()
 _watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
 _collectives_seen: dict[torch.device, int] = {}
@@ -44,7 +45,11 @@ class Watch:
         self.tensors = tensors = [tensor for tensor in tensors if self.device or tensor.dtype != torch.int64]
         vectors = [tensor for tensor in tensors if tensor.is_cpu and tensor.dim() <= 1]
         with _lock:
-            self._versioned = [_fingerprint(tensor) for tensor in tensors if not tensor.is_cpu or tensor.dim() > 1]
+            self._versioned = [tensor for tensor in tensors if not tensor.is_cpu or tensor.dim() > 1]
+            for tensor in filter(Tensor.is_inference, self._versioned):
+                _add_version_counter(tensor)
+            self._versions = list(map(_version, self._versioned))
+            self._weights = [_fingerprint(tensor) for tensor in tensors if tensor.dim() > 1]
             self._aliases = [tensor.detach() for tensor in tensors]  # these keep the memory, whatever `.data` becomes
             self._addresses = list(map(Tensor.data_ptr, tensors))
             self._vectors = list(map(_memory, vectors))
@@ -62,10 +67,10 @@ class Watch:
             return False
         if list(map(Tensor.data_ptr, self.tensors)) != self._addresses:
             return False  # before the memory is read, since it may be gone
-        for tensor, version, layout, sample, values in self._versioned:
-            if tensor._version != version or (layout and layout != (tensor.shape, tensor.stride())):
-                return False
-            if sample and sample.tobytes() != values:
+        if self._versioned and list(map(_version, self._versioned)) != self._versions:
+            return False
+        for weight, shape, strides, sample, values in self._weights:
+            if weight.stride() != strides or weight.shape != shape or (sample and sample.tobytes() != values):
                 return False
         return b"".join(self._vectors) == self._values
 
@@ -95,9 +100,7 @@ def _memory(tensor: Tensor) -> Any:
 
 
 def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
-    """A tensor that is not compared whole, with its version, a weight's layout, and on the CPU a sample of it."""
-    if tensor.is_inference():
-        _add_version_counter(tensor)
+    """A weight with its layout, and on the CPU a sample of it."""
     sample = memoryview(_memory(tensor)) if tensor.is_cpu else None
     if sample and len(sample) > MAX_WHOLE_BYTES:
         count = len(sample) // SAMPLE_BYTES
@@ -105,8 +108,7 @@ def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
         step = count // SAMPLES | 1  # an odd step does not meet the same taps of every filter
         largest = int(_flat(tensor.detach()).abs().argmax()) * tensor.itemsize  # the others may be pruned zeros
         sample = pieces[largest // SAMPLE_BYTES % step :: step]
-    layout = tensor.dim() > 1 and (tensor.shape, tensor.stride())
-    return tensor, tensor._version, layout, sample, sample and sample.tobytes()
+    return tensor, tensor.shape, tensor.stride(), sample, sample and sample.tobytes()
 
 
 def _head(tensor: Tensor) -> Tensor:

@@ -124,6 +124,15 @@ def test_only_modules_that_can_fold_get_hooks_and_only_while_they_are_frozen(und
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in undo(model).modules())
 
 
+def test_a_part_that_only_strings_blocks_together_folds_without_hooks(x):
+    listed = Block(lambda block, x: block.pair[1](block.pair[0](x)))
+    listed.pair = nn.ModuleList([listed._modules.pop("conv"), listed._modules.pop("norm")])
+    ours, torchs = warm(nn.Sequential(nn.Sequential(Block(), nn.ReLU(), listed)).eval(), x)
+    assert not ours[0]._forward_hooks
+    agree(ours[0], torchs[0], x)
+    assert "aten::batch_norm" not in operators(ours[0], x)
+
+
 def test_a_model_whose_forward_hooks_are_cleared_stops_folding(x):
     ours, torchs = warm(Block(flow(keep)), x)
     ours._forward_hooks.clear()
