@@ -52,7 +52,9 @@ def is_worth_rewriting(fusion: ConvolutionFusion) -> bool:
     result, has_absorbed_input = value(fusion.node), fusion.nodes[0] is not fusion.node
     if not result.is_cpu:
         return bool(result.is_cuda)
-    if fusion.geometry.rank > 1 and not has_absorbed_input and triton.missing(result.device):
+    # Inductor would fold this norm, though in half precision that may overflow or cancel.
+    has_unsafe_norm = fusion.context.frozen and fusion.batch_norm and not fusion.folds and result.itemsize == 2
+    if fusion.geometry.rank > 1 and not (has_absorbed_input or has_unsafe_norm) and triton.missing(result.device):
         return False
     return not guards.fault(fusion.geometry, value(fusion.x).shape, _weight_shape(fusion), result)
 
