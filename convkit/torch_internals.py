@@ -6,7 +6,7 @@ The getters are bound here once, since the `torch.backends` properties around th
 import contextlib
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch._guards import CompileContext
 from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch._subclasses import FakeTensor as FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.nn.modules import module as _modules
 from torch.utils import _python_dispatch, _pytree
@@ -47,6 +48,7 @@ has_amx = torch.cpu._is_amx_tile_supported
 has_avx512 = torch.cpu._is_avx512_supported
 
 # Tensors
+_TORCHS_TENSORS = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor, _C.TensorBase)
 has_storage = _C._has_storage
 disable_subclass_functions = _C.DisableTorchFunctionSubclass
 map_tensors = _pytree.tree_map_only
@@ -68,6 +70,25 @@ def without_python(operator: Any) -> Any:
 def is_transformed() -> bool:
     """Whether forward-mode AD or a `torch.func` transform is active."""
     return bool(forward_ad._current_level >= 0 or _C._are_functorch_transforms_active())
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Pauses `torch.jit.trace`, under which sizes are tensors and reading one is warned of."""
+    state = _C._get_tracing_state()
+    _C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        _C._set_tracing_state(state)
+
+
+def has_own_operators(tensor: Tensor) -> bool:
+    """Whether its class may do other than torch does, as a sharded or quantized one does and a compiler's does not."""
+    if type(tensor) in _TORCHS_TENSORS:
+        return False
+    users = [cls for cls in type(tensor).__mro__ if cls not in _TORCHS_TENSORS]
+    return any("__torch_dispatch__" in cls.__dict__ or "__torch_function__" in cls.__dict__ for cls in users)
 
 
 def constant_under_dynamo(function: Function) -> Function:

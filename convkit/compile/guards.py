@@ -12,11 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from .. import dispatch
 from ..backends import torch_faults
 from ..dispatch.operators import convolution
 from ..dispatch.suspects import may_meet_fault
 from ..steps.calls import is_constant
-from ..torch_internals import leaves, size_hint, suggest_memory_format
+from ..torch_internals import has_own_operators, leaves, size_hint, suggest_memory_format
 from . import convolutions, with_torch
 from .graph import is_empty, is_tensor, value
 from .library import define_traced
@@ -27,6 +28,8 @@ from .text import parse, write
 
 def guard_convolution(node: Node) -> str | None:
     """Gives the layer to `auto` if torch's own kernel cannot be trusted with it, and then says why."""
+    if reason := _guard_subclass(node):
+        return reason
     with contextlib.suppress(convolutions.LeftAloneError):
         x, w, bias, spec = convolutions.read(node)
         shape, result = value(x).shape, value(node)
@@ -35,6 +38,21 @@ def guard_convolution(node: Node) -> str | None:
             _retarget(node, _guarded, x, w, bias, result.dtype, suggest_memory_format(result), write(spec))
             return reason
     return None
+
+
+def _guard_subclass(node: Node) -> str | None:
+    """Our operator takes no class with operators of its own, so there the way round is spelled out in torch's."""
+    given = convolutions.arguments(node)
+    tensors = [given.pop(key, None) for key in ("input", "weight", "bias")]
+    x, w, bias = (value(tensor) if isinstance(tensor, Node) else None for tensor in tensors)
+    if x is None or w is None or not is_constant(given) or not any(map(has_own_operators, (x, w))):
+        return None
+    names = ("stride", "padding", "dilation", "groups", "output_padding")[: 4 + given["transposed"]]
+    rank, options = w.dim() - 2, tuple(given[name] for name in names)
+    if not dispatch.is_suspect(rank, x, w, bias, options):
+        return None
+    _retarget(node, dispatch.by_torch_safely, rank, *tensors, options)
+    return "oneDNN cannot be trusted with it"
 
 
 def fault(spec: Spec, x: Sequence[Any], w: Sequence[int], result: Tensor) -> str | None:

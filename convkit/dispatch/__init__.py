@@ -22,10 +22,11 @@ from ..torch_internals import (
     deterministic_algorithms,
     dispatch_mode_count,
     dispatch_modes,
-    is_jit_tracing,
+    has_own_operators,
     is_transformed,
     mkldnn_enabled,
 )
+from . import portable
 from .gradients import differentiable
 from .suspects import may_meet_fault
 
@@ -153,6 +154,10 @@ def forget() -> None:
     _left_to_torch.clear()
 
 
+def are_plain(*tensors: Tensor | None) -> bool:
+    return all(tensor is None or type(tensor) in _PLAIN for tensor in tensors)
+
+
 def only_torch(*tensors: Tensor) -> str | None:
     """Why no backend may take these tensors, if none may."""
     for tensor in tensors:
@@ -186,27 +191,41 @@ def by_torch(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Opti
 
 
 def by_torch_safely(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
-    """`by_torch` for a call that no backend can take. A layer that oneDNN gets wrong runs in float64, which it lacks.
+    """`by_torch` for a call that no backend can take.
 
-    A trace is run later and elsewhere, so it records the call as it was made.
+    A layer that oneDNN gets wrong runs in float64, which it lacks.
     """
-    if is_jit_tracing() or not is_suspect(rank, x, w, bias, options):
+    if torch.jit.is_tracing() or (isinstance(w, Tensor) and has_own_operators(w)):
+        return by_torch_portably(rank, x, w, bias, options)
+    if not is_suspect(rank, x, w, bias, options):
         return by_torch(rank, x, w, bias, options)
     y = by_torch(rank, x.double(), w.double(), None if bias is None else bias.double(), options)
     return y.to(autocast_dtype(w))
 
 
+def by_torch_portably(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    """`by_torch` for a call that is run later and elsewhere, or whose weight must stay as it is."""
+    if not _are_ordinary_on_cpu(x, w, bias):
+        return by_torch(rank, x, w, bias, options)
+    return portable.convolve(by_torch, autocast_dtype(w), rank, x, w, bias, options)
+
+
 def is_suspect(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> bool:
     """Whether the arguments are ordinary ones for a layer that torch cannot be trusted with."""
-    if not isinstance(x, Tensor) or not x.is_cpu or type(w) not in _PLAIN:
+    if not _are_ordinary_on_cpu(x, w, bias):
         return False
-    dtype = autocast_dtype(w)
+    return may_meet_fault(rank, x.shape, w.shape, autocast_dtype(w), options, backward=torch.is_grad_enabled())
+
+
+def _are_ordinary_on_cpu(x: Tensor, w: Tensor, bias: Tensor | None) -> bool:
+    if not isinstance(x, Tensor) or not x.is_cpu:
+        return False
     for tensor in (x, w) if bias is None else (x, w, bias):
         if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided or tensor.is_nested:
             return False
-        if autocast_dtype(tensor) != dtype:
+        if autocast_dtype(tensor) != autocast_dtype(x):
             return False
-    return may_meet_fault(rank, x.shape, w.shape, dtype, options, backward=torch.is_grad_enabled())
+    return True
 
 
 def torch_runner(rank: int, options: Options) -> Runner:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import choice, dispatch
 from ..describe import describe, explicit_padding, per_axis
-from ..torch_internals import is_transformed, suggest_memory_format
+from ..torch_internals import has_own_operators, is_transformed, suggest_memory_format
 from .gradients import Gradients
 
 _gradients: dict[tuple[Any, ...], Gradients] = {}
@@ -21,13 +21,15 @@ def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None,
     """`dispatch.convolve` for a compiler.
 
     Under "auto" the compiler gets torch's operator, which it can fuse, unless torch gets the layer wrong. An exported
-    program must run without convkit, so that always has torch's.
+    program must run without convkit, so that has only torch's operators.
     """
     choice.check_name(backend)
     if backend == "auto":
-        if torch.compiler.is_exporting() or not dispatch.is_suspect(rank, x, w, bias, options):
+        if torch.compiler.is_exporting() or has_own_operators(w):
+            return dispatch.by_torch_portably(rank, x, w, bias, options)
+        if not dispatch.is_suspect(rank, x, w, bias, options):
             return dispatch.by_torch(rank, x, w, bias, options)
-        if is_transformed():  # which our operator does not run under
+        if is_transformed() or not dispatch.are_plain(x, w, bias):  # which our operator does not take
             return dispatch.by_torch_safely(rank, x, w, bias, options)
     if x.dim() == rank + 1:
         return convolve(rank, backend, x.unsqueeze(0), w, bias, options).squeeze(0)

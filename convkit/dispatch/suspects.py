@@ -1,17 +1,18 @@
 """Ask `torch_faults` about a call that cannot be described, since its tensors are traced, transformed or subclassed.
 
-Their layout is not known then, so the worse one is assumed. Dynamo runs the two marked functions while it traces, and
+Their layout is not known then, so the worse one is assumed. Dynamo runs the marked functions while it traces, and
 keeps only their results.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from ..backends import torch_faults
+from ..backends.torch_faults import Fault, Remedy
 from ..describe import explicit_padding, per_axis
 from ..problem import CHANNELS_LAST, ITEM_BYTES, Problem, Shape
 from ..torch_internals import constant_under_dynamo
@@ -25,14 +26,32 @@ def may_meet_fault(
     A fault depends on the input's size only where that is small. So a dynamic size is asked just whether it is,
     and a compiled model serves all other sizes.
     """
+    case = _case(rank, x, w, options, _is_below)
+    return case is not None and _meets_fault(*case, dtype, backward)
+
+
+def detours(
+    rank: int, x: Sequence[int], w: Sequence[int], dtype: torch.dtype, options: tuple[Any, ...]
+) -> tuple[bool, bool, bool]:
+    """Whether a recorded CPU call should have its padding written out, avoid channels-last, and run in fp32.
+
+    Its program may be trained, and called with any size. It gets no guard on a dynamic one.
+    """
+    case = _case(rank, x, w, options, _is_surely_below)
+    return (False, False, False) if case is None else _detours(*case, dtype)
+
+
+def _case(
+    rank: int, x: Sequence[int], w: Sequence[int], options: tuple[Any, ...], is_below: Callable[[Any, int], bool]
+) -> tuple[tuple[Any, ...], tuple[bool, ...]] | None:
+    """The layer as constants, and along which axes its input is small. None if torch will refuse the call."""
     if len(w) != rank + 2 or len(x) not in (rank + 1, rank + 2):
-        return False
+        return None
     layer = (tuple([operator.index(size) for size in w]), *[_constant(option) for option in options])
     ample = _ample_sizes(layer)
     if ample is None:
-        return False
-    are_small = tuple([_is_below(size, bound) for size, bound in zip(x[-rank:], ample, strict=True)])
-    return _meets_fault(layer, are_small, dtype, backward)
+        return None
+    return layer, tuple([is_below(size, bound) for size, bound in zip(x[-rank:], ample, strict=True)])
 
 
 def _constant(option: Any) -> Any:
@@ -49,6 +68,12 @@ def _is_below(size: Any, bound: int) -> bool:
     return guard_or_true(size < bound)
 
 
+def _is_surely_below(size: Any, bound: int) -> bool:
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(size < bound)
+
+
 @constant_under_dynamo
 def _ample_sizes(layer: tuple[Any, ...]) -> Shape | None:
     """For each axis, an input size from which on all are alike. None if torch will refuse the layer."""
@@ -61,12 +86,25 @@ def _ample_sizes(layer: tuple[Any, ...]) -> Shape | None:
 
 @constant_under_dynamo
 def _meets_fault(layer: tuple[Any, ...], are_small: tuple[bool, ...], dtype: torch.dtype, backward: bool) -> bool:
+    return bool(_faults(layer, are_small, dtype, backward))
+
+
+@constant_under_dynamo
+def _detours(layer: tuple[Any, ...], are_small: tuple[bool, ...], dtype: torch.dtype) -> tuple[bool, bool, bool]:
+    faults = _faults(layer, are_small, dtype, True)
+    if dtype != torch.float64:  # in half precision, the smallest input would make most strided layers faulty
+        faults += _faults(layer, (True,) * len(are_small), torch.float32, True)
+    others = [fault for fault in faults if fault.remedy is not Remedy.WRITE_PADDING_OUT]
+    return len(others) < len(faults), any(f.backward_only for f in others), any(not f.backward_only for f in others)
+
+
+def _faults(layer: tuple[Any, ...], are_small: tuple[bool, ...], dtype: torch.dtype, backward: bool) -> list[Fault]:
     p = _smallest_problem(*layer)
     sizes = [least if small else ample for small, least, ample in zip(are_small, p.x[2:], _ample(p), strict=True)]
     name = str(dtype).removeprefix("torch.")
     if name not in ITEM_BYTES:
-        return False
-    return bool(torch_faults.faults_of(replace(p, x=(*p.x[:2], *sizes), dtype=name), backward=backward))
+        return []
+    return torch_faults.faults_of(replace(p, x=(*p.x[:2], *sizes), dtype=name), backward=backward)
 
 
 def _ample(p: Problem) -> Shape:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.flop_counter import FlopCounterMode
 
 import convkit
@@ -130,6 +132,43 @@ def check_eagerly():
             assert_right(p, step(function(convkit, p, backend="mkldnn"), *given))
 
 
+class Tagged(torch.Tensor):
+    """A subclass that only passes functions on, so its data reaches torch's kernels."""
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, convolve):
+        super().__init__()
+        self.convolve = convolve
+
+    def forward(self, x, w, bias):
+        return self.convolve(x, w, bias)
+
+
+def check_when_recorded_or_subclassed():
+    warnings.simplefilter("error", torch.jit.TracerWarning)
+    for p in FAULTY.values():
+        given, auto = tensors(p), function(convkit, p)
+        example = tuple(given[:3])
+        with torch.no_grad():  # a program may be trained, however it was recorded
+            programs = [torch.jit.trace(auto, example), torch.export.export(Calling(auto), example).module()]
+        for program in programs:
+            assert "convkit." not in program.code and "float64" not in program.code
+            assert_right(p, step(program, *given))
+        assert_right(p, step(lambda x, w, bias, auto=auto: auto(x, w.as_subclass(Tagged), bias), *given))
+
+    for name in ("only padding, 2d", "only padding, 3d", "only padding, transposed", "overpadded volume"):
+        p = EVERYWHERE[name]
+        x, w, bias, _ = tensors(replace(p, layout="contiguous"))
+        with torch.no_grad():
+            y = function(convkit, p)(*(TwoTensor(t, t.clone()) for t in tensors(p)[:3]))
+            assert_right(p, [y.a])
+            model, large = layer(p, w, bias, channels_last=True), torch.randn(*p.x[:2], *[12] * p.rank)
+            model(large)
+            assert_right(p, [torch.jit.trace(model, large)(x)])
+            assert_right(p, [torch.export.export(model, (x,), strict=True).module()(x)])
+
+
 def check_under_inductor():
     for name in ("only padding, 1d", "only padding, 3d", "strided 1x1", "one filter", "thin, transposed"):
         p = FAULTY[name]
@@ -140,7 +179,14 @@ def check_under_inductor():
             assert_right(p, [torch.compile(layer(p, w, bias, channels_last=True), fullgraph=True)(x)])
 
 
-@pytest.mark.parametrize("check", ["check_eagerly", pytest.param("check_under_inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_eagerly",
+        "check_when_recorded_or_subclassed",
+        pytest.param("check_under_inductor", marks=pytest.mark.slow),
+    ],
+)
 def test_every_faulty_layer_is_right(check):
     """In a process of its own, in which glibc fills memory that nothing wrote with huge numbers."""
     script = f"from tests.convkit.backends.test_torch_faults import {check}; {check}()"
@@ -200,6 +246,25 @@ def test_faults_without_a_remedy_keep_every_pass_from_onednn(cpu_with, name, way
     ran = {event.name for event in profiler.events()}
     assert "aten::convolution_backward" not in ran
     assert name == "one filter" or "aten::convolution" not in ran
+
+
+@pytest.mark.parametrize("name", [*WITH_AVX512, *WITH_AMX])
+def test_an_exported_layer_that_is_wrong_in_half_precision_runs_in_fp32(cpu_with, name):
+    cpu_with(avx512=True, amx=True)
+    p = FAULTY[name]
+    program = torch.export.export(Calling(function(convkit, p)), tuple(tensors(p)[:3])).run_decompositions()
+    [convolution] = program.graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
+    assert convolution.meta["val"].dtype == torch.float32
+    assert_right(p, [program.module()(*tensors(p)[:3])])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_export_keeps_its_sizes_dynamic_and_a_contiguous_layer_as_it_is(strict):
+    model = convkit.convert(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1, 2), torch.nn.Conv2d(8, 8, 3, 2, 1)))
+    sizes = [{2: torch.export.Dim("height", min=8), 3: torch.export.Dim.DYNAMIC}]
+    program = torch.export.export(model, (torch.randn(2, 3, 16, 16),), dynamic_shapes=sizes, strict=strict)
+    called = [node.target for node in program.graph.nodes if isinstance(node.meta.get("val"), torch.Tensor)]
+    assert [target for target in called if callable(target)] == [torch.ops.aten.conv2d.default] * 2
 
 
 def test_a_shape_that_torch_may_have_in_fp32_is_still_guarded_under_autocast(cpu_with):

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch._inductor import config
 from torch._inductor.utils import run_and_get_code
+from torch.testing._internal.two_tensor import TwoTensor
 
 import convkit
 from convkit.compile import backend
@@ -95,14 +96,14 @@ def test_a_frozen_bias_that_is_strided(rank):
     torch.testing.assert_close(frozen(model, x), model(x))
 
 
-@pytest.mark.parametrize("freezing", [False, True])
-def test_a_constant_channel_with_a_large_mean_in_fp16(freezing):
-    conv, norm = nn.Conv1d(1, 1, 1, bias=False), nn.BatchNorm1d(1)
+@pytest.mark.parametrize(("rank", "freezing"), [(1, False), (1, True), (2, True)])
+def test_a_constant_channel_with_a_large_mean_in_fp16(rank, freezing):
+    conv, norm = getattr(nn, f"Conv{rank}d")(1, 1, 1, bias=False), getattr(nn, f"BatchNorm{rank}d")(1)
     for tensor, number in ((conv.weight, 255), (norm.running_mean, 255), (norm.running_var, 0)):
         nn.init.constant_(tensor, number)
     model = nn.Sequential(conv, norm).half().eval()
     with config.patch(freezing=freezing), torch.no_grad():
-        assert torch.compile(model, backend=backend)(torch.ones(1, 1, 8).half()).abs().max() < 0.01
+        assert torch.compile(model, backend=backend)(torch.ones(1, 1, *[8] * rank).half()).abs().max() < 0.01
 
 
 def test_an_input_that_is_refilled_before_the_backward_pass():
@@ -140,3 +141,14 @@ def test_upsampling_by_a_fraction(shape):
     conv = getattr(nn, f"Conv{len(shape) - 2}d")(2, 2, 3, padding=1)
     model, x = Calling(lambda x, conv: conv(F.interpolate(x, scale_factor=2.2)), conv), torch.randn(shape)
     torch.testing.assert_close(frozen(model, x), model(x))
+
+
+@pytest.mark.parametrize(("library", "compiler"), [(F, backend), (convkit, "inductor")], ids=["ours", "inductor"])
+def test_a_subclass_in_a_layer_that_torch_crashes_on(library, compiler):
+    def convolve(library, x, w):
+        return library.conv2d(x, w, None, (1, 4), (5, 11), (3, 2), 3)
+
+    x, w = torch.randn(3, 48, 2, 1).contiguous(memory_format=torch.channels_last), torch.randn(24, 16, 2, 5)
+    compiled, expected = torch.compile(convolve, backend=compiler, fullgraph=True), convolve(F, x.double(), w.double())
+    for y in (compiled(library, x, TwoTensor(w, w + 0)), compiled(library, TwoTensor(x, x + 0), w)):
+        assert (y.a - expected).abs().max() < 1e-4

@@ -1,0 +1,51 @@
+"""Go round torch's faults with torch's own operators, in the dtypes that other runtimes have.
+
+This is for a call that is exported or traced, whose program must run without convkit, and for a weight whose class
+runs its own operators, which is left as it is. A layer without a fault stays the one call that it was.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..describe import explicit_padding, per_axis
+from ..torch_internals import has_own_operators, suggest_memory_format, untraced
+from .suspects import detours
+
+Convolve = Callable[[int, Tensor, Tensor, Tensor | None, tuple[Any, ...]], Tensor]
+
+
+def convolve(
+    by_torch: Convolve, dtype: torch.dtype, rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Any
+) -> Tensor:
+    """The result of `by_torch` for the other arguments, which it would read in `dtype`."""
+    with untraced() if torch.jit.is_tracing() else contextlib.nullcontext():
+        pads, avoids_channels_last, widens = detours(rank, x.shape, w.shape, dtype, options)
+        kernel, form = w.shape[2:], torch.contiguous_format
+        if avoids_channels_last and x.dim() == w.dim():
+            form = suggest_memory_format(x) if suggest_memory_format(x) != form else suggest_memory_format(w)
+
+    crop = []
+    if pads:
+        stride, dilation = per_axis(options[0], rank), per_axis(options[2], rank)
+        padding, appended = explicit_padding(options[1], kernel, stride, dilation)
+        sides = [size for size in padding[::-1] for _ in range(2)]
+        if len(options) > 4:
+            crop = [-size for size in sides]
+        else:
+            x = F.pad(x, [size + more for size, more in zip(sides, appended, strict=True)] if appended else sides)
+        options = (options[0], 0, *options[2:])
+    if form != torch.contiguous_format:  # only a copy resets the strides along an axis of size 1, which count too
+        x = x.clone(memory_format=torch.contiguous_format)
+        w = w if has_own_operators(w) else w.clone(memory_format=torch.contiguous_format)
+    if widens and not has_own_operators(w):
+        with torch.autocast("cpu", enabled=False):
+            y = by_torch(rank, x.float(), w.float(), None if bias is None else bias.float(), options).to(dtype)
+    else:
+        y = by_torch(rank, x, w, bias, options)
+    y = F.pad(y, crop) if crop else y
+    return y if form == torch.contiguous_format else y.contiguous(memory_format=form)
