@@ -95,11 +95,11 @@ class Track:
 
     @cached_property
     def _alike(self) -> list[list[int]]:
-        """The indices of the points of each footprint and setup."""
+        """The indices of the points of each footprint and setup that has several."""
         alike = defaultdict(list)
         for index, (code, point) in enumerate(zip(self._same_footprint, self.points, strict=True)):
             alike[code, point.setup].append(index)
-        return list(alike.values())
+        return [indices for indices in alike.values() if len(indices) > 1]
 
     @cached_property
     def codes(self) -> list[int]:
@@ -112,7 +112,7 @@ class Track:
         noise = max(math.log(_LEAST_DISAGREEMENT), MARKED_DEVIATIONS * math.sqrt(2) * self.deviation)
         limit = LIMIT if self.steady else min(noise, math.log(ALWAYS_MARKED))
         changes = [(t.base, t.head) for t in self._trials if t.verdict.status.changed and t.base < t.head]
-        for indices in (indices for indices in self._alike if len(indices) > 1):
+        for indices in self._alike:
             points = [self.points[index] for index in indices]
             first, last = points[0].position, points[-1].position
             inside = (head for base, head in changes if first <= base and head <= last)
@@ -141,8 +141,8 @@ class Track:
         unseen, least = _RATIO_NOISE if self.key.metric.signal is Signal.RATIO else _RAW_NOISE
         return max(noise(logs_of(self.points)), least if len(self.points) >= _ENOUGH_POINTS else unseen)
 
-    @cached_property
     def _repeats(self) -> dict[tuple[int, tuple[str, ...]], list[Point]]:
+        """The points of each code and setup. Kept, they would be a fifth of a long history's memory."""
         repeats: dict[tuple[int, tuple[str, ...]], list[Point]] = defaultdict(list)
         for code, point in zip(self.codes, self.points, strict=True):
             repeats[code, point.setup].append(point)
@@ -151,7 +151,8 @@ class Track:
     @cached_property
     def reach(self) -> float:
         """The most by which two points of the same code have differed, as a log-ratio."""
-        values = ([point.value or 0 for point in points] for points in self._repeats.values() if len(points) > 1)
+        repeats = self._repeats().values() if self._alike else ()
+        values = ([point.value or 0 for point in points] for points in repeats if len(points) > 1)
         return max((log_ratio(min(each), max(each)) for each in values), default=0)
 
     def explains(self, points: float) -> float:
@@ -199,7 +200,7 @@ class Track:
                 median(point.value or 0 for point in points),
                 sum(_DISTURBED_WEIGHT if point.disturbed else 1 for point in points),
             )
-            for key, points in self._repeats.items()
+            for key, points in self._repeats().items()
         }
         levels, last, effect, untested, undecided = {}, None, 0.0, 0, 0
         for code, point in zip(self.codes, self.points, strict=True):

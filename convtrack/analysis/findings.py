@@ -1,6 +1,7 @@
 """What one track's history shows by itself, before anything is measured again."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,6 +24,8 @@ _HINT_STRICTNESS = 0.25
 _RECENT, _SHORT = 20, 3  # points
 _NEWEST_SUSPECT, _NEWEST_HINT = 7.0, 1.5  # deviations by which the newest point alone must stand out
 _STEP_DEVIATIONS = 3.5  # by which a step must stand out, where no ratio has taken the machine's noise away
+_BACK_DEVIATIONS = 3.0  # by which the newest points must have come down again
+_LEAST_SHARE = 0.3  # of a step, that must lie between the two commits that are blamed
 _DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
 _FIRST_POINT_NOISE = 0.25  # it has no earlier neighbour to show it for a spike
 BROKEN_AS = {Outcome.WRONG: Status.WRONG, Outcome.FAILED: Status.FAILED, Outcome.UNSUPPORTED: Status.UNSUPPORTED}
@@ -118,12 +121,15 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
     """A track's findings, each of which lies where the code changed. `device_times` are those behind its ratios."""
     found = list(_breakages(track)) if track.key.metric.quantity == track.key.series.first_quantity else []
     if track.steady:
-        return [*found, *_jumps(track, threshold)]
-    steps = [finding for group in _comparable(track) for finding in _steps(track, group, threshold, hinting=False)]
+        jumps = list(_jumps(track, threshold))
+        return [*found, *jumps, *_creeping(track, jumps, threshold)]
+    groups = _comparable(track)
+    steps = [finding for group in groups for finding in _steps(track, group, threshold, hinting=False)]
     steps += _gross_steps(track, steps, threshold)
     steps = list(_with_fixes([_against_device_time(finding, device_times) for finding in steps]))
+    steps = [_while_it_lasts(track, groups, finding) for finding in steps]
     found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
-    for group in _comparable(track) if hints else ():
+    for group in groups if hints else ():
         found += _steps(track, group, min(threshold, THRESHOLD), hinting=True)
         found += _unseen(track, group)
     return found + (list(_steps_between_setups(track)) if hints else [])
@@ -137,10 +143,80 @@ def finding_at(track: Track, kind: Status, before: Point, after: Point, weak: bo
 
 
 def _comparable(track: Track) -> list[list[Point]]:
-    alike = defaultdict(list)
-    for point in track.points:
-        alike[point.setup].append(point)
-    return list(alike.values())
+    """The points of each setup. In a quiet series, a setup that starts at the level of the last one continues it.
+
+    Otherwise a step just after a change of timer would have a single point before it, which may be an outlier.
+    """
+    groups: dict[object, list[Point]] = defaultdict(list)
+    continues: dict[object, object] = {}
+    earlier: list[Point] = []
+    for setup, alike in groupby(track.points, lambda point: point.setup):
+        run = list(alike)
+        if setup not in continues:
+            level = earlier and abs(log_ratio(_middle(earlier[-_SHORT:]), run[0].value or 0)) < LIMIT
+            quiet = level and noise(logs_of(track.points)) < LIMIT / 2
+            continues[setup] = continues[earlier[0].setup] if quiet else setup
+        groups[continues[setup]] += (earlier := run)
+    return list(groups.values())
+
+
+def _middle(points: list[Point]) -> float:
+    return median(point.value or 0 for point in points)
+
+
+def _creeping(track: Track, jumps: list[Finding], threshold: float) -> Iterator[Finding]:
+    """The changes of level in a nearly exact value, such as peak memory, that no two neighbours show by themselves."""
+    groups = _comparable(track) if track.key.metric.signal is not Signal.EXACT else []
+    for finding in (finding for group in groups for finding in _steps(track, group, threshold, hinting=False)):
+        if not finding.weak and not any(finding.overlaps(jump.base, jump.head) for jump in jumps):
+            yield _while_it_lasts(track, groups, finding)
+
+
+def _while_it_lasts(track: Track, groups: list[list[Point]], finding: Finding) -> Finding:
+    """Keeps a slowdown open for as long as the newest points are slower than those before it, and no longer.
+
+    The sizes of later steps can mislead, since one that starts at a spike is too large. And a step up from one low
+    point, to no more than the level before that, was never a slowdown.
+    """
+    if finding.weak or finding.kind is not Status.SLOWER or not finding.ratio:
+        return finding
+    for points in groups:
+        base, head = (bisect_left(points, at, key=lambda p: p.position) for at in (finding.base, finding.head))
+        if head < len(points) and (points[base].position, points[head].position) == (finding.base, finding.head):
+            break
+    else:
+        return finding
+    size, before = math.log(finding.ratio), _level_up_to(track, points, base)
+
+    def left(some: list[Point]) -> float:
+        return log_ratio(before, _middle(some))
+
+    def is_back(some: list[Point]) -> bool:
+        gone = size - left(some)
+        return undoes(math.exp(size), math.exp(-gone)) and gone > _BACK_DEVIATIONS * track.deviation
+
+    newest = points[head:][-_SHORT:]
+    if finding.fixed_at is not None:
+        after_the_fix = [point for point in points[head:] if point.position >= finding.fixed_at][:_SHORT]
+        if not after_the_fix or left(after_the_fix) < max(size / 2, _BACK_DEVIATIONS * track.deviation):
+            return finding
+        finding = replace(finding, fixed_at=None, fixed_after=None)
+    if not is_back(newest):
+        shrunk = size - left(newest) > max(size / 3, _BACK_DEVIATIONS * track.deviation) and not finding.change.detail
+        return finding.with_detail(f"it has since shrunk to {math.expm1(left(newest)):+.0%}") if shrunk else finding
+    returns = (n for n in range(head, len(points)) if is_back([points[n]]) and is_back(points[n : n + _SHORT]))
+    if (back := next(returns, len(points) - 1)) == head:
+        return replace(finding, weak=True)
+    return finding.fixed(points[back - 1].position, points[back].position)
+
+
+def _level_up_to(track: Track, points: list[Point], last: int) -> float:
+    """The level at a point. One that was measured only once may be an outlier, unless it is a gross gain."""
+    level = track.levels[points[last].position]
+    if level.weight > 1 or last + 1 < _SHORT:
+        return level.value
+    usual = _middle(points[last + 1 - _SHORT : last + 1])
+    return usual if log_ratio(level.value, usual) < math.log(ALWAYS_MARKED) else level.value
 
 
 def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
@@ -181,7 +257,8 @@ def _jumps(track: Track, threshold: float) -> Iterator[Finding]:
             values = {track.key.metric.name: [track.flipped(old), track.flipped(new)]}
             ratio = track.ratio(old, new)
             finding = finding_at(track, way(new - old), before, after, basis=basis, ratio=ratio, differences=values)
-            undone = (pair for pair in boundaries[index:] if new > old and log_ratio(old, pair[1].value or 0) <= limit)
+            left = min(limit, log_ratio(old, new) / 4)  # sinking just under the threshold is no fix
+            undone = (pair for pair in boundaries[index:] if new > old and log_ratio(old, pair[1].value or 0) <= left)
             yield next((finding.fixed(last.position, first.position) for last, first in undone), finding)
 
 
@@ -204,14 +281,15 @@ def _steps(track: Track, points: list[Point], threshold: float, hinting: bool) -
         if not cuts:
             yield from () if hinting else [weak]
             continue
-        cut = min(cuts, key=lambda index: abs(index - change.index))
+        shares = {index: track.step(points[index - 1].position, points[index].position)[0] / size for index in cuts}
+        cut = min(cuts, key=lambda index: (shares[index] < _LEAST_SHARE, abs(index - change.index)))
         first, last = (cuts[0], cuts[-1]) if change.drift else (cut, cut)
         if not hinting:
             unsure = track.key.metric.signal is not Signal.RATIO
             # Repeats of one code that differ as much show that the machine can do this by itself.
             explained = min(before, after) < _SHORT and abs(size) <= track.explains(min(before, after))
             pooled, _ = track.step(points[first - 1].position, points[last].position)
-            if (unsure and abs(size) < _STEP_DEVIATIONS * error) or explained or pooled / size < 0.3:
+            if (unsure and abs(size) < _STEP_DEVIATIONS * error) or explained or pooled / size < _LEAST_SHARE:
                 yield weak
                 continue
         finding = finding_at(
