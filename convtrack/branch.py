@@ -1,16 +1,18 @@
-"""A branch's first-parent history, over which series are followed."""
+"""A branch's history as one line of commits, over which series are followed."""
 
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from .errors import TrackError
 from .repository import Repository
 
 _RAW_ENTRY = re.compile(r"\x01(\w+)|:\d+ \d+ (\w+) (\w+) \w+\0([^\0]*)")
+_FORMAT = "--format=%H %ct %at %T %s"
 
 
 class Commit(NamedTuple):
@@ -23,27 +25,47 @@ class Commit(NamedTuple):
 class Branch:
     """The history of `tip`. A commit's position is its index in `commits`, oldest first.
 
-    `aside` is a commit from elsewhere that is to be compared with one of these. It stands last.
+    That is its first-parent line, and whatever `take_in` has added. `aside` is a commit from elsewhere that is to be
+    compared with one of these. It stands last.
     """
 
     def __init__(self, repository: Repository, name: str, tip: str | None = None, aside: str | None = None) -> None:
         self.repository, self.name, self.tip, self._aside = repository, name, tip or name, aside
+        self._side: set[str] = set()  # the commits off the first-parent line
         self._replaced: dict[str, int | None] = {}
         self._contents: dict[frozenset[str], list[int]] = {}
 
-    def _log(self, *arguments: str) -> str:
-        raw = self.repository.git.log("--first-parent", "--reverse", "-z", *arguments, stdout_as_string=False)
-        return str(raw.decode(errors="replace"))
-
-    @cached_property
-    def log(self) -> dict[str, Commit]:
-        form = "--format=%H %ct %at %T %s"
-        text = self._log(form, "--end-of-options", self.tip, "--") + "\0"
-        text += self._log(form, "-1", self._aside, "--") if self._aside else ""
-        entries = (entry.split(" ", 4) for entry in text.split("\0") if entry)
+    def _log(self, *arguments: str) -> dict[str, Commit]:
+        raw = self.repository.git.log("--reverse", "-z", _FORMAT, *arguments, "--", stdout_as_string=False)
+        entries = (entry.split(" ", 4) for entry in raw.decode(errors="replace").split("\0") if entry)
         return {
             name: Commit(subject, float(time), float(authored), tree) for name, time, authored, tree, subject in entries
         }
+
+    @cached_property
+    def log(self) -> dict[str, Commit]:
+        line = self._log("--first-parent", "--end-of-options", self.tip)
+        return line | (self._log("-1", self._aside) if self._aside else {})
+
+    def take_in(self, prefixes: Collection[str]) -> None:
+        """Adds those of these commits that were merged or tagged off the first-parent line, with what led to them.
+
+        A merged commit stands just before its merge, and any other just after its newest ancestor on the line.
+        """
+        everything = ("--topo-order", "--tags", "--end-of-options", self.tip)
+        listed = self.repository.git.rev_list("--reverse", "--parents", *everything, "--").splitlines()
+        parents = {commit: others for commit, *others in map(str.split, listed)}
+        for commit in [commit for commit in parents if commit[:8] in prefixes and self.locate(commit) is None]:
+            while commit and commit not in self.positions and commit not in self._side:
+                self._side.add(commit)
+                commit = next(iter(parents.get(commit, ())), "")
+        if self._side:
+            known, places = self._log(*everything), _places(self.commits, parents)
+            ordered = sorted((c for c in parents if c in self.positions or c in self._side), key=places.__getitem__)
+            self.log, self.commits = {commit: known[commit] for commit in ordered}, ordered
+            del self.positions
+            vars(self).pop("_by_tree", None)
+            self._replaced.clear()
 
     @cached_property
     def commits(self) -> list[str]:
@@ -74,13 +96,10 @@ class Branch:
     @cached_property
     def _changes(self) -> dict[int, list[tuple[str, str, str]]]:
         """By position, the library's files that a commit changes, each with its old and new blob."""
-        raw, library = ("--raw", "--no-abbrev", "--no-renames"), self.repository.library
-        tip = self.commits[-1 - bool(self._aside)]
-        text = self._log("--diff-merges=first-parent", "--root", *raw, "--format=%x01%H", tip, "--", *library)
-        if self._aside:
-            text += f"\0\x01{self._aside}\0" + self.repository.git.diff_tree(
-                "-r", "-z", *raw, tip, self._aside, "--", *library
-            )
+        first, pairs = self.commits[0], "".join(f"{new} {old}\n" for old, new in pairwise(self.commits))
+        options = ("--stdin", "--root", "-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--format=%x01%H")
+        raw = self.repository.git_with_input(f"{first}\n{pairs}", "diff-tree", *options, "--", *self.repository.library)
+        text = raw.decode(errors="replace")
         changes, position = defaultdict(list), 0
         for commit, old, new, path in _RAW_ENTRY.findall(text):
             if commit:
@@ -115,6 +134,31 @@ class Branch:
 
     @property
     def newest_library_position(self) -> int:
-        if not self._library_positions:
+        """That of the newest commit on the branch's own line that touches the library."""
+        if (newest := next((at for at in reversed(self._library_positions) if self.is_on_line(at)), None)) is None:
             raise TrackError(f"no commit of {self.name} has anything to measure")
-        return self._library_positions[-1]
+        return newest
+
+    def is_on_line(self, position: int) -> bool:
+        return self.commits[position] not in self._side
+
+    @property
+    def head(self) -> str:
+        """The commit that `tip` names."""
+        return next(commit for commit in reversed(self.commits) if commit not in self._side)
+
+
+def _places(line: list[str], parents: dict[str, list[str]]) -> dict[str, tuple[int, int]]:
+    """For each commit a position on the line, and whether it stands before, at or after that. Parents come first."""
+    places = {commit: (position, 0) for position, commit in enumerate(line)}
+    for position, merge in enumerate(line):
+        waiting = parents[merge][1:]
+        while waiting:
+            if (commit := waiting.pop()) not in places:
+                places[commit] = (position, -1)
+                waiting += parents.get(commit, ())
+    for commit, older in parents.items():
+        if commit not in places:
+            position, side = max((places[parent] for parent in older if parent in places), default=(0, -1))
+            places[commit] = (position, side or 1)
+    return places

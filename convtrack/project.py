@@ -118,7 +118,12 @@ class Project:
                 found.append(Branch(self.repository, name, tip))
             elif len(names) > 1:
                 raise TrackError(f"there is no branch {name}, which asv.conf.json names")
-        return found or [Branch(self.repository, "HEAD")]
+        found = found or [Branch(self.repository, "HEAD")]
+        measured = {path.name[:8] for path in self.results.glob("*/*-*.json")}
+        if elsewhere := measured - {commit[:8] for branch in found for commit in branch.commits}:
+            for branch in found:
+                branch.take_in(elsewhere)
+        return found
 
     def branch_with(self, base: str, head: str) -> Branch:
         """The first branch that has both commits, or else the history of `head`, with `base` aside if need be."""
@@ -153,8 +158,9 @@ class Project:
             if not (commit := self.repository.find(name)):
                 advice = self.repository.shallow_advice
                 raise TrackError(f"there is no commit {name}, which regressions_first_commits names{advice}")
-            later = self.repository.in_range(f"{commit}..{branch.commits[-1]}")
-            self._starts[name, branch.name] = len(branch.commits) - len(later) - 1
+            later = self.repository.in_range(f"{commit}..{branch.head}")
+            first = branch.positions[later[-1]] if later else len(branch.commits)
+            self._starts[name, branch.name] = branch.positions.get(commit, first - 1)
         return self._starts[name, branch.name]
 
     @cached_property

@@ -2,11 +2,13 @@
 
 import math
 import sys
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..branch import Branch
@@ -17,6 +19,7 @@ from ..series import Metric, Outcome, Series
 from . import results
 from .results import Note, Result, Row
 
+_SHORT_HISTORY, _EACH_SIDE = 100, 20  # measured commits
 _NO_NOTE = Note()
 _NO_DEPENDENCIES: Mapping[str, str] = {}
 
@@ -78,11 +81,18 @@ class History:
     warnings: list[str] = field(default_factory=list)
 
 
-def load(project: Project, branch: Branch | None = None, machine: str | None = None) -> History:
+def load(
+    project: Project,
+    branch: Branch | None = None,
+    machine: str | None = None,
+    near: Collection[int] = (),
+    also: Collection[int] = (),
+) -> History:
     """Reads the stored history.
 
     By default of the config's first branch and every machine. A file that cannot be read is named in the warnings. The
-    result of a commit that a rebase has replaced counts for the one with the same tree.
+    result of a commit that a rebase has replaced counts for the one with the same tree. With `near`, a long history is
+    read only around those positions, and at those in `also`.
     """
     history, branch = History(), branch or project.branches[0]
     found: dict[tuple[str, str], dict[tuple[str, str], list[Point]]] = defaultdict(lambda: defaultdict(list))
@@ -91,6 +101,7 @@ def load(project: Project, branch: Branch | None = None, machine: str | None = N
     placed: set[tuple[str, str, int]] = set()
     current = {commit[:8] for commit in branch.commits}
     paths = [path for path in results.paths(project.results) if machine in (None, path.parent.name)]
+    paths = _around(paths, branch, near, also) if near else paths
     for path in sorted(paths, key=lambda path: path.name[:8] not in current):  # a commit's own result comes first
         try:
             result = Result(path)
@@ -115,14 +126,25 @@ def load(project: Project, branch: Branch | None = None, machine: str | None = N
     if elsewhere:
         advice = project.repository.shallow_advice or "; after a rebase, measure the new commits"
         names = " and ".join(other.name for other in project.branches)
-        history.warnings.append(
-            f"{elsewhere} results are of commits outside the first-parent history of {names}, and not used{advice}"
-        )
+        cause = f"such commits are neither in the history of {names} nor tagged"
+        history.warnings.append(f"of the results, {elsewhere} cannot be used: {cause}{advice}")
     for setup, tracks in found.items():
         for name, points in tracks.items():
             history.tracks[Key(*setup, *named[name])] = sorted(points, key=lambda point: point.position)
     history.runs.sort(key=lambda run: run.position)
     return history
+
+
+def _around(paths: list[Path], branch: Branch, near: Collection[int], also: Collection[int]) -> list[Path]:
+    """The results of the measured commits around some positions, and those whose names do not tell their place."""
+    positions = {commit[:8]: position for position, commit in enumerate(branch.commits)}
+    measured = sorted({positions[path.name[:8]] for path in paths if path.name[:8] in positions})
+    if len(measured) <= _SHORT_HISTORY:
+        return paths
+    middles = (bisect_left(measured, position) for position in near)
+    kept = {at for middle in middles for at in measured[max(0, middle - _EACH_SIDE) : middle + _EACH_SIDE + 1]}
+    kept.update(also)
+    return [path for path in paths if positions.get(path.name[:8], -1) in kept or path.name[:8] not in positions]
 
 
 def points_of(extension: Extension, result: Result, position: int = 0) -> Iterator[tuple[tuple[Series, Metric], Point]]:

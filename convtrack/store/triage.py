@@ -149,7 +149,7 @@ def on_branch(project: Project, branch: Branch) -> list[Entry]:
             found.append(entry)
         elif entry.id and path:
             search = ("--first-parent", "--reverse", "--no-patch", "--format=%H %P", f"-S{entry.id}")
-            log = project.repository.git.log(*search, branch.commits[-1], "--", path)
+            log = project.repository.git.log(*search, branch.head, "--", path)
             if log:
                 head, *parents = log.partition("\n")[0].split()
                 alone = len(parents) > 1 or branch.locate(entry.base) is None  # or else earlier commits came with it

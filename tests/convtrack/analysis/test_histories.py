@@ -1,0 +1,91 @@
+"""Histories as other projects have them: plain asv series, few points, and tags off the first-parent line."""
+
+import random
+
+import pytest
+
+from convbench.tracking import naming
+from convtrack.analysis.alerts import Analysis
+from convtrack.analysis.evidence import Track
+from convtrack.analysis.findings import of_track
+from convtrack.project import Project
+from convtrack.series import plain_series
+from convtrack.store.history import Key, Point
+from tests.fixtures.generated import add_results
+
+
+def slowdowns(values, method="time_it", stamps=None, series=None):
+    """Each as its position, its state and the position of its fix."""
+    series = series or plain_series(method)
+    metric = next(iter(series.metrics))
+    points = [Point(n, value, stamp=stamps[n] if stamps else "") for n, value in enumerate(values)]
+    found = of_track(Track(Key("machine", "", series, metric), points, range(len(points))), metric.threshold, False, [])
+    return sorted((f.head, f.state, f.fixed_at) for f in found if f.kind == "slower" and not f.weak)
+
+
+def near(value, count, noise=0.01):
+    r = random.Random(0)
+    return [value * r.gauss(1, noise) for _ in range(count)]
+
+
+def test_a_slowdown_that_came_and_went_in_unequal_steps_is_fixed():
+    found = slowdowns([60, 59, 140, 3600, 44, 48, 50, 52, 51])
+    assert found and {(state, fix) for _, state, fix in found} == {("fixed", 4)}
+
+
+def test_the_way_back_from_one_low_point_is_no_slowdown():
+    assert [found for found in slowdowns([*near(40, 24), 44, 27.5, 37, 36.6, 37.4]) if found[1] != "fixed"] == []
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [31, 22, 250, 77, 88, 90, 108, 114],  # the step down from the spike is no fix
+        [*near(40, 10), *near(20, 10), *near(30, 10)],  # an earlier gain does not pay for it
+        [*near(40, 10), 4, 40, 40, 41],  # a gross gain was lost
+    ],
+)
+def test_a_series_that_is_still_slower_stays_open(values):
+    assert "suspected" in [state for _, state, _ in slowdowns(values)]
+
+
+@pytest.mark.parametrize("before", [near(45, 12, 0.002), [45.0] * 12, [44.6] * 11 + [45.3]])
+def test_a_lasting_step_in_peak_memory_just_over_the_threshold(before):
+    values = [*before, 47.5, 47.45, 47.5, 47.2, 47.5, 47.45]
+    assert slowdowns(values, "peakmem_it") == [(12, "suspected", None)]
+
+
+def test_a_step_just_after_a_change_of_timer_is_found():
+    values = [0.477, 0.475, 0.477, 0.479, 0.476, 0.478, 0.518, 0.519, 0.517, 0.520, 0.534]
+    series = naming.series_named("operators/a/triton")
+    assert (6, "suspected", None) in slowdowns(values, stamps="aaabbcccccc", series=series)
+    assert (6, "suspected", None) not in slowdowns(values, stamps="aaabbbccccc", series=series)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_releases_off_the_first_parent_line_are_judged(box, merged):
+    git, releases = box.repo.git, []
+    for number in range(4):
+        box.commit(f"Work for release {number}")
+        git.checkout("-b", f"release-{number}")
+        (box.root / "convkit/release.py").write_text(f"NUMBER = {number}\n")
+        git.add("convkit")
+        git.commit("--message", f"Release {number}")
+        git.tag(f"v{number}")
+        releases.append(box.repo.head.commit.hexsha)
+        git.checkout("main")
+        if merged:
+            git.merge("--no-ff", "--strategy=ours", f"release-{number}")
+    git.checkout("-b", "abandoned")
+    abandoned = box.commit("Never merged")
+    git.checkout("main")
+    add_results(box, dict(enumerate([*releases, abandoned])), ["a"], lambda case, n: 2 if n >= 2 else 1)
+
+    known = Analysis(Project.find(box.root))
+    assert [known.branch.commits[run.position] for run in known.history.runs] == releases
+    [alert] = known.open_alerts
+    assert (alert.head, alert.findings[0].base) == (releases[2], known.branch.positions[releases[1]])
+    assert known.branch.head == box.repo.head.commit.hexsha
+    assert known.branch.is_on_line(known.branch.newest_library_position)
+    assert [warning.partition(":")[0] for warning in known.history.warnings] == ["of the results, 1 cannot be used"]
+    assert "| + " in box.run("asv", "compare", "v1", "v2").stdout
