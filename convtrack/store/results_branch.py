@@ -1,6 +1,7 @@
 """Keeps the workflows' results on a `results` branch of a remote, whose root is the results folder.
 
-People's results are committed on the main branch. A file that is there is never fetched or pushed.
+People's results are committed on the main branch. A file that is there is never fetched or pushed, but for the list of
+benchmarks: each run rewrites that, and asv shows no result of a benchmark that it lacks.
 """
 
 import os
@@ -17,6 +18,7 @@ from .. import files
 from ..errors import TrackError
 from ..project import Project
 from ..repository import IDENTITY, Repository
+from .results import LISTING
 
 BRANCH = "refs/heads/results"
 _SYNCED = "refs/convkit/results"  # the branch as results/ last had it
@@ -32,6 +34,10 @@ def fetch(project: Project, remote: str) -> tuple[int, list[str]]:
     local = _local(repository, project.results)
     changed = _changed(repository, local)
     committed = _committed(repository, project.results)
+    if LISTING in committed and _has_the_newer_listing(repository, project.results, tip):
+        mains = committed.pop(LISTING)
+        if local.get(LISTING) == mains:
+            changed.discard(LISTING)
     news = {n: blob for n, blob in _blobs(repository, tip).items() if local.get(n) != blob and n not in committed}
     for name in _deleted(repository, project.results, tip, news):
         del news[name]
@@ -53,6 +59,8 @@ def push(project: Project, remote: str) -> int:
     repository = Repository(project.root)
     local, committed = _local(repository, project.results), _committed(repository, project.results)
     changed = _changed(repository, local)
+    if LISTING in committed and local.get(LISTING) != committed[LISTING]:
+        del committed[LISTING]  # a run has rewritten it
     for attempt in range(_TRIES):
         tip = _tip(repository, remote)
         theirs = _blobs(repository, tip) if tip else {}
@@ -101,6 +109,13 @@ def _changed(repository: Repository, local: dict[str, str]) -> set[str]:
 
 def _committed(repository: Repository, results: Path) -> dict[str, str]:
     return _blobs(repository, f"HEAD:{os.path.relpath(results, repository.root)}")
+
+
+def _has_the_newer_listing(repository: Repository, results: Path, tip: str) -> bool:
+    """Whether the branch's list of benchmarks was written after the one that is committed here."""
+    theirs = repository.git.log("-1", "--format=%ct", tip, "--", LISTING)
+    ours = repository.git.log("-1", "--format=%ct", "--", results / LISTING)
+    return bool(theirs) and int(theirs) >= int(ours or 0)
 
 
 def _deleted(repository: Repository, results: Path, tip: str, names: Collection[str]) -> list[str]:

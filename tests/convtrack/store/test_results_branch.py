@@ -92,6 +92,30 @@ def test_what_main_has_corrected_or_deleted_stays_so(remote, tmp_path):
         assert read(each) == {"a": "corrected", "c": "kept"}
 
 
+def test_the_newer_list_of_benchmarks_wins(remote, tmp_path):
+    """Main has a list, the nightly adds a benchmark to it, and another machine publishes."""
+    author = clone(remote, tmp_path / "author", a="1")
+    git = author.repository.git
+
+    def commit_list(text, year):
+        (author.results / "benchmarks.json").write_text(text)
+        git.add("results")
+        git.commit("--message", "List", env=IDENTITY | {"GIT_COMMITTER_DATE": f"{year}-01-01T00:00:00"})
+
+    def published(name):
+        pages = clone(author.repository.repo, tmp_path / name)
+        results_branch.fetch(pages, remote.git_dir)
+        return (pages.results / "benchmarks.json").read_text()
+
+    commit_list("main's", 2001)
+    nightly = clone(author.repository.repo, tmp_path / "nightly")
+    (nightly.results / "benchmarks.json").write_text("the nightly's")
+    assert results_branch.push(nightly, remote.git_dir) == 1
+    assert published("one") == "the nightly's"
+    commit_list("main's next", 2099)
+    assert published("two") == "main's next"
+
+
 @pytest.mark.slow
 def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_path):
     """Its nightly is cut down to one series."""
