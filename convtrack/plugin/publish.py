@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from asv import util
+from asv.commands.publish import Publish
 from asv.console import log
 
 from .. import locks
 from ..analysis.alerts import Overview
 from ..report import alert_view
-from . import commands
+from . import commands, graphs
 
 
 def publish(command: Callable[..., Any], conf: Any, **options: Any) -> None:
@@ -21,6 +22,7 @@ def publish(command: Callable[..., Any], conf: Any, **options: Any) -> None:
         project.asv_repository.pull()
     # asv's pool of processes has nothing left to do, and would outlive a kill.
     util.get_multiprocessing_pool = lambda size: multiprocessing.pool.ThreadPool(1)
+    Publish.iter_results = staticmethod(graphs.reader())
     gc.disable()  # a long history is millions of small objects, none of them garbage
     try:
         conf.overview = overview = Overview(project)  # for `SitePublisher`
