@@ -12,6 +12,7 @@ from . import naming
 if TYPE_CHECKING:
     from convtrack.store.history import Key, Point
 
+_HISTORY = 48  # points in a model's sparkline
 _TITLE_ENDINGS = {"backward": ", forward and backward", "overhead": ", a tiny call", "all-cores": ", on all cores"}
 
 
@@ -23,8 +24,10 @@ def shapes(root: Path) -> dict[str, dict[str, Any]]:
         if spec.model:
             mode = "training" if catalog.is_training(spec.case) else "inference"
             words = f"the whole model in {mode}, input {wording.sizes(p.x[2:])}, batch {p.x[0]}, {p.dtype}"
-            title = f"{spec.model} at batch {p.x[0]}" + ", compiled" * (spec.group == "compiled")
-            found[chart] = {"title": title, "words": words}
+            package, _, model = spec.model.rpartition("/")
+            title = f"{model} at batch {p.x[0]}" + f", {mode}" * (spec.group == "compiled")
+            kind = f"{mode.capitalize()} on the {'GPU' if spec.device == 'cuda' else 'CPU'}"
+            found[chart] = {"title": title, "words": words + f"; from {package}" * bool(package), "kind": kind}
         else:
             passes = 3 if spec.group == "backward" else 1  # each gradient is as much work again
             title = wording.in_short(p) + _TITLE_ENDINGS.get(spec.group, "")
@@ -34,18 +37,50 @@ def shapes(root: Path) -> dict[str, dict[str, Any]]:
 
 
 def latest(machine: Mapping[str, Any], tracks: "Mapping[Key, list[Point]]") -> dict[str, Any]:
-    """The newest value of each series with its commit, and each backend's mean speed-up over each reference."""
-    cases: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
+    """The newest values and the winner of each case, and each line's mean speed-up over each reference."""
+    results: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
     ratios: dict[tuple[str, str, str], dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for (_, _, series, metric), points in tracks.items():
-        if series.group:
-            cases[series.chart][series.line] |= {metric.name: points[-1].as_json(), "at": points[-1].position}
-            for point in points if metric.name == naming.RATIO.name else ():
-                reference = metric.label.removeprefix(naming.RATIO_LABEL)
-                if point.value:
-                    ratios[series.group, reference, series.line][point.position][series.chart] = point.value
+        if not series.group:
+            continue
+        result, last = results[series.chart][series.line], points[-1]
+        result |= {metric.name: last.as_json(), "at": last.position, "gpu": series.on_gpu, "disturbed": last.disturbed}
+        if metric.name == naming.RATIO.name:
+            result["reference"] = reference = metric.label.removeprefix(naming.RATIO_LABEL)
+            measured = {point.position: point.value for point in points if point.value}
+            line = series.line
+            if series.group == "compiled":
+                line = "training" if catalog.is_training(series.short) else "inference"
+                result["history"] = [round(1 / value, 4) for value in measured.values()][-_HISTORY:]
+            for position, value in measured.items():
+                ratios[series.group, reference, line][position][series.chart] = value
+    cases = {chart: {"results": each, "winner": _winner(chart, each)} for chart, each in results.items()}
     trends = [[*line, _speed_ups(values)] for line, values in ratios.items()]
     return {"cases": cases, "means": trends, "peaks": roofline.peaks(machine.get("gpu") or "")} if cases else {}
+
+
+def _winner(chart: str, results: Mapping[str, Mapping[str, Any]]) -> str:
+    """The backend with the least time, if it has an opponent on the same device.
+
+    It is a tie if the middle halves of their samples overlap. So it is if their ratios to one reference tell another
+    story, as when a GPU's clock dropped between the two timings.
+    """
+    on_gpu = any(result["gpu"] for result in results.values())
+    timed = [(name, r) for name, r in results.items() if r["gpu"] == on_gpu and isinstance(r.get("time"), list)]
+    if len(timed) < 2 or chart.startswith("compiled/"):  # whose two lines are two clocks
+        return ""
+    (winner, best), *others = sorted(timed, key=lambda pair: pair[1]["time"][0])
+
+    def beats(other: Mapping[str, Any], metric: str) -> bool:
+        ours, theirs = best.get(metric), other.get(metric)
+        if not (isinstance(ours, list) and isinstance(theirs, list)):
+            return True
+        (our_value, _, our_high), (their_value, their_low, _) = ours, theirs
+        return bool((our_high or our_value) < (their_low or their_value))
+
+    by_time = all(beats(other, "time") for _, other in others)
+    by_ratio = all(beats(other, "ratio") for _, other in others if other.get("reference") == best.get("reference"))
+    return winner if by_time and by_ratio else "tie"
 
 
 def _speed_ups(ratios: dict[int, dict[str, float]]) -> list[list[float]]:

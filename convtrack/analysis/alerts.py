@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -44,6 +44,7 @@ class Alert:
     commits: int  # in that range that touch the library
     findings: list[Finding]
     triage: Entry | None = None  # the newest decision about any of them
+    decisions: list[tuple[Entry, list[Finding]]] = field(default_factory=list)  # oldest first, with what each covers
     settled: list[Finding] = field(default_factory=list)  # those that are accepted, or marked as noise
     modules: frozenset[str] = frozenset()  # the project's files that its series load, if footprints tell of them all
     id: str = ""  # its last commit, followed by its base if another alert ends there too; or the release
@@ -103,6 +104,7 @@ class Alert:
             if self.matches(entry.base, entry.head, entry.series, entry.improvement):
                 covered = [f for f in self.findings if entry.covers(f.series.name, f.metric.quantity, f.kind, f.ratio)]
                 if covered:
+                    self.decisions.append((entry, covered))
                     self.triage = None if entry.decision is Decision.OPEN else entry
                     self.settled = [finding for finding in self.settled if finding not in covered]
                     self.settled += covered if entry.decision in (Decision.ACCEPTED, Decision.NOISE) else []
@@ -122,15 +124,26 @@ class SetupChange:
 
 
 class Analysis:
-    """All that is known of one branch, by default the config's first, on one machine or on all."""
+    """All that is known of one branch, by default the config's first, on one machine or on all.
+
+    With `near`, a long history is read only around those positions, and the changes that were proved between them.
+    """
 
     def __init__(
-        self, project: Project, branch: Branch | None = None, hints: bool = False, machine: str | None = None
+        self,
+        project: Project,
+        branch: Branch | None = None,
+        hints: bool = False,
+        machine: str | None = None,
+        near: Collection[int] = (),
     ) -> None:
         self.project, self.branch, self._with_hints = project, branch or project.branches[0], hints
-        self.history = history.load(project, self.branch, machine)
-        inverse = _higher_is_better(project)
-        self.trials = trials_of(comparisons.load(project, self.history.warnings), self.branch, inverse)
+        inverse, warnings = _higher_is_better(project), list[str]()
+        self.trials = trials_of(comparisons.load(project, warnings), self.branch, inverse)
+        proved = (t for trials in self.trials.values() for t in trials if t.verdict.status.changed)
+        between = {at for t in proved for at in (t.base, t.head) if near and min(near) < at < max(near)}
+        self.history = history.load(project, self.branch, machine, near, between)
+        self.history.warnings += warnings
         self._threshold = cache(lambda series: project.threshold(series, self.branch))
         contents = cache(lambda series: self.branch.contents(partial(project.may_load, series)))
         self.tracks: dict[Key, Track] = {}
@@ -314,6 +327,11 @@ def _certainty(finding: Finding) -> tuple[bool, bool, int]:
     return finding.state is State.REFUTED, finding.state is State.SUSPECTED, finding.latest - finding.earliest
 
 
+def _subject(finding: Finding) -> tuple[object, ...]:
+    """What an alert has one row for. Each machine keeps its own, so that its history shows the alert."""
+    return finding.series, finding.metric, finding.state, finding.machine
+
+
 def _severity(finding: Finding) -> tuple[bool, int, int, float]:
     """The key that sorts alerts.
 
@@ -336,7 +354,7 @@ def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
             touching = branch.library_range(finding.base, finding.head)
             fitting = [g for g in fitting if branch.library_range(g[0].base, g[0].head) == touching]
         if group := min(fitting, key=lambda group: abs(group[0].head - finding.head), default=None):
-            if not any((f.series, f.metric, f.state) == (finding.series, finding.metric, finding.state) for f in group):
+            if not any(_subject(f) == _subject(finding) for f in group):
                 group.append(finding)
         else:
             groups.append([finding])

@@ -68,6 +68,7 @@ def reconcile(
         covering = [
             t for t in trials if t.base <= finding.base and finding.head <= t.head < (finding.fixed_at or math.inf)
         ]
+        covering = [t for t in covering if not _may_be_paid_for(t, finding, everything, changing)]
         doubts = [t for t in covering if speaks_against(t.verdict, finding)]
         refuting = [t.verdict for t in doubts if speaks_for(t, finding)]
         if refuting and beyond_doubt(finding):
@@ -93,6 +94,17 @@ def speaks_against(verdict: Verdict, finding: Finding) -> bool:
         return finding.state is State.HINT
     opposite = Status.SLOWER if finding.kind is Status.FASTER else Status.FASTER
     return verdict.status in (Status.SAME, opposite) or _rules_out(verdict, finding)
+
+
+def _may_be_paid_for(trial: Trial, finding: Finding, others: list[Finding], changing: Changing) -> bool:
+    """Whether a comparison starts so long before a slowdown that an earlier gain may hide it, as one with a baseline.
+
+    Against a suspect, that takes a sign of such a gain. What was proved needs none.
+    """
+    if finding.kind is not Status.SLOWER or not changing(trial.base, finding.earliest):
+        return False
+    gained = any(f.kind is Status.FASTER and f.open and f.overlaps(trial.base, finding.earliest) for f in others)
+    return gained or trial.verdict.status is Status.FASTER or finding.state is State.CONFIRMED
 
 
 def _shows_no_gain(trial: Trial, finding: Finding) -> bool:
@@ -147,6 +159,7 @@ def _unless_fixed(
         fixing = [t for t in later if t.verdict.status is Status.NEW or (t in able and t.verdict.status in _RAN)]
         fixes = [(t.head, t.base if t.verdict.status is Status.NEW else finding.head) for t in fixing]
     else:
+        able = [t for t in able if not _may_be_paid_for(t, finding, others, changing)]
         fixing = [t for t in able if t.base <= finding.base and speaks_against(t.verdict, finding)]
         gains = [f for f in others if f.kind is Status.FASTER and f.state is State.CONFIRMED and f.base >= finding.head]
         fixes = [(f.head, f.base) for f in gains if undoes(finding.ratio or 1, f.ratio or 1)]

@@ -75,7 +75,7 @@ def _as_text(told: alert_view.AlertView) -> str:
     rows = [row.cells for row in told.rows]
     before = [f"Alert {told.id}, {told.state}: {told.title}", f"In {told.where}: {told.subject}"]
     after = [*(f"Changed: {line}" for line in told.changed), f"To reproduce: {told.command}"]
-    after += [f"Triage: {told.decision}"] if told.decision else []
+    after += [f"Triage: {words}" for words in told.decisions]
     return "\n".join(
         [*map(wording.plain, before), table(Format.TEXT, alert_view.HEADERS, rows), *map(wording.plain, after)]
     )

@@ -6,11 +6,14 @@ import sys
 from collections.abc import Callable
 from itertools import groupby
 
+from ..analysis import baseline
 from ..analysis.alerts import Analysis
 from ..branch import Branch
 from ..errors import TrackError
 from ..measure.check import Checker
+from ..measure.suite import Case
 from ..store import history
+from ..verdict import Status
 from . import running
 from .bisect import Bisector
 from .confirm import LIMIT_VARIABLE, Budget, Confirmer
@@ -28,7 +31,7 @@ def unmeasured(gaps: Gaps, kind: Kind, branch: Branch, cap: int) -> dict[str, Ga
     fresh: dict[str, Gap] = {}
     again: dict[str, Gap] = {}
     for position in reversed(branch.library_range(-1, branch.newest_library_position)):
-        if len(fresh) < cap and (gap := gaps.at(kind, branch.commits[position])):
+        if len(fresh) < cap and branch.is_on_line(position) and (gap := gaps.at(kind, branch.commits[position])):
             (again if gap.only_retries else fresh)[branch.commits[position]] = gap
     return dict([*fresh.items(), *again.items()][:cap])
 
@@ -50,10 +53,36 @@ def _measure(checker: Checker, missing: dict[str, Gap]) -> None:
             raise TrackError(f"asv stopped with status {done.returncode}")
 
 
-def run(checker: Checker, branch: Branch, cap: int, pattern: str | None, say: Callable[[str], None]) -> None:
-    """Measures a branch's new commits, compares the last measured one with the newest, confirms and bisects.
+def _compare_with_the_baseline(confirmer: Confirmer, cases: list[Case], say: Callable[[str], None]) -> None:
+    """Runs today's benchmarks on the baseline and on the newest code, unless this machine has done so.
 
-    The comparison is what finds a slowdown when every night brings another CPU model.
+    That finds a drift, and a step that lies where the timer, the machine or a version changed.
+    """
+    checker, branch, newest = confirmer.checker, confirmer.branch, confirmer.branch.newest_library_position
+    if problem := baseline.problem(checker.project, branch):
+        say(f"Warning: {problem}")
+    base, contents = baseline.position(checker.project, branch), branch.contents()
+    if base is None or base > newest or contents[base] == contents[newest]:
+        return
+    here = checker.machine, checker.builder.environment_name, contents[base], newest
+    done = {
+        subject
+        for subject, trials in Analysis(checker.project, branch, machine=checker.machine).trials.items()
+        for t in trials
+        if (t.machine, t.environment, contents[t.base], t.head) == here and t.verdict.status is not Status.UNDECIDED
+    }
+    if left := [case for case in cases if (case.series, case.metric.quantity) not in done]:
+        try:
+            confirmer.compare(base, newest, left)
+        except TrackError as error:  # an old release may no longer build, and the rest of the night's work stands
+            say(f"Warning: the baseline {branch.commits[base][:8]} could not be compared: {error}")
+
+
+def run(checker: Checker, branch: Branch, cap: int, pattern: str | None, say: Callable[[str], None]) -> None:
+    """Measures a branch's new commits, compares the newest with two older ones, confirms and bisects.
+
+    Those are the baseline and the last one that was measured, which finds a slowdown when every night brings another
+    CPU model.
     """
     project, newest = checker.project, branch.newest_library_position
     checker.select(pattern, exact=True)
@@ -71,6 +100,7 @@ def run(checker: Checker, branch: Branch, cap: int, pattern: str | None, say: Ca
 
     if cases and last < newest:
         Confirmer(checker, branch, say, _CONFIRM_SECONDS).compare(last, newest, cases)
+    _compare_with_the_baseline(Confirmer(checker, branch, say, _CONFIRM_SECONDS), cases, say)
     confirmer = Confirmer(checker, branch, say, budget=Budget(_CONFIRM_SECONDS))
     confirm_all(confirmer, lambda finding: finding.series.matches(pattern))
     for alert in Analysis(project, branch).open_alerts:

@@ -17,7 +17,7 @@ from tabulate import tabulate
 from ..analysis.alerts import Analysis
 from ..analysis.evidence import Track
 from ..project import Project
-from ..report import wording
+from ..report import tally, wording
 from ..series import Outcome, Signal, benchmark_of
 from ..store.history import Point
 from ..verdict import Basis, Status, Verdict
@@ -30,7 +30,6 @@ _SECTIONS = {
     "Benchmarks that are not comparable:": "x",
 }
 _FAR = math.log(1.25)
-_COUNTED = (Status.SAME, Status.SLOWER, Status.FASTER, Status.UNDECIDED)
 
 
 class Row(NamedTuple):
@@ -53,11 +52,12 @@ def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, *
     if len(commits := list(filter(None, map(project.repository.find, (hash_1, hash_2))))) < 2:
         log.warning("This clone lacks one of the commits, so the marks are asv's own, and may be noise")
         return asvs(conf, hash_1, hash_2, **options)
-    known = Analysis(project, project.branch_with(*commits), machine=machine)
+    branch = project.branch_with(*commits)
+    base, head = (branch.positions[commit] for commit in commits)
+    known = Analysis(project, branch, machine=machine, near=(base, head))
     for warning in known.history.warnings:
-        if "outside the first-parent" not in warning:
+        if "neither in the history" not in warning:
             log.warning(warning)
-    base, head = (known.branch.positions[commit] for commit in commits)
     runs = [
         run
         for run in known.history.runs
@@ -80,7 +80,7 @@ def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, *
             print(f"Not compared: {wording.count(table.alone[position], 'row')} that only {commit[:8]} has.")
     if not selection and (reasons := reduce(or_, (run.not_run for run in runs))):  # `continuous` has said so already
         print(wording.not_run(reasons))
-    if any(row.counted_as == Status.UNDECIDED or row.among == "unconfirmed" for row in rows):
+    if any(row.counted_as in (Status.UNDECIDED, tally.NOT_COMPARED) or row.among == "unconfirmed" for row in rows):
         print(f"To decide the rest: {project.command} check {commits[0][:8]} {commits[1][:8]}")
     return any(row.mark in "+!" for row in rows), any(row.mark in "-*" for row in rows)
 
@@ -135,15 +135,10 @@ class _Table:
         ratio = (v.reversed() if v.higher_is_better else v).ratio
         interleaved = v.basis is Basis.INTERLEAVED
         words = wording.word(v) + (f" ({wording.interval(v)})" if interleaved and v.low != v.high else "")
-        notes = [v.detail or _source(v, track, ratio, shown)]
+        notes = [v.detail or (tally.what_differs(old, new) if mark == "x" else _source(v, track, ratio, shown))]
         if (old.disturbed or new.disturbed) and v.basis not in (Basis.INTERLEAVED, Basis.SAME_CODE):
             notes.append("the machine was busy")
-        among = {
-            "with the same code": v.basis is Basis.SAME_CODE,
-            "suspected": v.suspected,
-            "unconfirmed": v.unconfirmed,
-        }
-        return mark, ratio, "; ".join(filter(None, [words, *notes])), v.status.value, next(filter(among.get, among), "")
+        return mark, ratio, "; ".join(filter(None, [words, *notes])), *tally.of_verdict(v)
 
 
 def _source(verdict: Verdict, track: Track, ratio: float | None, shown: list[Point | None]) -> str:
@@ -181,7 +176,7 @@ def _print(rows: list[Row], commits: list[str], options: dict[str, Any]) -> None
 
 
 def _summary(rows: list[Row]) -> str:
-    counts = Counter(dict.fromkeys(map(str, _COUNTED), 0))
+    counts = Counter(dict.fromkeys(tally.ALWAYS_COUNTED, 0))
     counts.update(row.counted_as for row in rows)
     parts = []
     for word, count in counts.items():

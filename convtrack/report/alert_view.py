@@ -1,5 +1,6 @@
 """An alert in words, for every place that shows one."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,11 +11,16 @@ from ..analysis.findings import Finding, State
 from ..project import Project
 from ..series import Series, Signal
 from ..store.comparisons import Report
+from ..store.triage import Decision, Entry
 from ..verdict import Basis, Status
 from . import wording
 
 MAX_FILES, MAX_FUNCTIONS = 8, 6
 _MAX_SUMMARISED = 5
+_TESTS = re.compile(r"/(tests?/|test_[^/]*$|conftest\.py$|[^/]*_test\.\w+$)")
+_BESIDE = re.compile(
+    rf"{_TESTS.pattern}|/(\.|(docs?|examples?|samples?\w*|scripts|benchmarks?|tests?)(/|$))|\.(md|rst)$"
+)
 HEADERS = ("series", "change", "95% interval", "state", "machine", "why")
 UPGRADE_HEADERS = ("series", "change", "95% interval", "what differs")
 
@@ -49,7 +55,7 @@ class AlertView:
     changed: list[str]  # the functions and files that its series load
     rows: list[Row]
     command: str
-    decision: str
+    decisions: list[str]  # oldest first
     time: float  # of the commit
 
 
@@ -80,7 +86,7 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         changed,
         rows,
         command_for(project, alert),
-        _decision(alert),
+        [decision(alert, *each) for each in alert.decisions],
         commit.time,
     )
 
@@ -100,11 +106,14 @@ def _row(project: Project, alert: Alert, f: Finding) -> Row:
     return Row(f.series, f.metric.name, *place, _state(alert, f), change, wording.interval(verdict), why)
 
 
-def _decision(alert: Alert) -> str:
-    if not (entry := alert.triage):
-        return ""
-    part = wording.part_of_series(sum(series.name in entry.series for series in alert.series), len(alert.series))
-    return f"{entry.decision}{part} on {entry.date}: {entry.note}".rstrip(": ")
+def decided(alert: Alert, entry: Entry, covered: list[Finding]) -> str:
+    """A decision in a few words, such as "accepted for 1 of its 2 series"."""
+    part = wording.part_of_series(len({finding.series for finding in covered}), len(alert.series))
+    return ("reopened" if entry.decision is Decision.OPEN else entry.decision.value) + part
+
+
+def decision(alert: Alert, entry: Entry, covered: list[Finding]) -> str:
+    return f"{decided(alert, entry, covered)} on {entry.date}: {entry.note}".rstrip(": ")
 
 
 def summary(overview: Overview) -> Iterator[str]:
@@ -130,21 +139,30 @@ def _title(alert: Alert) -> str:
 def changed_code(project: Project, alert: Alert) -> list[str]:
     """A line for each changed file of the library that an alert's series may load, with its changed functions.
 
-    The likeliest come first: code that is still there, of a backend that moved, with the most changed functions.
+    The likeliest come first: code that is still there, of a backend that moved, with the most changed functions. Tests
+    and docs come last, since results without footprints do not tell what was loaded.
     """
     repository, backends = project.repository, {series.line for series in alert.series if series.line}
     ranked: list[tuple[tuple[int, ...], str]] = []
     for path in () if alert.upgrade else repository.library_changes(alert.base, alert.head):
-        if not path.endswith(".py"):
-            ranked.append(((True,), path))
+        if _is_beside_the_library(project, path):
+            ranked.append(((2,), path))
+        elif not path.endswith(".py"):
+            ranked.append(((1,), path))
         elif _is_loaded(project, alert, path):
             old, new = (repository.read(commit, path) for commit in (alert.base, alert.head))
             if names := syntax.changed_definitions(old, new):
                 more = f" and {len(names) - MAX_FUNCTIONS} more" * (len(names) > MAX_FUNCTIONS)
                 foreign = backends.isdisjoint(path.removesuffix(".py").split("/"))
-                rank = False, names == [syntax.TOP_LEVEL], not new, foreign, -len(names)
+                rank = 0, names == [syntax.TOP_LEVEL], not new, foreign, -len(names)
                 ranked.append((rank, f"{path}: {', '.join(names[:MAX_FUNCTIONS])}{more}"))
     return [line for _, line in sorted(ranked)]
+
+
+def _is_beside_the_library(project: Project, path: str) -> bool:
+    """Whether a file's name or folder says that it is a test, a doc or a tool."""
+    outside, found, inside = f"/{path}".partition(f"/{project.name.lower().replace('-', '_')}/")
+    return bool(_BESIDE.search(outside) or (found and _TESTS.search(f"/{inside}")))
 
 
 def _is_loaded(project: Project, alert: Alert, path: str) -> bool:
@@ -224,7 +242,7 @@ def as_markdown(view: AlertView) -> str:
         f"**{text(view.title)}** ({view.state}), in {where}: {text(view.subject[:300])}",
         wording.markdown_table(HEADERS, rows),
         f"Changed: {text('; '.join(view.changed))}" if view.changed else "",
-        f"Triage: {text(view.decision)}" if view.decision else "",
+        *(f"Triage: {text(words)}" for words in view.decisions),
         f"To reproduce:\n\n    {wording.plain(view.command)}",
     ]
     return "\n\n".join(filter(None, parts))

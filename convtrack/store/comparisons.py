@@ -38,6 +38,7 @@ class Report:
     environment: str = ""
     versions: Differences = field(default_factory=dict)  # of the packages that differ between the two sides
     commit: str = ""  # at which two environments were compared, if the project's own benchmarks ran
+    time: float = 0  # when it was stored
 
     @property
     def of_commits(self) -> bool:
@@ -69,7 +70,7 @@ def _store(project: Project, report: Report, start: str) -> None:
     if any(verdict.status.broken for verdict in report.verdicts):
         disk.require_room(project.env_dir)
     measured = [verdict for verdict in report.verdicts if verdict.status is not Status.NOT_MEASURED]
-    content = replace(report, files=[], verdicts=measured).as_json()  # git has the files
+    content = replace(report, files=[], verdicts=measured, time=round(time.time())).as_json()  # git has the files
     content = {key: value for key, value in content.items() if value or key not in ("versions", "commit")}
     blank = msgspec.to_builtins(Verdict(Series("", {}), Status.NOT_MEASURED), enc_hook=str)
     content["verdicts"] = [{k: v for k, v in each.items() if v != blank[k]} for each in content["verdicts"]]

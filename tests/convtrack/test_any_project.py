@@ -175,6 +175,18 @@ def test_the_nightly_measures_what_is_missing_and_names_the_commit(tmp_path):
     assert (alert["head"], alert["commits"], alert["state"]) == (commits[1], 1, "confirmed")
 
 
+def test_the_nightly_compares_with_the_newest_tag_once(tmp_path):
+    """The slowdown came before the first night, so no two results show it."""
+    toy = Toy(tmp_path / "project", COUNT)
+    toy.repo.create_tag("v1")
+    slow = toy.commit(count=2)
+    [alert] = toy.json("nightly", "--cap", "1")["alerts"]
+    assert (alert["head"], alert["state"]) == (slow, "confirmed")
+    assert "Comparing" not in toy.run("convtrack", "nightly", "--cap", "0").stderr
+    toy.configure(convtrack={"baseline": "v0"})
+    assert "the baseline v0, which asv.conf.json names, is not" in toy.run("convtrack", "nightly", "--cap", "0").stderr
+
+
 def test_a_case_that_once_lacked_memory_is_tried_again(tmp_path):
     source = """
         import os

@@ -1,6 +1,5 @@
 """The static site. It needs no network and no server, so its data are scripts, which load from file:// too."""
 
-import datetime
 import re
 import shutil
 import time
@@ -12,11 +11,14 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from ...analysis import baseline
 from ...analysis.alerts import Alert, Overview
 from ...analysis.findings import State
 from .. import alert_view, wording
 from . import cards, charts, data, machines
 from .cards import Card
+from .feed import Event, Feed
+from .front import Front
 from .suite import Suite
 
 SILENT_DAYS = 3
@@ -32,7 +34,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: wording.plain(value) if type(value) is str else value,  # XML allows no control characters
 )
-_templates.filters["iso"] = lambda t: datetime.datetime.fromtimestamp(t, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+_templates.filters["iso"] = data.iso
 _templates.filters["readable"] = machines.readable
 _templates.filters["breakable"] = lambda name: Markup("<wbr>").join(_PARTS.split(wording.plain(name)))
 _templates.filters["counted"] = wording.count
@@ -50,11 +52,19 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
 
     sections: dict[str, list[Card]] = {"open": [], "improvements": [], "fixed": [], "settled": []}
     places = []  # for front.js, which follows a link to an alert that is elsewhere by now
+    feeds = {analysis.branch: Feed(analysis) for analysis in overview.analyses}
+    events: list[Event] = []
     for alert, card, former in _cards(overview, suite):
+        events += [] if alert.improvement else feeds[alert.branch].events(alert, card)
         section = sections[_section(alert)]
         section.append(card)
         front = len(section) <= (_MAX_OPEN if alert.open else _MAX_CLOSED)
-        place = {"anchor": card.anchor, "former": former, "page": "index.html" if front else "all.html"}
+        place = {
+            "anchor": card.anchor,
+            "name": "" if alert.upgrade else alert.name.removesuffix(alert.id) + alert.head,
+            "former": former,
+            "page": "index.html" if front else "all.html",
+        }
         places.append(place | {"heading": card.heading, "branch": alert.branch.name, "span": alert.span})
     data.write_script(folder, "alerts", places)
 
@@ -67,7 +77,10 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
         "commit_url": project.commit_url,
         "digits": project.conf.hash_length,
         "now": now,
-        "head": project.branches[0].commits[-1],
+        "head": project.branches[0].head,
+        "front": Front(overview, suite),
+        "events": events,
+        "most_rows": _MAX_LINES,
         "measured": overview.measured,
         "confirmed": sum(alert.state is State.CONFIRMED for alert in overview.open_alerts),
         "machines": list(machines.listed(overview, suite.series)),
@@ -77,7 +90,7 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
         "changes": wording.changes,
         "upgrades": list(map(alert_view.of_upgrade, overview.upgrades)),
         "upgrade_headers": alert_view.UPGRADE_HEADERS,
-        "warnings": overview.warnings[:_MAX_LINES],
+        "warnings": [*filter(None, [baseline.problem(project, project.branches[0])]), *overview.warnings][:_MAX_LINES],
         "most_open": _MAX_OPEN,
         "most_closed": _MAX_CLOSED,
     }
@@ -102,5 +115,5 @@ def _cards(overview: Overview, suite: Suite) -> Iterator[tuple[Alert, Card, list
     closed = sorted((a for a in overview.alerts if not a.open), key=lambda a: -a.branch.positions[a.head])
     for alert in charts.shown(overview.open_alerts + closed):
         analysis, keys = analyses[alert.branch], [key for each in alert.series for key in tracks[alert.branch, each]]
-        card = cards.of_alert(analysis, suite, alert, keys, charts.of_alert(analysis, suite, alert, keys))
+        card = cards.of_alert(analysis, suite, alert, charts.of_alert(analysis, suite, alert, keys))
         yield alert, card, cards.former_anchors(analysis, alert)

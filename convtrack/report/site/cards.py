@@ -1,14 +1,15 @@
 """An alert as the site and its feed show it."""
 
-import datetime
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
 from ...analysis.alerts import Alert, Analysis
 from ...analysis.findings import Finding, State
+from ...series import Series
 from ...store.history import Key
+from ...store.triage import Decision, Entry
+from ...verdict import Culprit
 from .. import alert_view
 from ..alert_view import AlertView
 from .suite import Suite
@@ -22,21 +23,24 @@ class Card:
     words: str  # the shape
     status: str
     tone: str
-    updated: float  # when it got its status
+    culprits: tuple[Culprit, ...]  # of its worst series
     links: list[str | None]  # for each row, its history, if the machine that saw it has one
     chart: dict[str, Any] | None
 
 
+def decision(alert: Alert, finding: Finding) -> Entry | None:
+    """The newest decision about a finding, unless that reopened it."""
+    last = next((entry for entry, covered in reversed(alert.decisions) if finding in covered), None)
+    return last if last and last.decision is not Decision.OPEN else None
+
+
 def status(alert: Alert, finding: Finding) -> str:
     """What people decided, as long as the change is there, or else how sure it is."""
-    decided = alert.triage and finding.open and finding.series.name in alert.triage.series
-    if alert.triage and decided and (finding in alert.settled) != (alert.triage.decision == "working"):
-        return alert.triage.decision.value
-    return finding.state.value
+    decided = decision(alert, finding) if finding.open else None
+    return decided.decision.value if decided else finding.state.value
 
 
-def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key], chart: dict[str, Any] | None) -> Card:
-    """An alert's card. `keys` are the tracks of its series."""
+def of_alert(analysis: Analysis, suite: Suite, alert: Alert, chart: dict[str, Any] | None) -> Card:
     view, first = alert_view.of_alert(analysis.project, alert), alert.findings[0]
     title, variant, words, _ = suite.describe(first.series)
     others = len(alert.series) - 1
@@ -46,33 +50,30 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key], ch
         + f" and {others} more" * bool(others)
     )
     state = status(alert, first)
-    tones = {State.CONFIRMED.value: "bad" if alert.open else "good", State.FIXED.value: "good"}
-    tone = tones.get(state, "warn" if alert.open else "muted")
-    links = [_history(analysis, finding, keys) for finding in alert.findings]
-    return Card(view, alert.name, heading, words, state, tone, _updated(alert, state), links, chart)
+    if alert.open:
+        tone = "bad" if state == State.CONFIRMED else "warn"
+    else:
+        tone = "good" if state == State.FIXED or (alert.improvement and state == State.CONFIRMED) else "muted"
+    links = [history_link(analysis, f.machine, f.environment, f.series, f.metric.name) for f in alert.findings]
+    return Card(view, alert.name, heading, words, state, tone, first.verdict.functions, links, chart)
 
 
-def _updated(alert: Alert, state: str) -> float:
-    branch = alert.branch
-    time = branch.log[branch.commits[alert.findings[0].fixed_at or branch.positions[alert.head]]].time
-    if alert.triage and state == alert.triage.decision:
-        with suppress(ValueError):  # people edit the date
-            day = datetime.datetime.fromisoformat(alert.triage.date)
-            time = max(time, day.replace(tzinfo=day.tzinfo or datetime.UTC).timestamp())
-    return time
-
-
-def _history(analysis: Analysis, finding: Finding, keys: list[Key]) -> str | None:
-    for key in keys:
-        if (key.machine, key.series) == (finding.machine, finding.series) and finding.environment in ("", key[1]):
-            place = {"machine": key.machine, "environment": key.environment, "case": key.series.chart}
+def history_link(analysis: Analysis, machine: str, environment: str, series: Series, name: str) -> str | None:
+    """The address of a series' history, if the machine has one. `name` is that of a metric."""
+    metrics = sorted((m for m in series.metrics if name in (m.name, m.quantity)), key=lambda m: m.name != name)
+    environments = [environment] if environment else [run.environment for run in analysis.history.runs]
+    for key in (Key(machine, each, series, metric) for each in environments for metric in metrics):
+        if key in analysis.history.tracks:
+            place = {"machine": machine, "environment": key.environment, "case": series.chart}
             branch = {"branch": analysis.branch.name} if len(analysis.project.branches) > 1 else {}
-            return "case.html?" + urlencode(place | {"metric": finding.metric.name} | branch)
+            return "case.html?" + urlencode(place | {"metric": key.metric.name} | branch)
     return None
 
 
 def former_anchors(analysis: Analysis, alert: Alert) -> list[str]:
     """Those that an alert had while comparisons placed it in wider ranges."""
+    if alert.upgrade:
+        return []
     branch, head = alert.branch, alert.branch.positions[alert.head]
     ends = {
         touching[-1]

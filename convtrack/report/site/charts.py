@@ -9,7 +9,7 @@ from typing import Any
 
 from ...analysis.alerts import Alert, Analysis
 from ...analysis.findings import Finding, State
-from ...series import Series
+from ...series import Series, Signal
 from ...store.history import Key, Point, Tracks
 from .. import alert_view, wording
 from . import cards
@@ -41,9 +41,10 @@ def _pooled(analysis: Analysis, key: Key, points: list[Point]) -> list[float | N
 
 def _step(alert: Alert, finding: Finding) -> dict[str, Any]:
     """A mark at the commits that an alert names."""
-    change = f"{finding.series.line} {alert_view.change_of(finding)}"
+    change = f"{finding.series.line} {alert_view.change_of(finding)}" + f" with {alert.upgrade}" * bool(alert.upgrade)
     return {
         "kind": "step",
+        "name": alert.id if alert.upgrade else None,  # in place of the commit
         "from": alert.branch.positions[alert.base],
         "x": alert.branch.positions[alert.head],
         "tone": "good" if alert.improvement else "bad" if alert.open else "muted",
@@ -52,12 +53,17 @@ def _step(alert: Alert, finding: Finding) -> dict[str, Any]:
     }
 
 
-def _is_about(finding: Finding, key: Key) -> bool:
+def is_about(finding: Finding, key: Key) -> bool:
     here = finding.machine == key.machine and finding.environment in ("", key.environment)
     return here and finding.series == key.series and finding.metric.quantity == key.metric.quantity
 
 
-def _by_series(alerts: list[Alert]) -> dict[Series, list[tuple[Alert, Finding]]]:
+def _shows(key: Key, alert: Alert, finding: Finding) -> bool:
+    """Whether a track can show a finding. A ratio cannot show a release, which may have slowed its reference too."""
+    return is_about(finding, key) and not (alert.upgrade and key.metric.signal is Signal.RATIO)
+
+
+def by_series(alerts: list[Alert]) -> dict[Series, list[tuple[Alert, Finding]]]:
     found = defaultdict(list)
     for alert in alerts:
         for finding in alert.findings:
@@ -67,7 +73,7 @@ def _by_series(alerts: list[Alert]) -> dict[Series, list[tuple[Alert, Finding]]]
 
 def histories(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Alert]) -> Iterator[tuple[str, Any]]:
     """For each chart of one machine and environment, its lines by metric, each with its marks."""
-    findings, charts = _by_series(alerts), defaultdict(list)
+    findings, charts = by_series(alerts), defaultdict(list)
     for key in sorted(tracks, key=lambda key: (list(key.series.metrics).index(key.metric), key.series.line)):
         charts[key.series.chart].append(key)
     versions = [(c.machine, analysis.branch.positions[c.commit], c.versions) for c in analysis.setup_changes]
@@ -76,7 +82,7 @@ def histories(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Ale
         for key in keys:
             notes = {(at, wording.changes(changed)) for machine, at, changed in versions if machine == key.machine}
             notes |= set(_notes(tracks[key]))
-            marks = [_step(alert, finding) for alert, finding in findings[key.series] if _is_about(finding, key)]
+            marks = [_step(alert, finding) for alert, finding in findings[key.series] if _shows(key, alert, finding)]
             marks += [{"kind": "setup", "x": position, "text": text} for position, text in sorted(notes)]
             metrics[key.metric.name].append(_line(analysis, suite, key, tracks[key]) | {"marks": marks})
         title, variant, words, _ = suite.describe(keys[0].series)
@@ -101,7 +107,7 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) ->
     measured = [v.ratio, v.low, v.high] if finding.tested and v.low is not None else None
     for key in keys:
         points = analysis.history.tracks[key]
-        if _is_about(finding, key) and points[0].position <= max(finding.base, mark["from"]):
+        if _shows(key, alert, finding) and points[0].position <= max(finding.base, mark["from"]):
             first, last = (bisect_right(points, at, key=lambda p: p.position) for at in (mark["from"], mark["x"] - 1))
             if first and last < len(points):
                 fix = bisect_right(points, finding.fixed_at or 0, key=lambda point: point.position)
@@ -111,7 +117,7 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) ->
                 if measured and (before := [value for value in _pooled(analysis, key, recent) if value]):
                     chart["measured"] = [median(before) * (ratio or 1) for ratio in (1, *measured)]
                 return chart | {"line": _line(analysis, suite, key, shown)}
-    if not v.ratio:
+    if not v.ratio or mark["from"] == mark["x"]:
         return None
     ends = [[mark["from"], [1, None, None]], [mark["x"], [v.ratio, None, None]]]
     label = f"{finding.metric.quantity.capitalize()} ÷ that before the change"
@@ -121,10 +127,10 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) ->
 
 def sparklines(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Alert]) -> Iterator[dict[str, Any]]:
     """For each series its time, or else every metric; and any other metric that has an open alert."""
-    findings = _by_series([alert for alert in alerts if alert.open])
+    findings = by_series([alert for alert in alerts if alert.open])
     for key, points in tracks.items():
         series, metric = key.series, key.metric
-        alert = next((a for a, f in findings[series] if f.open and f not in a.settled and _is_about(f, key)), None)
+        alert = next((a for a, f in findings[series] if f.open and f not in a.settled and is_about(f, key)), None)
         own = [each for each in series.metrics if key._replace(metric=each) in tracks]
         timed = [each for each in own if each.timed]
         if metric in timed[1:] or (timed and metric not in timed and not alert):
@@ -137,6 +143,10 @@ def sparklines(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Al
             "title": title,
             "words": words,
             "variant": ", ".join(filter(None, [variant, metric.name * (len(own) > 1 and metric not in timed)])),
+            "series": series.name,
+            "device": ("GPU" if series.on_gpu else "CPU") if series.group else "",
+            "disturbed": last.detail if last.disturbed else "",
+            "higherIsBetter": suite.about(series, shown)["higherIsBetter"],
             "chart": series.chart,
             "metric": metric.name,
             "unit": suite.about(series, shown)["unit"],

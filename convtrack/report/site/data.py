@@ -1,31 +1,49 @@
 """The site's data: one script for each commit and each chart, so that a page loads only what it shows."""
 
 import csv
+import datetime
 import hashlib
-import json
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from ...analysis import baseline
 from ...analysis.alerts import Overview
-from ...analysis.evidence import Track
 from ...branch import Branch
-from ...series import Outcome
 from ...store.history import Point, Tracks
-from ...verdict import Basis, Verdict
 from .. import wording
-from . import charts, machines
+from . import charts, comparing, machines
 from .suite import Suite
 
-_VERDICTS = 100_000  # about as many are worked out for one machine
+_COLUMNS = (
+    "machine",
+    "environment",
+    "series",
+    "metric",
+    "commit",
+    "value",
+    "q25",
+    "q75",
+    "status",
+    "unit",
+    "date",
+    "reference",
+)
+
+
+def iso(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def write(overview: Overview, suite: Suite, folder: Path) -> bool:
     """Writes the pages' data, and returns whether the extension's page has anything to show."""
     project, page, index = overview.project, overview.project.extension.page, []
+    tags = baseline.tags(project)
     for analysis in overview.analyses:
         branch, alerts = analysis.branch, charts.shown(analysis.alerts)
+        landmarks = {branch.positions.get(commit) for commit in tags} | {baseline.position(project, branch)}
         setups: dict[tuple[str, str], Tracks] = defaultdict(dict)
         for key, points in analysis.history.tracks.items():
             setups[key.machine, key.environment][key] = points
@@ -34,16 +52,17 @@ def write(overview: Overview, suite: Suite, folder: Path) -> bool:
             judged = [track for key, track in analysis.tracks.items() if key[:2] == (machine, environment)]
             latest = page.data(analysis.history.machines[machine], tracks) if page else {}
             write_script(folder, f"{name}/latest", latest)
-            write_script(folder, f"{name}/series", _comparable(judged, suite))
+            for part, content in comparing.scripts(analysis, suite, judged, alerts, landmarks):
+                write_script(folder, f"{name}/{part}", content)
             write_script(folder, f"{name}/overview", list(charts.sparklines(analysis, suite, tracks, alerts)))
             for chart, content in charts.histories(analysis, suite, tracks, alerts):
                 write_script(folder, f"{name}/{_digest(chart)}", content)
             cases = {chart: _digest(chart) for chart in sorted({key.series.chart for key in tracks})}
             first = min(tracks, key=lambda key: (not key.series.on_gpu, key.series.chart)).series
             setup = {"id": name, "machine": machine, "environment": environment, "branch": branch.name, "cases": cases}
-            positions = _write_commits(branch, folder, name, tracks, judged)
+            positions = sorted({point.position for track in judged for point in track.all_points})
             # The views open on the first setup: the GPU with the newest results, if there is one.
-            order = (project.branches.index(branch), not first.on_gpu, -positions[-1])
+            order = (project.branches.index(branch), not first.on_gpu, -max(positions, default=0))
             index.append((order, setup | {"positions": positions, "first": first.chart, "views": bool(latest)}))
 
     digits = max(12, project.conf.hash_length)
@@ -52,16 +71,22 @@ def write(overview: Overview, suite: Suite, folder: Path) -> bool:
         "commitUrl": project.commit_url,
         "compareUrl": project.compare_url,
         "hashLength": project.conf.hash_length,
-        "branches": {
-            b.name: [[h[:digits], c.subject[:120], c.time] for h, c in b.log.items()] for b in project.branches
-        },
+        "branches": {branch.name: _commits(branch, digits, tags) for branch in project.branches},
         "machines": {name: machines.readable(name) for name in overview.last_reports},
         "setups": [setup for _, setup in sorted(index, key=lambda entry: entry[0])],
         "shapes": suite.shapes,
     }
     write_script(folder, "index", site)
-    _write_csv(overview, folder / "results.csv")
+    _write_csv(overview, suite, folder / "results.csv")
     return any(setup["views"] for _, setup in index)
+
+
+def _commits(branch: Branch, digits: int, tags: dict[str, str]) -> list[list[Any]]:
+    """The hash, subject and time of each, and its tag if it has one."""
+    return [
+        [name[:digits], commit.subject[:120], commit.time, *([tags[name]] if name in tags else [])]
+        for name, commit in branch.log.items()
+    ]
 
 
 def _digest(text: str) -> str:
@@ -72,74 +97,30 @@ def _digest(text: str) -> str:
 def write_script(folder: Path, name: str, content: Any) -> None:
     path = folder / "data" / f"{name}.js"
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"loaded({json.dumps(name)},{json.dumps(content, separators=(',', ':'))})\n")
+    path.write_bytes(b"loaded(%s,%s)\n" % (msgspec.json.encode(name), msgspec.json.encode(content)))
 
 
-def _comparable(tracks: list[Track], suite: Suite) -> dict[str, Any]:
-    """For each series, the metrics that are judged."""
-    found: dict[str, Any] = {}
-    for track in tracks:
-        series, metric = track.key.series, track.key.metric
-        described = suite.about(series, metric) | {"timed": metric.timed}
-        found.setdefault(series.name, {"chart": series.chart, "metrics": {}})["metrics"][metric.name] = described
-    return found
-
-
-def _verdicts(track: Track, reach: int) -> Iterator[tuple[int, int, dict[int, list[Any]]]]:
-    """For each measured position, its number and the verdicts on coming there, by the number of the other position.
-
-    Neighbours that are alike share a number. All pairs would grow as the square of the history, so only those within
-    `reach` of each other are judged, and each against the newest.
-    """
-    runs = track.runs()
-    for number, run in enumerate(runs):
-        newest = number == len(runs) - 1
-        others = range(0 if newest else max(0, number - reach), min(len(runs), number + reach + 1))
-        verdicts = {other: _shown(track.between(runs[other][0], run[0])) for other in others}
-        yield from ((position, number, verdicts) for position in run)
-
-
-def _shown(v: Verdict) -> list[Any]:
-    ratio = None if v.basis is Basis.SAME_CODE else (v.reversed() if v.higher_is_better else v).ratio
-    words = "; ".join(filter(None, [wording.word(v), v.detail]))
-    return [ratio and round(ratio, 4), v.status, *([] if words == v.status else [words])]
-
-
-def _write_commits(branch: Branch, folder: Path, setup: str, stored: Tracks, judged: list[Track]) -> list[int]:
-    """For each commit, its series' values, and the verdicts that compare.js shows."""
-    commits: dict[int, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
-    for key, points in stored.items():
-        for point in points:
-            commits[point.position][key.series.name][key.metric.name] = (
-                point.outcome if point.value is None else point.value
-            )
-    reach = max(1, _VERDICTS // max(1, 2 * sum(len(track.runs()) for track in judged)))
-    for track in judged:
-        name, field = track.key.series.name, f"{track.key.metric.name} verdicts"
-        for position, number, verdicts in _verdicts(track, reach):
-            commits[position][name][field] = number, verdicts
-    for position, content in commits.items():
-        write_script(folder, f"{setup}/{branch.commits[position][:12]}", content)
-    return sorted(commits)
-
-
-def _write_csv(overview: Overview, path: Path) -> None:
+def _write_csv(overview: Overview, suite: Suite, path: Path) -> None:
     """Every point once, however many branches have its commit."""
     written: set[str] = set()
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(["machine", "environment", "series", "metric", "commit", "value", "q25", "q75", "status"])
+        writer.writerow(_COLUMNS)
         for analysis in overview.analyses:
-            hashes = ["" if commit in written else commit[:12] for commit in analysis.branch.commits]
-            written.update(analysis.branch.commits)
+            log = analysis.branch.log
+            hashes = ["" if commit in written else commit[:12] for commit in log]
+            dates = [iso(commit.time) for commit in log.values()]
+            written.update(log)
             for key, points in analysis.history.tracks.items():
                 names = list(map(wording.csv_cell, (key.machine, key.environment, key.series.name, key.metric.name)))
+                unit = wording.csv_cell(suite.about(key.series, key.metric)["unit"])
+                reference = wording.csv_cell(key.metric.label.partition("÷ that of ")[2])
                 writer.writerows(
-                    [*names, hashes[p.position], p.value, p.low, p.high, _status(p)]
+                    (*names, hashes[p.position], p.value, p.low, p.high, _status(p), unit, dates[p.position], reference)
                     for p in points
                     if hashes[p.position]
                 )
 
 
 def _status(point: Point) -> str:
-    return "disturbed" * point.disturbed if point.outcome is Outcome.OK else point.outcome.value
+    return point.outcome.value if point.value is None else "disturbed" * point.disturbed

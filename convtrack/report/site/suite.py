@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ...project import Project
-from ...series import Metric, Series, benchmark_of
+from ...series import Metric, Series, benchmark_of, higher_is_better
 
 
 class Description(NamedTuple):
@@ -41,7 +41,12 @@ class Suite:
             variant = ", ".join(f"{label}={value}" for label, value in zip(labels, params, strict=False)) or variant
         return Description(listed.get("pretty_name") or name, variant, family=name)
 
-    def about(self, series: Series, metric: Metric) -> dict[str, str]:
-        """A metric's label and unit. A tracked value has the unit that its benchmark names."""
-        unit = metric.unit or self.benchmarks.get(benchmark_of(series.asv_name(metric)), {}).get("unit", "")
-        return {"label": metric.label, "unit": "" if unit == "unit" else unit}
+    def about(self, series: Series, metric: Metric) -> dict[str, Any]:
+        """A metric's label, unit and direction. A tracked value has the unit that its benchmark names."""
+        listed = self.benchmarks.get(benchmark_of(series.asv_name(metric)), {})
+        unit = metric.unit or listed.get("unit", "")
+        return {
+            "label": metric.label,
+            "unit": "" if unit == "unit" else unit,
+            "higherIsBetter": higher_is_better(listed),
+        }

@@ -173,6 +173,15 @@ def test_a_slowdown_proved_over_many_commits_is_not_blamed_on_one_of_them(story)
     assert story.told == [(10, "confirmed", [A]), (20, "confirmed", [B])]
 
 
+@pytest.mark.parametrize("against_the_baseline", [("same", 1.0), ("faster", 0.8)])
+def test_an_earlier_gain_does_not_pay_for_a_slowdown(story, against_the_baseline):
+    story.measure(level=lambda case, n: step(5, 0.7)(case, n) * step(20, 1.2)(case, n))
+    story.compare(0, 29, *against_the_baseline)
+    assert story.told == [(20, "suspected", [A])]
+    story.compare(19, 20, "slower", 1.2)
+    assert story.told == [(20, "confirmed", [A])]
+
+
 def findings_of(series, **values):
     """`values` has those of a metric, one for each commit, and then any times behind them."""
     judged, *others = ([Point(*point) for point in enumerate(track)] for track in values.values())

@@ -2,15 +2,11 @@
 
 import calendar
 import csv
-import functools
-import http.server
 import json
 import random
 import re
-import shutil
 import subprocess
 import sys
-import threading
 import time
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -20,7 +16,7 @@ import pytest
 
 pytest.importorskip("playwright")
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from convbench.tracking import scoreboard
 from convtrack.analysis.alerts import Analysis
@@ -29,23 +25,15 @@ from convtrack.report import wording
 from convtrack.store import comparisons
 from convtrack.store.comparisons import Report
 from convtrack.verdict import Status, Verdict
+from tests.fixtures.browsing import publish, served, visit
 from tests.fixtures.generated import add_commits, add_results
 from tests.fixtures.sandbox import CHECKOUT, Sandbox
 from tests.fixtures.toy import Toy
-
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
 
 HOSTILE = '</script><img src=x onerror=alert(1)> & "quoted" {{ 7 * 7 }}'
 REAL_CASE, HOSTILE_CASE = "n1-c512-4x4-k512-3x3-s1", "<b>=1+1</b>"
 STEM = "n1-c3-224x224-k64-7x7-s2"
 VIEWS = ["index.html", "all.html", "overview.html", "scoreboard.html", "case.html", "compare.html"]
-
-
-def publish(box):
-    done = box.run("asv", "publish")
-    assert done.returncode == 0, done.stdout + done.stderr
-    return box.root / "html"
 
 
 @pytest.fixture(scope="module")
@@ -63,33 +51,6 @@ def site(tmp_path_factory):
     add_results(box, dict(enumerate(commits)), list(levels), level)
     add_results(box, {0: commits[0]}, list(levels), machine="=quiet", started=time.time() - 4 * 86400)
     return SimpleNamespace(folder=publish(box), commits=commits)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on any console error, dialog or request to another host."""
-    page = browser.new_page()
-    problems = []
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.on("request", lambda r: r.url.startswith(("file:", "data:", "http://127.0.0.1")) or problems.append(r.url))
-    yield page
-    page.close()
-    assert problems == []
-
-
-def visit(page, folder, address):
-    page.goto(f"{folder.as_uri()}/{address}")
-    if not address.startswith(("index", "all")):
-        page.wait_for_selector("#view > div")
-    expect(page.get_by_role("alert")).to_have_count(0)
 
 
 def test_the_front_page_says_what_since_when_and_by_how_much(page, site):
@@ -169,8 +130,9 @@ def test_a_compare_address_names_both_commits_and_a_phone_shows_the_verdict(page
     verdict = page.get_by_text("▲ slower, unconfirmed").bounding_box()
     assert verdict["x"] + verdict["width"] < 360
     visit(page, site.folder, "scoreboard.html")
-    page.locator(".scroll").evaluate("table => table.scrollLeft = 500")
-    assert page.get_by_role("link", name=REAL_CASE).bounding_box()["x"] > 0
+    assert page.locator(".scroll").evaluate("table => table.scrollWidth <= table.clientWidth")
+    row = page.locator("tr", has_text=REAL_CASE)
+    expect(row.locator("td:visible")).to_contain_text([REAL_CASE, "thnn", "▲ slow", "ms", "×", "ms", "×"])
 
 
 def test_the_explorer_without_a_network_leads_back(browser, site):
@@ -200,8 +162,8 @@ def test_a_link_to_an_alert_lasts_through_every_state(page, box):
         expect(page.locator(":target .tag")).to_have_text(status)
         expect(page.locator(":target svg .named")).to_have_text(commit[:8])
         feed = feedparser.parse((folder / "alerts.xml").read_bytes())
-        assert not feed.bozo and [entry.title.endswith(f"({status})") for entry in feed.entries] == [True]
-        entries.extend(feed.entries)
+        assert not feed.bozo
+        entries.extend(entry for entry in feed.entries if entry.title.endswith(f"({status})"))
 
     measure([*range(8), *range(14, 20)])
     follow("suspected", commits[14])
@@ -214,7 +176,7 @@ def test_a_link_to_an_alert_lasts_through_every_state(page, box):
     measure(range(20, 30))
     follow("fixed", commits[10])
     assert len({entry.id for entry in entries}) == 4
-    assert calendar.timegm(entries[-1].updated_parsed) == box.repo.commit(commits[22]).committed_date
+    assert calendar.timegm(entries[-1].updated_parsed) > box.repo.commit(commits[22]).committed_date
     visit(page, box.root / "html", f"index.html#{commits[10][:8]}")
     expect(page.locator(":target .tag")).to_have_text("fixed")
     visit(page, box.root / "html", f"index.html#{commits[27][:8]}")
@@ -245,9 +207,9 @@ def test_each_machine_shows_its_own_evidence_and_how_much_it_measured(page, box)
 def test_compare_shows_changes_only_sorts_and_keeps_its_state_in_the_url(page, site):
     visit(page, site.folder, f"compare.html?base={site.commits[0][:8]}&head={site.commits[19]}")
     verdicts = page.locator("tbody td:last-child")
-    expect(verdicts).to_have_text(["▲ broken", "▲ slower, unconfirmed", "▼ faster, unconfirmed"])
+    expect(verdicts).to_have_text(["▲ failed", "▲ slower, unconfirmed", "▼ faster, unconfirmed"])
     page.get_by_role("button", name="Change").press("Enter")
-    expect(verdicts).to_have_text(["▼ faster, unconfirmed", "▲ slower, unconfirmed", "▲ broken"])
+    expect(verdicts).to_have_text(["▼ faster, unconfirmed", "▲ slower, unconfirmed", "▲ failed"])
     page.get_by_label("Show").select_option("all")
     page.get_by_role("searchbox").press_sequentially("steady")
     page.reload()
@@ -324,14 +286,11 @@ def test_every_view_of_our_own_results_on_every_machine(page, tmp_path):
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_phone_in_the_dark_under_a_sub_path(page, site, view):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site.folder.parent)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with served(site.folder) as address:
         page.set_viewport_size({"width": 360, "height": 700})
         page.emulate_media(color_scheme="dark")
-        page.goto(f"http://127.0.0.1:{server.server_port}/html/{view}")
+        page.goto(f"{address}/{view}")
         page.wait_for_selector("#view > div, article svg")
-        server.shutdown()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     expect(page.locator("body")).to_have_css("background-color", "rgb(17, 21, 27)")
 

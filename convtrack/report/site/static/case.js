@@ -16,6 +16,7 @@ function chooseRange(positions) {
   return { shows: ({ x }) => x >= from && x <= to, from, controls, onzoom };
 }
 
+const LOG_FROM = 3; // values that span this factor would flatten the smaller ones on a linear axis
 const distinct = (marks) => [...new Map(marks.map((mark) => [`${mark.x} ${mark.text}`, mark])).values()];
 
 start(async () => {
@@ -36,11 +37,13 @@ start(async () => {
   const marksOf = (some) => distinct(some.flatMap((line) => line.marks)).filter(range.shows);
   const charts = [...Map.groupBy(lines, (line) => line.label)].map(([label, alike]) => {
     const series = alike.map((line) => ({ name: line.name, style: line.style, points: seriesOf(line).points.filter(range.shows) }));
+    const values = series.flatMap(({ points }) => points.map(({ y }) => y)).filter((y) => y != null).sort((a, b) => a - b);
+    const log = values[0] > 0 && values.at(-1) > LOG_FROM * values[0];
     return el("section", { class: "card" }, chart(series, {
-      title: `${label}: lower is better`,
+      title: `${label}: ${better(alike[0])} is better${log ? ", on a log scale" : ""}`,
       note: "Drag to zoom. Point, or use the arrow keys, to see a commit.",
       x: commitAxis(),
-      y: { format: formatIn(alike[0].unit), least: 0.1 },
+      y: { format: formatIn(alike[0].unit), least: 0.1, log },
       marks: marksOf(alike).map((mark) => ({ ...mark, from: mark.from == null ? null : Math.max(mark.from, range.from) })),
       onzoom: range.onzoom,
     }));

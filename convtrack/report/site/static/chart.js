@@ -18,7 +18,7 @@ const MARKERS = [
 function axis(values, from, to, { log = false, whole = false, count = 5, least = 0 }) {
   const warp = log ? Math.log10 : (value) => value;
   const [min, max] = [Math.min, Math.max].map((pick) => warp(values.reduce((a, b) => pick(a, b))));
-  const pad = Math.max((max - min) * 0.05, (Math.abs(max) * least - (max - min)) / 2) || (whole || log ? 0.5 : 1);
+  const pad = Math.max((max - min) * 0.05, log ? 0 : (Math.abs(max) * least - (max - min)) / 2) || (whole || log ? 0.5 : 1);
   const [low, high] = [min - pad, max + pad];
   const rough = (high - low) / count;
   const unit = 10 ** Math.floor(Math.log10(rough));
@@ -28,13 +28,34 @@ function axis(values, from, to, { log = false, whole = false, count = 5, least =
   if (!log && !whole && ticks.length < 2 && count < 12) return axis(values, from, to, { count: 2 * count, least });
   if (log && ticks.length < 3 && high - low < count / 2) {
     const decades = Array.from({ length: Math.ceil(high) - Math.floor(low) }, (_, n) => 10 ** (Math.floor(low) + n));
-    ticks = decades.flatMap((d) => [d, 2 * d, 5 * d]).filter((tick) => warp(tick) >= low && warp(tick) <= high);
+    const multiples = high - low < 1 ? [1, 1.5, 2, 3, 5, 7] : [1, 2, 5];
+    ticks = decades.flatMap((d) => multiples.map((n) => n * d)).filter((tick) => warp(tick) >= low && warp(tick) <= high);
   }
   return {
     at: (value) => from + ((warp(value) - low) / (high - low)) * (to - from),
     valueAt: (pixel) => low + ((pixel - from) / (to - from)) * (high - low),
     ticks: ticks.filter((tick) => tick >= 0 || (!log && min < 0)),
   };
+}
+
+// Those of the commits at `xs` whose labels have room, from the newest back. A label always stands at its own commit.
+function spaced(xs, at) {
+  return [...new Set(xs)].sort((a, b) => b - a).reduce((kept, x) => (kept.length && at(kept.at(-1)) - at(x) < 96 ? kept : [...kept, x]), []);
+}
+
+// `parts` has the values of each way of measuring. Older ways are drawn faintly, since a jump between two is no change.
+function sparkline(parts, label) {
+  const [width, height, values] = [120, 28, parts.flat()];
+  if (!values.length) return el("span");
+  const x = axis([0, values.length - 1], 2, width - 2, { whole: true });
+  const y = axis(values, height - 3, 3, { least: 0.3 });
+  let number = 0;
+  const paths = parts.map((part, n) => svg("path", {
+    class: n < parts.length - 1 ? "line faint" : "line",
+    d: `M${part.map((value) => `${x.at(number++).toFixed(1)},${y.at(value).toFixed(1)}`).join("L")}h0.1`,
+  }));
+  const end = svg("circle", { class: "dot", cx: x.at(values.length - 1), cy: y.at(values.at(-1)), r: 2.2 });
+  return svg("svg", { class: "spark", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, paths, end);
 }
 
 // A chart with its title and legend, drawn again whenever its width changes.
@@ -59,7 +80,7 @@ function plot(series, options, { clientWidth: width, clientHeight: height }, rea
   const { marks = [], roof = [], measured = [] } = options;
   const all = series.flatMap(({ name, points }) => points.map((point) => ({ ...point, name }))).sort((a, b) => a.x - b.x);
   const ys = [...all.flatMap((p) => [p.y, p.level]), ...roof.map(([, value]) => value), ...measured].filter((y) => y != null);
-  const [right, top, bottom] = [width - 12, 20, height - (options.x.label ? 38 : 22)];
+  const [right, top, bottom] = [width - 22, 20, height - (options.x.label ? 38 : 22)];
   const y = axis(ys, bottom, top, { count: height / 50, ...options.y });
   const left = 10 + 6.5 * Math.min(16, Math.max(4, ...y.ticks.map((tick) => options.y.format(tick).length)));
   const x = axis([...all, ...marks].flatMap((p) => [p.x, p.from ?? p.x]), left, right, { count: width / 120, ...options.x });
@@ -71,16 +92,19 @@ function plot(series, options, { clientWidth: width, clientHeight: height }, rea
   let labelled = -Infinity;
   const frame = [
     y.ticks.map((tick) => [path("grid", [`M${left},${y.at(tick)}H${right}`]), label(left - 6, y.at(tick) + 4, options.y.format(tick), "end")]),
-    x.ticks.map((tick) => label(Math.min(x.at(tick), width - 30), bottom + 16, options.x.format(tick))),
+    (options.x.whole ? spaced(all.map((p) => p.x), x.at) : x.ticks).map((tick) => [
+      path("tick", [`M${x.at(tick)},${bottom}v5`]),
+      label(Math.min(x.at(tick), width - 30), bottom + 17, options.x.format(tick), "middle", "below"),
+    ]),
     options.x.label && label((left + right) / 2, height - 4, options.x.label),
     path("roof", roof.map(([a, b], n) => `${n ? "L" : "M"}${x.at(a)},${y.at(b)}`)),
-    marks.toSorted((a, b) => a.x - b.x).map(({ x: at, from, kind, tone, text }) => {
+    marks.toSorted((a, b) => a.x - b.x).map(({ x: at, from, kind, tone, text, name }) => {
       const named = kind === "step" && x.at(at) > labelled + 62;
       if (named) labelled = x.at(at);
       return svg("g", { class: tone }, svg("title", {}, text),
         from != null && svg("rect", { class: "range", x: x.at(from), width: x.at(at) - x.at(from), y: top, height: bottom - top }),
         svg("line", { class: kind, x1: x.at(at), x2: x.at(at), y1: top - 4, y2: bottom }),
-        named && label(Math.min(x.at(at), width - 30), top - 8, options.x.format(at), "middle", "named"));
+        named && label(Math.min(x.at(at), width - 30), top - 8, name ?? options.x.format(at), "middle", "named"));
     }),
   ];
   const radius = all.length > width / 3 ? 1.5 : 2.8;
@@ -134,7 +158,8 @@ function plot(series, options, { clientWidth: width, clientHeight: height }, rea
 }
 
 // An axis along `commits`, by default those of the chosen branch.
-const commitAxis = (commits = site.commits) => ({ whole: true, format: (position) => commits[position]?.[0].slice(0, 8) ?? "" });
+const commitAxis = (commits = site.commits) => ({ whole: true, format: (position) => commitLabel(commits[position]) });
+const commitLabel = ([hash, , , tag]) => (tag?.length <= 10 ? tag : hash.slice(0, 8));
 
 function commitLink(position, commits = site.commits) {
   const [hash, , time] = commits[position];

@@ -14,7 +14,10 @@ function load(name) {
   if (!scripts.has(name)) {
     scripts.set(name, new Promise((resolve, reject) => {
       waiting.set(name, resolve);
-      const onerror = () => reject(new Error(`data/${name}.js is missing: publish the site again.`));
+      const onerror = () => {
+        scripts.delete(name); // so that the next choice tries again
+        reject(new Error(`data/${name}.js did not load. Reload the page, or publish the site again.`));
+      };
       document.head.append(el("script", { src: `data/${name}.js`, onerror }));
     }));
   }
@@ -45,6 +48,7 @@ async function start(view) {
   window.onpopstate = async () => {
     const turn = ++latest;
     let controls = [], content;
+    document.getElementById("view").setAttribute("aria-busy", true);
     try {
       site = await load("index");
       [controls, content] = site.setups.length ? await view() : [[], el("p", {}, "Nothing is measured yet.")];
@@ -56,6 +60,8 @@ async function start(view) {
     const { id, selectionStart } = document.activeElement;
     document.getElementById("controls").replaceChildren(...controls.filter(Boolean));
     document.getElementById("view").replaceChildren(el("div", {}, content));
+    document.getElementById("view").removeAttribute("aria-busy");
+    keepChoicesInMenu();
     const focused = id && document.getElementById(id);
     if (focused) focused.focus();
     if (focused && selectionStart != null) focused.setSelectionRange(selectionStart, selectionStart);
@@ -63,6 +69,33 @@ async function start(view) {
   document.getElementById("controls").onsubmit = (event) => event.preventDefault();
   await window.onpopstate();
 }
+
+// The menu's links lead to the same machine on another page.
+function keepChoicesInMenu() {
+  const kept = new URLSearchParams(["machine", "environment", "branch"].filter(query).map((name) => [name, query(name)]));
+  for (const link of document.querySelectorAll("nav a[data-keeps]")) link.search = kept;
+}
+
+// A shell command with a button that copies it. templates/card.html writes the same.
+const command = (text) => el("span", { class: "command" }, el("code", {}, text), el("button", { type: "button", class: "copy" }, "Copy"));
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.matches(".copy")) return;
+  const code = target.previousElementSibling;
+  getSelection().selectAllChildren(code);
+  // Over plain http there is no clipboard.
+  const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+  target.textContent = copied ? "Copied" : "Selected";
+  setTimeout(() => (target.textContent = "Copy"), 2000);
+});
+
+// A table's first column stays in place, and must not cover what has the focus.
+document.addEventListener("focusin", ({ target }) => {
+  const first = target.closest(".scroll tr")?.firstElementChild;
+  if (!first || first.contains(target)) return;
+  const covered = first.getBoundingClientRect().right - target.getBoundingClientRect().left;
+  if (covered > 0) target.closest(".scroll").scrollLeft -= covered + 8;
+});
 
 function setQuery(changes, replace) {
   const url = new URL(location);
@@ -94,9 +127,15 @@ function filterControl() {
 // A shape in words, less what its title has said.
 const beyond = (title, words) => words.replace(`${title.split(", ")[0]}, `, "");
 
-// Every word of the filter must be there. "3x3" finds "3×3", and "resnet50" finds "ResNet-50".
+// Every word of the filter must be in one of the texts. "3x3" finds "3×3", and "resnet50" finds "ResNet-50".
+// "float16" finds "fp16" and not "bfloat16". In "only slower", the first word says nothing.
 const folded = (text) => text.toLowerCase().replaceAll("×", "x").replaceAll("-", "");
-const passesFilter = (text) => folded(query("filter") ?? "").split(/\s+/).every((word) => folded(text).includes(word));
+const withShortTypes = (text) => text.replace(/bfloat16/gi, "bf16").replace(/float(16|32|64)/gi, "fp$1");
+function passesFilter(...texts) {
+  const text = texts.filter(Boolean).join(" ");
+  const found = folded(`${text} ${withShortTypes(text)}`);
+  return folded(withShortTypes(query("filter") ?? "")).replace(/^only\s/, "").split(/\s+/).every((word) => found.includes(word));
+}
 const nothingMatches = () => `Nothing here matches “${query("filter")}”.`;
 const machineOptions = () => [...new Set(site.setups.map((setup) => setup.machine))].map((name) => [name, site.machines[name]]);
 const pairs = (values) => [...new Set(values)].map((value) => [value, value]);
@@ -120,6 +159,14 @@ function chooseSetup(resets = [], suits = () => true) {
   ];
 }
 
+// The setup that the URL names, or else all of the first branch, which `label` offers. And the controls that choose.
+function chooseSetups(label) {
+  const [chosen, , ...further] = query("machine") ? chooseSetup() : [];
+  const machines = choice("Machine", "machine", [["", label], ...machineOptions()], query("machine") ?? "", ["environment"]);
+  const { branch } = site.setups.find((setup) => setup.branch === query("branch")) ?? site.setups[0];
+  return [chosen ? [chosen] : site.setups.filter((setup) => setup.branch === branch), [machines, ...further]];
+}
+
 function caseLink(setup, name, text, metric = "ratio") {
   const { machine, environment, branch } = setup;
   const several = Object.keys(site.branches).length > 1;
@@ -128,8 +175,8 @@ function caseLink(setup, name, text, metric = "ratio") {
 }
 
 // A column has an `id`, a `label`, a `key` to sort a row by, and what to `show` for it.
-// On a phone the first column stays in place, or with `stacked` each row becomes a few lines.
-function sortableTable(columns, rows, defaultSort = "", stacked = false) {
+// On a phone each row becomes a few lines. There a cell has its `caption`, one that `opens` starts a line, and a `wide` one is left out.
+function sortableTable(columns, rows, defaultSort = "") {
   const sort = query("sort") ?? defaultSort;
   const direction = sort.startsWith("-") ? -1 : 1;
   const sorted = columns.find(({ id }) => id === sort.replace(/^-/, ""));
@@ -139,23 +186,29 @@ function sortableTable(columns, rows, defaultSort = "", stacked = false) {
       return x == null || y == null ? (x == null) - (y == null) : direction * ((x > y) - (x < y));
     });
   }
+  const classOf = (column) => ["number", "opens", "wide"].filter((kind) => column[kind]).join(" ");
   const heads = columns.map((column) => {
     const active = column === sorted;
     const onclick = () => go({ sort: active && direction > 0 ? `-${column.id}` : column.id });
-    return el("th", { class: column.number && "number", "aria-sort": active && (direction > 0 ? "ascending" : "descending") },
+    return el("th", { class: classOf(column), "aria-sort": active && (direction > 0 ? "ascending" : "descending") },
       el("button", { id: `sort-${column.id}`, type: "button", onclick }, column.label, active && (direction > 0 ? " ↑" : " ↓")));
   });
-  const cells = (row) => columns.map((column) => el("td", { class: column.number && "number", "data-column": column.id }, (column.show ?? column.key)(row)));
-  return el("div", { class: stacked ? "card scroll stacked" : "card scroll", tabindex: 0, role: "group", "aria-label": "Results" },
+  const cells = (row) => columns.map((column) => el("td", { class: classOf(column), "data-column": column.id, "data-caption": column.caption }, (column.show ?? column.key)(row) || null));
+  return el("div", { class: "card scroll stacked", tabindex: 0, role: "group", "aria-label": "Results" },
     el("table", {}, el("thead", {}, el("tr", {}, heads)), el("tbody", {}, rows.map((row) => el("tr", {}, cells(row))))));
 }
 
 const figure = (value) => (Math.abs(value) >= 999.5 ? Math.round(value).toString() : value.toPrecision(3));
 const duration = (s) => (s >= 1 ? `${figure(s)} s` : s >= 1e-3 ? `${figure(s * 1e3)} ms` : s >= 1e-6 ? `${figure(s * 1e6)} µs` : `${figure(s * 1e9)} ns`);
-const bytes = (n) => (n >= 1e6 ? `${figure(n / 1e6)} MB` : n >= 1e3 ? `${figure(n / 1e3)} kB` : `${Math.round(n)} B`);
+const bytes = (n) => (n >= 1e9 ? `${figure(n / 1e9)} GB` : n >= 1e6 ? `${figure(n / 1e6)} MB` : n >= 1e3 ? `${figure(n / 1e3)} kB` : `${Math.round(n)} B`);
 const times = (ratio) => `${figure(ratio)}×`;
 const percent = (ratio) => (ratio >= 2 ? times(ratio) : `${ratio >= 1 ? "+" : "−"}${Math.abs(100 * ratio - 100).toFixed(1)}%`);
-const commitText = (position, commits = site.commits) => `${commits[position][0].slice(0, site.hashLength)} ${commits[position][1]}`;
+const commitText = (position, commits = site.commits) => {
+  const [hash, subject, , tag] = commits[position];
+  return `${hash.slice(0, site.hashLength)}${tag ? ` (${tag})` : ""} ${subject}`;
+};
+
+const better = ({ higherIsBetter }) => (higherIsBetter ? "higher" : "lower");
 
 const FORMATS = { seconds: duration, bytes, "×": times };
 

@@ -5,14 +5,15 @@
   <author><name>{{ project }}</name></author>
   <link href="index.html"/>
   <updated>{{ now | iso }}</updated>
-  {% for c in (open + fixed + settled) | sort(attribute="updated", reverse=true) %}
+  {% for event in events | sort(attribute="time", reverse=true) %}
+  {% set c = event.card %}
   {% if loop.index <= 100 or c in open %}
   <entry>
-    <id>{{ url or "urn:" ~ project | urlencode }}#alert-{{ c.anchor }}-{{ c.status }}</id>
-    <title>{{ c.heading }} ({{ c.status }})</title>
+    <id>{{ url or "urn:" ~ project | urlencode }}#alert-{{ c.anchor }}-{{ event.id }}</id>
+    <title>{{ c.heading }} ({{ event.what }})</title>
     <link href="index.html#{{ c.anchor }}"/>
-    <updated>{{ c.updated | iso }}</updated>
-    <summary type="text">{{ c.view.title }}, {{ c.view.rows[0].state }}. In {{ c.view.where }}: {{ c.view.subject[:300] }}. {% if c.view.decision %}Triage: {{ c.view.decision }} {% endif %}To reproduce: {{ c.view.command }}</summary>
+    <updated>{{ event.time | iso }}</updated>
+    <summary type="text">{% if event.decision %}Triage: {{ event.decision }}. {% endif %}{{ c.view.title }}, {{ c.view.rows[0].state }}. In {{ c.view.where }}: {{ c.view.subject[:300] }}. To reproduce: {{ c.view.command }}</summary>
   </entry>
   {% endif %}
   {% endfor %}

@@ -1,0 +1,36 @@
+"""How `asv compare` and the site's Compare page count their rows."""
+
+from typing import NamedTuple
+
+from ..store.history import Point
+from ..verdict import Basis, Verdict
+from . import wording
+
+ALWAYS_COUNTED = ("same", "slower", "faster", "undecided")
+NOT_COMPARED = "not compared"
+
+
+class Count(NamedTuple):
+    """What a row counts as, and the part of those that it is among, as in "3 slower (1 unconfirmed)"."""
+
+    word: str
+    among: str = ""
+
+
+def of_verdict(v: Verdict) -> Count:
+    if v.basis is Basis.OTHER_SETUP:
+        return Count(NOT_COMPARED, v.basis.value)
+    if v.status.changed:  # of memory there is more or less, and it is not slower
+        return Count(wording.word(v).partition(",")[0], "unconfirmed" * v.unconfirmed)
+    among = "with the same code" if v.basis is Basis.SAME_CODE else "suspected" * v.suspected
+    return Count(v.status.value, among)
+
+
+def what_differs(old: Point, new: Point) -> str:
+    """Why two points were measured differently."""
+    causes = ["the benchmark was edited"] * (old.version != new.version)
+    causes += ["its timer or its case changed"] * (old.stamp != new.stamp)
+    before, after = (dict(part.partition(" ")[::2] for part in p.software.split(", ") if part) for p in (old, new))
+    versions = {name: (before.get(name), after.get(name)) for name in before | after}
+    causes.append(wording.changes({name: pair for name, pair in versions.items() if pair[0] != pair[1]}))
+    return "; ".join(filter(None, causes))

@@ -1,0 +1,93 @@
+"""What the front page, the badge and the feed claim, in real Chromium."""
+
+import calendar
+import time
+from xml.etree import ElementTree
+
+import feedparser
+import pytest
+
+pytest.importorskip("playwright")
+
+from playwright.sync_api import expect
+
+from convbench.tracking import naming
+from convtrack.project import Project
+from convtrack.store import comparisons
+from convtrack.store.comparisons import Report
+from convtrack.verdict import Culprit, Status, Verdict
+from tests.fixtures.browsing import publish, visit
+from tests.fixtures.generated import add_commits, add_results
+
+A, B = "cpu/a/mkldnn", "cpu/b/mkldnn"
+
+
+def verdict(series, status, ratio, **fields):
+    return Verdict(naming.series_named(series), Status(status), ratio, ratio - 0.03, ratio + 0.03, 8, **fields)
+
+
+def store(box, base, head, *verdicts):
+    comparisons.store(Project.find(box.root), Report(base, head, "generated", 0.02, [], list(verdicts)))
+
+
+def badge(page, box):
+    """Publishes, opens the front page and reads the badge."""
+    visit(page, folder := publish(box), "index.html")
+    return ElementTree.parse(folder / "badge.svg").getroot().get("aria-label").removeprefix("benchmarks: ")
+
+
+def test_green_needs_recent_results_and_no_untested_step(page, box):
+    commits = add_commits(box, [f"Commit {number}" for number in range(24)])
+    add_results(box, dict(enumerate(commits[:10])), ["a"])
+    assert badge(page, box) == "not measured lately"
+    expect(page.locator(".coverage")).to_contain_text(f"2 series were measured at {commits[9][:8]}, 14 changes ago")
+
+    add_results(box, dict(list(enumerate(commits))[10:]), ["a"], lambda case, number: 1.12, stamp="new-timer")
+    assert badge(page, box) == "1 untested suspect"
+    expect(page.locator("#suspects td")).to_contain_text([A, "% time", commits[10][:8], "its timer or its case"])
+
+    store(box, commits[9], commits[23], verdict(A, "bounded", 1.0))
+    assert badge(page, box) == "nothing is slower"
+
+
+def test_one_screen_says_what_is_slower_than_the_baseline_since_when_why_and_what_was_decided(page, box):
+    commits = add_commits(box, [f"Commit {number}" for number in range(6)])
+    add_results(box, {5: commits[5]}, ["a", "b"])
+    box.repo.create_tag("v1.0", commits[0])
+    why = (Culprit("layout.py: repack", 0.8, (0, 3)),)
+    store(box, commits[2], commits[3], verdict(A, "slower", 1.2, functions=why))
+    store(box, commits[0], commits[5], verdict(A, "slower", 1.21), verdict(B, "bounded", 1.01))
+    box.run("convkit", "triage", commits[3][:8], "accepted", "--note", "the price of NaNs").check_returncode()
+    assert badge(page, box) == "1 accepted slowdown"
+    section = page.locator("#baseline")
+    expect(section).to_contain_text("1 series slower than the baseline, v1.0")
+    expect(section.locator("li")).to_contain_text(["1 slower, 1 at most 4.0% slower", "Not compared with it: 2 series"])
+    cells = [A, "+21.0% time", commits[3][:8], "layout.py: repack", "accepted: the price of NaNs"]
+    expect(section.locator("td")).to_contain_text(cells)
+    assert sum(section.bounding_box()[part] for part in ("y", "height")) < page.viewport_size["height"]
+    whole, share = (bar.bounding_box()["width"] for bar in page.locator(".culprits rect").all())
+    assert share / whole == pytest.approx(0.8, abs=0.01)
+
+    commits += add_commits(box, ["Drift"])
+    store(box, commits[0], commits[6], verdict(A, "slower", 1.9))
+    assert badge(page, box) == "1 slower than v1.0"
+    expect(section).to_contain_text("no alert accounts for most of it")
+
+
+def test_every_decision_is_shown_and_has_an_entry_in_the_feed(page, box):
+    commits = add_commits(box, [f"Commit {number}" for number in range(3)])
+    add_results(box, {0: commits[0]}, ["a", "b"])
+    time.sleep(1)
+    start = int(time.time())
+    store(box, commits[1], commits[2], verdict(A, "slower", 1.5), verdict(B, "slower", 1.2))
+    for decision in (["noise"], ["open"], ["accepted", "--bench", "cpu/a/"], ["accepted", "--bench", "cpu/b/"]):
+        box.run("convkit", "triage", commits[2][:8], *decision).check_returncode()
+    visit(page, folder := publish(box), "index.html")
+    expect(page.locator("article .tag")).to_have_text("accepted")
+    expect(page.locator("article .tag")).to_have_class("tag muted")
+    part = "accepted for 1 of its 2 series"
+    expect(page.locator("dt:text('Triage') + dd li")).to_contain_text(["noise on", "reopened on", part, part])
+    entries = feedparser.parse((folder / "alerts.xml").read_bytes()).entries
+    assert [entry.title.rpartition(" (")[2][:-1] for entry in entries[:3]] == [part, part, "reopened"]
+    assert len({entry.id for entry in entries}) == 5
+    assert start <= next(calendar.timegm(e.updated_parsed) for e in entries if e.title.endswith("(confirmed)"))
