@@ -15,7 +15,7 @@ from convtrack.measure.interleave import interleave
 from ..errors import UnavailableError
 from ..workloads import catalog
 from ..workloads.catalog import Spec
-from . import accuracy, inspection, memory, throttling
+from . import accuracy, device_code, inspection, memory, throttling
 from .harness import Check, Subject, Timed
 from .references import Convolution, function_name
 from .versions import software as software  # for the tracker, which records it with each result
@@ -155,6 +155,11 @@ class ConvBenchmark:
 
     def throttling(self, case: str, backend: str) -> str:
         return throttling.of_gpu() if self.spec.device == "cuda" else ""
+
+    def device_code(self, case: str, backend: str) -> str | None:
+        if self.spec.device == "cpu" or self.spec.group == "overhead":  # their time is the host's
+            return None
+        return device_code.of_call(self.library, self.spec, lambda: self.ours.call(*self.subject.inputs))
 
     def explain_call(self, case: str, backend: str) -> dict[str, Any]:
         return inspection.explain(self.library, self.spec, lambda: self.ours.call(*self.subject.inputs))

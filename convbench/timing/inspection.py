@@ -21,11 +21,7 @@ _COPIES = ("aten::copy_", "aten::cat")
 def explain(library: ModuleType | None, spec: Spec, call: Callable[[], object]) -> dict[str, Any]:
     """Facts about one call. The profiler slows its process down, so time nothing after this."""
     on_gpu = spec.device == "cuda"
-    with profile(use_device="cuda" if on_gpu else None, use_kineto=True) as profiler:
-        call()
-        if on_gpu:
-            torch.cuda.synchronize()
-    events = profiler.function_events
+    events = _events(call, on_gpu)
     if on_gpu:
         kernels = [event.name[:80] for event in events if event.device_type == DeviceType.CUDA]
     else:
@@ -46,6 +42,19 @@ def explain(library: ModuleType | None, spec: Spec, call: Callable[[], object]) 
             kernel += f" {seen[kernel]}" * (seen[kernel] > 1)
             facts |= {f"{kernel} {key.replace('_', ' ')}": value for key, value in launch.items() if value != ""}
     return facts
+
+
+def gpu_kernels(call: Callable[[], object]) -> list[str]:
+    """The names of those that a call launches. Time nothing after this either."""
+    return sorted(event.name for event in _events(call, on_gpu=True) if event.device_type == DeviceType.CUDA)
+
+
+def _events(call: Callable[[], object], on_gpu: bool) -> Any:
+    with profile(use_device="cuda" if on_gpu else None, use_kineto=True) as profiler:
+        call()
+        if on_gpu:
+            torch.cuda.synchronize()
+    return profiler.function_events
 
 
 def _onednn_kernels(call: Callable[[], object]) -> str:

@@ -21,18 +21,20 @@ class Profile(NamedTuple):
     ran: frozenset[Place] = frozenset()
     calls: Sequence[tuple[str, str, float]] = ()  # in the benchmark's first call: each file and function, and how often
     unseen: bool = False  # whether threads or children may have run more
+    device_code: str | None = None  # the benchmark's own hash of the compiled code that it times
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> "Profile":
         first = answer.get("first", [])
         calls = [(file, name, count) for file, _, name, count, *_ in first]
         unseen = answer["whole"] or answer.get("threads", False)
-        return cls(Loaded.of(answer), places(answer["imported"]), places(answer["ran"] + first), calls, unseen)
+        ran = places(answer["imported"]), places(answer["ran"] + first)
+        return cls(Loaded.of(answer), *ran, calls, unseen, answer.get("device_code"))
 
     def __or__(self, other: "Profile") -> "Profile":
         """With what another process ran on its behalf."""
         both = self.loaded | other.loaded, self.imported | other.imported, self.ran | other.ran
-        return Profile(*both, self.calls, self.unseen or other.unseen)
+        return Profile(*both, self.calls, self.unseen or other.unseen, self.device_code)
 
 
 def places(rows: Iterable[Sequence[Any]]) -> frozenset[Place]:
@@ -61,13 +63,15 @@ class Changes:
 
     def same_code(self, profiles: Sequence[Profile]) -> bool:
         old, new = (package.footprint(each.loaded) for package, each in zip(self.packages, profiles, strict=True))
-        return bool(old and new and old.id == new.id)
+        return bool(old and new and old.id == new.id) and profiles[0].device_code == profiles[1].device_code
 
     def reach(self, profiles: Sequence[Profile]) -> bool:
         """Whether a case may run changed code, by its profile on each side. Its footprints are known to differ."""
         sides = list(zip(self.packages, profiles, strict=True))
         old, new = (package.footprint(profile.loaded) for package, profile in sides)
         if not (old and new) or old.versions != new.versions or self._other_files:
+            return True
+        if profiles[0].device_code != profiles[1].device_code:
             return True
         calls = [Counter[tuple[str, str]]() for _ in sides]
         for counted, (package, profile) in zip(calls, sides, strict=True):
@@ -77,11 +81,12 @@ class Changes:
         return calls[0] != calls[1] or any(self._reaches(package, profile) for package, profile in sides)
 
     def _reaches(self, package: Package, profile: Profile) -> bool:
-        if profile.unseen:
-            return bool(self._modules)
-        loaded = filter(None, map(self._modules.get, map(package.name_of, profile.loaded.files)))  # type: ignore[arg-type]
-        if any(module.compiled for module in loaded):
-            return True
+        if profile.device_code is None:  # nothing tells what ran where the profiler does not see it
+            if profile.unseen:
+                return bool(self._modules)
+            loaded = (self._modules.get(package.name_of(file) or "") for file in profile.loaded.files)
+            if any(module.compiled for module in loaded if module):
+                return True
         with_other_state = self._at_import(package, profile.imported)
         return any(place[0] in with_other_state or self._is_touched(package, place) for place in profile.ran)
 

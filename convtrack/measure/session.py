@@ -139,6 +139,8 @@ class Session:
                 self._call(rest)
                 calls += 1
             threads = threading.active_count() > 1
+            told = _attribute(benchmark, "device_code")
+            device_code = told(*benchmark._current_params) if told else None
         finally:
             self.close()
         return {
@@ -148,6 +150,7 @@ class Session:
             "seconds": seen["seconds"] - seen["waited"],
             "turns": turns.limits(benchmark),
             "version": benchmark.version,
+            "device_code": device_code,
         }
 
     def open(self, case: dict[str, Any], pair: int, seed: int, settle: bool, childless: bool) -> dict[str, Any]:

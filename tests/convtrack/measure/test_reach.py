@@ -35,7 +35,15 @@ class Thing:
 """,
     "b.py": "from . import sizes\ndef three(): return sizes.LIMIT\ndef spare(): pass",
     "sizes.py": "LIMIT = 1",
-    "kernels.py": "jit = lambda function: None\n@jit\ndef kernel(): return 1",
+    "kernels.py": """
+jit = lambda function: str(function())
+
+@jit
+def kernel(): return 1
+
+@jit
+def other(): pass
+""",
     "data.txt": "1",
 }
 BENCHMARKS = """
@@ -48,6 +56,10 @@ def time_child(): subprocess.run("true")
 class InSetup:
     def setup(self): toy.two()
     def time_it(self): pass
+
+class OnADevice:
+    def device_code(self): return toy.kernels.kernel
+    def time_it(self): subprocess.run("true")
 
 class InCache:
     def setup_cache(self): toy.two()
@@ -67,7 +79,7 @@ def profiled(tmp_path_factory):
         (folder := tmp_path_factory.mktemp("build") / "toy").mkdir()
         for file, text in (FILES | {name: FILES[name].replace(old, new)}).items():
             (folder / file).write_text(text)
-        build = Build(sys.executable, {}, suite, folder.parent, forks_suite=True, lent=("asv_runner",))
+        build = Build(sys.executable, {}, suite, folder.parent, forks_suite=True)
         version, cases, found = Version(build, root, Package(build, "toy")), Suite(build, Extension(), root).cases, {}
         with closing(Side(version, warm=cases)) as side:
             for case in cases:
@@ -90,8 +102,9 @@ def profiled(tmp_path_factory):
         (("a.py", "def unused(self)", "def __getattr__(self, name)"), OF_A),
         (("sizes.py", "1", "2"), {"three", "child"}),
         (("__init__.py", "import one, two", "import four as one, two"), {"one", "child"}),
-        (("kernels.py", "return 1", "return 2"), OF_A | {"three"}),
-        (("data.txt", "1", "2"), OF_A | {"three"}),
+        (("kernels.py", "return 1", "return 2"), OF_A | {"three", "OnADevice"}),
+        (("kernels.py", "pass", "return 3"), OF_A | {"three"}),
+        (("data.txt", "1", "2"), OF_A | {"three", "OnADevice"}),
     ],
 )
 def test_what_an_edit_reaches(profiled, edit, reached):

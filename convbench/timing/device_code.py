@@ -1,0 +1,55 @@
+"""A hash of what a call runs on a GPU, where Python's profiler cannot look."""
+
+import hashlib
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+from ..workloads.catalog import FUSED, Spec
+from . import inspection
+from .kernels import resources_module
+
+_SECTION = struct.Struct("<IIQQQQ")  # of an ELF file: its name, type, flags, address, offset and size
+_RUN = (b".text.", b".nv.constant")  # the others hold line numbers and paths, which any edit moves
+
+
+def of_call(library: ModuleType | None, spec: Spec, call: Callable[[], object]) -> str | None:
+    """It covers the kernels that the call launches, by name, and of ours the machine code, the tile and the grid.
+
+    None where it is not known beforehand which of our kernels run, as after tuning.
+    """
+    ours = of_plan(library, spec) if spec.backend == "triton" else "" if spec.backend in ("cudnn", FUSED) else None
+    return None if ours is None else _digest([ours, inspection.gpu_kernels(call)])
+
+
+def of_plan(library: ModuleType | None, spec: Spec) -> str | None:
+    """That of a case's untuned launches, compiled for sm_90. It needs no GPU."""
+    if not (resources := resources_module(library)) or not hasattr(resources, "compile_launch"):
+        return None
+    launched, compile_launch = [], resources.compile_launch
+
+    def noting(launch: Any, gpu: Any) -> Any:
+        binary = compile_launch(launch, gpu)
+        launched.append((replace(launch, kernel=None), list(_machine_code(binary.cubin))))
+        return binary
+
+    with mock.patch.object(resources, "compile_launch", noting):  # so that it works on earlier commits too
+        resources.of_call(spec.problem.given())
+        if spec.group == "backward":
+            resources.of_call(spec.problem.given(), backward=True)
+    return _digest(launched) if launched else None
+
+
+def _machine_code(cubin: bytes) -> Iterator[bytes]:
+    (start,), (size, count, names) = struct.unpack_from("<Q", cubin, 0x28), struct.unpack_from("<HHH", cubin, 0x3A)
+    sections = [_SECTION.unpack_from(cubin, start + index * size) for index in range(count)]
+    for name, *_, offset, length in sections:
+        if cubin.startswith(_RUN, sections[names][4] + name):
+            yield cubin[offset : offset + length]
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
