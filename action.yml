@@ -63,7 +63,8 @@ runs:
         options=(--config "$CONFIG" --threshold "$THRESHOLD" --format markdown)
         options+=(${LIMIT:+--seconds "$LIMIT"} ${BENCH:+--bench "$BENCH"} ${ENVIRONMENT:+--environment "$ENVIRONMENT"})
         status=0
-        convtrack check "${options[@]}" -- "$BASE" HEAD > "$report" || status=$?
+        # By its hash: where the config's repository is another than this checkout, HEAD would be that one's.
+        convtrack check "${options[@]}" -- "$BASE" "$(git rev-parse HEAD)" > "$report" || status=$?
         [ -s "$report" ] || echo '**Not measured: the check could not run.** Its log says why.' > "$report"
         cat "$report" >> "$GITHUB_STEP_SUMMARY"
         exit "$status"

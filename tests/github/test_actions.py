@@ -4,6 +4,9 @@ import json
 import os
 import re
 import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +16,7 @@ from tests.fixtures.sandbox import CHECKOUT
 from tests.fixtures.toy import Toy
 from tests.github.runner import Runner
 
+PYTHON = sysconfig.get_python_version()
 _MANUAL = (CHECKOUT / "docs/other-projects.md").read_text().replace(": benchmarks\n", ": perf\n")
 CHECK, NIGHTLY = (yaml.safe_load(text)["jobs"] for text in re.findall(r"```yaml\n(.*?)```", _MANUAL, re.DOTALL))
 
@@ -24,11 +28,11 @@ def toy(tmp_path):
     return toy
 
 
-def check(toy, folder, **inputs):
+def check(toy, folder, environment=None, **inputs):
     toy.repo.git.push(toy.remote, "+HEAD:refs/pull/1/merge")
     checkout, action = CHECK["check"]["steps"]
     job = {"steps": [checkout, action | {"with": action["with"] | inputs}]}
-    return Runner(folder, toy.remote, "refs/pull/1/merge").run(job)
+    return Runner(folder, toy.remote, "refs/pull/1/merge", **environment or {}).run(job)
 
 
 def test_the_action_fails_a_slower_pull_request_and_passes_another(toy, tmp_path):
@@ -39,6 +43,16 @@ def test_the_action_fails_a_slower_pull_request_and_passes_another(toy, tmp_path
     other = check(toy, tmp_path / "two", bench="other|$(touch x); 'a b'", artifact="")
     assert not other.failed and other.summary.startswith("**Nothing is slower."), other.log
     assert not (other.workspace / "x").exists() and not any(other.uploads.iterdir())
+
+
+@pytest.mark.parametrize("upstream", ["remote.git", "upstream.git"])
+def test_the_action_compares_the_checkout_where_the_config_names_a_url(toy, tmp_path, upstream):
+    toy.configure(repo=(tmp_path / upstream).as_uri(), dvcs="git")
+    toy.commit()
+    toy.repo.clone(tmp_path / "upstream.git", bare=True)
+    toy.commit(it=50)
+    job = check(toy, tmp_path / "one")
+    assert job.failed and "| more | speed.track\\_cost | 50.0× |" in job.summary, job.log
 
 
 def test_a_check_that_cannot_run_fails_and_says_so(toy, tmp_path):
@@ -68,6 +82,9 @@ def test_a_gpu_job_fails_without_a_gpu(tmp_path):
         runner = Runner(tmp_path / wanted, None)
         runner.steps(guard, {"gpu": wanted}, runner.workspace)
         assert runner.failed == (wanted == "true" and not torch.cuda.is_available())
+    runner = Runner(tmp_path / "no compiler", None, CC="none")
+    runner.steps(guard, {"gpu": "true"}, runner.workspace)
+    assert runner.failed and "\n::error::Triton needs a C compiler" in runner.log
     for path in (CHECKOUT / ".github/workflows").glob("*.yml"):
         for job in yaml.safe_load(path.read_text())["jobs"].values():
             if "self-hosted" in str(job.get("runs-on")):
@@ -81,3 +98,16 @@ def test_the_action_installs_the_tracker_without_torch(tmp_path):
     assert not runner.failed, runner.log
     installed = subprocess.check_output([runner.temp / "convtrack/bin/pip", "list"], text=True)
     assert "asv" in installed and "torch" not in installed
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("kind", ["rattler", "uv", "conda"])
+def test_the_action_makes_each_type_of_environment(toy, tmp_path, kind):
+    if kind == "conda" and "CONDA" not in os.environ:
+        pytest.skip("needs conda's folder in CONDA, as on GitHub's runners")
+    toy.configure(plugins=[], environment_type=kind, conda_channels=["conda-forge"], pythons=[PYTHON])
+    toy.commit()
+    toy.commit(it=2)
+    path = f"{Path(sys._base_executable).parent}{os.pathsep}{os.defpath}"
+    job = check(toy, tmp_path / "one", {"PATH": path})
+    assert "| more | speed.track\\_cost | 2.0× |" in job.summary and f"{kind}-py{PYTHON}" in job.log, job.log

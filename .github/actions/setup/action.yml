@@ -2,7 +2,7 @@ name: Set up convkit
 description: Install the checkout into .venv and put its commands on the PATH.
 inputs:
   gpu:
-    description: Whether to fail unless torch can use a GPU.
+    description: Whether to fail unless torch and Triton can use a GPU.
     default: "false"
 runs:
   using: composite
@@ -14,6 +14,14 @@ runs:
       run: |
         make install PYTHON=python
         echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+    - name: Require a C compiler
+      if: inputs.gpu == 'true'
+      shell: bash
+      run: |
+        command -v "${CC:-gcc}" > /dev/null || { [ -z "${CC:-}" ] && command -v clang > /dev/null; } || {
+          echo '::error::Triton needs a C compiler to start on a GPU. Install gcc or clang on this runner, or name one in CC.'
+          exit 1
+        }
     - name: Require a GPU
       if: inputs.gpu == 'true'
       shell: bash
