@@ -207,6 +207,7 @@ class ReleaseHistory:
             least = math.log1p(self._project.threshold(key.series, self._branch) or _LEAST_STEP)
             change = track.verdict(way(step), Basis.POINTS, track.ratio(median(was), median(now)), 2 * error)
             moved = abs(step) > max(least, min(MARKED_DEVIATIONS * error, math.log(ALWAYS_MARKED)))
+            moved = moved and log_ratio(was[0], now[0]) / step > 0.5  # or the step lies at a commit nearby
         base, head = sorted((before.position, after.position))
         finding = Finding(change, key.metric, key.machine, key.environment, base, head, base, head, weak=not moved)
         yield Crossing(upgrade, finding, loaded)

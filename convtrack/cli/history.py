@@ -153,6 +153,8 @@ def _bisect(
     for alert in matching(Analysis(checker.project, branch).open_alerts, pattern):
         if alert.commits > 1 and alert.findings[0].overlaps(*span):
             Bisector(confirmer, say).narrow(alert)
+        elif alert.upgrade and span[0] < 0:
+            ReleaseConfirmer(confirmer).narrow(alert)
 
 
 def triage(

@@ -57,7 +57,7 @@ def search(
     good, bad = releases.named(name, good), releases.named(name, bad)
     if Version(good) >= Version(bad):
         raise TrackError(f"{name} {good} is not older than {bad}: name the good release first")
-    between = _between(releases, name, good, bad)
+    between = releases_between(releases, name, good, bad)
     usable = [version for version, refusal in between.items() if not refusal]
     plan = f"about {len(usable).bit_length()} of the {wording.count(len(between), 'release')} between them"
     say(f"This needs {name} {good} and {bad}" + f", and {plan}" * bool(usable))
@@ -91,7 +91,7 @@ def search(
     return Found(overlays[good], overlays[bad], verdicts, unknown)
 
 
-def _between(releases: Releases, name: str, good: str, bad: str) -> dict[str, str]:
+def releases_between(releases: Releases, name: str, good: str, bad: str) -> dict[str, str]:
     """The final releases between two, one build of each, with the reason why it cannot be used if there is one."""
     listed, (low, high) = releases.pip.releases(name), (Version(Version(end).public) for end in (good, bad))
     inside = (version for version in listed if low < Version(version.public) < high and not version.is_prerelease)

@@ -62,19 +62,24 @@ class ReleaseConfirmer:
         if not slow:
             self._say(f"Alert {alert.id} has no confirmed series that this machine can measure")
             return
-        with site_of(self._checker, alert.head, self._say) as site:
-            site.releases.fetch(alert.upgrade.old)
-            site.releases.fetch(alert.upgrade.new)
-            groups = _groups(alert.upgrade, site.releases)
-            for group, cases in self._narrowed(site, alert.head, groups, alert.upgrade.new, slow):
-                name, old, new = group[0].bumps[0]
-                if len(group) > 1 or in_order(old) > in_order(new):
-                    continue
-                terms = self._checker.terms(seconds=self._confirmer.seconds)
-                found = release_bisect.search(site, name, old, new, list(cases), terms, self._say)
-                if found.slower:
-                    upgrade = Upgrade.between(found.before.versions, found.after.versions).led_by(name)
-                    self._compare(site.build, (found.before, found.after), upgrade, alert.head, list(cases), cases)
+        try:
+            with site_of(self._checker, alert.head, self._say) as site:
+                site.releases.fetch(alert.upgrade.old)
+                site.releases.fetch(alert.upgrade.new)
+                groups = _groups(alert.upgrade, site.releases)
+                for fewest, cases in self._narrowed(site, alert.head, groups, alert.upgrade.new, slow):
+                    if len(fewest) == 1:
+                        self._bisect(site, alert.head, fewest[0].bumps[0], cases)
+        except NotInstallableError as error:
+            self._say(f"Warning: alert {alert.id} is not narrowed: {error}")
+
+    def _bisect(self, site: Site, commit: str, bump: Bump, slow: dict[Case, float]) -> None:
+        if release_bisect.releases_between(site.releases, *bump):
+            terms = self._checker.terms(seconds=self._confirmer.seconds)
+            found = release_bisect.search(site, *bump, list(slow), terms, self._say)
+            if found.slower:
+                upgrade = Upgrade.between(found.before.versions, found.after.versions).led_by(bump.name)
+                self._compare(site.build, (found.before, found.after), upgrade, commit, list(slow), slow)
 
     def _is_open(self, known: Analysis, crossing: Crossing) -> bool:
         f, environment = crossing.finding, self._checker.builder.environment_name

@@ -5,6 +5,7 @@ import copy
 import json
 import logging
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -187,5 +188,9 @@ class Builder:
                     env.create()
             except util.ProcessError:
                 raise TrackError(f"the environment {env.name} cannot be created: asv has said why above") from None
+            except KeyboardInterrupt:
+                if env.can_install_project() and not env.check_presence():
+                    shutil.rmtree(env._path, ignore_errors=True)
+                raise
             self._sides |= dict.fromkeys(_SIDES if hosted else (side,), env)
         return self._sides[side]

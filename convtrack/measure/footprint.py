@@ -55,12 +55,14 @@ class Package:
     def dependencies(self, loaded: Loaded) -> dict[str, str]:
         """The other packages that a measurement loaded, with their versions.
 
-        Where some of it ran unseen, these are all of an environment that was made for the project, and in any other
-        those that the project requires.
+        Where some of it ran unseen, these are all of an environment that was made for the project, and in an existing
+        one those that the project requires. A hostenv's requirements are the tracker's too, and only a last resort.
         """
         names = self.installed.loaded(loaded.files)
-        if loaded.whole:
-            names |= self.installed.versions.keys() if self._build.source else self.installed.required()
+        if loaded.whole and self._build.source:
+            names |= self.installed.versions.keys()
+        elif loaded.whole and not (self._build.path and names):
+            names |= self.installed.required()
         return {name: self.installed.versions[name] for name in sorted(names)}
 
     def _footprint(self, loaded: Loaded) -> Footprint | None:
