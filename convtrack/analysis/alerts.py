@@ -98,6 +98,11 @@ class Alert:
         overlaps &= self.improvement == improvement
         return overlaps and not {series.name for series in self.series}.isdisjoint(names)
 
+    def decision_on(self, finding: Finding) -> Entry | None:
+        """The newest decision about a finding, unless that reopened it."""
+        last = next((entry for entry, covered in reversed(self.decisions) if finding in covered), None)
+        return last if last and last.decision is not Decision.OPEN else None
+
     def decide(self, entries: list[Entry]) -> None:
         """Applies the decisions, oldest first. Each covers its own series, at about the size that they had."""
         for entry in entries:

@@ -26,6 +26,7 @@ _NEWEST_SUSPECT, _NEWEST_HINT = 7.0, 1.5  # deviations by which the newest point
 _STEP_DEVIATIONS = 3.5  # by which a step must stand out, where no ratio has taken the machine's noise away
 _BACK_DEVIATIONS = 3.0  # by which the newest points must have come down again
 _LEAST_SHARE = 0.3  # of a step, that must lie between the two commits that are blamed
+_QUIET = 0.015  # the deviation of a point, under which two setups can be seen to agree
 _DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
 _FIRST_POINT_NOISE = 0.25  # it has no earlier neighbour to show it for a spike
 BROKEN_AS = {Outcome.WRONG: Status.WRONG, Outcome.FAILED: Status.FAILED, Outcome.UNSUPPORTED: Status.UNSUPPORTED}
@@ -154,7 +155,7 @@ def _comparable(track: Track) -> list[list[Point]]:
         run = list(alike)
         if setup not in continues:
             level = earlier and abs(log_ratio(_middle(earlier[-_SHORT:]), run[0].value or 0)) < LIMIT
-            quiet = level and noise(logs_of(track.points)) < LIMIT / 2
+            quiet = level and noise(logs_of(track.points)) < _QUIET
             continues[setup] = continues[earlier[0].setup] if quiet else setup
         groups[continues[setup]] += (earlier := run)
     return list(groups.values())

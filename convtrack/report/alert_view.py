@@ -224,8 +224,8 @@ def change_of(f: Finding) -> str:
 
 def _state(alert: Alert, f: Finding) -> str:
     if f.state is not State.FIXED:
-        if f in alert.settled and (alert.open or alert.improvement):
-            return "noise" if alert.improvement else f"{f.state}, decided"
+        if f in alert.settled and (entry := alert.decision_on(f)):
+            return entry.decision.value if alert.improvement else f"{f.state}, {entry.decision}"
         return f.state.value
     if alert.upgrade:  # its detail says how
         return f.state.value

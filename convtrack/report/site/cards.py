@@ -8,7 +8,6 @@ from ...analysis.alerts import Alert, Analysis
 from ...analysis.findings import Finding, State
 from ...series import Series
 from ...store.history import Key
-from ...store.triage import Decision, Entry
 from ...verdict import Culprit
 from .. import alert_view
 from ..alert_view import AlertView
@@ -28,15 +27,9 @@ class Card:
     chart: dict[str, Any] | None
 
 
-def decision(alert: Alert, finding: Finding) -> Entry | None:
-    """The newest decision about a finding, unless that reopened it."""
-    last = next((entry for entry, covered in reversed(alert.decisions) if finding in covered), None)
-    return last if last and last.decision is not Decision.OPEN else None
-
-
 def status(alert: Alert, finding: Finding) -> str:
     """What people decided, as long as the change is there, or else how sure it is."""
-    decided = decision(alert, finding) if finding.open else None
+    decided = alert.decision_on(finding) if finding.open else None
     return decided.decision.value if decided else finding.state.value
 
 

@@ -126,7 +126,7 @@ class Front:
     def _slower(self, each: Against) -> Row:
         v, causes = each.verdict, []
         for alert, finding in each.causes:
-            decided = cards.decision(alert, finding)
+            decided = alert.decision_on(finding)
             commits = str(alert.upgrade) or self._range(finding.base, finding.head)
             causes.append(Cause(alert.name, commits, cards.status(alert, finding), decided.note if decided else ""))
         why = next(filter(None, map(wording.reason, [*(f.verdict for _, f in each.causes), v])), "")

@@ -21,6 +21,7 @@ from convtrack.store.comparisons import Report
 from convtrack.store.history import Key, Point
 from convtrack.verdict import Status, Verdict
 from tests.fixtures.generated import add_commits, add_results
+from tests.fixtures.toy import Toy
 
 A, B = "cpu/a/mkldnn", "cpu/b/mkldnn"
 
@@ -180,6 +181,20 @@ def test_an_earlier_gain_does_not_pay_for_a_slowdown(story, against_the_baseline
     assert story.told == [(20, "suspected", [A])]
     story.compare(19, 20, "slower", 1.2)
     assert story.told == [(20, "confirmed", [A])]
+
+
+def test_without_footprints_the_library_is_named_before_tests_and_docs(tmp_path):
+    toy = Toy(tmp_path / "project", "def track_cost(): return toy.cost('it')")
+    for name in ("docs/conf.py", "README.md", *(f"tests/test_{number}.py" for number in range(9))):
+        toy.write(name, "def a(): pass\ndef b(): pass\ndef c(): pass\n")
+    toy.write("sources/fast.c", "int f;")
+    base, head = toy.repo.head.commit.hexsha, toy.commit(it=2)
+    project = Project.find(toy.folder)
+    change = Verdict(plain_series("speed.track_cost"), Status.SLOWER, 2.0, metric="value")
+    comparisons.store(project, Report(base, head, "machine", 0.02, [], [change]))
+    [alert] = Analysis(project).alerts
+    changed = alert_view.changed_code(project, alert)
+    assert changed[:2] == ["sources/__init__.py: top level", "sources/fast.c"] and len(changed) == 13
 
 
 def findings_of(series, **values):
