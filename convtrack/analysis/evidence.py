@@ -273,7 +273,7 @@ class Track:
         stored, effect = self.by_points(base, head, factor or asked, with_noise), new.effect - old.effect
         if upgrade := Upgrade.between(self._point_at[base].dependencies, self._point_at[head].dependencies):
             if tested and stored.status.changed:
-                detail = f"the commits compare as {tested.status}, and the values differ by {upgrade}"
+                detail = f"run in turn, the commits showed no change, but the values were measured with {upgrade}"
                 return replace(self.verdict(Status.UNDECIDED, Basis.OTHER_SETUP), detail=detail)
             stored = replace(stored, detail=f"measured with {upgrade}" if stored.status.changed else "")
         if tested and self.disputes(base, head):

@@ -8,6 +8,7 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from ..analysis.alerts import Alert, Analysis
+from ..analysis.findings import Finding
 from ..analysis.releases import Crossing
 from ..errors import TrackError
 from ..measure.client import Build
@@ -53,7 +54,7 @@ class ReleaseConfirmer:
                 places[f.head, f.base, f.machine].append(crossing)
         for (head, *_), crossings in sorted(places.items(), reverse=True):
             if cases := {case: c for c in crossings if (case := self._confirmer.case_of(c.finding))}:
-                self._test(self._branch.commits[head], cases)
+                self._test(known, self._branch.commits[head], cases)
 
     def narrow(self, alert: Alert) -> None:
         """Narrows an alert to one package, and then to one of the releases that it passed over."""
@@ -85,11 +86,14 @@ class ReleaseConfirmer:
         f, environment = crossing.finding, self._checker.builder.environment_name
         if (crossing.upgrade, f.series) in self._tried or (self._project.has_matrix and f.environment != environment):
             return False
-        trials = (t for t in known.releases.trials(f) if t.report.machine == self._checker.machine)
-        earlier = [trial.verdict for trial in trials if crossing.upgrade.is_within(trial.upgrade)]
+        return self._is_undecided(known, f, crossing.upgrade)
+
+    def _is_undecided(self, known: Analysis, finding: Finding, upgrade: Upgrade) -> bool:
+        trials = (t for t in known.releases.trials(finding) if t.report.machine == self._checker.machine)
+        earlier = [trial.verdict for trial in trials if upgrade.is_within(trial.upgrade)]
         return len(earlier) < MAX_TRIES and all(verdict.status is Status.UNDECIDED for verdict in earlier)
 
-    def _test(self, commit: str, crossings: dict[Case, Crossing]) -> None:
+    def _test(self, known: Analysis, commit: str, crossings: dict[Case, Crossing]) -> None:
         upgrade = Upgrade.joined(crossing.upgrade for crossing in crossings.values())
         self._tried |= {(crossing.upgrade, case.series) for case, crossing in crossings.items()}
         if self._confirmer.budget.seconds < 1:
@@ -106,8 +110,12 @@ class ReleaseConfirmer:
                 groups, held = _groups(upgrade.only(usable), site.releases), held | upgrade.only(usable).new
                 findings = ((case, crossing.finding) for case, crossing in crossings.items())
                 suspects = {case: f.ratio or 1 + THRESHOLD for case, f in findings if not f.weak}
-                if groups:
-                    slow = self._with_old(site, commit, groups, held, list(crossings), suspects)
+                # What can be installed of it may have been tested on an earlier night.
+                cases = [
+                    case for case, c in crossings.items() if self._is_undecided(known, c.finding, upgrade.only(usable))
+                ]
+                if groups and cases:
+                    slow = self._with_old(site, commit, groups, held, cases, suspects)
                     list(self._narrowed(site, commit, groups, held, slow))
         except TrackError as error:
             self._say(f"Warning: {upgrade} is not tested: {error}")

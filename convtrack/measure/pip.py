@@ -81,6 +81,8 @@ class Pip:
         done = subprocess.run(
             [*self._command, *arguments], cwd=drafts, env=environ, capture_output=True, text=True, errors="replace"
         )
+        if done.returncode and (constraint := re.search(r"requested \(constraint\) (.*)", done.stdout)):
+            return f"your pip is constrained to {constraint[1]}"
         lines = done.stderr.strip().splitlines() or [f"pip ended with status {done.returncode}"]
         errors = [line for line in lines if line.lower().startswith("error: ")]
         return re.sub(r"(?i)^error: ", "", (errors or lines)[-1])[:300] if done.returncode else ""
