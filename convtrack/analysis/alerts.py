@@ -355,6 +355,8 @@ def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
     for finding in sorted(found, key=_certainty):
         same_way = (group for group in groups if (group[0].kind is Status.FASTER) == (finding.kind is Status.FASTER))
         fitting = [group for group in same_way if finding.earliest < group[0].head <= finding.latest]
+        if finding.is_drift:  # which is not the doing of one step within it
+            fitting = [group for group in groups if group[0].is_drift and _same_drift(group[0], finding)]
         if finding.state is State.CONFIRMED:  # proof over many commits says nothing about any one of them
             touching = branch.library_range(finding.base, finding.head)
             fitting = [g for g in fitting if branch.library_range(g[0].base, g[0].head) == touching]
@@ -367,6 +369,8 @@ def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
     alerts = []
     for group in groups:
         first = group[0]
+        if first.is_drift:
+            first = replace(first, base=min(f.base for f in group), head=max(f.head for f in group))
         touching = branch.library_range(first.base, first.head)
         if not touching:  # the step is at a commit that changed no code, so it is misplaced
             first = replace(first, base=first.earliest, head=first.latest)
@@ -376,6 +380,12 @@ def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
         ordered = sorted(group, key=lambda finding: (_STATES.index(finding.state), _severity(finding)))
         alerts.append(Alert(branch, base, head, len(touching), ordered))
     return _with_ids(alerts)
+
+
+def _same_drift(a: Finding, b: Finding) -> bool:
+    """Whether two drifts go one way, and share most of their commits."""
+    shared, whole = min(a.head, b.head) - max(a.base, b.base), max(a.head, b.head) - min(a.base, b.base)
+    return a.kind is b.kind and shared > whole / 2
 
 
 def _of_releases(branch: Branch, found: Iterable[tuple[Upgrade, Finding]]) -> list[Alert]:

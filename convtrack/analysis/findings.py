@@ -29,6 +29,7 @@ _LEAST_SHARE = 0.3  # of a step, that must lie between the two commits that are 
 _QUIET = 0.015  # the deviation of a point, under which two setups can be seen to agree
 _DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
 _FIRST_POINT_NOISE = 0.25  # it has no earlier neighbour to show it for a spike
+_DRIFT = "a slow drift over these commits"
 BROKEN_AS = {Outcome.WRONG: Status.WRONG, Outcome.FAILED: Status.FAILED, Outcome.UNSUPPORTED: Status.UNSUPPORTED}
 
 
@@ -103,6 +104,10 @@ class Finding:
     def open(self) -> bool:
         return self.state in (State.SUSPECTED, State.CONFIRMED)
 
+    @property
+    def is_drift(self) -> bool:
+        return self.change.detail == _DRIFT
+
     def overlaps(self, earliest: int, latest: int) -> bool:
         return self.earliest < latest and earliest < self.latest
 
@@ -154,11 +159,17 @@ def _comparable(track: Track) -> list[list[Point]]:
     for setup, alike in groupby(track.points, lambda point: point.setup):
         run = list(alike)
         if setup not in continues:
-            level = earlier and abs(log_ratio(_middle(earlier[-_SHORT:]), run[0].value or 0)) < LIMIT
-            quiet = level and noise(logs_of(track.points)) < _QUIET
-            continues[setup] = continues[earlier[0].setup] if quiet else setup
+            continues[setup] = continues[earlier[0].setup] if earlier and _agree(track, earlier, run) else setup
         groups[continues[setup]] += (earlier := run)
     return list(groups.values())
+
+
+def _agree(track: Track, earlier: list[Point], later: list[Point]) -> bool:
+    """Whether a setup starts at the level of the one before it, and not just because its first point strayed."""
+    old, first, following = _middle(earlier[-_SHORT:]), later[0].value or 0, _middle(later[1 : 1 + _SHORT] or later)
+    if abs(log_ratio(old, first)) >= LIMIT or (deviation := noise(logs_of(track.points))) >= _QUIET:
+        return False
+    return abs(log_ratio(old, following)) < LIMIT or abs(log_ratio(first, following)) > _STEP_DEVIATIONS * deviation
 
 
 def _middle(points: list[Point]) -> float:
@@ -284,6 +295,9 @@ def _steps(track: Track, points: list[Point], threshold: float, hinting: bool) -
             continue
         shares = {index: track.step(points[index - 1].position, points[index].position)[0] / size for index in cuts}
         cut = min(cuts, key=lambda index: (shares[index] < _LEAST_SHARE, abs(index - change.index)))
+        if not change.drift:  # it cannot lie between two points that plainly lack it
+            room = _NEWEST_SUSPECT * math.sqrt(2) * track.deviation / abs(size)
+            cuts = [index for index in cuts if index == cut or shares[index] >= min(_LEAST_SHARE, 1 - room)]
         first, last = (cuts[0], cuts[-1]) if change.drift else (cut, cut)
         if not hinting:
             unsure = track.key.metric.signal is not Signal.RATIO
@@ -302,7 +316,7 @@ def _steps(track: Track, points: list[Point], threshold: float, hinting: bool) -
             ratio=change.ratio,
             low=math.exp(size - 2 * error),
             high=math.exp(size + 2 * error),
-            detail="a slow drift over these commits" if change.drift else _doubt(points[last]),
+            detail=_DRIFT if change.drift else _doubt(points[last]),
         )
         yield replace(finding, earliest=points[cuts[0] - 1].position, latest=points[cuts[-1]].position)
 

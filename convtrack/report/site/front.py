@@ -120,8 +120,8 @@ class Front:
     def _covered(self, c: Coverage) -> str:
         kind = self._kind(c.on_gpu)
         age = f"{wording.count(c.behind, 'change')} ago" if c.behind else "the newest code"
-        older = f" Another {c.older} were last measured before that." * bool(c.older)
-        return f"{c.series - c.older} {kind}series were measured at {self._name(c.position)}, {age}.{older}"
+        older = f" Older results stand for another {c.older}." * bool(c.older)
+        return f"{c.series - c.older} {kind}series, last measured at {self._name(c.position)}, {age}.{older}"
 
     def _slower(self, each: Against) -> Row:
         v, causes = each.verdict, []

@@ -183,6 +183,21 @@ def test_an_earlier_gain_does_not_pay_for_a_slowdown(story, against_the_baseline
     assert story.told == [(20, "confirmed", [A])]
 
 
+def test_a_step_or_a_drift_is_not_blamed_on_a_neighbours_commit(story):
+    """One series steps at 14. Another dips there and steps at 15, and a third drifts all the while."""
+
+    def level(case, n):
+        if case == "a":
+            return 1.1 if n >= 14 else 1
+        if case == "b":
+            return 2.5 if n >= 15 else 0.6 if n == 14 else 1
+        return 1.01 ** min(20, max(0, n - 5))
+
+    story.measure(level=level)
+    told = {series[0]: (head, len(series)) for head, _, series in story.told}
+    assert (told[A], told[B]) == ((14, 1), (15, 1)) and told["cpu/c/mkldnn"][0] > 20
+
+
 def test_without_footprints_the_library_is_named_before_tests_and_docs(tmp_path):
     toy = Toy(tmp_path / "project", "def track_cost(): return toy.cost('it')")
     for name in ("docs/conf.py", "README.md", *(f"tests/test_{number}.py" for number in range(9))):

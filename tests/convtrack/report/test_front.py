@@ -1,6 +1,7 @@
 """What the front page, the badge and the feed claim, in real Chromium."""
 
 import calendar
+import json
 import time
 from xml.etree import ElementTree
 
@@ -17,7 +18,7 @@ from convtrack.store import comparisons
 from convtrack.store.comparisons import Report
 from convtrack.verdict import Culprit, Status, Verdict
 from tests.fixtures.browsing import publish, visit
-from tests.fixtures.generated import add_commits, add_results
+from tests.fixtures.generated import add_commits, add_results, add_series
 
 A, B = "cpu/a/mkldnn", "cpu/b/mkldnn"
 
@@ -40,7 +41,7 @@ def test_green_needs_recent_results_and_no_untested_step(page, box):
     commits = add_commits(box, [f"Commit {number}" for number in range(24)])
     add_results(box, dict(enumerate(commits[:10])), ["a"])
     assert badge(page, box) == "not measured lately"
-    expect(page.locator(".coverage")).to_contain_text(f"2 series were measured at {commits[9][:8]}, 14 changes ago")
+    expect(page.locator(".coverage")).to_contain_text(f"2 series, last measured at {commits[9][:8]}, 14 changes ago")
 
     add_results(box, dict(list(enumerate(commits))[10:]), ["a"], lambda case, number: 1.12, stamp="new-timer")
     assert badge(page, box) == "1 untested suspect"
@@ -91,3 +92,21 @@ def test_every_decision_is_shown_and_has_an_entry_in_the_feed(page, box):
     assert [entry.title.rpartition(" (")[2][:-1] for entry in entries[:3]] == [part, part, "reopened"]
     assert len({entry.id for entry in entries}) == 5
     assert start <= next(calendar.timegm(e.updated_parsed) for e in entries if e.title.endswith("(confirmed)"))
+
+
+def test_an_alert_on_a_release_shows_the_time_and_blames_no_commit(page, box):
+    """It slows our side and the reference alike, so the ratio shows nothing."""
+    commits = add_commits(box, [f"Commit {number}" for number in range(12)])
+    for number, commit in enumerate(commits):
+        version, seconds = ("1.0", 1e-3) if number < 6 else ("2.0", 3e-3)
+        add_series(box, commit, {A: {"time": seconds, "ratio": 1.0}}, notes={A: {"dependencies": "d"}})
+        [path] = (box.root / "results").glob(f"*/{commit[:8]}-*")
+        result = json.loads(path.read_text())
+        result["convkit"]["dependencies"] = {"d": {"dep": version}}
+        path.write_text(json.dumps(result))
+    visit(page, publish(box), "index.html#dep-2.0")
+    expect(page.locator(":target")).to_contain_text("dep 1.0 → 2.0")
+    expect(page.locator(":target figcaption")).to_contain_text("Wall time")
+    expect(page.locator(":target .named")).to_have_text("dep-2.0")
+    page.locator(":target").get_by_role("link", name=A, exact=True).click()
+    expect(page.locator("#view li")).to_contain_text(["3.0× time with dep 1.0 → 2.0"])
