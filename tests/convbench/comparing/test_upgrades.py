@@ -1,6 +1,7 @@
 """Two interpreters. The second has this torch, dressed up as a later version with one slower shape."""
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -12,6 +13,7 @@ import torch
 from convbench.comparing import upgrades
 from convbench.comparing.interpreters import Interpreter
 from tests.fixtures.generated import add_results
+from tests.fixtures.index import Index
 from tests.fixtures.sandbox import HERE
 
 CASE = "n1-c512-28x28-k512-3x3-s2-g32"
@@ -30,6 +32,14 @@ def conv2d(x, *arguments):
 
 F.conv2d = conv2d
 """
+# A release of torch for an index, which hands over to the one that is installed.
+STAND_IN = """
+import importlib.machinery, importlib.util, sys
+spec = importlib.machinery.PathFinder.find_spec("torch", [{folder!r}])
+sys.modules["torch"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["torch"])
+"""
+MODEL = "import torch\ndef build(): return torch.nn.Conv2d(512, 16, 3), torch.randn(1, 512, 8, 8)"
 
 
 def python_with(folder, version, slow):
@@ -51,6 +61,20 @@ def test_check_names_the_shape_and_the_kernels_outside_any_checkout(tmp_path):
     assert (done.returncode, report["head"]) == (1, "torch 99.0")
     [slower] = [v for v in report["verdicts"] if v["status"] == "slower" and v["series"].startswith("cpu/")]
     assert slower["series"] == "cpu/wide/torch" and slower["differences"]["launches"] == [1, 5]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("subject", [("--workloads", "layers.csv"), ("--model", "net:build")])
+def test_bisect_finds_the_release_of_torch_outside_any_checkout(tmp_path, subject):
+    index, stand_in = Index(tmp_path / "index"), STAND_IN.format(folder=str(Path(torch.__file__).parents[1]))
+    for version in ("90", "91", "92"):
+        index.release("torch", version, code=stand_in + DISGUISE.format(version=version, slow=version > "90"))
+    (tmp_path / "layers.csv").write_text("name,x,w\nwide,1x512x8x8,16x512x3x3\n")
+    (tmp_path / "net.py").write_text(MODEL)
+    command = [sys.executable, "-m", "convkit", "bisect", "--package", "torch", "90", "92", *subject]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | index.environ, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stdout.startswith("The first slow release of torch is 91."), done.stderr
+    assert "torch 90 → torch 91" in done.stdout and "launches: 1 → 5" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(
