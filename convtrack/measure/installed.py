@@ -4,7 +4,7 @@ import contextlib
 import csv
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -102,13 +102,13 @@ def in_build(build: Build, project: str) -> Installed:
 _borrowed = cache(Installed)
 
 
-def requirements(lines: Iterable[str]) -> Iterator[Requirement]:
-    """Those of these lines of metadata that hold without an extra, with their names in canonical form."""
+def requirements(lines: Iterable[str], extras: Collection[str] = ()) -> Iterator[Requirement]:
+    """Those of these lines of metadata that hold with these extras, with their names in canonical form."""
     for line in lines:
         with contextlib.suppress(ValueError):
             requirement = Requirement(line)
             requirement.name = canonicalize_name(requirement.name)
-            if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            if not requirement.marker or any(requirement.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
                 yield requirement
 
 

@@ -100,11 +100,18 @@ class Releases:
             self.pip.install(name, version, self._folder(name, version))
 
     def requirements_of(self, name: str, version: str) -> list[Requirement]:
-        """Those of a release that has been fetched."""
+        """Those of a release that has been fetched, and those of the environment's packages that it pins.
+
+        So torch's include the libraries that its pinned cuda-toolkit names.
+        """
         found = (
             self.installed if self._in_environment(name, version) else Installed((str(self._folder(name, version)),))
         )
-        return list(requirements(found.requires.get(name, [])))
+        direct, has = list(requirements(found.requires.get(name, []))), self.installed
+        pinned = (
+            r for r in direct if "==" in str(r.specifier) and in_order(has.versions.get(r.name, "")) in r.specifier
+        )
+        return direct + [each for r in pinned for each in requirements(has.requires.get(r.name, []), r.extras)]
 
     def _in_environment(self, name: str, version: str) -> bool:
         """Whether it has that release as pip would install it. conda's build of it is another."""
