@@ -68,13 +68,15 @@ def test_todays_benchmarks_measure_old_commits(released):
 )
 def test_a_releases_results_open_with_every_point_and_decision(released, release, count, digest, decided):
     released.repo.git.checkout(release, "--", "results", "triage.json")
-    points = sorted(published_points(released)[1:])
+    points = sorted(line.rsplit(",", 3)[0] for line in published_points(released)[1:])  # less the later columns
     assert len(points) == count
     assert hashlib.sha256("".join(f"{point}\n" for point in points).encode()).hexdigest().startswith(digest)
 
     alerts = released.json("regressions", "--all")["alerts"]
-    assert {alert["id"]: alert["triage"]["note"][:16] for alert in alerts if alert["triage"]} == decided
-    assert not any(alert["open"] for alert in alerts)
+    slowdowns = [alert for alert in alerts if alert["findings"][0]["kind"] != "faster"]
+    assert {alert["id"]: alert["triage"]["note"][:16] for alert in slowdowns if alert["triage"]} == decided
+    missed = ["1d366bbd"] * (release == SECOND_RELEASE)  # GPU series whose step that release did not see
+    assert [alert["id"] for alert in alerts if alert["open"]] == missed
     assert not released.repo.git.diff(release, "--", "results", "triage.json")
 
 

@@ -27,6 +27,7 @@ _STEP_DEVIATIONS = 3.5  # by which a step must stand out, where no ratio has tak
 _BACK_DEVIATIONS = 3.0  # by which the newest points must have come down again
 _LEAST_SHARE = 0.3  # of a step, that must lie between the two commits that are blamed
 _QUIET = 0.015  # the deviation of a point, under which two setups can be seen to agree
+_LEAST_BRIDGED = 0.05  # the smallest step that counts where it takes the points of two setups to see it
 _DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
 _FIRST_POINT_NOISE = 0.25  # it has no earlier neighbour to show it for a spike
 _DRIFT = "a slow drift over these commits"
@@ -129,11 +130,17 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
     if track.steady:
         jumps = list(_jumps(track, threshold))
         return [*found, *jumps, *_creeping(track, jumps, threshold)]
-    groups = _comparable(track)
+    groups, bridged = _comparable(track), _bridged(track)
     steps = [finding for group in groups for finding in _steps(track, group, threshold, hinting=False)]
+    for group in (group for group in bridged if group not in groups):
+        for step in _steps(track, group, max(threshold, _LEAST_BRIDGED), hinting=False):
+            if step.open and not any(
+                f.open and f.kind is step.kind and f.overlaps(step.base, step.head) for f in steps
+            ):
+                steps.append(step)
     steps += _gross_steps(track, steps, threshold)
     steps = list(_with_fixes([_against_device_time(finding, device_times) for finding in steps]))
-    steps = [_while_it_lasts(track, groups, finding) for finding in steps]
+    steps = [_while_it_lasts(track, bridged, finding) for finding in steps]
     found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
     for group in groups if hints else ():
         found += _steps(track, group, min(threshold, THRESHOLD), hinting=True)
@@ -149,7 +156,14 @@ def finding_at(track: Track, kind: Status, before: Point, after: Point, weak: bo
 
 
 def _comparable(track: Track) -> list[list[Point]]:
-    """The points of each setup. In a quiet series, a setup that starts at the level of the last one continues it.
+    alike = defaultdict(list)
+    for point in track.points:
+        alike[point.setup].append(point)
+    return list(alike.values())
+
+
+def _bridged(track: Track) -> list[list[Point]]:
+    """The points of each setup, but in a quiet series, a setup that starts at the level of the last one continues it.
 
     Otherwise a step just after a change of timer would have a single point before it, which may be an outlier.
     """

@@ -82,6 +82,12 @@ class Standing:
         """What is slower than the baseline or broken, the worst first."""
         return sorted((each for each in self.against if each.verdict.bad), key=lambda each: each.verdict.rank)
 
+    @property
+    def unbounded(self) -> list[Verdict]:
+        """The series that were compared with the baseline and got no bound, the most suspicious first."""
+        left = (each.verdict for each in self.against if each.verdict.status is Status.UNDECIDED)
+        return sorted((v for v in left if v.basis is Basis.INTERLEAVED), key=lambda v: -(v.low or 0))
+
     def _against(self, base: int) -> list[Against]:
         """For each series the newest verdict, and on other machines a slowdown whose alert still stands."""
         found = []

@@ -56,6 +56,7 @@ class Front:
         self.slower = list(map(self._slower, standing.slower))
         self.suspects = list(self._suspects())
         self.comparisons = list(self._comparisons())
+        self.unbounded = [v.series.name + f" ({wording.interval(v)})" * (v.low is not None) for v in standing.unbounded]
         self.coverage = [(self._covered(each), each.late) for each in standing.coverage]
         self.accepted = [
             alert
@@ -77,7 +78,8 @@ class Front:
         if proved := sum(not verdict.unconfirmed for verdict in unexplained):
             counted = f"{proved} slower than {self.baseline}"
             return Answer(f"▲ No open alerts, but {counted}", counted, "bad")
-        if untested := len(self.suspects) + len(unexplained):
+        leaning = sum((verdict.low or 0) > 1 for verdict in standing.unbounded)
+        if untested := len(self.suspects) + len(unexplained) + leaning:
             counted = wording.count(untested, "untested suspect")
             return Answer(f"No open alerts, but {counted}", counted, "warn")
         if late := [each for each in standing.coverage if each.late]:

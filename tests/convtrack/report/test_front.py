@@ -69,8 +69,11 @@ def test_one_screen_says_what_is_slower_than_the_baseline_since_when_why_and_wha
     whole, share = (bar.bounding_box()["width"] for bar in page.locator(".culprits rect").all())
     assert share / whole == pytest.approx(0.8, abs=0.01)
 
-    commits += add_commits(box, ["Drift"])
-    store(box, commits[0], commits[6], verdict(A, "slower", 1.9))
+    commits += add_commits(box, ["Noisy", "Drift"])
+    store(box, commits[0], commits[6], verdict(B, "undecided", 1.3))
+    assert badge(page, box) == "1 untested suspect"
+    expect(section).to_contain_text(f"No bound yet: {B} (+27.0% to +33.0%)")
+    store(box, commits[0], commits[7], verdict(A, "slower", 1.9))
     assert badge(page, box) == "1 slower than v1.0"
     expect(section).to_contain_text("no alert accounts for most of it")
 
