@@ -27,7 +27,7 @@ def of_call(library: ModuleType | None, spec: Spec, call: Callable[[], object]) 
 
 def of_plan(library: ModuleType | None, spec: Spec) -> str | None:
     """That of a case's untuned launches, compiled for sm_90. It needs no GPU."""
-    if not (resources := resources_module(library)) or not hasattr(resources, "compile_launch"):
+    if not library or not (resources := resources_module(library)) or not hasattr(resources, "compile_launch"):
         return None
     launched, compile_launch = [], resources.compile_launch
 
@@ -36,10 +36,13 @@ def of_plan(library: ModuleType | None, spec: Spec) -> str | None:
         launched.append((replace(launch, kernel=None), list(_machine_code(binary.cubin))))
         return binary
 
-    with mock.patch.object(resources, "compile_launch", noting):  # so that it works on earlier commits too
-        resources.of_call(spec.problem.given())
-        if spec.group == "backward":
-            resources.of_call(spec.problem.given(), backward=True)
+    try:
+        with mock.patch.object(resources, "compile_launch", noting):  # so that it works on earlier commits too
+            resources.of_call(spec.problem.given())
+            if spec.group == "backward":
+                resources.of_call(spec.problem.given(), backward=True)
+    except library.UnsupportedError:  # on an H100, though this GPU may run it
+        return None
     return _digest(launched) if launched else None
 
 
