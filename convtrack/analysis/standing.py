@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..series import Series
 from ..store.history import Key, Point
-from ..verdict import Basis, Status, Verdict
+from ..verdict import THRESHOLD, Basis, Status, Verdict
 from . import baseline
 from .alerts import Alert, Analysis
 from .evidence import Track
@@ -38,6 +38,11 @@ class Against(NamedTuple):
         if not (self.verdict.ratio and all(ratios)):
             return bool(ratios)
         return sum(math.log(ratio or 1) for ratio in ratios) >= math.log(self.verdict.ratio) / 2
+
+
+def leans_slower(verdict: Verdict) -> bool:
+    """Whether a comparison that stayed undecided has its whole interval beyond the threshold."""
+    return verdict.basis is Basis.INTERLEAVED and (verdict.low or 0) > 1 + THRESHOLD
 
 
 class Suspect(NamedTuple):
@@ -92,9 +97,9 @@ class Standing:
         """For each series the newest verdict, and on other machines a slowdown whose alert still stands."""
         found = []
         for subject, every in self._since(base).items():
-            newest = max(every, key=lambda each: (each.head, each.verdict.pairs > 0, each.verdict.bad))
-            places = {each[1:3]: each for each in sorted(every, key=lambda each: (each.head, each.verdict.pairs))}
-            for each in (places | {newest[1:3]: newest}).values():
+            ranked = sorted(every, key=self._weight)
+            newest = ranked[-1]
+            for each in {(each.machine, each.environment): each for each in ranked}.values():
                 standing = [(a, f) for a, f in self._slowdowns[subject] if f.open and base < f.head]
                 if each.verdict.basis is Basis.INTERLEAVED:  # both its sides had the same releases
                     standing = [(alert, finding) for alert, finding in standing if not alert.upgrade]
@@ -102,6 +107,12 @@ class Standing:
                 if each is newest or any(finding.machine == each.machine for _, finding in causes):
                     found.append(each._replace(causes=causes))
         return found
+
+    def _weight(self, each: Against) -> tuple[bool, int, bool, bool, bool, int]:
+        """Sorts the verdict that counts last: that on the newest code, but never one that tells nothing."""
+        v, code = each.verdict, len(self.branch.library_range(-1, each.head))
+        decided = v.status is not Status.UNDECIDED
+        return decided or leans_slower(v), code, decided, v.pairs > 0, v.bad, v.pairs
 
     def _since(self, base: int) -> dict[tuple[Series, str], list[Against]]:
         """Every comparison with the baseline's code, and what each track says of its newest point against that."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...analysis import baseline
 from ...analysis.alerts import Overview
 from ...analysis.findings import State
-from ...analysis.standing import Against, Coverage, Standing
+from ...analysis.standing import Against, Coverage, Standing, leans_slower
 from ...verdict import Basis, Status
 from .. import tally, wording
 from . import cards, machines
@@ -78,7 +78,7 @@ class Front:
         if proved := sum(not verdict.unconfirmed for verdict in unexplained):
             counted = f"{proved} slower than {self.baseline}"
             return Answer(f"▲ No open alerts, but {counted}", counted, "bad")
-        leaning = sum((verdict.low or 0) > 1 for verdict in standing.unbounded)
+        leaning = sum(map(leans_slower, standing.unbounded))
         if untested := len(self.suspects) + len(unexplained) + leaning:
             counted = wording.count(untested, "untested suspect")
             return Answer(f"No open alerts, but {counted}", counted, "warn")
@@ -89,6 +89,14 @@ class Front:
             counted = wording.count(len(self.accepted), "accepted slowdown")
             return Answer(f"✓ No open alerts, and {counted}", counted, "good")
         return Answer("✓ No open alerts: nothing is slower", "nothing is slower", "good")
+
+    @property
+    def against_the_baseline(self) -> str:
+        """Such as "2 series slower than the baseline, v1.0". More memory is not slower."""
+        verdicts = [each.verdict for each in self._standing.slower]
+        word = "slower" if all(v.timed and v.status is Status.SLOWER for v in verdicts) else "worse"
+        found = f"{len({v.series for v in verdicts})} series" if verdicts else "Nothing found"
+        return f"{found} {word} than the baseline, {self.baseline}"
 
     @property
     def uncompared(self) -> str:

@@ -58,6 +58,7 @@ def test_one_screen_says_what_is_slower_than_the_baseline_since_when_why_and_wha
     why = (Culprit("layout.py: repack", 0.8, (0, 3)),)
     store(box, commits[2], commits[3], verdict(A, "slower", 1.2, functions=why))
     store(box, commits[0], commits[5], verdict(A, "slower", 1.21), verdict(B, "bounded", 1.01))
+    store(box, commits[0], commits[5], verdict(B, "undecided", 1.0))  # cut short, so it tells less
     box.run("convkit", "triage", commits[3][:8], "accepted", "--note", "the price of NaNs").check_returncode()
     assert badge(page, box) == "1 accepted slowdown"
     section = page.locator("#baseline")

@@ -1,15 +1,13 @@
 // Every benchmark as a sparkline, on one machine or on whichever measured it last.
 "use strict";
 
-// `mixed` says that the rows of its card are from several machines.
-function rowOf(row, mixed) {
+function rowOf(row) {
   const { setup, variant, value, position, alert, device, disturbed } = row;
   const old = position < setup.positions.at(-1) && el("small", {}, `at ${site.branches[setup.branch][position][0].slice(0, 8)}`);
   return el("li", { class: alert ? "bad" : "series-0" },
     el("span", {}, caseLink(setup, row.chart, variant || "history", row.metric),
-      device && [" ", el("span", { class: "tag muted" }, device)],
-      alert && [" ", el("a", { class: "tag bad", href: `index.html#${alert}` }, "▲ alert")],
-      mixed && el("small", {}, site.machines[setup.machine])),
+      device && [" ", el("span", { class: "tag muted", title: site.machines[setup.machine] }, device)],
+      alert && [" ", el("a", { class: "tag bad", href: `index.html#${alert}` }, "▲ alert")]),
     sparkline(row.spark, `History of ${row.title} ${variant}`),
     el("span", { class: typeof value === "number" ? "number" : "number bad" }, typeof value === "number" ? formatIn(row.unit)(value) : value,
       old, disturbed && el("small", { class: "warn", title: disturbed }, "⚠ disturbed"), row.higherIsBetter && el("small", {}, "higher is better")));
@@ -17,12 +15,13 @@ function rowOf(row, mixed) {
 
 function cardOf(rows) {
   const { title, words, family } = rows[0];
-  const mixed = rows.some((row) => row.setup.machine !== rows[0].setup.machine);
+  const byMachine = [...Map.groupBy(rows, (row) => row.setup.machine)];
+  const source = ([machine, own]) => el("small", {}, byMachine.length > 1 && `${own.map((row) => row.variant).join(", ")}: `, site.machines[machine]);
   return el("section", { class: "card" },
     el("h3", {}, title, title !== family && el("small", {}, family)),
     words && el("p", { class: "muted" }, beyond(title, words)),
-    el("ul", { class: "bare sparks" }, rows.map((row) => rowOf(row, mixed))),
-    !mixed && el("small", {}, site.machines[rows[0].setup.machine]));
+    el("ul", { class: "bare sparks" }, rows.map(rowOf)),
+    byMachine.map(source));
 }
 
 start(async () => {
