@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..problem import CHANNELS_LAST, Problem, Shape, dense_strides, seen_layout
+from .access import DENSE, Access
 
 Runner = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -39,6 +40,8 @@ class Call:
     traced: bool = False  # a tracer or dispatch mode is recording torch's operators
     weight_gradient: bool = False
 
+    access = DENSE  # a field of `FusedCall`
+
     @property
     def result(self) -> tuple[Shape, Shape]:
         """The shape and strides of what the runner returns."""
@@ -60,6 +63,13 @@ class Call:
         if self.problem.transposed:
             return replace(self.for_input_gradient(), weight_gradient=True)
         return replace(self, problem=replace(self.problem, bias=bias), weight_gradient=True)
+
+
+@dataclass(frozen=True)
+class FusedCall(Call):
+    """One of a compiled graph. With a history, its problem has the whole input."""
+
+    access: Access = DENSE
 
 
 class Backend(Protocol):

@@ -81,7 +81,7 @@ class Relu(Activation):
 
     @jit
     def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
-        return tl.where(x < 0, 0.0, x)
+        return tl.maximum(x, 0.0, tl.PropagateNan.ALL)
 
     @jit
     def gradient_kernel(dy: tl.tensor, x: tl.tensor, S: tl.constexpr) -> tl.tensor:

@@ -14,6 +14,7 @@ from ..torch_internals import is_operator, leaves
 
 _TORCHS_MODULES = ("torch", "torch.functional", "torch.nn.functional", "torch._C", "torch._C._nn")
 _PYTHONS = {operator.add: "add", operator.iadd: "add_", operator.mul: "mul", operator.truediv: "div"}
+_PYTHONS |= {operator.sub: "sub", operator.imul: "mul_", operator.pow: "pow"}
 
 
 def spelling(node: Node) -> str | None:
@@ -31,12 +32,12 @@ def spelling(node: Node) -> str | None:
     return _PYTHONS.get(target)
 
 
-def bind(node: Node, names: Container[str], **defaults: Any) -> dict[str, Any] | None:
+def bind(node: Any, names: Container[str], **defaults: Any) -> dict[str, Any] | None:
     """The arguments by name, if the node calls one of these functions, in place or not, with no other parameters.
 
     `defaults` are in the order of ATen's operator. Those of torch's Python functions are found by their names.
     """
-    if (spelling(node) or "").removesuffix("_") not in names:
+    if not isinstance(node, Node) or (spelling(node) or "").removesuffix("_") not in names:
         return None
     names_in_python = inspect.getfullargspec(node.target).args if inspect.isfunction(node.target) else []
     order = names_in_python or list(defaults)  # a function such as `F.max_pool2d` only hands its arguments on

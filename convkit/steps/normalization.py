@@ -6,6 +6,7 @@ Forward, `Moments` measures each channel, and `Normalize` scales it. Backward, `
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from torch.fx import Node
 from .activations import Activation
 from .calls import bind, is_constant
 from .language import jit, tl
-from .step import Statistics, Step
+from .step import Chain, Statistics, Step
 
 
 class NormCall(NamedTuple):
@@ -43,13 +44,16 @@ class NormCall(NamedTuple):
 class Moments(Statistics):
     """Its table has the mean, the scale, the shift, 1 / deviation and the unbiased variance.
 
-    Its parameters are the norm's weight and bias, if it has them.
+    Its parameters are the norm's weight and bias, if it has them. If it is `shifted`, it measures the input plus its
+    one vector, and the table normalizes that sum: the addition itself is never made.
     """
 
     eps: float = 1e-5
     has_weight: bool = False
     has_bias: bool = False
+    shifted: bool = False
     centred = True
+    has_narrow_vector = True
     cost = 4
     table = 5
 
@@ -57,14 +61,21 @@ class Moments(Statistics):
     def parameters(self) -> int:
         return self.has_weight + self.has_bias
 
+    @property
+    def vectors(self) -> int:  # type: ignore[override]
+        return int(self.shifted)
+
     def reference(self, x: Tensor, *operands: Tensor) -> list[Tensor]:
         both = torch.var_mean(_widened(x), self.axes(x), correction=0, keepdim=True)
         own_variance, own_mean = (part.flatten(1) for part in both)
+        if self.shifted:
+            own_mean = own_mean + operands[0].flatten(1)
         mean = _of_group(own_mean, self.group)
         variance = _of_group(own_variance + (own_mean - mean).square(), self.group) if self.group > 1 else own_variance
         inverse, count = (variance + self.eps).rsqrt(), x.numel() // mean.numel() * self.group
-        scale = inverse * operands[0] if self.has_weight else inverse
+        scale = inverse * operands[self.vectors] if self.has_weight else inverse
         shift = operands[-1].expand_as(mean) if self.has_bias else torch.zeros_like(mean)
+        mean = mean - operands[0].flatten(1) if self.shifted else mean
         return [mean, scale, shift, inverse, variance * count / (count - 1)]
 
     @jit
@@ -75,14 +86,17 @@ class Moments(Statistics):
     def finish_kernel(
         means: tl.tuple, count: tl.tensor, given: tl.tuple, inside: tl.tensor, S: tl.constexpr
     ) -> tl.tuple:
-        mean = _of_group_kernel(means[0], inside, S)
+        own_mean = means[0] + given[0] if S.shifted else means[0]
+        mean = _of_group_kernel(own_mean, inside, S)
         variance = means[1]
         if S.group > 1:
-            variance = _of_group_kernel(variance + (means[0] - mean) * (means[0] - mean), inside, S)
+            variance = _of_group_kernel(variance + (own_mean - mean) * (own_mean - mean), inside, S)
         inverse = 1 / tl.sqrt_rn(tl.maximum(variance, 0.0, tl.PropagateNan.ALL) + S.eps)
-        scale = inverse * given[0] if S.has_weight else inverse
-        shift = given[S.parameters - 1] if S.has_bias else count * 0
+        scale = inverse * given[S.vectors] if S.has_weight else inverse
+        shift = given[S.vectors + S.parameters - 1] if S.has_bias else count * 0
         count *= S.group
+        if S.shifted:
+            mean -= given[0]
         return mean, scale, shift, inverse, variance * count / tl.maximum(count - 1, 1.0)
 
 
@@ -120,6 +134,14 @@ class Normalize(Step):
         known = {name: given[name] for name in NormCall._fields if name in given}
         return NormCall(node, kind, bool(measures), groups=groups, **known)
 
+    @staticmethod
+    def vectors_of(parameters: Sequence[Any], eps: Any) -> list[Tensor]:
+        """From the weight, bias, mean and variance of a batch norm in evaluation mode."""
+        weight, bias, mean, variance = parameters
+        scale = (variance.float() + eps).rsqrt() * (1 if weight is None else weight)
+        shift = torch.zeros_like(scale) if bias is None else bias.float()
+        return [vector.unsqueeze(0) for vector in (mean.float(), scale, shift)]
+
     def reference(self, x: Tensor, *operands: Tensor) -> Tensor:
         mean, scale, shift = operands
         return shift - (mean - x) * scale  # with `x` first, Inductor's freezing would fold it into the weight after all
@@ -130,21 +152,51 @@ class Normalize(Step):
 
 
 @dataclass(frozen=True)
+class NormalizedResidual(Normalize):
+    """Adds its tensor, which it normalizes first. That is a shortcut with a norm of its own."""
+
+    tensors = 1
+    cost = 4
+
+    def reference(self, x: Tensor, *operands: Tensor) -> Tensor:
+        return x + super().reference(*operands)
+
+    @jit
+    def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
+        return x + ((tensors[0] - vectors[0]) * vectors[1] + vectors[2])
+
+
+@dataclass(frozen=True)
 class NormSums(Statistics):
     """Measures the gradient of the normalized values. Its tensor is the norm's input, and its table that of `Moments`.
 
     With an `activation`, it is given the gradient of that activation's result, and normalizes the input again to find
     the slope. It gives the five vectors of `NormGradient`, and the gradients of the norm's weight and bias.
+
+    If it `rebuilds`, it also gives the result of the norm and the activation, for the next weight's gradient.
     """
 
     activation: Activation | None = None
+    rebuilds: bool = False
     tensors = 1
     vectors = 4
     table = 7
 
     @property
     def cost(self) -> int:
-        return 5 + _cost_of_slope(self.activation)
+        return 5 + _cost_of_slope(self.activation) * (1 + self.rebuilds)
+
+    @property
+    def forward(self) -> Chain:
+        """What it rebuilds from its tensor and its table."""
+        return Chain((Normalize(self.per_sample), *filter(None, [self.activation])))
+
+    @jit
+    def rebuilt_kernel(tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
+        x = (tensors[0] - vectors[0]) * vectors[1] + vectors[2]
+        if S.activation is not None:
+            x = S.activation.kernel(x, tensors, vectors, S.activation)
+        return x
 
     def reference(self, x: Tensor, *operands: Tensor) -> list[Tensor]:
         gradient, centred = _before_activation(self.activation, x, *operands[:4])

@@ -22,6 +22,7 @@ class Step:
 
     tensors: ClassVar[int] = 0
     vectors: ClassVar[int] = 0
+    has_narrow_vector: ClassVar[bool] = False  # its only one has the type of the values, and not fp32
     kernel: ClassVar[Any]
 
     @property
@@ -48,11 +49,14 @@ class Statistics(Step):
 
     `finish_kernel(means, count, given, inside, S)` returns the table's vectors for the channels that are `inside` one
     group. It is `given` the step's own vectors and then its parameters, which are operands of [channels].
+
+    One that `rebuilds` also gives a tensor, from its operands alone: `rebuilt_kernel(tensors, vectors, S)`.
     """
 
     per_sample: bool = False
     group: int = 1  # neighbouring channels that are finished together
     centred: ClassVar[bool] = False
+    rebuilds = False
     table: ClassVar[int]  # the vectors that it gives
     finish_kernel: ClassVar[Any]
 
@@ -92,6 +96,10 @@ class Chain:
     @property
     def has_statistics(self) -> bool:
         return self.statistics is not None
+
+    @property
+    def rebuilds(self) -> bool:
+        return self.statistics is not None and self.statistics.rebuilds
 
     @property
     def by_sample(self) -> bool:

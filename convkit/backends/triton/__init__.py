@@ -3,13 +3,14 @@
 import importlib.util
 import os
 from functools import cache
+from math import inf
 from typing import Any
 
 import torch
 
 from ...problem import Shape
 from ...steps import PLAIN, Chain
-from ..call import Call, Runner
+from ..call import Call, Runner, UnsupportedError
 from .config import FusedRunner
 from .planning.launch import Plan
 
@@ -70,6 +71,27 @@ def rereads_result(call: Call, epilogue: Chain) -> bool:
     from .select import fused_plan
 
     return passes.rereads_result(fused_plan(call, epilogue, PLAIN, frozen=False))
+
+
+def takes(call: Call, epilogue: Chain, prologue: Chain) -> bool:
+    """Whether `prepare_fused` would take the call."""
+    from .select import fused_plan
+
+    try:
+        fused_plan(call, epilogue, prologue, frozen=False)
+    except UnsupportedError:
+        return False
+    return True
+
+
+def time_saved(call: Call, epilogue: Chain, prologue: Chain) -> float:
+    """The microseconds gained if the kernel itself runs the prologue, pads, or reads the history. It may be below 0."""
+    from .select import time_saved
+
+    try:
+        return time_saved(call, epilogue, prologue)
+    except UnsupportedError:
+        return -inf
 
 
 def fuses_all_steps(call: Call) -> bool:

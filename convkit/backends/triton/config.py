@@ -31,7 +31,7 @@ A100 = Gpu(80, 108, 166_912)
 
 
 # From input, weight, bias and the steps' operands to the result. After that come the table of its
-# statistics if the epilogue takes them, and the prologue's result if there is a prologue.
+# statistics if the epilogue takes them, what those rebuild, and the prologue's result if that is kept.
 FusedRunner = Callable[[Tensor, Tensor, Tensor | None, Sequence[Tensor]], list[Tensor]]
 
 
@@ -59,6 +59,20 @@ class Layer:
     transposed: bool = False
     w_swapped: bool = False  # the weight is stored as channels × filters
     overhang: bool = False  # there is more padding at the end of an axis than `padding` at its start
+    pitches: tuple[int, int, int] = (0, 0, 0)  # those of `Access`
+
+    @property
+    def x_pitch(self) -> int:
+        """The distance from one pixel of a channels-last input to the next."""
+        return self.pitches[0] or self.groups * self.channels
+
+    @property
+    def y_pitch(self) -> int:
+        return self.pitches[1] or self.groups * self.filters
+
+    @property
+    def operand_pitch(self) -> int:
+        return self.pitches[2] or self.groups * self.filters
 
     @property
     def taps(self) -> int:

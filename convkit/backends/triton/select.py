@@ -10,6 +10,7 @@ from torch import Tensor
 from ...problem import CHANNELS_LAST, CONTIGUOUS, Shape
 from ...steps import PLAIN, Chain
 from ...tuning import cache
+from ..access import Border
 from ..call import Call, Runner, UnsupportedError
 from . import tuning, tuning_cache
 from .config import FusedRunner, Gpu
@@ -17,6 +18,7 @@ from .families import Pointwise
 from .heuristics import rule
 from .heuristics.against_torch import beats_torch, surely_beats_torch
 from .heuristics.candidates import candidates
+from .heuristics.estimate import pass_over_input
 from .planning.geometry import MAX_INDEX, geometry
 from .planning.launch import Plan
 from .planning.passes import plan_elementwise
@@ -50,6 +52,8 @@ def gpu_plan(call: Call, only_if_faster: bool) -> Plan:
 def select_fused_runner(call: Call, epilogue: Chain, prologue: Chain, frozen: bool) -> FusedRunner:
     plan = fused_plan(call, epilogue, prologue, frozen)
     if _is_widened(call):
+        if any(call.access.pitches):
+            raise UnsupportedError("the interpreter's bfloat16 arithmetic is wrong")
         return _through_float32(call, epilogue, prologue)
     return fused_runner(call, epilogue, prologue, plan)
 
@@ -73,6 +77,21 @@ def elementwise_plan(shape: Shape, dtype: torch.dtype, device: torch.device, cha
     return plan_elementwise(shape, str(dtype).removeprefix("torch."), chain, gpu_for(device))
 
 
+def time_saved(call: Call, epilogue: Chain, prologue: Chain) -> float:
+    """The microseconds that the call should gain over a pass that makes its input, and a call that only reads that."""
+    check_supported(call)
+    g, gpu = geometry(call, epilogue, prologue), gpu_for(call.device)
+    if not (prologue.steps or g.needs_halo):
+        return 0
+    plain = replace(g, prologue=PLAIN, history=0, border=Border.CONSTANT)
+    # Whatever makes the later planes can write them in their place, so only the history is copied.
+    copying = pass_over_input(replace(g, size=(g.history, *g.size[1:])) if g.history else g)
+    config = rule.choose(g, gpu)
+    if not (config.runs_prologue or g.needs_halo):
+        return 0
+    return rule.choose(plain, gpu).with_passes(plain, gpu) + copying - config.with_passes(g, gpu)
+
+
 def fuses_all_steps(call: Call) -> bool:
     return Pointwise.takes(geometry(call), gpu_for(call.device))
 
@@ -92,6 +111,8 @@ def untuned_plan(call: Call, gpu: Gpu, epilogue: Chain = PLAIN, prologue: Chain 
     try:
         return build(g, rule.choose(g, gpu), gpu, frozen)
     except UnsupportedError:
+        if g.needs_halo or any(g.layer.pitches):
+            raise
         return build(g, rule.without_scratch(g, gpu), gpu, frozen)
 
 

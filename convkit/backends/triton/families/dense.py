@@ -35,6 +35,8 @@ _SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
 
 @dataclass(frozen=True)
 class Dense(Config):
+    takes_slices = True
+
     pixels: int
     filters: int
     depth: int  # how much of the reduction one step takes

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import ClassVar
 
 from ..config import Gpu
-from ..heuristics.estimate import START, memory_time, transfer_time
+from ..heuristics.estimate import START, memory_time, pass_over_input, transfer_time
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry
 
@@ -27,6 +27,7 @@ class Config(ABC):
     name: ClassVar[str]  # as tuning stores it
     weight_gradient: ClassVar[bool] = False  # it computes those, and no convolutions
     ranked: ClassVar[bool] = False  # tuning pools its candidates with other such families', and tries the best few
+    takes_slices: ClassVar[bool] = False  # its tensors may have a pitch
 
     splits = 1  # blocks that share one tile's reduction. It is a field in the families that can split
     runs_prologue = False  # if not, a pass before its kernel does
@@ -57,9 +58,9 @@ class Config(ABC):
         """The estimated time, with that of the passes for the steps that its kernel does not run."""
         time = self.microseconds(g, gpu)
         if g.prologue.steps and not self.runs_prologue:
-            time += START + transfer_time(g.input_bytes * (2 + g.prologue.tensors))
+            time += pass_over_input(g)
         if g.epilogue.statistics and not self.takes_statistics(g):
-            time += START + transfer_time(g.result_bytes * (1 + g.epilogue.statistics.tensors))
+            time += START + transfer_time(g.result_bytes * (1 + g.epilogue.statistics.tensors + g.epilogue.rebuilds))
         return time
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict | None:

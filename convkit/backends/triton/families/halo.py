@@ -1,13 +1,14 @@
-"""Large dense layers of stride 1 on sm_90, from one patch of the input for all taps."""
+"""Large dense layers on sm_90, of stride 1 or transposed, from one patch of the input for all taps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, prod
 
+from ...access import Border
 from ..config import Gpu
 from ..heuristics.estimate import memory_time, overlapped
 from ..planning.boxes import live_along
 from ..planning.builder import Builder, takes_moments_by_tile
-from ..planning.geometry import Geometry, ceil_div, power_of_two, round_up
+from ..planning.geometry import Geometry, ceil_div, one_phase, power_of_two, round_up
 from .dense import Dense, crowding, planes_of_busiest
 from .family import Config
 
@@ -29,6 +30,12 @@ _STORE_TIME, _SINGLE_STORE_TIME, _BROKEN_RUN_TIME = 5.66e-5, 5.44e-5, 4.75e-5  #
 _TILE_TIME = 0.51
 _START = 1.43
 _CLUSTER_START, _CLUSTER_STEP_TIME = 0.114, 0.02
+# Preparing a patch: each time; for each value; and more for each of its instructions.
+_PATCH_TIME, _VALUE_TIME, _INSTRUCTION_TIME = 0.2, 1e-5, 2e-5
+_BORDER_TIME = 0.3
+_PREPARED_COST = 1.03  # the wgmmas wait for shared memory more often
+# A larger tile, or a wider wgmma, does not fit in the registers that a third warpgroup leaves.
+_MAX_PREPARED_SUMS, _MAX_PREPARED_COLUMNS = 128 * 128, 192
 
 
 @dataclass(frozen=True)
@@ -38,15 +45,42 @@ class Halo(Dense):
 
     swap: bool = False  # filters are the MMA's rows, and pixels its columns
     cluster: int = 1  # blocks that share their patches
+    runs_prologue: bool = False
 
     @staticmethod
     def takes(g: Geometry, gpu: Gpu) -> bool:
         """A dilated or very wide kernel has a halo so large that loading each tap's pixels anew is better."""
-        layer = g.layer
+        if g.layer.phases > 1 and not _has_even_phases(g):
+            return False
+        layer = one_phase(g).layer
         lines, columns = ((layer.kernel[axis] - 1) * layer.dilation[axis] for axis in (1, 2))
         patch = (16 + lines) * (8 + columns) if layer.rank > 1 else 128 + columns  # for 128 pixels
         compact = patch <= 128 * min(3, layer.kernel[1] * layer.kernel[2])
         return gpu.is_hopper and g.on_tensor_cores and layer.groups == 1 and max(layer.stride) == 1 and compact
+
+    @staticmethod
+    def can_prepare(g: Geometry) -> bool:
+        """Whether its patches can have a border filled in, or a prologue run on them."""
+        return g.item_bytes == 2 and g.layer.x_last and g.layer.channels % 8 == 0 and not g.history
+
+    def prepares(self, g: Geometry) -> bool:
+        return self.runs_prologue or g.border is not Border.CONSTANT
+
+    def variants(self, g: Geometry) -> list["Halo"]:
+        """The ways in which this tile can run a call that may have a prologue, a border or a history."""
+        layer, single = g.layer, replace(self, cluster=1)
+        if g.history and (g.prologue.steps or layer.channels % g.vector or layer.transposed):
+            return []
+        columns = self.pixels if self.swap else self.filters
+        fits = (
+            self.can_prepare(g)
+            and self.pixels * self.filters <= _MAX_PREPARED_SUMS
+            and columns <= _MAX_PREPARED_COLUMNS
+        )
+        found = [self] if g.border is Border.CONSTANT else [single] if fits and not layer.transposed else []
+        if found and fits and g.prologue.steps and not g.prologue.tensors and not g.keeps:
+            found.append(replace(single, runs_prologue=True))
+        return found
 
     @classmethod
     def tile(cls, g: Geometry, pixels: int, filters: int, swap: bool = False) -> "Halo":
@@ -79,7 +113,7 @@ class Halo(Dense):
 
         if (found := schedule(g, self, gpu)) is None:
             return inf
-        tile, patch, work, memory, blocks = found
+        g, (tile, patch, work, memory, blocks) = one_phase(g), found
         waves, clustered = ceil_div(work.items, blocks), self.cluster > 1
         planes = planes_of_busiest(max(1, live_along(g, 0, 1)), waves) if tile.skips_planes else g.layer.kernel[0]
         steps = planes * prod(g.layer.kernel[1:]) * work.chunks
@@ -90,9 +124,26 @@ class Halo(Dense):
         multiplying = steps * (step + clustered * _CLUSTER_STEP_TIME) + _TURN_TIME
         each_result = _STORE_TIME + (tile.vector == 1) * _SINGLE_STORE_TIME + patch.broken_runs(g) * _BROKEN_RUN_TIME
         store = self.pixels * self.filters * each_result + _TILE_TIME
-        later = overlapped(multiplying, patches + (not memory.resident) * weights, (multiplying + store) / 2)
         start = clustered * _CLUSTER_START + crowding(work.items, gpu)
+        if tile.prepares:
+            each_patch = self._preparing_time(g, patch.lines * patch.pitch * self.depth)
+            multiplying = overlapped(multiplying * _PREPARED_COST, planes * work.chunks * each_patch)
+            start += each_patch
+        later = overlapped(multiplying, patches + (not memory.resident) * weights, (multiplying + store) / 2)
         return start + overlapped(multiplying, patches + weights) + (waves - 1) * later + store
+
+    def _preparing_time(self, g: Geometry, values: int) -> float:
+        steps = (
+            round_up(values, 2048) * (_VALUE_TIME + g.prologue.cost * _INSTRUCTION_TIME) if self.runs_prologue else 0
+        )
+        return _PATCH_TIME + steps + (g.border is not Border.CONSTANT) * _BORDER_TIME
+
+
+def _has_even_phases(g: Geometry) -> bool:
+    """Whether all phases of a strided transposed layer have as many taps, and store whole rows of filters."""
+    layer = g.layer
+    even = all(taps % stride == 0 for taps, stride in zip(layer.kernel, layer.stride, strict=True))
+    return even and layer.stride[0] == 1 and max(layer.dilation) == 1 and layer.y_last and layer.phase_taps > 1
 
 
 def _multicast_pays(g: Geometry, filters: int, depth: int) -> bool:

@@ -8,7 +8,7 @@ from ..config import Gpu
 from ..heuristics.estimate import START, overlapped, transfer_time
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry, ceil_div
-from ..planning.launch import Launch, Pointer, TensorMap
+from ..planning.launch import Buffer, Launch, Pointer, TensorMap
 from .family import Config
 
 _SIDE, _DEPTH = 128, 64
@@ -24,11 +24,13 @@ class Matrices(NamedTuple):
     channels: int
     filters: int
     filter_tiles: int
+    pitch: int  # of the result
 
 
 @dataclass(frozen=True)
 class Pointwise(Config):
     name = "pointwise"
+    takes_slices = True
 
     pixels: int = _SIDE
     filters: int = _SIDE
@@ -47,7 +49,7 @@ class Pointwise(Config):
         if not (g.prologue.steps or g.epilogue.statistics) or not cls.takes(g, gpu):
             return []
         # With more filters, each of their tiles would run the prologue again, which costs more than a pass.
-        may_run_prologue = g.prologue.steps and g.layer.filters <= _SIDE
+        may_run_prologue = g.prologue.steps and g.layer.filters <= _SIDE and not g.prologue.by_sample
         return [cls(), cls(runs_prologue=True)] if may_run_prologue else [cls()]
 
     def takes_statistics(self, g: Geometry) -> bool:
@@ -59,24 +61,25 @@ class Pointwise(Config):
         g, layer = b.g, b.g.layer
         filter_tiles, lanes = self._grid(g, b.gpu)
 
-        def tall(pointer: Pointer, rows: int, box: int = _SIDE) -> TensorMap:
-            return TensorMap(pointer, (rows, layer.channels), (box, _DEPTH), (1, 1), False)
+        def tall(pointer: Pointer, rows: int, box: int = _SIDE, pitch: int = layer.channels) -> TensorMap:
+            return TensorMap(pointer, (rows, layer.channels), (box, _DEPTH), (1, 1), False, (pitch, 1))
 
-        def wide(pointer: Pointer, rows: int) -> TensorMap:
-            return TensorMap(pointer, (rows, layer.filters), (_DEPTH, _DEPTH), (1, 1), False, panels=2)
+        def wide(pointer: Pointer, rows: int, pitch: int = layer.filters) -> TensorMap:
+            return TensorMap(pointer, (rows, layer.filters), (_DEPTH, _DEPTH), (1, 1), False, (pitch, 1), panels=2)
 
         before = b.prologue_operands if self.runs_prologue else b.prologue_operands.after(g.prologue.steps)
         args: dict[str, Any] = {
-            "inputs": tuple(tall(pointer, g.pixels) for pointer in (b.x, *before.tensors)),
+            "inputs": (tall(b.x, g.pixels, pitch=layer.x_pitch), *(tall(each, g.pixels) for each in before.tensors)),
             "w_map": wide(b.w, layer.channels) if layer.w_swapped else tall(b.w, layer.filters),
-            "tensors": tuple(wide(pointer, g.pixels) for pointer in b.epilogue_operands.tensors) or None,
+            "tensors": tuple(wide(each, g.pixels, layer.operand_pitch) for each in b.epilogue_operands.tensors) or None,
             "bias": b.bias,
             "y": b.y,
-            "kept": tall(b.kept, g.pixels, _SIDE // 2) if self.runs_prologue else None,
+            "rebuilt": Pointer(Buffer.REBUILT, g.dtype) if g.epilogue.rebuilds else None,
+            "kept": tall(b.kept, g.pixels, _SIDE // 2) if self.runs_prologue and g.keeps else None,
             "moments": b.reserve_moments(2 * lanes) if g.epilogue.statistics else None,
             "before": before.vectors or None,
             "after": b.epilogue_operands.vectors or None,
-            "shape": Matrices(g.pixels, layer.channels, layer.filters, filter_tiles),
+            "shape": Matrices(g.pixels, layer.channels, layer.filters, filter_tiles, layer.y_pitch),
             "P": g.prologue if self.runs_prologue else PLAIN,
             "E": g.epilogue,
             "SWAPPED": layer.w_swapped,
@@ -87,10 +90,10 @@ class Pointwise(Config):
         """The same warps multiply and run the steps, while TMA loads."""
         depth, prologue = ceil_div(g.layer.channels, _DEPTH) * _DEPTH, g.prologue
         instructions = self.filters * (_MOVING_A_VALUE + g.epilogue.cost)
-        size = g.input_bytes + g.weight_bytes + g.result_bytes * (1 + g.epilogue.tensors)
+        size = g.input_bytes + g.weight_bytes + g.result_bytes * (1 + g.epilogue.tensors + g.epilogue.rebuilds)
         if self.runs_prologue:
             instructions += depth * (_MOVING_A_VALUE + prologue.cost)
-            size += g.input_bytes * (1 + prologue.tensors)
+            size += g.input_bytes * (g.keeps + prologue.tensors)
         tile = _SIDE * (depth * self.filters / _MULTIPLY_ADDS + instructions / _INSTRUCTIONS)
         waves = ceil_div(ceil_div(g.pixels, _SIDE), self._grid(g, gpu)[1])
         return START + overlapped(waves * tile, transfer_time(size))

@@ -20,6 +20,11 @@ def transfer_time(size: float) -> float:
     return size / _MEMORY_RATE
 
 
+def pass_over_input(g: Geometry) -> float:
+    """The time to copy the input, with the prologue on the way."""
+    return START + transfer_time(g.input_bytes * (2 + g.prologue.tensors))
+
+
 def packing(size: int) -> float:
     return _PACK_LAUNCH + size / _PACK_RATE
 

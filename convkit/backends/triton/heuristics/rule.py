@@ -9,6 +9,7 @@ from functools import partial
 from math import isfinite
 
 from ....steps import PLAIN
+from ...call import UnsupportedError
 from ..config import Gpu
 from ..families import FAMILIES, Gemm, Gradient, Halo, HaloGradient, Hopper, Pointwise
 from ..families.family import Config, fastest
@@ -25,18 +26,34 @@ def families_for(g: Geometry) -> list[type[Config]]:
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
     """The config of the first family that claims the call. The general families compete for the calls that are left."""
+    if g.needs_halo:
+        if not (variants := _halo_variants(g, gpu)):
+            raise UnsupportedError("only the halo kernel takes a history, or padding that is not zeros")
+        return min(variants, key=lambda config: config.with_passes(g, gpu))
     for family in families_for(g):
         if config := family.claim(g, gpu):
             return config
     if g.gradient:
         return fastest(g, gpu, Gradient.menu(g, gpu) + HaloGradient.menu(g, gpu))
     plain = _dense(g, gpu)
+    if g.prologue.steps and not g.keeps:
+        preparing = [config for config in _halo_variants(g, gpu) if config.runs_prologue]
+        plain = min([plain, *preparing], key=lambda config: config.with_passes(g, gpu))
     if not (fusing := Pointwise.candidates(g, gpu)):
         return plain
     # The other families' estimates leave out the tensors that the epilogue's steps read.
     reading = transfer_time(g.result_bytes * sum(step.tensors for step in g.epilogue.steps))
     best = min(fusing, key=lambda config: config.with_passes(g, gpu))
     return best if best.with_passes(g, gpu) < plain.with_passes(g, gpu) + reading else plain
+
+
+def _halo_variants(g: Geometry, gpu: Gpu) -> list[Halo]:
+    """The halo tiles for a call whose input is prepared, or comes in two parts."""
+    if not Halo.takes(g, gpu) or g.layer.channels < 16:
+        return []
+    more = [(128, 128, False), (64, 64, False)] if g.layer.filters > 96 else [(192, 64, True)] * (g.layer.filters > 32)
+    sizes = dict.fromkeys([*_halo_menu(g), *more])
+    return [variant for size in sizes for variant in Halo.tile(g, *size).variants(g)]
 
 
 def _dense(g: Geometry, gpu: Gpu) -> Config:

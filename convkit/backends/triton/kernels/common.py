@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from .epilogue import store_result
+from .epilogue import store_result, store_rows
 
 Tensor: TypeAlias = tl.tensor
 Ints: TypeAlias = tl.tuple
@@ -100,14 +100,14 @@ def x_offset(channel: Tensor, d: Tensor, h: Tensor, w: Tensor, size: Ints, L: tl
         channel, d, h, w = channel.to(tl.int64), d.to(tl.int64), h.to(tl.int64), w.to(tl.int64)
     place = (d * size[1] + h) * size[2] + w
     if L.x_last:
-        return place * (L.groups * L.channels) + channel
+        return place * L.x_pitch + channel
     else:
         return channel * (size[0] * size[1] * size[2]) + place
 
 
 @triton.jit
 def sample_offset(sample: Tensor, size: Ints, L: tl.constexpr) -> Tensor:
-    return (sample * (size[0] * size[1] * size[2])).to(tl.int64) * (L.groups * L.channels)
+    return (sample * (size[0] * size[1] * size[2])).to(tl.int64) * L.x_pitch
 
 
 @triton.jit
@@ -121,9 +121,7 @@ def store_tile(
     plane = out[0] * out[1] * out[2]
     if L.y_last:
         mask = (pixel < batch * plane)[:, None] & k_mask[None, :]
-        store_result(
-            y, operands, pixel.to(tl.int64)[:, None] * K + k[None, :], (k[None, :], k_mask[None, :]), tile, mask, E
-        )
+        store_rows(y, operands, pixel, (L.y_pitch, L.operand_pitch), (k[None, :], k_mask[None, :]), tile, mask, E)
     elif plane % 8 == 0:
         # A branch, not a second kernel: `// 8 * 8` proves to the compiler that 16-byte stores are safe.
         _store_planes(y, operands, tile, place, batch, plane // 8 * 8, K, E)

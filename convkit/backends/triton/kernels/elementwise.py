@@ -4,13 +4,14 @@ import triton
 import triton.language as tl
 
 from .common import Ints, Tensor, await_inputs
-from .epilogue import add_terms, load_operands, merge_sums, run_steps, store_moments
+from .epilogue import add_terms, load_operands, merge_sums, rebuild, run_steps, store_moments
 
 
 @triton.jit
 def elementwise(
     x: Tensor,
     y: Tensor,
+    rebuilt: Tensor,
     operands: Ints,
     moments: Tensor,
     shape: Ints,
@@ -36,6 +37,11 @@ def elementwise(
     tiles = tl.cdiv(shape.tiles - span, shape.spans)
     place = (span, shape.spans, size, tile_size)
     base = sample * size
+    if T.pitched:  # the input then has offsets of its own
+        pitch = shape.pitch // T.align * T.align
+        x_column = tl.max_contiguous(tl.multiple_of(column // channels * pitch + k, T.align), T.align)[None, :]
+        x_width = width // channels * pitch
+        x += sample * shape.pixels.to(tl.int64) * pitch
 
     await_inputs(OVERLAP)
     vectors = load_operands(operands, C.tensors, C.vectors, (sample * channels + k)[None, :], (k >= 0)[None, :])
@@ -44,15 +50,27 @@ def elementwise(
     if C.has_statistics:  # noqa: SIM102 (the outer test guards the inner at compile time)
         if C.statistics.centred:
             start, left = _locate(place, tiles * 0, T)
-            first = _compute(x, operands, vectors, base + start + column[None, :], column[None, :] < left, C)[0]
+            if T.pitched:
+                row = x + span.to(tl.int64) * (T.pieces * T.rows * x_width) + x_column
+            else:
+                row = x + (base + start + column[None, :])
+            first = _compute(row, operands, vectors, base + start + column[None, :], column[None, :] < left, C)[0]
             pivot = tl.where(column[None, :] < left, first.to(tl.float32), 0.0)
     for done in tl.range(tiles, num_stages=T.stages):
-        start, left = _locate(place, tiles - 1 - done if T.backwards else done, T)
+        number = tiles - 1 - done if T.backwards else done
+        start, left = _locate(place, number, T)
         for piece in tl.static_range(T.pieces):
             own = inner + piece * T.rows * width
-            tile, tensors = _compute(x, operands, vectors, base + start + own, own < left, C)
+            if T.pitched:
+                x_start = (span + number * shape.spans).to(tl.int64) * (T.pieces * T.rows * x_width)
+                address = x + x_start + ((piece * T.rows + tl.arange(0, T.rows)[:, None]) * x_width + x_column)
+            else:
+                address = x + (base + start + own)
+            tile, tensors = _compute(address, operands, vectors, base + start + own, own < left, C)
             if C.changes_values:
                 tl.store(y + base + start + own, tile, own < left)
+            if C.rebuilds:
+                tl.store(rebuilt + base + start + own, rebuild(tensors, vectors, C).to(tile.dtype), own < left)
             if C.has_statistics:
                 sums = add_terms(sums, tile.to(tl.float32), pivot, own < left, tensors, vectors, C)
 
@@ -73,7 +91,7 @@ def _locate(place: Ints, number: Tensor, T: tl.constexpr) -> Ints:
 
 @triton.jit
 def _compute(x: Tensor, operands: Ints, vectors: Ints, offset: Tensor, inside: Tensor, C: tl.constexpr) -> Ints:
-    """A tile of the result, and the same of the chain's tensors."""
-    tile = tl.load(x + offset, inside, 0.0)
+    """A tile of the result, and the same of the chain's tensors. `x` points to the input's tile."""
+    tile = tl.load(x, inside, 0.0)
     tensors = load_operands(operands, 0, C.tensors, offset, inside)
     return run_steps(tile.to(tl.float32), tensors, vectors, C).to(tile.dtype), tensors

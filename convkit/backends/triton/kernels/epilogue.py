@@ -20,11 +20,28 @@ def store_result(
 
     `filters` holds the tile's filters and their mask, which both broadcast against it.
     """
+    tile = run_epilogue(operands, offset, filters, tile, mask, E)
+    tl.store(y + offset, tile, mask)
+    return tile
+
+
+@triton.jit
+def store_rows(
+    y: Tensor, operands: Ints, rows: Tensor, pitches: Ints, filters: Ints, tile: Tensor, mask: Tensor, E: tl.constexpr
+) -> Tensor:
+    """As `store_result`, for the pixels `rows` of channels-last tensors. `pitches` are the result's and operands'."""
+    rows = rows.to(tl.int64)
+    tile = run_epilogue(operands, (rows * pitches[1])[:, None] + filters[0], filters, tile, mask, E)
+    tl.store(y + ((rows * pitches[0])[:, None] + filters[0]), tile, mask)
+    return tile
+
+
+@triton.jit
+def run_epilogue(operands: Ints, offset: Tensor, filters: Ints, tile: Tensor, mask: Tensor, E: tl.constexpr) -> Tensor:
     if E.changes_values:
         tensors = load_operands(operands, 0, E.tensors, offset, mask)
         vectors = load_operands(operands, E.tensors, E.vectors, filters[0], filters[1])
         tile = run_steps(tile.to(tl.float32), tensors, vectors, E).to(tile.dtype)
-    tl.store(y + offset, tile, mask)
     return tile
 
 
@@ -58,6 +75,12 @@ def add_terms(
         x = x - pivot
     terms = C.statistics.kernel(x, tensors[C.first_tensors[LAST] :], vectors[C.first_vectors[LAST] :], C.statistics)
     return sums[0] + tl.where(inside, terms[0], 0.0), sums[1] + tl.where(inside, terms[1], 0.0)
+
+
+@triton.jit
+def rebuild(tensors: Ints, vectors: Ints, C: tl.constexpr) -> Tensor:
+    LAST: tl.constexpr = len(C.steps)
+    return C.statistics.rebuilt_kernel(tensors[C.first_tensors[LAST] :], vectors[C.first_vectors[LAST] :], C.statistics)
 
 
 @triton.jit

@@ -1,12 +1,15 @@
 """Dense layers of stride 1 on Hopper, in Gluon: a patch of the input is loaded once, with its halo, for all its taps.
 
 Warp roles. One warp loads patches by TMA, whose zero fill is the padding, and one loads the weights a tap at a time.
-Two warpgroups run wgmma. They take tiles in turns, so that one multiplies while the other stores.
+Two warpgroups run wgmma. They take tiles in turns, so that one multiplies while the other stores. If there is a
+prologue, or padding other than zeros, a third warpgroup prepares each patch for them.
 
 Pipeline. Blocks are persistent, and patches and weights each have a ring. A patch holds one chunk of channels at one
 depth, a pixel to a row of shared memory, so a tap is the same operand moved by some rows. Weights that fit in their
 ring are loaded only once. Two blocks with the same pixels may form a cluster, and share their patches by multicast.
-Patches at a depth that is all padding are skipped.
+Patches at a depth that is all padding are skipped. The first planes may come from a second tensor, the history.
+
+A strided transposed layer runs by phases, each a plain layer on some of the taps. They count as tiles of filters.
 
 Constraints. Input and weight are channels-last with rows of whole vectors, and there is one group. Every size is a
 run-time argument, so one compiled tile serves all layers.
@@ -15,19 +18,24 @@ run-time argument, so one compiled tile serves all layers.
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from . import ptx, ring
+from . import halo_patches, ptx, ring
 from .common import Ints, Tensor, await_inputs, prefetch_weight
 from .halo_store import begin, store
 from .ring import divide
 
 MAX_PATCHES = gl.constexpr(8)  # their barriers come first, then the weights', and last the two for taking turns
-MAX_WEIGHTS = gl.constexpr(54)
+MAX_WEIGHTS = gl.constexpr(54)  # prepared patches have a second barrier each, in place of the last weights'
+PREPARED_REGISTERS = gl.constexpr(200)  # what is then left for a thread that multiplies
 
 
 @gluon.jit
 def halo(
     x_map: Tensor,
     w_map: Tensor,
+    history_map: Tensor,
+    x: Tensor,
+    vectors: Ints,
+    source: Ints,
     w: Tensor,
     bias: Tensor,
     y: Tensor,
@@ -40,12 +48,14 @@ def halo(
     out: Ints,
     prefetched: Ints,
     T: gl.constexpr,
+    P: gl.constexpr,
     E: gl.constexpr,
     OVERLAP: gl.constexpr,
 ) -> None:
     """Convolves tile after tile, each from one patch of the input.
 
-    The named tuples of `planning/halo.py` describe `work`, `taps`, `patch`, `memory` and `out`.
+    The named tuples of `planning/halo.py` describe `source`, `work`, `taps`, `patch`, `memory` and `out`. `vectors`
+    are those of the prologue `P`.
     """
     prefetch_weight(w, prefetched, OVERLAP)
     patches, weights = _rings(memory, T)
@@ -53,19 +63,35 @@ def halo(
     ring.init(weights, 4)
     if ptx.warp_id() >= 2:
         ptx.init_barrier(_turn(ptx.warp_id() - 2, T), 4)
+    if T.prepares:
+        for index in range(ptx.warp_id(), memory.patches, 4):
+            ptx.init_barrier(_prepared(index, T), 4)
     ptx.fence_barriers()
     shape = (work, taps, patch, memory, out)
-    gl.warp_specialize(
-        [
-            (_multiply, (bias, y, operands, moments, shape, 0, T, E, OVERLAP)),
-            (_multiply, (bias, y, operands, moments, shape, 1, T, E, OVERLAP)),
-            (_load_patches, (shape, T, OVERLAP)),
-            (_load_weights, (shape, T, OVERLAP)),
-            (_meet, (memory,)),
-        ],
-        [4, 1, 1, 2],
-        [232, 40, 40, 40],
-    )
+    if T.prepares:
+        gl.warp_specialize(
+            [
+                (_multiply, (bias, y, operands, moments, shape, 0, T, E, OVERLAP)),
+                (_multiply, (bias, y, operands, moments, shape, 1, T, E, OVERLAP)),
+                (_prepare_patches, (x, vectors, source, shape, T, P, OVERLAP)),
+                (_load_patches, (shape, T, OVERLAP)),
+                (_load_weights, (shape, T, OVERLAP)),
+            ],
+            [4, 4, 1, 1],
+            [PREPARED_REGISTERS, 80, 32, 32],
+        )
+    else:
+        gl.warp_specialize(
+            [
+                (_multiply, (bias, y, operands, moments, shape, 0, T, E, OVERLAP)),
+                (_multiply, (bias, y, operands, moments, shape, 1, T, E, OVERLAP)),
+                (_load_patches, (shape, T, OVERLAP)),
+                (_load_weights, (shape, T, OVERLAP)),
+                (_meet, (memory,)),
+            ],
+            [4, 1, 1, 2],
+            [232, 40, 40, 40],
+        )
 
 
 @gluon.jit
@@ -98,21 +124,62 @@ def _turn(group: Tensor, T: gl.constexpr) -> Tensor:
 
 
 @gluon.jit
+def _prepared(index: Tensor, T: gl.constexpr) -> Tensor:
+    """The barrier that says that a patch is prepared."""
+    return ptx.shared_base(T.reserved_bytes) + 8 * (MAX_WEIGHTS + index)
+
+
+@gluon.jit
 def _locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
-    """A tile's number among those of its filters, its first filter, and its column, line, plane and sample.
+    """A tile's number among those of its filters, its first filter, column, line, plane, sample and phase.
 
     In this order, tiles that run together find each other's input in the L2 cache. The planes rotate from one wave to
     the next, or some blocks would get only the outer ones, which have less to do.
     """
     work, patch = shape[0], shape[2]
     number, k = divide(item, work.filter_tiles)
+    k, phase = _filters_and_phase(k, shape, T)
     rest, d = divide(number, work.planes)
     if T.skips_planes:
         wave = divide(rest * work.planes * work.filter_tiles, gl.num_programs(0))[0]
         d = divide(d + wave, work.planes)[1]
     rest, w = divide(rest, work.across)
     sample, h = divide(rest, work.down)
-    return number, k * T.filters, w * patch.width, h * patch.height, d, sample
+    return number, k, w * patch.width, h * patch.height, d, sample, phase
+
+
+@gluon.jit
+def _filters_and_phase(filter_tile: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
+    """The first filter, and the phase along lines and columns."""
+    phase = (filter_tile * 0, filter_tile * 0)
+    if T.phased:
+        rest, column = divide(filter_tile, shape[1].stride[1])
+        filter_tile, line = divide(rest, shape[1].stride[0])
+        phase = (line, column)
+    return filter_tile * T.filters, phase
+
+
+@gluon.jit
+def _corner(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
+    """The column, line, plane and sample at which a tile's first patch starts."""
+    taps = shape[1]
+    _number, _k, w, h, d, sample, phase = _locate(item, shape, T)
+    if T.phased:
+        h += divide(phase[0] + taps.cropped[0], taps.stride[0])[0]
+        w += divide(phase[1] + taps.cropped[1], taps.stride[1])[0]
+    return w - taps.padding[2], h - taps.padding[1], d - taps.padding[0], sample
+
+
+@gluon.jit
+def _tap_of_weight(tap: Tensor, phase: Ints, taps: Ints, T: gl.constexpr) -> Tensor:
+    """Where the weight has the tap that the kernel comes to as that number. A phase goes through its own backwards."""
+    index = taps.first + tap * taps.direction
+    if T.phased:
+        line, column = divide(index, taps.kernel[2])  # the line counts on through the planes
+        line = line * taps.stride[0] + divide(phase[0] + taps.cropped[0], taps.stride[0])[1]
+        column = column * taps.stride[1] + divide(phase[1] + taps.cropped[1], taps.stride[1])[1]
+        index = line * taps.kernel[2] * taps.stride[1] + column
+    return index
 
 
 @gluon.jit
@@ -131,24 +198,68 @@ def _live_planes(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
 
 @gluon.jit
 def _load_patches(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
-    work, taps, patch, memory, _ = shape
+    work, _, patch, memory, _ = shape
     x_map = ptx.tensor_map("halo", 0)
     ptx.prefetch(x_map)
     patches, cursor = _rings(memory, T)[0], ring.start()
     mate = _join(memory, T)
     for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
-        _number, _k, w, h, d, sample = _locate(item, shape, T)
-        w, h, d = w - taps.padding[2], h - taps.padding[1], d - taps.padding[0]
+        w, h, d, sample = _corner(item, shape, T)
         first, count = _live_planes(item, shape, T)
         await_inputs(OVERLAP)
         for t in range(first, first + count):
+            plane, plane_map = _plane(d, t, shape, T), x_map
+            if T.has_history:
+                is_past = plane < work.history
+                plane_map = gl.where(is_past, ptx.tensor_map("halo", 2), x_map)
+                plane = gl.where(is_past, plane, plane - work.history)
             for chunk in range(work.chunks):
                 target, full = ring.acquire(patches, cursor, patch.boxes * patch.box_rows * T.row_bytes)
                 for box in range(patch.boxes):
-                    corner = (chunk * T.depth, w + box * patch.box_rows, h, d + t * taps.dilation[0], sample)
-                    ring.load(target + box * patch.box_rows * T.row_bytes, x_map, full, corner, cursor, mate)
+                    corner = (chunk * T.depth, w + box * patch.box_rows, h, plane, sample)
+                    ring.load(target + box * patch.box_rows * T.row_bytes, plane_map, full, corner, cursor, mate)
                 cursor = ring.step(patches, cursor)
     ring.drain(patches, cursor, mate)
+
+
+@gluon.jit
+def _plane(first: Tensor, tap: Tensor, shape: Ints, T: gl.constexpr) -> Tensor:
+    """The plane of the input that a tap reads."""
+    plane = first + tap * shape[1].dilation[0]
+    if T.border != 0:
+        plane = halo_patches.repeated(plane, shape[0].input_planes, T)
+    return plane
+
+
+@gluon.jit
+def _prepare_patches(
+    x: Tensor, vectors: Ints, source: Ints, shape: Ints, T: gl.constexpr, P: gl.constexpr, OVERLAP: gl.constexpr
+) -> None:
+    work, _, patch, memory, _ = shape
+    patches, cursor = _rings(memory, T)[0], ring.start()
+    fetched = gl.to_tensor(-1)
+    for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
+        w, h, d, sample = _corner(item, shape, T)
+        first, count = _live_planes(item, shape, T)
+        own = sample * source.channels * P.by_sample  # where its vectors start
+        await_inputs(OVERLAP)
+        if P.vectors > 0:  # noqa: SIM102 (the outer test is made at compile time)
+            if own != fetched:
+                halo_patches.fetch_vectors(vectors, own, source.channels, P)
+                fetched = own
+        real = halo_patches.real_rows((0, w, h), patch, source, T)
+        for t in range(first, first + count):
+            plane = _plane(d, t, shape, T)
+            rows = gl.where((plane >= 0) & (plane < source.depth), patch.rows, 0)
+            for chunk in range(work.chunks):
+                loaded = halo_patches.load_vectors(vectors, own, chunk * T.depth, source.channels, T, P)
+                target = ring.receive(patches, cursor)[0]
+                if T.border != 0:
+                    halo_patches.fill_border(target, x, (chunk * T.depth, w, h, plane, sample), patch, source, T)
+                if P.changes_values:
+                    halo_patches.run_prologue(target, loaded, rows, real, T, P)
+                ptx.publish(_prepared(cursor[0], T))
+                cursor = ring.step(patches, cursor)
 
 
 @gluon.jit
@@ -161,7 +272,7 @@ def _load_weights(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     plane = taps.kernel[1] * taps.kernel[2]
     end = gl.where(memory.resident != 0, gl.program_id(0) + 1, work.items)
     for item in range(gl.program_id(0), end, gl.num_programs(0)):
-        k = divide(item, work.filter_tiles)[1] * T.filters
+        k, phase = _filters_and_phase(divide(item, work.filter_tiles)[1], shape, T)
         first, count = gl.to_tensor(0), taps.kernel[0]
         if memory.resident == 0:
             first, count = _live_planes(item, shape, T)
@@ -170,7 +281,7 @@ def _load_weights(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
             for chunk in range(work.chunks):
                 for tap in range(t * plane, (t + 1) * plane):
                     target, full = ring.acquire(weights, cursor, T.weight_bytes)
-                    corner = (chunk * T.depth, taps.first + tap * taps.direction, k)
+                    corner = (chunk * T.depth, _tap_of_weight(tap, phase, taps, T), k)
                     ptx.tma_load(target, w_map, full, corner, False)
                     cursor = ring.step(weights, cursor)
     if T.skips_planes:  # the block must not end while weights that none of its tiles needs are on their way
@@ -214,6 +325,8 @@ def _multiply(
         # A step stays in flight while the one before it hands its buffers back.
         x_held, w_held = gl.to_tensor(0), gl.to_tensor(0)
         for _load in range(count * work.chunks):
+            if T.prepares:
+                ptx.wait(_prepared(x_cursor[0], T), x_cursor[1])
             pixels, x_empty = ring.receive(patches, x_cursor)
             x_cursor = ring.step(patches, x_cursor)
             for r in range(taps.kernel[1]):
@@ -233,7 +346,7 @@ def _multiply(
         ptx.wait_for_wgmmas()
         ptx.arrive(w_held)
         ptx.arrive_in_pair(x_held, mate)
-        store(y, operands, moments, totals, place, patch, out, T, E)
+        store(y, operands, moments, totals, place, patch, taps, out, T, E)
 
 
 @gluon.jit

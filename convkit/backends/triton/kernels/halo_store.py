@@ -9,7 +9,7 @@ from triton.experimental.gluon import language as gl
 
 from . import ptx
 from .common import Ints, Tensor
-from .epilogue import store_moments, store_result, tile_moments
+from .epilogue import store_moments, store_result, store_rows, tile_moments
 
 
 @gluon.jit
@@ -42,15 +42,20 @@ def store(
     totals: Ints,
     place: Ints,
     patch: Ints,
+    taps: Ints,
     out: Ints,
     T: gl.constexpr,
     E: gl.constexpr,
 ) -> None:
     """Finishes a tile and stores it.
 
-    `place` is the tile's number, and its first filter, column, line, plane and sample.
+    `place` is the tile's number, and its first filter, column, line, plane, sample and phase.
     """
-    number, first_filter, w, h, d, sample = place
+    number, first_filter, w, h, d, sample, phase = place
+    lines, columns = out.height, out.width  # of the phase
+    if T.phased:
+        lines, columns = gl.cdiv(lines - phase[0], taps.stride[0]), gl.cdiv(columns - phase[1], taps.stride[1])
+        number = (number * taps.stride[0] + phase[0]) * taps.stride[1] + phase[1]
     LAYOUT: gl.constexpr = _store_layout(
         T.y_last, T.vector, 64 if T.swap else T.part_width, T.part_width if T.swap else 64
     )
@@ -62,9 +67,12 @@ def store(
             narrowed += (gl.permute(tile, (1, 0)) if T.swap else tile,)
 
     filters, plane = out.filters // T.vector * T.vector, out.depth * out.height * out.width
-    start = (sample * plane).to(gl.int64) * filters
-    height = gl.minimum(patch.height, out.height - h)
-    width = gl.minimum(patch.width, out.width - w)
+    pitches = (
+        out.pitch // T.vector * T.vector,
+        (out.operand_pitch if T.two_pitches else out.pitch) // T.vector * T.vector,
+    )
+    height = gl.minimum(patch.height, lines - h)
+    width = gl.minimum(patch.width, columns - w)
     PIXELS: gl.constexpr = narrowed[0].shape[0]
     FILTERS: gl.constexpr = narrowed[0].shape[1]
     for panel in gl.static_range(T.filters // FILTERS):
@@ -77,14 +85,19 @@ def store(
             down = row * patch.inverse_pitch >> 20
             along = row - down * patch.pitch
             inside = (down < height) & (along < width)
-            pixel = (d * out.height + h + down) * out.width + w + along
-            if T.y_last:
-                offset = (start + pixel.to(gl.int64) * filters)[:, None] + k[None, :]
+            if T.phased:
+                line, column = (h + down) * taps.stride[0] + phase[0], (w + along) * taps.stride[1] + phase[1]
+                pixel = (d * out.height + line) * out.width + column
             else:
-                offset = pixel[:, None] + (start + k.to(gl.int64) * plane)[None, :]
+                pixel = (d * out.height + h + down) * out.width + w + along
             tile = gl.convert_layout(narrowed[piece if T.swap else piece * T.parts + panel], LAYOUT)
             own = (k[None, :], (k < filters)[None, :])
-            stored += (store_result(y, operands, offset, own, tile, inside[:, None] & own[1], E),)
+            mask = inside[:, None] & own[1]
+            if T.y_last:
+                stored += (store_rows(y, operands, sample * plane + pixel, pitches, own, tile, mask, E),)
+            else:
+                offset = pixel[:, None] + ((sample * plane).to(gl.int64) * filters + k.to(gl.int64) * plane)[None, :]
+                stored += (store_result(y, operands, offset, own, tile, mask, E),)
             insides += (inside,)
         if moments is not None:
             store_moments(moments, number, tile_moments(stored, insides), k, (k < filters, filters))

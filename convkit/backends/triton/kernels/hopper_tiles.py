@@ -4,7 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from .common import Ints, Tensor
-from .epilogue import store_moments, store_result, tile_moments
+from .epilogue import store_moments, store_result, store_rows, tile_moments
 from .ptx import narrow
 
 
@@ -109,8 +109,9 @@ def finish(targets: Ints, total: Tensor, place: Ints, shape: Ints, T: gl.constex
     if T.swap:  # never split: the addresses of its partial sums would not fit in the registers
         _store_result(targets, gl.permute(narrow(total, y), (1, 0)), place, shape, T, E)
     elif shape[0].splits > 1:
-        offset, inside, _, k_mask = _addresses(total, place, shape, True, 1, T)
-        gl.store(targets[1] + offset, total, inside[:, None] & k_mask[None, :])
+        rows, inside, k, k_mask = _addresses(total, place, shape, True, 1, T)
+        rows = rows.to(gl.int64) * (shape[0].groups * (shape[0].filters // T.align * T.align))
+        gl.store(targets[1] + (rows[:, None] + k[None, :]), total, inside[:, None] & k_mask[None, :])
     else:
         _store_result(targets, narrow(total, y), place, shape, T, E)
 
@@ -148,8 +149,17 @@ def _store(
     E: gl.constexpr,
 ) -> None:
     y, _, operands, moments = targets
-    offset, inside, k, k_mask = _addresses(tile, place, shape, LAST, RUN, T)
-    tile = store_result(y, operands, offset, (k[None, :], k_mask[None, :]), tile, inside[:, None] & k_mask[None, :], E)
+    rows, inside, k, k_mask = _addresses(tile, place, shape, LAST, RUN, T)
+    out, own, mask = shape[2], (k[None, :], k_mask[None, :]), inside[:, None] & k_mask[None, :]
+    if LAST:
+        pitches = (
+            out.pitch // T.align * T.align,
+            (out.operand_pitch if T.two_pitches else out.pitch) // T.align * T.align,
+        )
+        tile = store_rows(y, operands, rows, pitches, own, tile, mask, E)
+    else:
+        columns = k.to(gl.int64) * (out.depth * out.height * out.width // RUN * RUN)
+        tile = store_result(y, operands, rows[:, None] + columns[None, :], own, tile, mask, E)
     if E.has_statistics:  # each box then lies in one sample
         origin, work, boxes, axes = place[0], shape[0], shape[1], shape[3]
         number = origin[0]
@@ -162,9 +172,10 @@ def _store(
 
 @gluon.jit
 def _addresses(tile: Tensor, place: Ints, shape: Ints, LAST: gl.constexpr, RUN: gl.constexpr, T: gl.constexpr) -> Ints:
-    """A tile's offsets, the mask of its pixels, its filters, and their mask.
+    """A tile's pixels, their mask, its filters, and their mask.
 
-    LAST is channels-last. Otherwise pixels come in aligned runs of RUN that are neighbours in the result.
+    LAST is channels-last, where the pixels are numbered. Otherwise they are offsets, and come in aligned runs of RUN
+    that are neighbours in the result.
     """
     origin, group, k, split = place
     work, boxes, out, axes = shape
@@ -182,12 +193,10 @@ def _addresses(tile: Tensor, place: Ints, shape: Ints, LAST: gl.constexpr, RUN: 
     filters = work.filters // T.align * T.align
     k += gl.arange(0, tile.shape[1], gl.SliceLayout(0, tile.type.layout))
     if LAST:
-        rows = ((split * out.batch + sample) * plane + pixel).to(gl.int64) * (work.groups * filters)
-        columns = group * filters + k
+        rows = (split * out.batch + sample) * plane + pixel
     else:
         rows = (sample * plane).to(gl.int64) * (work.groups * filters) + pixel
-        columns = (group * filters + k).to(gl.int64) * (plane // RUN * RUN)
         if RUN > 1:
             rows = gl.max_contiguous(gl.multiple_of(rows, [RUN]), [RUN])
             row_mask = gl.max_constancy(row_mask, [RUN])
-    return rows[:, None] + columns[None, :], row_mask, group * filters + k, k < filters
+    return rows, row_mask, group * filters + k, k < filters

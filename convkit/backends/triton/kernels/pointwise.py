@@ -15,7 +15,7 @@ from triton.experimental.gluon.language.nvidia import hopper as sm90
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from .common import Ints, Tensor, await_inputs
-from .epilogue import add_terms, load_operands, merge_sums, run_steps, store_moments
+from .epilogue import add_terms, load_operands, merge_sums, rebuild, run_steps, store_moments
 from .hopper import sync_warps, tma_load
 from .ptx import narrow
 
@@ -41,6 +41,7 @@ def pointwise(
     tensors: Ints,
     bias: Tensor,
     y: Tensor,
+    rebuilt: Tensor,
     kept: Tensor,
     moments: Tensor,
     before: Ints,
@@ -54,7 +55,7 @@ def pointwise(
     """`inputs` are the maps of the input and of the prologue's tensors, and `tensors` those of the epilogue's.
 
     `before` and `after` are the vectors of prologue and epilogue. A SWAPPED weight is channels × filters. The
-    prologue's result is also stored, through the map `kept`. Each warpgroup leaves one entry of `moments`.
+    prologue's result is also stored, if there is a map `kept`. Each warpgroup leaves one entry of `moments`.
     """
     slots = gl.allocate_shared_memory(inputs[0].dtype, [SLOTS, SIDE, DEPTH], inputs[0].layout)
     full = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
@@ -66,8 +67,8 @@ def pointwise(
     ring = (slots, full, empty)
     gl.warp_specialize(
         [
-            (_compute, (ring, shape, bias, y, kept, moments, before, after, 0, P, E, SWAPPED, OVERLAP)),
-            (_compute, (ring, shape, bias, y, kept, moments, before, after, 1, P, E, SWAPPED, OVERLAP)),
+            (_compute, (ring, shape, bias, y, rebuilt, kept, moments, before, after, 0, P, E, SWAPPED, OVERLAP)),
+            (_compute, (ring, shape, bias, y, rebuilt, kept, moments, before, after, 1, P, E, SWAPPED, OVERLAP)),
             (_load, (ring, shape, inputs, w_map, tensors, E, SWAPPED, OVERLAP)),
         ],
         [4, 1],
@@ -147,6 +148,7 @@ def _compute(
     shape: Ints,
     bias: Tensor,
     y: Tensor,
+    rebuilt: Tensor,
     kept: Tensor,
     moments: Tensor,
     before: Ints,
@@ -174,8 +176,8 @@ def _compute(
             total += gl.load(bias + own, own < filters, 0.0).to(gl.float32)[None, :]
         stage.store(narrow(total, y))
         sync_warps()
-        place = (pixel, k, shape.pixels, filters, tile_pixel == first_pixel)
-        state = _finish(ring, used, stage, state, place, y, after, ROLE, E)
+        place = (pixel, k, shape.pixels, filters, shape.pitch // 8 * 8, tile_pixel == first_pixel)
+        state = _finish(ring, used, stage, state, place, y, rebuilt, after, ROLE, E)
         used += 2 * E.tensors
         rows += gl.maximum(gl.minimum(shape.pixels - pixel, HALF), 0)
 
@@ -213,10 +215,12 @@ def _multiply(
         if P.changes_values:  # while the step before still multiplies
             _run_prologue(ring, used, x, vectors, ROLE, P)
             total = sm90.warpgroup_mma_wait(0, (total,))
-            tma.store_wait(0)
+            if kept is not None:
+                tma.store_wait(0)
             sm90.fence_async_shared()
             sync_warps()
-            tma_store(kept, [pixel, channel], x)
+            if kept is not None:
+                tma_store(kept, [pixel, channel], x)
             vectors = _load_vectors(operands, channel + DEPTH, shape, P)
         w = _receive(ring, used + STEP - 1, SWAPPED)
         total = sm90.warpgroup_mma(x, w if SWAPPED else w.permute((1, 0)), total, is_async=True)
@@ -227,7 +231,7 @@ def _multiply(
         _release(ring, used + 1, P.tensors, True)
         used += STEP
     total = sm90.warpgroup_mma_wait(0, (total,))
-    if P.changes_values:
+    if kept is not None:
         tma.store_wait(0)
     sync_warps()
     _release_step(ring, used - STEP, True, STEP)
@@ -265,16 +269,17 @@ def _finish(
     state: Ints,
     place: Ints,
     y: Tensor,
+    rebuilt: Tensor,
     operands: Ints,
     ROLE: gl.constexpr,
     E: gl.constexpr,
 ) -> Ints:
     """Runs the epilogue on what waits in `stage`, and stores it. Returns the new state of the statistics."""
-    pixel, first_filter, pixels, filters, is_first = place
+    pixel, first_filter, pixels, filters, pitch, is_first = place
     k = first_filter + gl.arange(0, SIDE, gl.SliceLayout(0, _RESULT_ROWS))[None, :]
     row = gl.arange(0, _GROUP, gl.SliceLayout(1, _RESULT_ROWS))[:, None]
     vectors = load_operands(operands, 0, E.vectors, k, k < filters)
-    y += pixel.to(gl.int64) * filters + (row * filters + k)
+    y += pixel.to(gl.int64) * pitch + (row * pitch + k)
     sums, pivot = (state[0], state[1]), state[2]
     slots: Ints = (stage,)
     for n in gl.static_range(2 * E.tensors):  # the other half's too, so that no barrier's phase is missed
@@ -292,7 +297,10 @@ def _finish(
         tensors += (k,)
         if E.changes_values:
             tile = narrow(run_steps(tile.to(gl.float32), tensors, vectors, E), y)
-        gl.store(y + group * _GROUP * filters, tile, inside & (k < filters))
+        gl.store(y + group * _GROUP * pitch, tile, inside & (k < filters))
+        if E.rebuilds:
+            own = (pixel + group * _GROUP).to(gl.int64) * filters + (row * filters + k)
+            gl.store(rebuilt + own, narrow(rebuild(tensors, vectors, E), y), inside & (k < filters))
         if E.has_statistics:
             if group == 0:
                 pivot = gl.where(is_first & inside, tile.to(gl.float32), pivot)

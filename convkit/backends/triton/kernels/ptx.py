@@ -255,3 +255,75 @@ def widen(pairs: Tensor, KIND: gl.constexpr) -> Ints:
     F16: gl.constexpr = "{ .reg .b16 a, b; mov.b32 {a, b}, $2; cvt.f32.f16 $0, a; cvt.f32.f16 $1, b; }"
     ASM: gl.constexpr = F16 if KIND == "f16" else "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;"
     return gl.inline_asm_elementwise(ASM, "=f,=f,r", (pairs,), _floats(2), False, 1)
+
+
+@gluon.jit
+def swizzled(offset: Tensor, ROW_BYTES: gl.constexpr) -> Tensor:
+    """Where TMA puts the byte at that offset of a buffer whose rows have ROW_BYTES."""
+    return offset ^ (offset >> 3 & ROW_BYTES - 16)
+
+
+@gluon.jit
+def load_vectors(address: Tensor) -> Tensor:
+    """Loads halves from shared memory. Eight neighbours have one address, and the first four of them get the words."""
+    ASM: gl.constexpr = "ld.shared.v4.b32 {$0, $1, $2, $3}, [$8];"
+    return gl.inline_asm_elementwise(ASM, "=r," * 8 + "r," * 7 + "r", (address,), gl.int32, False, 8)
+
+
+@gluon.constexpr_function
+def _widen_vector(kind: str) -> str:
+    f16 = "mov.b32 {{a, b}}, w{0}; cvt.f32.f16 ${1}, a; cvt.f32.f16 ${2}, b; "
+    widening = f16 if kind == "f16" else "shl.b32 ${1}, w{0}, 16; and.b32 ${2}, w{0}, 0xffff0000; "
+    copies = "".join(f"mov.b32 w{n}, ${8 + n}; " for n in range(4))
+    return (
+        "{ .reg .b32 w<4>; .reg .b16 a, b; "
+        + copies
+        + "".join(widening.format(n, 2 * n, 2 * n + 1) for n in range(4))
+        + "}"
+    )
+
+
+@gluon.jit
+def widen_vectors(words: Tensor, KIND: gl.constexpr) -> Tensor:
+    """What `load_vectors` gave, in fp32."""
+    return gl.inline_asm_elementwise(_widen_vector(KIND), "=f," * 8 + "r," * 7 + "r", (words,), gl.float32, False, 8)
+
+
+@gluon.constexpr_function
+def _store_vector(kind: str) -> str:
+    words = "".join(f"cvt.rn.{kind}x2.f32 w{n}, ${17 + 2 * n}, ${16 + 2 * n}; " for n in range(4))
+    store = "setp.ne.b32 p, $24, 0; @p st.shared.v4.b32 [$8], {w0, w1, w2, w3}; }"
+    return "{ .reg .b32 w<4>; .reg .pred p; " + words + store
+
+
+@gluon.jit
+def store_vectors(address: Tensor, values: Tensor, wanted: Tensor, KIND: gl.constexpr) -> None:
+    """Stores fp32 values as halves, eight at one address, where `wanted` is not 0."""
+    CONSTRAINTS: gl.constexpr = "=r," * 8 + "r," * 8 + "f," * 8 + "r," * 7 + "r"
+    args = (address, values, wanted)
+    gl.inline_asm_elementwise(_store_vector(KIND), CONSTRAINTS, args, gl.int32, False, 8)
+
+
+@gluon.jit
+def copy_vectors(target: Tensor, source: Tensor, wanted: Tensor) -> None:
+    """Starts to copy 16 bytes from each pointer to shared memory."""
+    ASM: gl.constexpr = "{ .reg .pred p; setp.ne.b32 p, $3, 0; @p cp.async.cg.shared.global [$1], [$2], 16; }"
+    _run(ASM, ",r,l,r", (target, source.to(gl.int64), wanted.to(gl.int32)))
+
+
+@gluon.jit
+def wait_for_copies() -> None:
+    _run("cp.async.wait_all;", "", ())
+
+
+@gluon.jit
+def publish(barrier: Tensor) -> None:
+    """Arrives at a barrier, once wgmma would see what this warp wrote to shared memory."""
+    _run("fence.proxy.async.shared::cta; bar.warp.sync 0xffffffff;", "", ())
+    arrive(barrier)
+
+
+@gluon.jit
+def consume(value: Tensor) -> None:
+    """Makes the load of `value` happen. ptxas would drop one that nothing depends on."""
+    _run("{ .reg .pred p; setp.eq.f32 p, $1, 0f00000001; @p nanosleep.u32 0; }", ",f", (value,))

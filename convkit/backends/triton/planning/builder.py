@@ -68,7 +68,8 @@ def intermediate(target: Pointer) -> dict[str, Any]:
 
 
 def scratch_limit(g: Geometry) -> int:
-    return g.input_bytes + g.weight_bytes + g.result_bytes + SPARE_SCRATCH_BYTES
+    prologues_result = g.input_bytes if g.prologue.steps and not g.keeps else 0
+    return g.input_bytes + g.weight_bytes + g.result_bytes + prologues_result + SPARE_SCRATCH_BYTES
 
 
 def takes_moments_by_tile(g: Geometry) -> bool:
@@ -92,7 +93,8 @@ class Pointers(NamedTuple):
         vectors: list[Pointer] = []
         for step in chain:
             table, size = next(buffers) if step.vectors else None, 4 * channels * (samples if step.by_sample else 1)
-            vectors += [Pointer(table, "float32", n * size) for n in range(step.vectors)] if table else []
+            kind = dtype if step.has_narrow_vector else "float32"
+            vectors += [Pointer(table, kind, n * size) for n in range(step.vectors)] if table else []
         return cls(tensors, tuple(vectors), tuple(Pointer(next(buffers), "float32") for _ in range(chain.parameters)))
 
     @property
@@ -153,6 +155,7 @@ class Builder(Launches):
         self.prologue_operands = Pointers.of(g.prologue, g.dtype, (g.batch, g.layer.groups * g.layer.channels))
         first = Buffer.OPERANDS + g.prologue.operands
         self.epilogue_operands = Pointers.of(g.epilogue, g.dtype, (g.batch, g.all_filters), first)
+        self.history = Pointer(first + g.epilogue.operands, g.dtype)
         # The arguments of whichever kernel stores the result. One that also leaves moments says so itself.
         operands = self.epilogue_operands.of_first(g.epilogue.steps).all
         self.result: dict[str, Any] = {"y": self.y, "operands": operands, "E": Chain(g.epilogue.steps)}
@@ -214,7 +217,8 @@ class Builder(Launches):
     def pack_weight(self, packing: Packing, g: Geometry) -> None:
         packed, blocks = self._copy(packing, g.all_filters * g.layer.taps)
         args: dict[str, Any] = {"x": self.w, "packed_x": packed, "batch": 0, "plane": 0, "X": None}
-        args |= {"w": self.w, "packed_w": packed, "w_blocks": blocks, "W": packing, "L": g.layer}
+        args |= {"w": self.w, "packed_w": packed, "w_blocks": blocks, "W": packing}
+        args["L"] = replace(g.layer, pitches=(0, 0, 0), wide=False)  # it serves wherever the other tensors lie
         self.add(Launch(pack, (blocks, 1), args, warps=4))
 
     def put_taps_first(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ....problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Shape, UnevenProblem
 from ....steps import PLAIN, Chain
+from ...access import Border
 from ...call import Call
 from ..config import Gpu, Layer
 
@@ -24,6 +25,25 @@ class Geometry:
     gradient: bool = False  # of the weight
     epilogue: Chain = PLAIN
     prologue: Chain = PLAIN
+    # As in `Access`.
+    history: int = 0
+    border: Border = Border.CONSTANT
+    keeps: bool = True
+
+    @property
+    def needs_halo(self) -> bool:
+        """Whether it reads its input in a way that only the halo kernel can."""
+        return self.history > 0 or self.border is not Border.CONSTANT
+
+    @property
+    def has_two_pitches(self) -> bool:
+        """Whether the epilogue reads tensors with another pitch than the result's. Their offsets take registers."""
+        return self.epilogue.tensors > 0 and self.layer.operand_pitch != self.layer.y_pitch
+
+    @property
+    def x_strides(self) -> Shape:
+        """Those of a channels-last input as samples, planes, lines, columns and channels."""
+        return (*(prod(self.size[axis:]) * self.layer.x_pitch for axis in range(4)), 1)
 
     @property
     def pixels(self) -> int:
@@ -75,7 +95,7 @@ def geometry(call: Call, epilogue: Chain = PLAIN, prologue: Chain = PLAIN) -> Ge
 
     Arguments that are dense in neither layout count as channels-last: the runner copies them so.
     """
-    p = call.problem
+    p, access = call.problem, call.access
     ones, zeros = (1,) * (3 - p.rank), (0,) * (3 - p.rank)
     layer = Layer(
         rank=p.rank,
@@ -90,24 +110,26 @@ def geometry(call: Call, epilogue: Chain = PLAIN, prologue: Chain = PLAIN) -> Ge
         w_last=(call.w_layout or (p.layout if call.weight_gradient else None)) != CONTIGUOUS,
         y_last=p.layout == CHANNELS_LAST or prod(p.y[2:]) == 1,  # the two layouts are then one
         tf32=call.tf32,
-        wide=prod(p.x[1:]) >= _WIDE,
+        wide=prod(p.x[2:]) * (access.x_pitch or p.x[1]) >= _WIDE,
         w_swapped=p.transposed,
         overhang=isinstance(p, UnevenProblem) and any(map(int.__gt__, p.padding_end, p.padding)),
+        pitches=access.pitches,
     )
     if p.transposed and (not layer.pointwise or p.output_padding):
         layer = replace(layer, transposed=True)
     sizes = (p.x[0], ones + p.x[2:], ones + p.y[2:])
-    return _flattened(Geometry(layer, *sizes, p.dtype, p.bias, call.weight_gradient, epilogue, prologue))
+    g = Geometry(layer, *sizes, p.dtype, p.bias, call.weight_gradient, epilogue, prologue)
+    return _flattened(replace(g, history=access.history, border=access.border, keeps=access.keeps))
 
 
 def _flattened(g: Geometry) -> Geometry:
     """The geometry of a pointwise layer with its pixels as one line."""
-    if not g.layer.pointwise:
+    if not g.layer.pointwise or g.history:
         return g
     layer, batch, size = replace(g.layer, rank=1, dilation=(1, 1, 1)), g.batch, prod(g.size)
     if layer.x_last and layer.y_last and not (g.epilogue.by_sample or g.prologue.by_sample):
         batch, size = 1, batch * size  # the whole batch is now one sample
-        layer = replace(layer, wide=size * layer.groups * layer.channels >= _WIDE)
+        layer = replace(layer, wide=size * layer.x_pitch >= _WIDE)
     return replace(g, layer=layer, batch=batch, size=(1, 1, size), out=(1, 1, size))
 
 
@@ -131,6 +153,18 @@ def as_plain(g: Geometry) -> Geometry:
         return g
     overhang = any(out > size + a - b for out, size, a, b in zip(g.out, g.size, padding, layer.padding, strict=True))
     return replace(g, layer=replace(layer, padding=padding, transposed=False, w_swapped=False, overhang=overhang))
+
+
+def one_phase(g: Geometry) -> Geometry:
+    """The largest phase of a transposed layer whose strides in a plane divide its kernel, as a layer of stride 1.
+
+    The padding in a plane is left out, since it moves each phase by another amount. Other layers stay as they are.
+    """
+    layer = g.layer
+    if layer.phases == 1:
+        return g
+    phase = replace(layer, kernel=layer.phase_kernel, stride=(1, 1, 1), padding=(layer.padding[0], 0, 0))
+    return replace(g, layer=phase, out=g.phase_out)
 
 
 def fills_gpu(g: Geometry, gpu: Gpu, pixels: int, filters: int) -> bool:

@@ -1,18 +1,21 @@
 """The launch of the halo kernel: its patches, shared memory, tensor maps and persistent grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ....problem import Shape
+from ....steps import PLAIN
+from ...access import Border
 from ...call import UnsupportedError
 from ..config import Gpu
 from ..families.halo import Halo
 from ..kernels.halo import MAX_PATCHES, MAX_WEIGHTS, halo
+from ..kernels.halo_patches import MAX_VALUES
 from ..kernels.ring import BARRIER_BYTES
 from .builder import Builder, takes_moments_by_tile
-from .geometry import Geometry, ceil_div, round_up
-from .launch import Launch, RawTensorMap
+from .geometry import Geometry, ceil_div, one_phase, round_up
+from .launch import Launch, Pointer, RawTensorMap
 from .patches import Patch, choose_patch
 
 WGMMA_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32"}
@@ -33,6 +36,11 @@ class Tile:
     vector: int  # filters in one store
     kind: str
     skips_planes: bool  # of padding. That takes registers, which other layers should keep
+    prepares: bool = False  # its patches, with a prologue or a border
+    border: int = 0  # the value of a `Border`
+    has_history: bool = False
+    phased: bool = False
+    two_pitches: bool = False
 
     @property
     def row_bytes(self) -> int:
@@ -82,6 +90,17 @@ class Work(NamedTuple):
     down: int
     chunks: int  # of channels
     input_planes: int
+    history: int
+
+
+class Source(NamedTuple):
+    """The input, for the warps that prepare patches."""
+
+    depth: int
+    height: int
+    width: int
+    channels: int
+    pitch: int
 
 
 class Taps(NamedTuple):
@@ -90,6 +109,9 @@ class Taps(NamedTuple):
     padding: Shape
     first: int  # the tap of the weight that meets the input's first, which in a transposed layer is the last
     direction: int
+    # Of a strided transposed layer, along lines and columns. The fields above are then those of a phase.
+    stride: Shape = (1, 1)
+    cropped: Shape = (0, 0)  # its padding
 
 
 class Rows(NamedTuple):
@@ -103,6 +125,7 @@ class Rows(NamedTuple):
     block_rows: Shape
     boxes: int
     box_rows: int
+    rows: int  # that are loaded
 
 
 class Memory(NamedTuple):
@@ -118,6 +141,8 @@ class Result(NamedTuple):
     height: int
     width: int
     filters: int
+    pitch: int
+    operand_pitch: int
 
 
 class Schedule(NamedTuple):
@@ -131,31 +156,40 @@ class Schedule(NamedTuple):
 @lru_cache(maxsize=256)
 def schedule(g: Geometry, c: Halo, gpu: Gpu) -> Schedule | None:
     """How a config runs a problem, or None if its patches do not fit in shared memory or its filters in clusters."""
+    g, phases = one_phase(g), g.layer.phases
     layer = g.layer
     vector = g.vector if layer.y_last and layer.filters % g.vector == 0 else 1
-    skips_planes = layer.kernel[0] > 1 and layer.padded[0]
+    skips_planes = layer.kernel[0] > 1 and layer.padded[0] and g.border is Border.CONSTANT
     tile = Tile(c.pixels, c.filters, c.depth, c.swap, layer.y_last, vector, WGMMA_TYPES[g.dtype], skips_planes)
+    tile = replace(tile, prepares=c.prepares(g), border=g.border.value, has_history=g.history > 0, phased=phases > 1)
+    tile = replace(tile, two_pitches=g.has_two_pitches)
     if (patch := choose_patch(g, tile.pixels, tile.blocks)) is None:
         return None
-    filter_tiles, chunks = ceil_div(layer.filters, c.filters), ceil_div(layer.channels, c.depth)
+    if tile.prepares and patch.rows * c.depth > MAX_VALUES:
+        return None
+    filter_tiles, chunks = phases * ceil_div(layer.filters, c.filters), ceil_div(layer.channels, c.depth)
     if filter_tiles % c.cluster:
         return None
     items = patch.count(g) * filter_tiles
     across, down = ceil_div(g.out[2], patch.width), ceil_div(g.out[1], patch.height)
-    work = Work(items, filter_tiles, g.out[0], across, down, chunks, g.size[0])
+    work = Work(items, filter_tiles, g.out[0], across, down, chunks, g.size[0], g.history)
     blocks = min(items, gpu.multiprocessors // c.cluster * c.cluster)
 
     room = gpu.shared_bytes - tile.reserved_bytes - BARRIER_BYTES.value
     patch_bytes, steps = round_up(patch.rows * tile.row_bytes, 1024), layer.taps * chunks
     plane_taps = layer.kernel[1] * layer.kernel[2]
     patches = min(MAX_PATCHES.value, (room - steps * tile.weight_bytes) // patch_bytes)
-    hidden = (patches - 1) * max(patch_bytes / _BYTES_IN_FLIGHT, plane_taps * tile.tap_cycles / _CYCLES_IN_FLIGHT) >= 1
+    busy = 1 + tile.prepares  # patches that are being worked on
+    hidden = (patches - busy) * max(
+        patch_bytes / _BYTES_IN_FLIGHT, plane_taps * tile.tap_cycles / _CYCLES_IN_FLIGHT
+    ) >= 1
+    most_weights = MAX_WEIGHTS.value - tile.prepares * MAX_PATCHES.value
     idle = blocks % filter_tiles  # so that each block keeps to one tile of filters
-    if steps <= MAX_WEIGHTS.value and (hidden or patches == MAX_PATCHES.value) and idle <= blocks // 50:
+    if steps <= most_weights and (hidden or patches == MAX_PATCHES.value) and idle <= blocks // 50:
         return Schedule(tile, patch, work, Memory(patches, patch_bytes, steps, 1, c.cluster), blocks - idle)
     # Both rings should last about as long.
-    patches = max(2, min(MAX_PATCHES.value, round(room / (patch_bytes + plane_taps * tile.weight_bytes))))
-    weights = min(MAX_WEIGHTS.value, (room - patches * patch_bytes) // tile.weight_bytes)
+    patches = max(1 + busy, min(MAX_PATCHES.value, round(room / (patch_bytes + plane_taps * tile.weight_bytes))))
+    weights = min(most_weights, (room - patches * patch_bytes) // tile.weight_bytes)
     memory = Memory(patches, patch_bytes, weights, 0, c.cluster)
     return Schedule(tile, patch, work, memory, blocks) if weights >= 3 else None
 
@@ -167,19 +201,31 @@ def add_halo(b: Builder, c: Halo) -> None:
         raise UnsupportedError("its patches do not fit in shared memory")
     tile, patch, work, memory, blocks = found
     box_width, inverse = patch.pitch // patch.boxes, ceil_div(2**20, patch.pitch)
-    x_shape, x_box = (g.batch, *g.size, layer.channels), (1, 1, patch.lines, box_width, c.depth)
+    x_box = (1, 1, patch.lines, box_width, c.depth)
     w_shape, w_box = (layer.filters, layer.taps, layer.channels), (c.filters, 1, c.depth)
-    operands = (patch.group_rows, patch.block_rows, patch.boxes, box_width * patch.lines)
+    operands = (patch.group_rows, patch.block_rows, patch.boxes, box_width * patch.lines, patch.pitch * patch.lines)
+
+    def planes(base: Pointer, count: int) -> RawTensorMap:
+        shape, strides = (g.batch, count, *g.size[1:], layer.channels), replace(g, size=(count, *g.size[1:])).x_strides
+        return RawTensorMap(base, shape, x_box, (1,) * 5, layer.tf32, strides)
+
     args: dict[str, Any] = {
-        "x_map": RawTensorMap(b.x, x_shape, x_box, (1,) * 5, layer.tf32),
+        "x_map": planes(b.x, g.size[0] - g.history),
         "w_map": RawTensorMap(b.w, w_shape, w_box, (1,) * 3, layer.tf32),
+        "history_map": planes(b.history, g.history) if g.history else None,
+        "x": b.x if tile.border else None,
+        "vectors": (b.prologue_operands.vectors or None) if c.runs_prologue else None,
+        "source": Source(g.size[0], g.size[1], g.size[2], layer.channels, layer.x_pitch) if tile.prepares else None,
+        "P": g.prologue if c.runs_prologue else PLAIN,
         "bias": b.bias,
-        "moments": b.reserve_moments(patch.count(g) // g.batch) if takes_moments_by_tile(g) else None,
+        "moments": b.reserve_moments(patch.count(one_phase(g)) // g.batch * layer.phases)
+        if takes_moments_by_tile(g)
+        else None,
         "work": work,
         "taps": _taps(g),
         "patch": Rows(patch.height, patch.width, patch.pitch, inverse, *operands),
         "memory": memory,
-        "out": Result(g.out[0], g.out[1], g.out[2], layer.filters),
+        "out": Result(g.out[0], g.out[1], g.out[2], layer.filters, layer.y_pitch, layer.operand_pitch),
         "T": tile,
     }
     shared = {"min_shared_bytes": b.gpu.shared_bytes, "reserved_bytes": tile.reserved_bytes}
@@ -191,5 +237,7 @@ def _taps(g: Geometry) -> Taps:
     layer = g.layer
     if not layer.transposed:
         return Taps(layer.kernel, layer.dilation, layer.padding, 0, 1)
-    padding = tuple((k - 1) * d - p for k, d, p in zip(layer.kernel, layer.dilation, layer.padding, strict=True))
-    return Taps(layer.kernel, layer.dilation, padding, layer.taps - 1, -1)
+    phase = one_phase(g).layer
+    padding = tuple((k - 1) * d - p for k, d, p in zip(phase.kernel, phase.dilation, phase.padding, strict=True))
+    taps = Taps(phase.kernel, phase.dilation, padding, phase.taps - 1, -1)
+    return taps._replace(stride=layer.stride[1:], cropped=layer.padding[1:]) if layer.phases > 1 else taps

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import Any, NamedTuple
 
+from ....steps import Chain
+from ....steps.normalization import Moments
 from ..families.hopper import Hopper
 from ..kernels.hopper import hopper
 from .boxes import choose_box
@@ -27,6 +29,7 @@ class Tile:
     align: int  # divides the number of filters
     item_bytes: int
     transposed: bool
+    two_pitches: bool
 
     @property
     def loader_registers(self) -> int:
@@ -58,6 +61,8 @@ class Result(NamedTuple):
     depth: int
     height: int
     width: int
+    pitch: int
+    operand_pitch: int
 
 
 class Axis(NamedTuple):
@@ -87,7 +92,9 @@ def hopper_launch(b: Builder, c: Hopper, partial: Pointer) -> Launch:
     filters = 1 << (c.filters.bit_length() - 1)
     align = 1 if layer.filters % 8 else 8
     sides = (c.pixels, filters, c.filters - filters, c.depth)
-    tile = Tile(*sides, c.warps, c.stages, c.swap, layer.y_last, align, g.item_bytes, layer.transposed)
+    tile = Tile(
+        *sides, c.warps, c.stages, c.swap, layer.y_last, align, g.item_bytes, layer.transposed, g.has_two_pitches
+    )
 
     box = choose_box(g, c.pixels)
     counts = [ceil_div(size, side) for size, side in zip((g.batch, *g.phase_out), box, strict=True)]
@@ -103,13 +110,17 @@ def hopper_launch(b: Builder, c: Hopper, partial: Pointer) -> Launch:
     if c.splits > 1:
         tensors |= intermediate(b.y)
     elif c.takes_statistics(g):
-        tensors |= {"moments": b.reserve_moments(prod(counts[1:]) * layer.phases), "E": g.epilogue}
+        # The kernel takes the same moments for every norm.
+        tensors |= {
+            "moments": b.reserve_moments(prod(counts[1:]) * layer.phases),
+            "E": Chain(g.epilogue.steps, Moments()),
+        }
     args = tensors | {
         "work": Work(items, c.splits, filter_tiles, layer.groups, layer.channels, layer.filters),
         "boxes": tuple(Boxes(n, side.bit_length() - 1) for n, side in zip(counts[1:], box[1:], strict=True)),
-        "out": Result(g.batch, *g.out),
+        "out": Result(g.batch, g.out[0], g.out[1], g.out[2], layer.y_pitch, layer.operand_pitch),
         "axes": tuple(map(_transposed, axes)) if layer.transposed else axes,
-        "x_map": TensorMap(x, x_shape, (*box, c.depth), (1, *layer.input_stride, 1), layer.tf32),
+        "x_map": TensorMap(x, x_shape, (*box, c.depth), (1, *layer.input_stride, 1), layer.tf32, g.x_strides),
         "w_map": weights(filters),
         "tail_map": weights(tile.tail) if tile.tail else None,
         "T": tile,

@@ -15,7 +15,8 @@ class Buffer(IntEnum):
     SCRATCH = 4
     STATISTICS = 5
     KEPT = 6  # the prologue's result
-    OPERANDS = 7  # the first of the steps' operands. The others follow
+    REBUILT = 7  # what statistics give besides their table
+    OPERANDS = 8  # the first of the steps' operands. The others follow
 
 
 @dataclass(frozen=True)

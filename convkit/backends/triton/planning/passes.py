@@ -1,6 +1,6 @@
 """The launches for the steps that a convolution's own kernel does not run, and for a chain without a convolution."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd, lcm, prod
 from typing import Any, NamedTuple
 
@@ -9,13 +9,14 @@ from ....steps import Chain
 from ...call import UnsupportedError
 from ..config import Gpu
 from ..kernels.elementwise import elementwise
-from ..kernels.statistics import merge
+from ..kernels.statistics import condense, merge
 from .builder import Builder, Launches, Pointers
 from .geometry import MAX_INDEX, ceil_div, power_of_two
 from .launch import Buffer, Launch, Plan, Pointer
 
 _STATISTICS = Pointer(Buffer.STATISTICS, "float32")
 _MAX_GROUP = 4096
+_MAX_ENTRIES, _SPAN = 768, 32  # beyond which a launch of its own first merges each span of entries
 _BYTES_IN_FLIGHT = 64 * 1024  # on each multiprocessor, which keeps the memory busy
 
 
@@ -41,6 +42,7 @@ class Tile:
     align: int  # divides the channels
     stages: int
     backwards: bool = True
+    pitched: bool = False  # the input is a slice of a wider tensor
 
 
 class Rows(NamedTuple):
@@ -51,6 +53,7 @@ class Rows(NamedTuple):
     width: int
     tiles: int
     spans: int
+    pitch: int
 
 
 def plan_elementwise(shape: Shape, dtype: str, chain: Chain, gpu: Gpu) -> Plan:
@@ -62,11 +65,12 @@ def plan_elementwise(shape: Shape, dtype: str, chain: Chain, gpu: Gpu) -> Plan:
 
 
 def add_prologue(b: Builder) -> None:
-    """Runs the prologue as a pass. The convolution then reads the result, which the call gives back in any case."""
-    g = b.g
+    """Runs the prologue as a pass. The convolution then reads the result, which is dense."""
+    g, (pitch, *others) = b.g, b.g.layer.pitches
     shape = (g.batch, prod(g.size), g.layer.groups * g.layer.channels)
-    add_pass(b, g.prologue, b.x, b.kept, b.prologue_operands, shape)
-    b.x = b.kept
+    result = b.kept if g.keeps else b.scratch(g.input_bytes, g.dtype)
+    add_pass(b, g.prologue, b.x, result, b.prologue_operands, shape, pitch)
+    b.x, b.g = result, replace(g, layer=replace(g.layer, pitches=(0, others[0], others[1])))
 
 
 def add_statistics(b: Builder) -> None:
@@ -74,14 +78,16 @@ def add_statistics(b: Builder) -> None:
     g, chain = b.g, Chain(statistics=b.g.epilogue.statistics)
     operands = b.epilogue_operands.after(g.epilogue.steps)
     if b.moments is None:
-        add_pass(b, chain, b.y, b.y, operands, (g.batch, prod(g.out), g.all_filters))
+        add_pass(b, chain, b.y, b.y, operands, (g.batch, prod(g.out), g.all_filters), g.layer.pitches[1])
     else:
         samples = g.batch if chain.by_sample else 1
         _add_merge(b, chain, b.moments, operands, (samples, b.moment_entries // samples, g.all_filters))
 
 
-def add_pass(launches: Launches, chain: Chain, x: Pointer, y: Pointer, operands: Pointers, shape: Shape) -> None:
-    """`shape` is the samples, the pixels in each, and the channels."""
+def add_pass(
+    launches: Launches, chain: Chain, x: Pointer, y: Pointer, operands: Pointers, shape: Shape, pitch: int = 0
+) -> None:
+    """`shape` is the samples, the pixels in each, and the channels. `pitch` is that of `x`."""
     samples, pixels, channels = shape if chain.by_sample else (1, shape[0] * shape[1], shape[2])
     if any(step.vectors and not step.by_sample for step in chain) and chain.by_sample:
         raise UnsupportedError("its steps take vectors both for each sample and for the whole batch")
@@ -89,10 +95,10 @@ def add_pass(launches: Launches, chain: Chain, x: Pointer, y: Pointer, operands:
     columns = 16 * vector if channels % (16 * vector) == 0 else 8 * vector
     stage_bytes = 512 * warps * blocks * pieces * (1 + chain.tensors)
     stages = 1 + max(2, _BYTES_IN_FLIGHT // stage_bytes) if chain.statistics else 3
-    tile = Tile(pieces, 32 * warps * vector // columns, columns, gcd(channels, vector), stages)
+    tile = Tile(pieces, 32 * warps * vector // columns, columns, gcd(channels, vector), stages, pitched=pitch > 0)
     width = lcm(channels, columns)
     tile_size = pieces * tile.rows * width
-    if max(pixels, tile_size, samples * channels) > MAX_INDEX:
+    if max(pixels, tile_size, tile_size // channels * pitch, samples * channels) > MAX_INDEX:
         raise UnsupportedError("it counts pixels and channels in 32 bits")
 
     tiles, column_tiles = ceil_div(pixels * channels, tile_size), samples * width // columns
@@ -101,7 +107,8 @@ def add_pass(launches: Launches, chain: Chain, x: Pointer, y: Pointer, operands:
     entries = spans * width // channels
     moments = launches.scratch(12 * samples * entries * channels, "float32") if chain.statistics else None
     args: dict[str, Any] = {"x": x, "y": y, "operands": operands.all, "moments": moments, "C": chain, "T": tile}
-    args["shape"] = Rows(pixels, channels, width, tiles, spans)
+    args["rebuilt"] = Pointer(Buffer.REBUILT, x.dtype) if chain.rebuilds else None
+    args["shape"] = Rows(pixels, channels, width, tiles, spans, pitch)
     registers = min(255, 65536 // (32 * warps * blocks) // 8 * 8)
     launches.add(Launch(elementwise, (column_tiles * spans, 1), args, warps, max_registers=registers))
     if moments:
@@ -114,6 +121,8 @@ def _add_merge(launches: Launches, chain: Chain, moments: Pointer, operands: Poi
     assert chain.statistics
     if (group := chain.statistics.group) > _MAX_GROUP:
         raise UnsupportedError(f"a group has more than {_MAX_GROUP} channels")
+    if entries > _MAX_ENTRIES:
+        moments, entries = _add_condense(launches, chain, moments, shape)
     width = group if group > 1 else 4 if entries > 32 else 32
     columns = power_of_two(width)
     rows = 8 if entries <= 32 else (2048 if entries > 1024 else 512) // columns
@@ -123,6 +132,17 @@ def _add_merge(launches: Launches, chain: Chain, moments: Pointer, operands: Poi
     args |= {"C": Chain(statistics=chain.statistics), "ROWS": rows, "COLUMNS": columns}
     blocks, warps = samples * ceil_div(channels, width), max(1, min(8, rows * columns // 64))
     launches.add(Launch(merge, (blocks, 1), args, warps=warps, min_shared_bytes=launches.spreading(blocks)))
+
+
+def _add_condense(launches: Launches, chain: Chain, moments: Pointer, shape: Shape) -> tuple[Pointer, int]:
+    """Returns the fewer moments, and their entries in each sample."""
+    samples, entries, channels = shape
+    spans, columns = ceil_div(entries, _SPAN), power_of_two(channels, 32, 128)
+    fewer = launches.scratch(12 * samples * spans * channels, "float32")
+    args: dict[str, Any] = {"moments": moments, "fewer": fewer, "entries": entries, "span": _SPAN, "filters": channels}
+    args |= {"C": Chain(statistics=chain.statistics), "ROWS": 8, "COLUMNS": columns}
+    launches.add(Launch(condense, (samples * spans, ceil_div(channels, columns)), args, warps=columns // 16))
+    return fewer, spans
 
 
 def rereads_result(plan: Plan) -> bool:

@@ -86,38 +86,50 @@ def fused_runner(
     If the plan has a packing, the runner takes the result of `packed_weight` as its weight.
     """
     p, dtype, (shape, strides) = call.problem, getattr(torch, call.problem.dtype), call.result
-    x_layout, w_layout = _dense_layouts(call)
-    outputs = {Buffer.Y: Output(shape, strides, dtype)} | _statistics(epilogue, shape)
-    if prologue.steps:
+    (x_layout, w_layout), access = _dense_layouts(call), call.access
+    outputs = {Buffer.Y: Output(shape, strides, dtype)} | _statistics(epilogue, shape, dtype)
+    provided, outputs = (list(outputs), {}) if access.y_pitch else ([], outputs)
+    if prologue.steps and access.keeps:
         outputs[Buffer.KEPT] = Output(p.x, dense_strides(p.x, x_layout), dtype)
-    operands = _operand_layouts(prologue, x_layout) + _operand_layouts(epilogue, p.layout)
-    layouts = [x_layout, CONTIGUOUS if plan.packing else w_layout, CONTIGUOUS, *operands]
-    return buffers_runner(plan, call.device, layouts, outputs, execute)
+    layouts = [None if access.x_pitch else x_layout, CONTIGUOUS if plan.packing else w_layout, CONTIGUOUS]
+    layouts += _operand_layouts(prologue, x_layout)
+    layouts += _operand_layouts(epilogue, None if access.operand_pitch else p.layout)
+    layouts += [x_layout] * bool(access.history) + [None] * len(provided)
+    return buffers_runner(plan, call.device, layouts, outputs, execute, provided)
 
 
 def elementwise_runner(shape: Shape, dtype: torch.dtype, device: torch.device, chain: Chain, plan: Plan) -> Any:
     """A function from a channels-last tensor and the chain's operands to its result, if any, and its statistics."""
     outputs = {Buffer.Y: Output(shape, dense_strides(shape, CHANNELS_LAST), dtype)} if chain.steps else {}
     layouts = [CHANNELS_LAST] * Buffer.Y + _operand_layouts(chain, CHANNELS_LAST)
-    run = buffers_runner(plan, device, layouts, outputs | _statistics(chain, shape))
+    run = buffers_runner(plan, device, layouts, outputs | _statistics(chain, shape, dtype))
     return lambda x, operands: run(x, None, None, operands)
 
 
-def _operand_layouts(chain: Chain, layout: str) -> list[str]:
+def _operand_layouts(chain: Chain, layout: str | None) -> list[str | None]:
     return [layout] * chain.tensors + [CONTIGUOUS] * (chain.tables + chain.parameters)
 
 
-def _statistics(chain: Chain, shape: Shape) -> dict[Buffer, Output]:
+def _statistics(chain: Chain, shape: Shape, dtype: torch.dtype) -> dict[Buffer, Output]:
     if chain.statistics is None:
         return {}
     table = (chain.statistics.table, shape[0] if chain.statistics.per_sample else 1, shape[1])
-    return {Buffer.STATISTICS: Output(table, dense_strides(table, CONTIGUOUS), torch.float32)}
+    rebuilt = {Buffer.REBUILT: Output(shape, dense_strides(shape, CHANNELS_LAST), dtype)} if chain.rebuilds else {}
+    return {Buffer.STATISTICS: Output(table, dense_strides(table, CONTIGUOUS), torch.float32)} | rebuilt
 
 
 def buffers_runner(
-    plan: Plan, device: torch.device, layouts: list[str], outputs: dict[Buffer, Output], execute: Executor = interpret
+    plan: Plan,
+    device: torch.device,
+    layouts: Sequence[str | None],
+    outputs: dict[Buffer, Output],
+    execute: Executor = interpret,
+    provided: Sequence[Buffer] = (),
 ) -> Any:
-    """A function that takes the input, weight, bias and operands, lays them out so, and returns the plan's outputs."""
+    """A function that takes the input, weight, bias and operands, lays them out so, and returns the plan's outputs.
+
+    A slice of a wider tensor has None for its layout. The last operands are the `provided` outputs.
+    """
     launch, returned, allocate = _launcher(plan, device, execute), len(outputs), allocator(device)
     if plan.scratch_bytes:
         outputs = outputs | {Buffer.SCRATCH: Output((plan.scratch_bytes,), (1,), torch.uint8)}
@@ -128,8 +140,10 @@ def buffers_runner(
 
     def run(x: Tensor, w: Tensor | None, bias: Tensor | None, operands: Sequence[Tensor]) -> list[Tensor]:
         given = zip((x, w, bias, *operands), layouts, strict=True)
-        buffers = [None if tensor is None else in_layout(tensor, layout) for tensor, layout in given]
+        buffers = [in_layout(tensor, layout) if layout and tensor is not None else tensor for tensor, layout in given]
         buffers[3:3] = unset
+        for buffer in reversed(provided):
+            buffers[buffer] = buffers.pop()
         written = []
         for target, output in targets:
             buffers[target] = tensor = allocate(*output)
@@ -144,7 +158,7 @@ def packed_weight(call: Call, packing: Plan, w: Tensor, execute: Executor = inte
     """The bytes that a plan with this packing takes as its weight."""
     w = in_layout(w.detach(), _dense_layouts(call)[1])
     packed = w.new_zeros(packing.scratch_bytes, dtype=torch.uint8)
-    _launcher(packing, call.device, execute)([None, w, None, None, packed, None, None])
+    _launcher(packing, call.device, execute)([None, w, None, None, packed, None, None, None])
     return packed
 
 
@@ -158,7 +172,7 @@ def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[
 
         def on_gpu(buffers: list[Any]) -> None:
             addresses = [0 if tensor is None else tensor.data_ptr() for tensor in buffers]
-            if gcd(16, *addresses) != 16:
+            if gcd(16, *addresses) != 16:  # never a slice, which starts at a whole vector of the compiler's own buffer
                 return on_gpu([None if tensor is None else _aligned(tensor) for tensor in buffers])
             launch(addresses, current_raw_stream(index))
 
@@ -168,7 +182,7 @@ def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[
         buffers = [None if tensor is None else tensor.detach() for tensor in buffers]
         if plan.packing:
             buffers[Buffer.W] = buffers[Buffer.W].view(buffers[Buffer.X].dtype)
-        for index in (Buffer.SCRATCH, Buffer.Y, Buffer.STATISTICS, Buffer.KEPT):
+        for index in (Buffer.SCRATCH, Buffer.Y, Buffer.STATISTICS, Buffer.KEPT, Buffer.REBUILT):
             if buffers[index] is not None:
                 buffers[index].fill_(torch.nan if buffers[index].is_floating_point() else -1)
         for launch in plan.launches:

@@ -8,15 +8,22 @@ from convkit.steps import Chain
 
 def make_operands(chain, like):
     tensors = [torch.randn_like(like) for _ in range(chain.tensors)]
-    tables = [(step.vectors, len(like) if step.by_sample else 1) for step in chain if step.vectors]
-    return tensors + [
-        torch.randn(*shape, like.size(1), device=like.device) for shape in tables + [()] * chain.parameters
+    tables = [
+        torch.randn(step.vectors, len(like) if step.by_sample else 1, like.size(1), device=like.device).to(
+            like.dtype if step.has_narrow_vector else torch.float32
+        )
+        for step in chain
+        if step.vectors
     ]
+    return tensors + tables + [torch.randn(like.size(1), device=like.device) for _ in range(chain.parameters)]
 
 
 def assert_chain(chain, x, operands, results, tolerance):
-    """`results` are the chain's result, unless that is `x` as it is, and then its statistics."""
+    """`results` are the chain's result, unless that is `x` as it is, its statistics, and what those rebuild."""
     wide = [operand.double() for operand in operands]
+    if chain.rebuilds:
+        *results, rebuilt = results
+        assert error(rebuilt, chain.statistics.forward.reference(wide[chain.tensors - 1], wide[-1:])[0]) < tolerance
     y = results[0] if len(results) > chain.has_statistics else x
     assert error(y, chain.reference(x.double(), wide)[0]) < tolerance
     if chain.statistics:  # of the result as it was stored

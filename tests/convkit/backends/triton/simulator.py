@@ -17,7 +17,7 @@ import torch
 from convkit.backends.triton.planning.launch import Pointer, RawTensorMap
 from convkit.backends.triton.runtime.runner import interpret
 from convkit.problem import CONTIGUOUS, ITEM_BYTES, dense_strides
-from convkit.steps import Chain, Step, activations, normalization, residual
+from convkit.steps import Chain, Step, activations, affine, normalization, residual, snake
 
 PATIENCE = 20  # seconds
 MATE, ROLES = 2**24, 5
@@ -68,9 +68,21 @@ class Language:
     static_range = range
 
     def __init__(self, block, index, grid):
-        for name in ("where", "minimum", "maximum", "expand_dims", "sum", "exp2", "abs", "reshape", "min", "max"):
+        for name in (
+            "where",
+            "minimum",
+            "expand_dims",
+            "sum",
+            "exp2",
+            "abs",
+            "floor",
+            "reshape",
+            "min",
+            "max",
+        ):
             setattr(self, name, lambda *args, name=name: value(getattr(np, name)(*args)))
         self.block, self.to_tensor, self.permute = block, value, np.transpose
+        self.PropagateNan, self.maximum = SimpleNamespace(ALL=None), lambda a, b, *_: value(np.maximum(a, b))
         self.rsqrt = lambda x: x**-0.5
         self.BlockedLayout = self.SliceLayout = self.NVMMADistributedLayout = self.DotOperandLayout = ignore
         self.cdiv, self.zeros_like, self.gather = lambda a, b: -(-a // b), np.zeros_like, np.take_along_axis
@@ -108,7 +120,7 @@ class Block:
         self.prefetch = self.fence_reads = self.fence_barriers = self.begin_wgmmas = self.accumulator_layout = ignore
         self.mate, self.ended = None, False
         self.distance_to_mate = lambda address: value(MATE)
-        self.opaque = lambda number: number
+        self.opaque = self.widen_vectors = lambda number, *_: number
         self.narrow = lambda tile, y: tile.astype(y.dtype.element_ty)
         self.row_offset = lambda: 0
         self.warp_id = lambda: value(self.warp)
@@ -116,6 +128,12 @@ class Block:
         self.shared_base = lambda reserved: value(-(-reserved // 1024) * 1024)
         self.pin = lambda total: tuple(part.copy() for part in total)
         self.descriptor = lambda address, *strides: (address, strides)
+        self.swizzled, self.publish, self.wait_for_copies, self.consume = (
+            lambda offset, _: offset,
+            self.arrive,
+            ignore,
+            ignore,
+        )
         self.advance = lambda operand, size: (operand[0] + size, operand[1])
 
     def init_barrier(self, address, arrivals):
@@ -164,6 +182,17 @@ class Block:
 
     def load_rows(self, source):
         return value(self.shared[source // 2 :][: 16 * 64].reshape(16, 64).copy().view(complex))
+
+    def load_vectors(self, address):
+        return value(self.shared[address // 2 + np.arange(address.shape[1]) % 8])
+
+    def store_vectors(self, address, values, wanted, _):
+        place, wanted = np.broadcast_arrays(address // 2 + np.arange(address.shape[1]) % 8, wanted != 0)
+        self.shared[place[wanted]] = values.astype(np.float16)[wanted]
+
+    def copy_vectors(self, target, source, wanted):
+        indices, wanted = source.indices(wanted)
+        self.shared[target[wanted][:, None] // 2 + np.arange(8)] = source.memory[indices[:, None] + np.arange(8)]
 
     def widen(self, pairs, _):
         return pairs.real, pairs.imag
@@ -238,7 +267,8 @@ class Memory:
     def address(self, p):
         key, buffer = (p.buffer, p.dtype), self.buffers[p.buffer]
         if key not in self.views:
-            flat = buffer.as_strided([buffer.numel()], [1]).view(getattr(torch, p.dtype))
+            span = 1 + sum((size - 1) * stride for size, stride in zip(buffer.shape, buffer.stride(), strict=True))
+            flat = buffer.as_strided([span], [1]).view(getattr(torch, p.dtype))
             wide = flat.double().numpy()
             self.views[key] = flat, wide, wide.copy()
         return Address(self.views[key][1], p.offset // ITEM_BYTES[p.dtype], getattr(np, p.dtype, np.float32))
@@ -256,7 +286,8 @@ class Memory:
             flat[written] = torch.from_numpy(wide)[written].to(flat.dtype)
 
 
-STEPS = (activations, normalization, residual)  # converted before the roles start, which would race to do it
+# Converted before the roles start, which would race to do it.
+STEPS = (activations, affine, normalization, residual, snake)
 ALWAYS_REPLACED = {"await_inputs": ignore, "prefetch_weight": ignore, "range": lambda *args: map(value, range(*args))}
 
 

@@ -116,9 +116,8 @@ def execute(launch, buffers):
         if not isinstance(m, TensorMap):
             return m
         base, block = memory.address(m.base), (m.box[0], m.box[1] * m.panels)
-        return SimpleNamespace(
-            matrix=base.memory.reshape(m.shape), block=block, dtype=base.dtype.element_ty, layout=None
-        )
+        matrix = np.lib.stride_tricks.as_strided(base.memory[base.offset :], m.shape, np.multiply(m.strides, 8))
+        return SimpleNamespace(matrix=matrix, block=block, dtype=base.dtype.element_ty, layout=None)
 
     for index in range(launch.grid[0]):
         gl = Multiprocessor(index, launch.grid[0])

@@ -9,18 +9,20 @@ pytest.importorskip("triton")
 
 from convkit.backends import triton
 from convkit.backends.call import in_layout
+from convkit.backends.triton.planning import passes
 from convkit.steps import Chain
 from convkit.steps.activations import Activation, ActivationGradient, Relu, Silu
 from convkit.steps.normalization import Moments, Normalize, NormGradient, NormSums
 from convkit.steps.residual import Residual
+from convkit.steps.snake import Snake
 from tests.convkit.backends.triton.chains import assert_chain, make_operands
-from tests.convkit.backends.triton.device import DEVICE
+from tests.convkit.backends.triton.device import DEVICE, GPU
 
 ACTIVATIONS = [kind(*(-0.25, 2.0)[: len(fields(kind))]) for kind in Activation.__subclasses__()]
 CHAINS = {
     "moments": lambda per_sample: Chain(statistics=Moments(per_sample, has_weight=True, has_bias=per_sample)),
     "norm": lambda per_sample: Chain((Normalize(per_sample), Residual(), Relu())),
-    "sums": lambda per_sample: Chain(statistics=NormSums(per_sample, 1, Silu())),
+    "sums": lambda per_sample: Chain(statistics=NormSums(per_sample, 1, Silu(), rebuilds=per_sample)),
     "stored sums": lambda per_sample: Chain((Residual(), ActivationGradient(Relu())), NormSums(per_sample)),
     "gradient": lambda per_sample: Chain((NormGradient(per_sample, Silu()),)),
 }
@@ -73,6 +75,23 @@ def test_statistics_stay_accurate_when_the_mean_is_large(shape):
     [statistics] = run(chain, x)
     assert_chain(chain, x, [], [statistics], 1e-6)
     assert statistics[4, :, 0].max() < 1e-8
+
+
+def test_many_entries_of_moments_are_condensed_first(monkeypatch):
+    monkeypatch.setattr(passes, "_MAX_ENTRIES", 4)
+    monkeypatch.setattr(passes, "_SPAN", 5)
+    chain, x = Chain(statistics=Moments(True, 2, shifted=True)), randn((2, 6, 900), torch.float32) + 30
+    plan = passes.plan_elementwise(tuple(x.shape), "float32", chain, GPU)
+    assert [launch.kernel.fn.__name__ for launch in plan.launches] == ["elementwise", "condense", "merge"]
+    operands = make_operands(chain, x)
+    assert_chain(chain, x, operands, run(chain, x, operands), 1e-6)
+
+
+def test_snake_is_accurate_over_many_periods():
+    x, table = 4 * edge_values(), torch.tensor([[[0.01, 3.0]], [[100.0, 0.3]]], device=DEVICE)
+    [y] = run(chain := Chain((Snake(),)), x, [table])
+    exact = chain.reference(x.double(), [table.double()])[0]
+    torch.testing.assert_close(y.double(), exact, rtol=1e-6, atol=0, equal_nan=True)
 
 
 def edge_values():

@@ -60,6 +60,7 @@ FAMILIES = {
     "halo": (DENSE, BOTH, lambda g: Halo(256, 32, 32)),
     "wide halo": (DENSE | {"w": [104, 24, 3, 3]}, BOTH[1:], lambda g: Halo(128, 96, 32)),
     "swapped halo": (DENSE, BOTH, lambda g: Halo(224, 64, 32, swap=True)),
+    "transposed halo": (TRANSPOSED | {"w": [16, 8, 4, 4], "padding": 1}, BOTH[1:], lambda g: Halo(64, 32, 16)),
     "hopper": (DENSE, BOTH, lambda g: Hopper.tile(g, GPU, 64, 32)),
     "wide hopper": (DENSE | {"w": [200, 24, 3, 3]}, BOTH[1:], lambda g: Hopper.tile(g, GPU, 128, 192)),
     "split hopper": (DENSE, BOTH[1:], lambda g: replace(Hopper.tile(g, GPU, 64, 32), splits=2)),

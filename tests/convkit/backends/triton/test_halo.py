@@ -88,6 +88,22 @@ def test_forward_arrangements(layer, layout, tile):
     check_forward(layer, layout, "float16", tile)
 
 
+@pytest.mark.parametrize("seed", range(24 if ON_GPU else 6))
+def test_phases(seed):
+    r, tile = random.Random(seed), [(128, 64, True), (64, 32, False), (128, 128, False)][seed % 3]
+    rank = r.choice([1, 2, 2, 3])
+    stride = [1, r.choice([1, 2, 3]), r.choice([2, 2, 4])][-rank:]
+    kernel = [step * r.choice([1, 2, 3]) for step in stride[:-1]] + [2 * stride[-1]]
+    size = ([(9000,), (70, 90), (3, 30, 40)] if ON_GPU else [(150,), (9, 12), (2, 5, 9)])[rank - 1]
+    channels, filters = (r.choice([32, 72, 256]), r.choice([1, 2]) * tile[1] - 8) if ON_GPU else (16, 8)
+    layer = {"x": [2, channels, *size], "w": [channels, filters, *kernel], "stride": stride, "transposed": True}
+    layer |= {"padding": [r.randrange(k) for k in kernel], "output_padding": [r.randrange(step) for step in stride]}
+    if rank == 1:  # eager torch has no channels-last in 1D
+        layer = layer | {name: [*layer[name][:-1], 1, layer[name][-1]] for name in ("x", "w", "stride")}
+        layer |= {name: [0, *layer[name]] for name in ("padding", "output_padding")}
+    check_forward(layer, "channels_last", "float16", tile)
+
+
 @pytest.mark.parametrize("seed", range(48 if ON_GPU else 6))
 def test_thin_volumes(seed):
     """Tiles differ in how many of their planes are padding, which is skipped. Some read nothing else."""

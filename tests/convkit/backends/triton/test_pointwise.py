@@ -15,7 +15,7 @@ from convkit.backends.triton.planning.plan import build
 from convkit.backends.triton.runtime.runner import fused_runner
 from convkit.steps import PLAIN, Chain
 from convkit.steps.activations import ActivationGradient, Relu, Sigmoid, Silu
-from convkit.steps.normalization import Moments, Normalize, NormGradient, NormSums
+from convkit.steps.normalization import Moments, Normalize, NormalizedResidual, NormGradient, NormSums
 from convkit.steps.residual import Residual
 from tests.convkit.backends.triton.chains import assert_chain, make_operands
 from tests.convkit.backends.triton.device import GPU, execute, needs_hopper, prepare
@@ -24,8 +24,13 @@ MOMENTS, BLOCK_END = Chain(statistics=Moments(has_weight=True)), Chain((Normaliz
 STEPS = {
     "statistics": (PLAIN, MOMENTS, False),
     "the end of a block": (BLOCK_END, MOMENTS, False),
+    "a shortcut with a norm": (Chain((Normalize(), NormalizedResidual(), Relu())), MOMENTS, False),
     "a prologue that turns zeros into halves": (Chain((Normalize(), Sigmoid())), Chain((Normalize(), Silu())), False),
-    "a gradient within a block": (Chain((NormGradient(),)), Chain(statistics=NormSums(activation=Silu())), True),
+    "a gradient within a block": (
+        Chain((NormGradient(),)),
+        Chain(statistics=NormSums(activation=Silu(), rebuilds=True)),
+        True,
+    ),
     "a gradient at the start of a block": (
         Chain((NormGradient(False, Relu()),)),
         Chain((Residual(), ActivationGradient(Relu())), NormSums()),

@@ -1,0 +1,71 @@
+"""Snake, the activation of vocoders: x + gain × sin²(frequency × x), with a frequency and a gain for each channel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.fx import Node
+
+from .calls import bind
+from .language import jit, tl
+from .step import Step
+
+
+class SnakeCall(NamedTuple):
+    input: Node
+    frequency: Any
+    gain: Any
+    divides: bool  # by the gain
+    nodes: list[Node]
+
+
+@dataclass(frozen=True)
+class Snake(Step):
+    """Its vectors are the frequency and the gain."""
+
+    per_sample: bool = False
+    vectors = 2
+    cost = 16
+
+    @property
+    def by_sample(self) -> bool:
+        return self.per_sample
+
+    @staticmethod
+    def match(node: Node) -> SnakeCall | None:
+        """The calls that end in this node. Models write them out, with their factors in either order."""
+        for x, wave in _either_order(node, "add"):
+            quotient = bind(wave, ("div",), input=None, other=None)
+            scalings = [(quotient["input"], quotient["other"])] if quotient else _either_order(wave, "mul")
+            for squared, gain in scalings:
+                power = bind(squared, ("pow", "square"), input=None, exponent=2)
+                sine: Any = power["input"] if power and power["exponent"] == 2 else None
+                angle: Any = (bind(sine, ("sin",), input=None) or {}).get("input")
+                for other, frequency in _either_order(angle, "mul"):
+                    if other is x:
+                        return SnakeCall(x, frequency, gain, bool(quotient), [angle, sine, squared, wave, node])
+        return None
+
+    def reference(self, x: Tensor, *operands: Tensor) -> Tensor:
+        frequency, gain = operands
+        return x + gain * (x * frequency).sin().square()
+
+    @jit
+    def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
+        """The square has the period π. Within half of that, the sine's series is good to a rounding of fp32."""
+        angle = x * vectors[0]
+        periods = tl.floor(angle * 0.3183098861837907 + 0.5)
+        t = angle - periods * 3.140625 - periods * 0.0009676535897931
+        u = t * t
+        series = -1.9841269841e-4 + u * (2.7557319224e-6 - u * 2.4687e-8)
+        sine = t + t * u * (-0.16666666667 + u * (8.3333333333e-3 + u * series))
+        return x + vectors[1] * sine * sine
+
+
+def _either_order(node: Any, name: str) -> Iterator[tuple[Any, Any]]:
+    if given := bind(node, (name,), input=None, other=None):
+        yield given["input"], given["other"]
+        yield given["other"], given["input"]
