@@ -125,6 +125,11 @@ def before_inductors_fusions(inductor: Any, rewrite: Callable[[Any], None], key:
     _add_pass(inductor, "post_grad_custom_pre_pass", rewrite, key)
 
 
+def before_partition(inductor: Any, rewrite: Callable[[Any], None], key: str) -> None:
+    """As `after_autograd`, but on the joint graph of the forward and the backward pass."""
+    _add_pass(inductor, "joint_custom_post_pass", rewrite, key)
+
+
 def _add_pass(inductor: Any, setting: str, rewrite: Callable[[Any], None], key: str) -> None:
     from torch._inductor.custom_graph_pass import CustomGraphPass
 
@@ -188,6 +193,11 @@ def is_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
 
 
+def is_view_operator(target: Any) -> bool:
+    """Whether the operator's result may share an argument's memory."""
+    return target is torch.ops.aten._unsafe_view.default or any(result.alias_info for result in target._schema.returns)
+
+
 def is_mutating_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
 
@@ -231,6 +241,28 @@ def bypass_dispatcher(operator: Any, function: Callable[..., Any]) -> None:
         writeline(f"{node.get_name()} = {packet}.directly({arguments})")
 
     custom.CUSTOM_EXTERN_KERNEL_CODEGEN[f"{packet}.default"] = custom.CustomCodegen(python=write)
+
+
+def _call_module(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return module._call_impl(*arguments, **keywords)
+
+
+def compile_in_place(module: Any, limit: int, options: dict[str, Any]) -> None:
+    """As `module.compile`, with that limit on how often Dynamo compiles one function during the module's calls.
+
+    It also takes torch's own modules, such as `nn.Sequential`, at which Dynamo would not start by itself.
+    """
+    from torch._dynamo import config
+
+    compiled = torch.compile(_call_module, **options)
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_compiling():  # something around it is compiled too
+            return module._call_impl(*arguments, **keywords)
+        with config.patch(recompile_limit=limit, accumulated_recompile_limit=limit):
+            return compiled(module, *arguments, **keywords)
+
+    module._compiled_call_impl = call
 
 
 def surely_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:

@@ -18,13 +18,14 @@ from ..files import source_hash
 from ..torch_internals import (
     after_autograd,
     asks_dynamo_to_restart,
+    before_partition,
     copy_of_graph,
     inductor_backend,
     inductor_cache_folder,
     inductor_workers,
     introduce_operators,
 )
-from . import casts, merging
+from . import casts, merging, recomputation, slices
 from . import options as own_options
 from .library import unlist_results, warn_of_failure
 from .post_ops import keep_nans
@@ -81,7 +82,7 @@ def _finish_after_autograd(inductor: Any, off: frozenset[str]) -> None:
     """Adds the pass that merges our operators. The caches then depend on our source, which decides the gradients."""
 
     def finish(graph: Graph) -> None:
-        for kind, run in (("merging", merging.merge), ("casts", casts.batch)):
+        for kind, run in (("merging", merging.merge), ("concatenation", slices.place), ("casts", casts.batch)):
             try:
                 if kind not in off:
                     run(graph)
@@ -96,7 +97,10 @@ def _finish_after_autograd(inductor: Any, off: frozenset[str]) -> None:
             unlist_results(graph)
         introduce_operators(graph)
 
-    after_autograd(inductor, finish, f"{source_hash(sys.modules['convkit'])} {sorted(off)}")
+    key = f"{source_hash(sys.modules['convkit'])} {sorted(off)}"
+    after_autograd(inductor, finish, key)
+    if "recomputation" not in off:
+        before_partition(inductor, recomputation.mark, key)
 
 
 backend = _Backend()

@@ -28,6 +28,7 @@ _CHANGE_METADATA = {
 # These can ask for the gradient of any value in the graph, or for a second derivative.
 _RUN_AUTOGRAD = {"grad", "backward", "retain_grad"}
 _UPDATE_ARGUMENTS = {"batch_norm", "instance_norm", "native_batch_norm", "embedding", "embedding_bag"}
+_VIEWS = {"reshape", "view", "permute", "transpose", "flatten", "unsqueeze", "squeeze", "chunk", "split", "to"}
 _CASTS = {"float", "double", "half", "bfloat16", "int", "long", "bool", "type", "cpu", "cuda"}
 _PLAIN_VALUES = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -69,6 +70,10 @@ class Effects:
         """Whether it is an input that a single node uses, and that shares its memory with no other."""
         return node in self._used_once and self._sharers[storage(node)] == 1
 
+    def is_own(self, tensor: Node) -> bool:
+        """Whether the node made its tensor, which is then no input and no view of an earlier one."""
+        return not is_input(tensor) and storage(tensor) not in _storages(tensor.all_input_nodes)
+
     def is_watched(self, tensor: Node) -> bool:
         """Whether it, or a view of it, is given to a node that is not understood, such as a gradient hook."""
         return storage(tensor) in self._watched
@@ -78,9 +83,13 @@ class Effects:
         later = self._writes[self.position[node] + 1 :]
         return self.is_watched(tensor) or any(written and storage(tensor) in written for written in later)
 
+    def reaches_caller(self, tensor: Node) -> bool:
+        """Whether it, or a view of it, is an input or a result of the graph."""
+        return storage(tensor) in self._callers
+
     def lasts(self, tensor: Node, node: Node) -> bool:
         """Whether the backward pass is sure to find the tensor as that node did: not if the caller can reach it."""
-        return storage(tensor) not in self._callers and not self.is_written_after(tensor, node)
+        return not self.reaches_caller(tensor) and not self.is_written_after(tensor, node)
 
 
 def _storages(nodes: Iterable[Node]) -> Storages:
@@ -104,10 +113,12 @@ def _is_understood(node: Node) -> bool:
 
 
 def _writes(node: Node) -> Storages:
-    """The storages that an understood node may write. To return a view counts as a write, as working in place does."""
+    """The storages that an understood node may write. If it returns one that it was given, it may have written that."""
     if is_input(node) or node.op == "output" or node.target is operator.getitem:
         return set()
     given, called = node.all_input_nodes, spelling(node) or ""
+    if called in _VIEWS:
+        return set()
     if called in _UPDATE_ARGUMENTS:
         return _storages(given[1:])
     if is_mutating_operator(node.target) or (called.endswith("_") and not is_tensor(node)):

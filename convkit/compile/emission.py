@@ -15,14 +15,18 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..steps.calls import is_constant
+from . import operators
 from .fusion import Context, ConvolutionFusion, Fusion, NormFusion
 from .graph import memory_format, value
 from .layer import LayerPlan, layer
 from .library import define_traced
+from .links import Link
 from .norm import NormPlan, moved, norm
 from .passes.concatenation import Concatenation
 from .passes.resampling import Resampling
+from .runs import run
 from .text import write
+from .with_torch import channels_last
 
 aten = torch.ops.aten
 Rewrite = ConvolutionFusion | NormFusion | Concatenation | Resampling
@@ -57,6 +61,8 @@ class _Writer:
             return self._norm(found)
         if isinstance(found, Resampling):
             return self._call(found.operator, self._read(found.input, found.node), *found.options)
+        if found.in_place:
+            return self._call(_joined, self._read_all(found.parts, found.node))
         return self._call(_concatenated, self._read_all(found.parts, found.node), found.dim, value(found.node).dtype)
 
     def update_remaining_statistics(self) -> None:
@@ -73,9 +79,17 @@ class _Writer:
         with_kernels = "kernels" not in self._off
         plan = LayerPlan(fusion.spec, fusion.runner, fusion.upsampling, fusion.scales_down, fusion.folds, with_kernels)
         found = fusion.batch_norm
-        x, w, bias, residual = self._read_all((fusion.x, fusion.w, fusion.bias, fusion.residual), fusion.end)
+        x, history = self._read_all((fusion.x, fusion.history), fusion.nodes[0])
+        w, bias, residual = self._read_all((fusion.w, fusion.bias, fusion.residual), fusion.end)
         *parameters, eps = self._read_all((*found.parameters, found.eps) if found else (0.0,), fusion.end)
-        return self._call(layer, x, w, bias, residual, parameters, eps, value(fusion.node).dtype, write(plan))
+        x, dtype = self._run(x, fusion.before), value(fusion.node).dtype
+        y = self._call(layer, x, history, w, bias, residual, parameters, eps, dtype, write(plan))
+        return self._run(y, fusion.after)
+
+    def _run(self, x: Node, links: list[Link]) -> Node:
+        terms = tuple(link.term for link in links if link.term)
+        operands = [operand for link in links for operand in self._read_all(link.operands, link.nodes[-1])]
+        return self._call(run, x, operands, write(terms)) if terms else x
 
     def _norm(self, fusion: NormFusion) -> Node:
         n, plan = fusion.norm, NormPlan(fusion.moments, tuple(fusion.steps), fusion.runner, fusion.measurer)
@@ -122,5 +136,10 @@ def _concatenate(parts: list[Tensor], dim: int, dtype: torch.dtype) -> Tensor:
     return torch.cat(moved, axes.index(dim % len(axes))).movedim(-1, 1)
 
 
+def _join(parts: list[Tensor]) -> Tensor:
+    return operators.concatenation([channels_last(part) for part in parts])
+
+
+_joined = define_traced("joined(Tensor[] parts) -> Tensor", _join)
 _restored = define_traced("restored(Tensor y, ScalarType dtype, MemoryFormat form) -> Tensor", _restore)
 _concatenated = define_traced("concatenated(Tensor[] parts, int dim, ScalarType dtype) -> Tensor", _concatenate)

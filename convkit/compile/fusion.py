@@ -3,6 +3,7 @@
 A pass offers a node, and the fusion takes it only if the result is sure to stay the same, forward and backward.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -16,6 +17,8 @@ from ..steps.residual import Residual
 from . import graph
 from .effects import Effects
 from .graph import RealTensors, is_tensor, value
+from .links import Link
+from .runs import chain_of
 from .spec import Runner, Spec
 
 
@@ -28,6 +31,7 @@ class Context:
     frozen: bool  # whatever is computed from weights alone is computed once
     off: frozenset[str]  # the kinds of rewrite that the user switched off
     claimed: set[Node] = field(default_factory=set)
+    results: set[Node] = field(default_factory=set)  # of the layers so far that run on our kernels
 
 
 @dataclass(kw_only=True)
@@ -102,11 +106,18 @@ class ConvolutionFusion(Fusion):
     folds: bool = False  # that norm goes into the weight and bias, and is no step
     moments: Moments | None = None  # of a norm that follows, which `merging` will add to the epilogue
     packed_for: Shape = ()
+    history: Node | None = None
+    before: list[Link] = field(default_factory=list)  # these two runs become steps too, by merging
+    after: list[Link] = field(default_factory=list)
 
     @property
     def foreseen(self) -> Chain:
         """The epilogue as it will be after merging."""
-        return Chain(tuple(self.steps), self.moments)
+        return Chain((*self.steps, *chain_of([link.term for link in self.after if link.term]).steps), self.moments)
+
+    @property
+    def prologue(self) -> Chain:
+        return chain_of([link.term for link in self.before if link.term])
 
     @property
     def spec(self) -> Spec:
@@ -115,22 +126,49 @@ class ConvolutionFusion(Fusion):
 
     @property
     def inputs(self) -> list[Node]:
-        every = (self.x, self.w, self.bias, self.residual, *(self.batch_norm.parameters if self.batch_norm else ()))
+        every = [self.x, self.w, self.bias, self.residual, self.history]
+        every += self.batch_norm.parameters if self.batch_norm else ()
+        every += [operand for link in self.before + self.after for operand in link.operands]
         return [node for node in every if isinstance(node, Node)]
 
     def why_no_gradient(self, step: Step) -> str | None:
         return None if isinstance(step, Residual) else "the backward pass needs its input"
 
-    def absorb_before(self, what: str, nodes: list[Node], source: Node) -> bool:
-        """Takes over `nodes`, which lead from `source` to the input."""
-        effects = self.context.effects
-        if any(len(node.users) > 1 or node in self.context.claimed or node in (self.w, self.bias) for node in nodes):
+    def absorb_link(self, link: Link) -> bool:
+        """Takes over a link that is the only user of the result."""
+        *inner, last = link.nodes
+        if any(node in self.context.claimed for node in link.nodes):
+            return self.refuse(link.what, "another layer has taken it")
+        if any(not set(link.nodes).issuperset(node.users) for node in inner):
+            return self.refuse(link.what, "a part of it is also used elsewhere")
+        if not (graph.alike(last, self.end) and graph.memory_format(last)) or value(last).requires_grad:
+            return self.refuse(link.what, "it changes the dtype or layout, or has a gradient")
+        operands = [operand for operand in link.operands if operand]
+        if not all(
+            self.context.effects.keep(self.inputs + operands, a, b) for a, b in pairwise([self.end, *link.nodes])
+        ):
+            return self.refuse(link.what, "the layer's arguments or a setting may change before it")
+        self.nodes += link.nodes
+        self.after.append(link)
+        self.fused += [link.what] if link.term else []
+        return True
+
+    def absorb_before(
+        self, what: str, nodes: list[Node], source: Node, operands: Sequence[tuple[Node, Node]] = ()
+    ) -> bool:
+        """Takes over `nodes`, which lead from `source` to the input. Each of their `operands` comes with its reader."""
+        effects, own = self.context.effects, [*nodes, *self.nodes]
+        also_read = {self.w, self.bias, *(operand for operand, _ in operands)} | self.context.claimed
+        if any(node in also_read or not set(own).issuperset(node.users) for node in nodes):
             return self.refuse(what, "its result is also used elsewhere")
         if not is_tensor(source) or graph.is_empty(source):
             return self.refuse(what, "its input is empty, or no plain tensor")
         if any(value(node).requires_grad != value(source).requires_grad for node in nodes):
             return self.refuse(what, "it stops the gradient")
-        if not all(effects.keep([source], a, b) for a, b in pairwise([*nodes, *self.nodes])):
+        read = [(source, own[0]), *operands]
+        if not all(
+            effects.keep([tensor], a, b) for tensor, first in read for a, b in pairwise(own[own.index(first) :])
+        ):
             return self.refuse(what, "its input or a setting may change before the convolution")
         # Eager torch would keep the copy for the weight's gradient. We keep the source, unless a cast copies it.
         if self.training and value(source).dtype == value(self.node).dtype and not effects.lasts(source, nodes[0]):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..backends import triton
 from ..problem import Shape
+from ..steps.normalization import Normalize
 from . import operators, with_torch
 from .gradients import Convolution
 from .library import define_traced, warn_of_failure
@@ -30,7 +31,15 @@ class LayerPlan:
 
 
 def _layer(
-    x: Tensor, w: Tensor, bias: Any, residual: Any, norm: list[Any], eps: Any, dtype: torch.dtype, text: str
+    x: Tensor,
+    history: Any,
+    w: Tensor,
+    bias: Any,
+    residual: Any,
+    norm: list[Any],
+    eps: Any,
+    dtype: torch.dtype,
+    text: str,
 ) -> Tensor:
     """Returns the result, channels-last.
 
@@ -44,12 +53,13 @@ def _layer(
         w, bias, table = upsampling.scaled_down(w, bias, dtype, spec.groups)
         tables.append(table)
     if plan.folds:
-        w, bias = batch_norm.fold(batch_norm.vectors(norm, eps), w, bias, spec.groups * spec.transposed)
+        w, bias = batch_norm.fold(Normalize.vectors_of(norm, eps), w, bias, spec.groups * spec.transposed)
     elif norm:
-        tables.append(batch_norm.vectors(norm, eps))
+        tables.append(Normalize.vectors_of(norm, eps))
     x, bias = x.to(dtype), None if bias is None else bias.to(dtype)  # as autocast does
     operands: list[Any] = [] if residual is None else [with_torch.channels_last(residual)]
     operands += tables if plan.runner is Runner.TORCH else map(torch.stack, tables)
+    operands += [] if history is None else [with_torch.channels_last(history.to(dtype))]
     try:
         return _run(plan, x, w, bias, operands)
     except Exception as error:
@@ -74,7 +84,7 @@ def _with_torch(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None, operands:
 
 
 layer = define_traced(
-    "layer(Tensor x, Tensor w, Tensor? bias, Tensor? residual, Tensor?[] norm, Scalar eps, ScalarType dtype, "
-    "str plan) -> Tensor",
+    "layer(Tensor x, Tensor? history, Tensor w, Tensor? bias, Tensor? residual, Tensor?[] norm, Scalar eps, "
+    "ScalarType dtype, str plan) -> Tensor",
     _layer,
 )

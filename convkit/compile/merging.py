@@ -6,67 +6,60 @@ a step then runs in the convolution's kernel is the planner's choice. In any cas
 """
 
 import operator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node, map_arg
 
 from ..backends.triton import ahead
-from ..steps import PLAIN, Chain
+from ..steps import Chain
+from ..steps.normalization import Normalize, NormalizedResidual, NormSums
 from ..steps.residual import Residual
 from ..torch_internals import size_hint, surely_equal
-from .operators import elementwise, fused_convolution, weight_gradient
-from .spec import Spec
-from .text import parse, write
-
-
-@dataclass(frozen=True)
-class _Bound:
-    """A chain with its operands."""
-
-    chain: Chain = PLAIN
-    operands: tuple[Node, ...] = ()
-
-    def then(self, other: "_Bound") -> "_Bound":
-        ours, theirs = self.chain.tensors, other.chain.tensors
-        operands = (*self.operands[:ours], *other.operands[:theirs], *self.operands[ours:], *other.operands[theirs:])
-        return _Bound(Chain(self.chain.steps + other.chain.steps, other.chain.statistics), operands)
-
-
-@dataclass(frozen=True)
-class _Call:
-    """A call of one of our two operators that run steps. A pass has no convolution, and its chain is the epilogue."""
-
-    x: Node
-    epilogue: _Bound
-    prologue: _Bound = field(default_factory=_Bound)
-    convolution: tuple[Node, Node | None, Spec, Node | None] | None = None  # weight, bias, spec and packed weight
-
-    @property
-    def outputs(self) -> list[str]:
-        given = {
-            "result": self.convolution or self.epilogue.chain.steps,
-            "statistics": self.epilogue.chain.statistics,
-            "kept": self.prologue.chain.steps,
-        }
-        return [name for name, present in given.items() if present]
-
-    def arguments(self) -> tuple[Any, tuple[Any, ...]]:
-        """The operator, and what it takes."""
-        operands = [*self.prologue.operands, *self.epilogue.operands]
-        if self.convolution is None:
-            return elementwise, (self.x, operands, write(self.epilogue.chain))
-        w, bias, spec, packed = self.convolution
-        spec = replace(spec, epilogue=self.epilogue.chain, prologue=self.prologue.chain)
-        return fused_convolution, (self.x, w, bias, operands, write(spec), packed)
+from . import calls
+from .calls import Bound, OperatorCall
+from .operators import elementwise, fused_convolution, fused_convolution_into, weight_gradient
+from .text import parse
 
 
 def merge(graph: Graph) -> None:
-    for rule in (_addition_after, _addition_before, _epilogue, _prologue):
+    for rule in (_rebuilt, _normalized_shortcut, _addition_after, _addition_before, _epilogue, _prologue):
         for node in list(graph.nodes):
             if node.users:  # one that an earlier merge erased has none
                 rule(node)
+
+
+def _rebuilt(node: Node) -> None:
+    """The sums of a norm's gradient read its input, and normalize that. So they can give the norm's result too."""
+    call = calls.read(node)
+    sums = call.epilogue.chain.statistics if call else None
+    if not call or not isinstance(sums, NormSums) or call.epilogue.chain.steps:
+        return
+    y, table = call.epilogue.operands
+    for other in list(y.users):
+        if (again := calls.read(other)) == OperatorCall(y, Bound(sums.forward, (table,))):
+            if other > node:
+                node.prepend(other)
+            merged = replace(call, epilogue=Bound(Chain(statistics=replace(sums, rebuilds=True)), (y, table)))
+            _join(other, node, merged, calls.outputs(node, call) | {"rebuilt": calls.outputs(other, again)["result"]})
+            return
+
+
+def _normalized_shortcut(node: Node) -> None:
+    """A residual that is the result of a bare norm is normalized where it is added."""
+    call = calls.read(node)
+    if not call or call.convolution or call.epilogue.chain.steps[1:2] != (Residual(),):
+        return
+    (first, _, *later), operands = call.epilogue.chain.steps, call.epilogue.operands
+    if type(first) is not Normalize or len(operands) != 2 or len(operands[0].users) > 1 or operands[0] is call.x:
+        return
+    found = calls.producer(operands[0])
+    if found and not found[1].convolution and found[1].epilogue.chain == Chain((first,)):
+        producer, shortcut = found
+        chain = Chain((first, NormalizedResidual(first.per_sample), *later))
+        merged = replace(call, epilogue=Bound(chain, (shortcut.x, operands[1], *shortcut.epilogue.operands)))
+        _join(producer, node, merged, calls.outputs(node, call))
 
 
 def _addition_after(node: Node) -> None:
@@ -74,27 +67,27 @@ def _addition_after(node: Node) -> None:
     if not _is_addition(node) or not any(user.target in _OURS for user in node.users):
         return
     for term, other in (node.all_input_nodes, node.all_input_nodes[::-1]):
-        found = _producer(term)
+        found = calls.producer(term)
         if found and len(term.users) == 1 and not found[1].epilogue.chain.statistics:
             producer, call = found
-            merged = replace(call, epilogue=call.epilogue.then(_Bound(Chain((Residual(),)), (other,))))
-            if _join(producer, node, merged, _outputs(producer, call) | {"result": node}):
+            merged = replace(call, epilogue=call.epilogue.then(Bound(Chain((Residual(),)), (other,))))
+            if _join(producer, node, merged, calls.outputs(producer, call) | {"result": node}):
                 return
 
 
 def _addition_before(node: Node) -> None:
     """An addition that only a pass reads becomes the first step of that."""
-    call = _read(node)
+    call = calls.read(node)
     if call and not call.convolution and call.epilogue.chain.steps and _is_addition(call.x) and len(call.x.users) == 1:
         x, other = call.x.all_input_nodes
         if call.x not in call.epilogue.operands:
-            merged = _Call(x, _Bound(Chain((Residual(),)), (other,)).then(call.epilogue))
-            _join(call.x, node, merged, _outputs(node, call))
+            merged = OperatorCall(x, Bound(Chain((Residual(),)), (other,)).then(call.epilogue))
+            _join(call.x, node, merged, calls.outputs(node, call))
 
 
 def _epilogue(node: Node) -> None:
-    call = _read(node)
-    if not call or call.convolution or not (found := _producer(call.x)):
+    call = calls.read(node)
+    if not call or call.convolution or not (found := calls.producer(call.x)):
         return
     producer, before = found
     steps = call.epilogue.chain.steps
@@ -102,20 +95,21 @@ def _epilogue(node: Node) -> None:
         return
     if call.x not in call.epilogue.operands and (not steps or len(call.x.users) == 1):
         merged = replace(before, epilogue=before.epilogue.then(call.epilogue))
-        _join(producer, node, merged, _outputs(producer, before) | _outputs(node, call))
+        _join(producer, node, merged, calls.outputs(producer, before) | calls.outputs(node, call))
 
 
 def _prologue(node: Node) -> None:
-    call = _read(node)
-    if not call or not call.convolution or call.prologue.chain.steps or not (found := _producer(call.x)):
+    call = calls.read(node)
+    if not call or not call.convolution or call.prologue.chain.steps or not (found := calls.producer(call.x)):
         return
     producer, before = found
-    if not before.convolution and not before.epilogue.chain.statistics:
-        merged = replace(call, x=before.x, prologue=before.epilogue)
-        _join(producer, node, merged, _outputs(node, call) | {"kept": call.x})
+    if not before.convolution and not before.epilogue.chain.statistics and not call.convolution.history:
+        convolution = call.convolution.with_access(keeps=len(call.x.users) > 1)
+        merged = replace(call, x=before.x, prologue=before.epilogue, convolution=convolution)
+        _join(producer, node, merged, calls.outputs(node, call) | {"kept": call.x})
 
 
-def _join(first: Node, last: Node, merged: _Call, outputs: dict[str, Node]) -> bool:
+def _join(first: Node, last: Node, merged: OperatorCall, outputs: dict[str, Node]) -> bool:
     """Puts one call in the place of two nodes, if that is possible. `outputs` says what each of its own stands for."""
     between, delayed = _between(first, last), {first: None}
     for node in between:
@@ -154,29 +148,6 @@ def _between(first: Node, last: Node) -> list[Node]:
     return nodes
 
 
-def _read(node: Any) -> _Call | None:
-    if node.target not in (elementwise, fused_convolution) or len({item.args for item in node.users}) < len(node.users):
-        return None  # the latter has an output that two nodes stand for
-    if node.target is elementwise:
-        x, operands, chain = node.args
-        return _Call(x, _Bound(parse(chain), tuple(operands)))
-    x, w, bias, operands, text, packed = node.args
-    spec, operands = parse(text), tuple(operands)
-    count = spec.prologue.operands
-    epilogue, prologue = _Bound(spec.epilogue, operands[count:]), _Bound(spec.prologue, operands[:count])
-    return _Call(x, epilogue, prologue, (w, bias, spec, packed))
-
-
-def _producer(node: Any) -> tuple[Node, _Call] | None:
-    """The call of ours whose result the node is."""
-    call = _read(node.args[0]) if node.target is operator.getitem else None
-    return (node.args[0], call) if call and call.outputs[node.args[1]] == "result" else None
-
-
-def _outputs(node: Node, call: _Call) -> dict[str, Node]:
-    return {call.outputs[item.args[1]]: item for item in node.users}  # type: ignore[index]
-
-
 def _is_addition(node: Node) -> bool:
     """Whether it adds two tensors that are laid out as its result is."""
     if node.target is not torch.ops.aten.add.Tensor or node.kwargs or len(node.all_input_nodes) != 2:
@@ -200,15 +171,13 @@ def request_kernels(graph: Graph) -> None:
         if node.target is elementwise:
             x, _, chain = given
             ahead.request_elementwise(tuple(map(size_hint, x.shape)), x.dtype, x.device, parse(chain))
-        elif node.target is fused_convolution:
-            x, w, bias, _, text, packed = given
-            spec = parse(text)
-            call = spec.call(x.shape, w.shape, bias is not None, x.dtype, x.device)
-            ahead.request_fused(call, spec.epilogue, spec.prologue, frozen=packed is not None)
+        elif node.target in (fused_convolution, fused_convolution_into):
+            arguments: Any = node.args[-6:]
+            ahead.request_fused(*calls.convolution_of(*arguments).for_kernels, frozen=arguments[-1] is not None)
         else:
             x, _, shape, bias, text = given
             call = parse(text).call(x.shape, shape, False, x.dtype, x.device)
             ahead.request(call.for_weight_gradient(bias), only_if_faster=False)
 
 
-_OURS = (fused_convolution, elementwise, weight_gradient)
+_OURS = (fused_convolution, fused_convolution_into, elementwise, weight_gradient)

@@ -4,6 +4,7 @@ Inductor's freezing computes `packed_weight` only once, like any constant.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +13,13 @@ from torch import Tensor
 
 from .. import dispatch
 from ..backends import aten, triton
+from ..backends.access import Access
 from ..backends.call import Call, UnsupportedError, in_layout
 from ..backends.triton.config import FusedRunner
 from ..describe import settings
 from ..problem import CHANNELS_LAST, dense_strides
 from ..steps import Chain
+from ..steps.normalization import NormSums
 from ..torch_internals import disable_autocast
 from . import with_torch
 from .library import define_opaque, empty_channels_last, warn_of_failure
@@ -27,10 +30,17 @@ _prepared: dict[tuple[Any, ...], Any] = {}
 
 
 def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, operands: list[Tensor], spec: str, packed: Any) -> Any:
-    """Returns the result, its statistics if the epilogue has them, and the prologue's result if there is one."""
+    """Returns the result, what the epilogue's statistics give, and the prologue's result if that is kept."""
     key = (spec, x.shape, w.shape, x.dtype, x.device, bias is None, settings())
     run, takes_packed = _prepared.get(key) or dispatch.remember(_prepared, key, x, _prepare(parse(spec), x, w, bias))
     return run(x, packed if takes_packed else w, bias, operands)
+
+
+def _convolve_into(
+    y: Tensor, statistics: Any, x: Tensor, w: Tensor, bias: Any, operands: list[Tensor], spec: str, packed: Any
+) -> None:
+    """Writes the result into `y`, a slice of a wider tensor, and its table into `statistics`."""
+    _convolve(x, w, bias, [*operands, y] if statistics is None else [*operands, y, statistics], spec, packed)
 
 
 def _prepare(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[FusedRunner, bool]:
@@ -53,17 +63,31 @@ def _prepare(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Fus
 
 @torch.no_grad()
 def _convolve_with_torch(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None, operands: Sequence[Tensor]) -> Any:
-    count = spec.prologue.operands
-    inputs = _apply_with_torch(spec.prologue, x, operands[:count])
+    before, after, rest = spec.split(operands)
+    history, provided = rest[: bool(spec.access.history)], rest[bool(spec.access.history) :]
+    inputs = _apply_with_torch(spec.prologue, x, before)
     with disable_autocast():
-        y, statistics = with_torch.convolve(spec, inputs[0] if inputs else x, w, bias, operands[count:])
-    return [_as_declared(y), *([torch.stack(statistics)] if statistics else []), *inputs]
+        y, statistics = with_torch.convolve(spec, inputs[0] if inputs else x, w, bias, [*after, *history])
+    results = [_as_declared(y), *_measured(spec.epilogue, statistics, after)]
+    for target, result in zip(provided, results, strict=False):
+        target.copy_(result)
+    return results + inputs if spec.access.keeps else results
 
 
 def _convolved(x: Tensor, w: Tensor, bias: Tensor | None, operands: list[Tensor], spec: str, packed: Any) -> Any:
     s = parse(spec)
     y = empty_channels_last(x, s.result_shape(x.shape, w.shape))
-    return [y, *_empty_statistics(y, s.epilogue), *([empty_channels_last(x, x.shape)] if s.prologue.steps else [])]
+    kept = [empty_channels_last(x, x.shape)] if s.prologue.steps and s.access.keeps else []
+    return [y, *_empty_statistics(y, s.epilogue), *kept]
+
+
+def _concatenate(parts: list[Tensor]) -> Tensor:
+    """Joins the parts' channels. `slices` takes this operator out of the graph."""
+    return torch.cat(parts, 1, out=_concatenated(parts))
+
+
+def _concatenated(parts: list[Tensor]) -> Tensor:
+    return empty_channels_last(parts[0], (parts[0].size(0), sum(part.size(1) for part in parts), *parts[0].shape[2:]))
 
 
 def _apply(x: Tensor, operands: list[Tensor], chain: str) -> Any:
@@ -88,7 +112,17 @@ def _prepare_elementwise(chain: Chain, x: Tensor) -> Any:
 def _apply_with_torch(chain: Chain, x: Tensor, operands: Sequence[Tensor]) -> list[Tensor]:
     with disable_autocast():
         y, statistics = chain.reference(x, operands)
-    return [*([_as_declared(y)] if chain.steps else []), *([torch.stack(statistics)] if statistics else [])]
+    return [*([_as_declared(y)] if chain.steps else []), *_measured(chain, statistics, operands)]
+
+
+def _measured(chain: Chain, vectors: Any, operands: Sequence[Tensor]) -> list[Tensor]:
+    """What the chain's statistics give, from the vectors of their reference."""
+    if not isinstance(chain.statistics, NormSums) or not chain.rebuilds:
+        return [torch.stack(vectors)] if vectors else []
+    return [
+        torch.stack(vectors),
+        *_apply_with_torch(chain.statistics.forward, operands[chain.tensors - 1], operands[-1:]),
+    ]
 
 
 def _applied(x: Tensor, operands: list[Tensor], chain: str) -> list[Tensor]:
@@ -121,7 +155,8 @@ def _differentiated(x: Tensor, dy: Tensor, shape: Sequence[int], bias: bool, spe
 
 
 def _packing(w: Tensor, bias: bool, spec: Spec) -> tuple[Call, Any]:
-    call = spec.call(spec.packed_for, w.shape, bias, w.dtype, w.device)
+    access = Access(history=spec.access.history, border=spec.access.border)
+    call = replace(spec, access=access).call(spec.packed_for, w.shape, bias, w.dtype, w.device)
     return call, triton.packing(call, spec.packed_with)
 
 
@@ -137,7 +172,8 @@ def _empty_statistics(y: Tensor, chain: Chain) -> list[Tensor]:
     if chain.statistics is None:
         return []
     rows = y.size(0) if chain.statistics.per_sample else 1
-    return [y.new_empty((chain.statistics.table, rows, y.size(1)), dtype=torch.float32)]
+    table = y.new_empty((chain.statistics.table, rows, y.size(1)), dtype=torch.float32)
+    return [table, empty_channels_last(y, y.shape)] if chain.rebuilds else [table]
 
 
 def _as_declared(tensor: Tensor) -> Tensor:
@@ -151,6 +187,13 @@ fused_convolution = define_opaque(
     _convolve,
     _convolved,
 )
+fused_convolution_into = define_opaque(
+    "fused_convolution_into(Tensor(a!) y, Tensor(b!)? statistics, Tensor x, Tensor w, Tensor? bias, "
+    "Tensor[] operands, str spec, Tensor? packed) -> ()",
+    _convolve_into,
+    lambda *arguments: None,
+)
+concatenation = define_opaque("concatenation(Tensor[] parts) -> Tensor", _concatenate, _concatenated)
 elementwise = define_opaque("elementwise(Tensor x, Tensor[] operands, str chain) -> Tensor[]", _apply, _applied)
 weight_gradient = define_opaque(
     "weight_gradient(Tensor x, Tensor dy, int[] shape, bool bias, str spec) -> Tensor[]",

@@ -2,18 +2,23 @@
 
 import contextlib
 from dataclasses import replace
+from math import inf
 
 from ..backends import triton
+from ..backends.access import DENSE
 from ..backends.call import Call, UnsupportedError
 from ..backends.triton import ahead
-from ..steps import PLAIN
+from ..steps import PLAIN, Chain
+from ..steps.calls import spelling
 from . import guards
+from .convolutions import is_convolution
 from .fusion import ConvolutionFusion
 from .graph import value
 
 # Microseconds on the GPU that are worth giving up in training, where a step often waits for the host. A call of cuDNN
 # takes the host several times this much longer than a call of ours.
 HOST_TIME = 8.0
+_READERS = ("cat", "concat", "group_norm", "instance_norm")
 
 
 def why_not_ours(fusion: ConvolutionFusion) -> str | None:
@@ -23,22 +28,39 @@ def why_not_ours(fusion: ConvolutionFusion) -> str | None:
         return "our kernels are switched off"
     if reason := triton.missing(device):
         return "our kernels are for GPUs" if device.type == "cpu" else reason
-    call, epilogue = _call(fusion), fusion.foreseen
+    call, epilogue = _call(fusion, plain=True), fusion.foreseen
     try:
-        # Inductor adds a bias in its next kernel, at no cost. So we save a pass only if the epilogue does more.
+        # Inductor adds a bias in its next kernel, at no cost. So we save a pass only if it has no such kernel, or if
+        # the epilogue does more.
         measures = epilogue.has_statistics and not triton.rereads_result(call, epilogue)
-        saves_a_pass = epilogue.changes_values or measures or fusion.folds
-        head_start = HOST_TIME if fusion.training else 0
+        saves_a_pass = epilogue.changes_values or measures or fusion.folds or _bias_costs_a_pass(fusion)
+        head_start = HOST_TIME if fusion.training else max(0, time_saved(fusion, fusion.prologue))
         wins = triton.is_expected_to_win(replace(call, problem=replace(call.problem, bias=saves_a_pass)), head_start)
     except UnsupportedError as error:
         return str(error)
     return None if wins else "cuDNN is expected to be faster"
 
 
+def _bias_costs_a_pass(fusion: ConvolutionFusion) -> bool:
+    """Whether the layer has a bias, in inference, and no kernel of Inductor's is likely to read its result."""
+    ours = (
+        user in fusion.context.claimed or spelling(user) in _READERS or is_convolution(user)
+        for user in fusion.end.users
+    )
+    return (
+        bool(fusion.bias) and not fusion.training and (any(ours) or fusion.context.effects.reaches_caller(fusion.end))
+    )
+
+
+def time_saved(fusion: ConvolutionFusion, prologue: Chain = PLAIN) -> float:
+    """The microseconds gained if our kernel makes its input itself: with that prologue, its border and its history."""
+    return -inf if triton.missing(value(fusion.node).device) else triton.time_saved(_call(fusion), PLAIN, prologue)
+
+
 def prepare_frozen(fusion: ConvolutionFusion) -> None:
     """Decides on packing a frozen weight. It starts compiling the kernels, since freezing soon runs those that pack."""
     call, epilogue = _call(fusion), fusion.foreseen
-    ahead.request_fused(call, epilogue, PLAIN, frozen=True)
+    ahead.request_fused(call, epilogue, fusion.prologue, frozen=True)
     with contextlib.suppress(UnsupportedError):
         if triton.packing(call, epilogue):
             fusion.packed_for = call.problem.x
@@ -59,9 +81,11 @@ def is_worth_rewriting(fusion: ConvolutionFusion) -> bool:
     return not guards.fault(fusion.geometry, value(fusion.x).shape, _weight_shape(fusion), result)
 
 
-def _call(fusion: ConvolutionFusion) -> Call:
+def _call(fusion: ConvolutionFusion, plain: bool = False) -> Call:
+    """If it is `plain`, its input is one tensor, and its padding is zeros."""
     result, has_bias = value(fusion.node), bool(fusion.bias or fusion.folds)
-    return fusion.geometry.call(value(fusion.x).shape, _weight_shape(fusion), has_bias, result.dtype, result.device)
+    call = fusion.geometry.call(value(fusion.x).shape, _weight_shape(fusion), has_bias, result.dtype, result.device)
+    return replace(call, access=DENSE if plain else replace(call.access, keeps=False))
 
 
 def _weight_shape(fusion: ConvolutionFusion) -> tuple[int, ...]:

@@ -92,15 +92,16 @@ def _fuse(module: GraphModule, context: Context) -> bool:
             fusions.append(fusion)
             reasons.append(why_not_ours)
             context.claimed.update(fusion.nodes)
+            context.results.update([fusion.end] * (fusion.runner is Runner.OURS))
     resampled = [] if context.off & {"resampling", "kernels"} else resampling.find(module.graph, context.claimed)
     pooled = {found.input for found in resampled if found.operator is pooling.max_pool}
     normed = [] if "norms" in context.off else norms.plan(module.graph, context, fusions, pooled)
-    joins = [] if "concatenation" in context.off else concatenation.find(module.graph, fusions)
+    joins = [] if "concatenation" in context.off else concatenation.find(module.graph, context, fusions)
     report.fusions(fusions, reasons, normed)
     for found in resampled:
         log.info("%s: its gradient is ours", label(found.node))
     for join in joins:
-        log.info("%s: its concatenation is channels-last", label(join.node))
+        log.info("%s: its concatenation is %s", label(join.node), "made in place" if join.in_place else "channels-last")
     emit(module.graph, context, [*fusions, *normed, *joins, *resampled])
     count = 0 if "counters" in context.off else counters.merge(module.graph, context.effects)
     if count:

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ..backends.call import Call
+from ..backends.access import DENSE, Access
+from ..backends.call import FusedCall
 from ..describe import rounds_to_tf32
 from ..problem import CHANNELS_LAST, Problem, Shape, UnevenProblem
 from ..steps import PLAIN, Chain
@@ -24,7 +25,7 @@ class Runner(Enum):
 @as_text
 @dataclass(frozen=True)
 class Spec:
-    """Its operands are those of the prologue, and then those of the epilogue."""
+    """Its operands are those of the prologue, those of the epilogue, and the history. `x` is the input without that."""
 
     stride: Shape
     padding: Shape
@@ -37,6 +38,7 @@ class Spec:
     prologue: Chain = PLAIN
     packed_for: Shape = ()  # the input's shape, if the weight also comes packed for its kernel
     packed_with: Chain = PLAIN  # the epilogue that was foreseen then
+    access: Access = DENSE
 
     @property
     def rank(self) -> int:
@@ -49,7 +51,7 @@ class Spec:
     @property
     def bare(self) -> "Spec":
         """The convolution without its steps."""
-        return replace(self, epilogue=PLAIN, prologue=PLAIN, packed_for=(), packed_with=PLAIN)
+        return replace(self, epilogue=PLAIN, prologue=PLAIN, packed_for=(), packed_with=PLAIN, access=DENSE)
 
     @property
     def unpadded(self) -> "Spec":
@@ -63,10 +65,18 @@ class Spec:
         padding, end, extra = ((0, *sizes) for sizes in (self.padding, self.padding_end, self.output_padding))
         return Spec((1, *self.stride), padding, end, (1, *self.dilation), extra, self.groups, self.transposed)
 
+    def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
+        """Those of the prologue, those of the epilogue, and the history if there is one."""
+        first, second = self.prologue.operands, self.prologue.operands + self.epilogue.operands
+        return operands[:first], operands[first:second], operands[second:]
+
+    def with_history(self, x: Sequence[Any]) -> Sequence[Any]:
+        return (x[0], x[1], x[2] + self.access.history, *x[3:]) if self.access.history else x
+
     def result_shape(self, x: Sequence[Any], w: Sequence[int]) -> tuple[Any, ...]:
         """The sizes of `x` may be dynamic."""
         sizes = []
-        for axis, (size, taps) in enumerate(zip(x[2:], w[2:], strict=True)):
+        for axis, (size, taps) in enumerate(zip(self.with_history(x)[2:], w[2:], strict=True)):
             padding, span = self.padding[axis] + self.padding_end[axis], self.dilation[axis] * (taps - 1) + 1
             if self.transposed:
                 sizes.append((size - 1) * self.stride[axis] - padding + span + self.output_padding[axis])
@@ -74,14 +84,16 @@ class Spec:
                 sizes.append((size + padding - span) // self.stride[axis] + 1)
         return (x[0], w[1] * self.groups if self.transposed else w[0], *sizes)
 
-    def call(self, x: Sequence[Any], w: Sequence[int], bias: bool, dtype: torch.dtype, device: torch.device) -> Call:
+    def call(
+        self, x: Sequence[Any], w: Sequence[int], bias: bool, dtype: torch.dtype, device: torch.device
+    ) -> FusedCall:
         """The call on these shapes, channels-last. Dynamic sizes count as they were in the first call.
 
         It is never tuned, which would take far longer than compiling.
         """
         options = (self.stride, self.padding, self.dilation, self.groups, str(dtype).removeprefix("torch."))
-        shapes = tuple(map(size_hint, x)), tuple(map(size_hint, w))
+        shapes = tuple(map(size_hint, self.with_history(x))), tuple(map(size_hint, w))
         fields = (*shapes, *options, bias, CHANNELS_LAST, self.transposed, self.output_padding)
         problem = UnevenProblem(*fields, self.padding_end) if self.uneven else Problem(*fields)
         tf32 = rounds_to_tf32(device, dtype)
-        return Call(problem, device, CHANNELS_LAST, CHANNELS_LAST, tf32, deterministic=True)
+        return FusedCall(problem, device, CHANNELS_LAST, CHANNELS_LAST, tf32, deterministic=True, access=self.access)

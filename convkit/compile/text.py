@@ -9,11 +9,12 @@ from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
 
-from ..steps import Chain, Step, activations, normalization, residual  # noqa: F401 (they define the steps)
+from ..backends.access import Access, Border
+from ..steps import Chain, Step, activations, affine, normalization, residual, snake  # noqa: F401 (they define steps)
 
 Kind = TypeVar("Kind", bound=type)
 
-_KINDS: dict[str, type] = {"Chain": Chain}
+_KINDS: dict[str, type] = {kind.__name__: kind for kind in (Chain, Access, Border)}
 
 
 def as_text(kind: Kind) -> Kind:

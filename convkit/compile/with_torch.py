@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..backends.access import Border
 from .spec import Spec
 
 
@@ -31,8 +32,10 @@ def convolve(
     spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None, operands: Sequence[Tensor] = ()
 ) -> tuple[Tensor, Any]:
     """The convolution and its epilogue. Returns the result, and the vectors of its statistics or None."""
-    if spec.uneven:
-        x, spec = F.pad(x, padding(spec)), spec.unpadded
+    if spec.access.history:
+        x, operands = torch.cat([operands[-1], x], 2), operands[:-1]
+    if spec.uneven or spec.access.border is not Border.CONSTANT:
+        x, spec = F.pad(x, padding(spec), spec.access.border.name.lower()), spec.unpadded
     s = spec.lifted
     options = (s.stride, s.padding, s.dilation, s.transposed, s.output_padding, s.groups)
     tensors, others = operands[: spec.epilogue.tensors], operands[spec.epilogue.tensors :]

@@ -1,16 +1,18 @@
 """Each pass lets a fusion absorb one kind of node, or says why it cannot."""
 
 from ..fusion import ConvolutionFusion
-from . import batch_norm, norms, padding, steps, upsampling
+from . import batch_norm, epilogue, history, norms, padding, prologue, steps, upsampling
 
 
 def absorb_all(fusion: ConvolutionFusion) -> None:
-    for kind, absorb in (("padding", padding.absorb), ("upsampling", upsampling.absorb)):
+    before = {"padding": padding, "upsampling": upsampling, "concatenation": history, "prologue": prologue}
+    for kind, module in before.items():
         if kind not in fusion.context.off:
-            absorb(fusion)
+            module.absorb(fusion)
     steps.pass_over_identities(fusion)
     if "batch_norm" not in fusion.context.off:
         batch_norm.absorb(fusion)
     steps.absorb(fusion)
+    epilogue.absorb(fusion)
     if "norms" not in fusion.context.off:
         norms.foresee_statistics(fusion)

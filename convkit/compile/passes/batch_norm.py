@@ -1,8 +1,5 @@
 """A batch norm in evaluation mode goes into a frozen weight and bias where that is safe, and is a step elsewhere."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -30,16 +27,8 @@ def absorb(fusion: ConvolutionFusion) -> None:
                 fusion.steps.pop()
 
 
-def vectors(parameters: Sequence[Any], eps: Any) -> list[Tensor]:
-    """Those of `Normalize`, from the norm's weight, bias, mean and variance."""
-    weight, bias, mean, variance = parameters
-    scale = (variance.float() + eps).rsqrt() * (1 if weight is None else weight)
-    shift = torch.zeros_like(scale) if bias is None else bias.float()
-    return [vector.unsqueeze(0) for vector in (mean.float(), scale, shift)]
-
-
 def fold(norm: list[Tensor], w: Tensor, bias: Tensor | None, transposed_groups: int) -> tuple[Tensor, Tensor]:
-    """The weight and bias that do the work of both layers, from the norm's `vectors`."""
+    """The weight and bias that do the work of both layers, from the norm's vectors."""
     mean, scale, shift = (vector[0] for vector in norm)
     shift, taps = ((0 if bias is None else bias) - mean) * scale + shift, [1] * (w.dim() - 2)
     if not transposed_groups:
@@ -56,7 +45,7 @@ def _can_fold(fusion: ConvolutionFusion, norm: NormCall) -> bool:
         return False
     w, bias, *parameters = (None if node is None else real[node] for node in nodes)
     assert w is not None
-    mean, scale, shift = vectors(parameters, norm.eps)
+    mean, scale, shift = Normalize.vectors_of(parameters, norm.eps)
     largest_weight = w.abs().max() * scale.abs().max() * taps_added(fusion.upsampling)
     largest_shift = ((mean - (0 if bias is None else bias)) * scale).abs().max()
     limit = torch.finfo(value(fusion.node).dtype).max / 2

@@ -11,10 +11,11 @@ import torch
 from torch.fx import Graph, Node
 
 from ...backends import triton
-from ...steps.normalization import Moments, Normalize, NormCall
+from ...steps.normalization import Normalize, NormCall
 from ...torch_internals import size_hint
 from ..fusion import Context, ConvolutionFusion, NormFusion
-from ..graph import is_empty, is_tensor, memory_format, value
+from ..graph import is_empty, is_tensor, memory_format, storage, value
+from ..links import moments_of
 from ..spec import Runner
 from . import steps
 
@@ -31,7 +32,7 @@ def foresee_statistics(fusion: ConvolutionFusion) -> None:
             continue
         what = f"statistics of {'an' if norm.kind == 'instance' else 'a'} {norm.kind} norm"
         if fusion.context.effects.keep([fusion.end], fusion.end, node):
-            fusion.moments = _moments(norm)
+            fusion.moments = moments_of(norm)
             fusion.fused.append(what)
         else:
             fusion.refuse(what, "the result or a setting may change before the norm")
@@ -40,6 +41,7 @@ def foresee_statistics(fusion: ConvolutionFusion) -> None:
 def plan(graph: Graph, context: Context, layers: list[ConvolutionFusion], pooled: set[Node]) -> list[NormFusion]:
     """The norms that are worth rewriting. `pooled` has the nodes that our max pooling reads."""
     givers, readers = {fusion.end: fusion for fusion in layers}, {fusion.nodes[0]: fusion for fusion in layers}
+    results = set(map(storage, givers))
     planned: list[NormFusion] = []
     for norm in filter(None, (_read(node, context) for node in graph.nodes)):
         giver, result = givers.get(norm.input), value(norm.node)
@@ -53,7 +55,9 @@ def plan(graph: Graph, context: Context, layers: list[ConvolutionFusion], pooled
         elif giver and (with_kernels or giver.moments):
             planned.append(_start(norm, context, Runner.TORCH, Runner.OURS))
         elif _is_large_group_norm(norm):
-            planned.append(_start(norm, context, Runner.TORCH, Runner.TORCH))
+            is_rows = storage(norm.input) in results or value(norm.input).stride(1) == 1
+            is_ours = is_rows and "kernels" not in context.off and triton.is_tested_on(result.device)
+            planned.append(_start(norm, context, Runner.TORCH, Runner.OURS if is_ours else Runner.TORCH))
         else:
             continue
         context.claimed.update(planned[-1].nodes)
@@ -63,7 +67,12 @@ def plan(graph: Graph, context: Context, layers: list[ConvolutionFusion], pooled
 def _read(node: Node, context: Context) -> NormCall | None:
     """The node, if it is such a norm and can be rewritten."""
     norm = Normalize.match(node)
-    if not norm or not norm.measures or not (is_tensor(node) and is_tensor(norm.input) and memory_format(node)):
+    if (
+        not norm
+        or node in context.claimed
+        or not norm.measures
+        or not (is_tensor(node) and is_tensor(norm.input) and memory_format(node))
+    ):
         return None
     x = value(norm.input)
     if x.dim() not in (3, 4, 5) or x.dtype == torch.float64 or is_empty(norm.input) or triton.missing(x.device):
@@ -74,15 +83,8 @@ def _read(node: Node, context: Context) -> NormCall | None:
     return None if value(node).requires_grad and context.effects.is_written_after(norm.input, node) else norm
 
 
-def _moments(norm: NormCall) -> Moments:
-    """A dynamic `eps` is fixed to its value here, as torch's own norms fix it."""
-    group = int(value(norm.input).size(1)) // norm.groups if norm.groups else 1
-    eps = float(value(norm.eps) if isinstance(norm.eps, Node) else norm.eps)
-    return Moments(norm.kind != "batch", group, eps, norm.weight is not None, norm.bias is not None)
-
-
 def _start(norm: NormCall, context: Context, runner: Runner, measurer: Runner) -> NormFusion:
-    node, moments = norm.node, _moments(norm)
+    node, moments = norm.node, moments_of(norm)
     return NormFusion(
         context=context, runner=runner, node=node, nodes=[node], norm=norm, moments=moments, measurer=measurer
     )

@@ -1,10 +1,15 @@
-"""Zeros that `F.pad` puts around the input become the convolution's own padding."""
+"""What `F.pad` puts around the input becomes the convolution's own padding."""
 
 from dataclasses import replace
 
+from torch.fx import Node
+
+from ...backends.access import Border
 from ...steps.calls import bind, is_constant
+from .. import placement
 from ..fusion import ConvolutionFusion
-from ..spec import Runner
+from ..graph import is_tensor
+from ..spec import Runner, Spec
 
 
 def absorb(fusion: ConvolutionFusion) -> None:
@@ -12,20 +17,32 @@ def absorb(fusion: ConvolutionFusion) -> None:
     given = bind(node, ("pad",), input=None, pad=(), mode="constant", value=None)
     if not (given := given or bind(node, ("constant_pad_nd",), input=None, pad=(), value=0)):
         return
-    if given.get("mode", "constant") != "constant" or given["value"] not in (None, 0):
-        fusion.refuse("padding", "it is not zeros")
+    border = Border[given.get("mode", "constant").upper()]
+    if given["value"] not in (None, 0):
+        fusion.refuse("padding", "it is a constant other than 0")
     elif not is_constant(given["pad"]) or min(given["pad"], default=0) < 0 or any(given["pad"][2 * spec.rank :]):
         fusion.refuse("padding", "it is dynamic, crops, or adds channels")
     elif spec.transposed:
         fusion.refuse("padding", "the convolution is transposed")
     else:
         sides = [*given["pad"], *[0] * 2 * spec.rank][: 2 * spec.rank]  # of the last axis first
-        before, after = tuple(sides[-2::-2]), tuple(sides[::-2])
-        if before != after and fusion.runner is Runner.TORCH:
+        before = tuple(map(int.__add__, sides[-2::-2], spec.padding))
+        after = tuple(map(int.__add__, sides[::-2], spec.padding_end))
+        padded = replace(spec, padding=before, padding_end=after, access=replace(spec.access, border=border))
+        if sides[-2::-2] != sides[::-2] and fusion.runner is Runner.TORCH:
             fusion.refuse("padding", "torch's convolution pads both sides alike")
+        elif reason := border is not Border.CONSTANT and _why_not_repeated(fusion, given["input"], padded):
+            fusion.refuse("padding", reason)
         elif fusion.absorb_before("padding", [node], given["input"]):
-            before, after = (
-                tuple(map(int.__add__, before, spec.padding)),
-                tuple(map(int.__add__, after, spec.padding_end)),
-            )
-            fusion.geometry = replace(spec, padding=before, padding_end=after)
+            fusion.geometry = padded
+
+
+def _why_not_repeated(fusion: ConvolutionFusion, source: Node, padded: Spec) -> str | None:
+    """Why the kernel should not make padding that repeats the input's pixels."""
+    if fusion.training or fusion.runner is Runner.TORCH:
+        return "it is not zeros"
+    if any(fusion.geometry.padding + fusion.geometry.padding_end):
+        return "the convolution adds zeros to it"
+    if not is_tensor(source) or placement.time_saved(replace(fusion, x=source, geometry=padded)) <= 0:
+        return "it is not zeros, and a pass is expected to be faster"
+    return None

@@ -1,12 +1,11 @@
 """An activation becomes a step, and so does one residual addition, before or after it."""
 
-from torch.fx import Node
-
 from ...steps import activations
-from ...steps.calls import bind, spelling
+from ...steps.calls import spelling
 from ...steps.residual import Residual
 from ..fusion import Fusion
 from ..graph import alike, is_tensor
+from ..links import is_identity
 
 
 def absorb(fusion: Fusion) -> None:
@@ -38,13 +37,6 @@ def _residual(fusion: Fusion) -> None:
 
 
 def pass_over_identities(fusion: Fusion) -> None:
-    """Takes over what changes no value: dropout that drops nothing, and multiplying or dividing by 1."""
-    while any(_is_identity(node) and fusion.absorb_after("", node, None) for node in list(fusion.end.users)):
+    """Takes over what changes no value."""
+    while any(is_identity(node) and fusion.absorb_after("", node, None) for node in list(fusion.end.users)):
         pass
-
-
-def _is_identity(node: Node) -> bool:
-    if given := bind(node, ("dropout", "dropout1d", "dropout2d", "dropout3d"), input=None, p=0.5, training=True):
-        return given["training"] is False or given["p"] == 0
-    given = bind(node, ("div", "mul"), input=None, other=None)
-    return given is not None and given["other"] == 1

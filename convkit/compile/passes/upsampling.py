@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Node
 
+from ...backends.access import Border
 from ...problem import Shape
 from ...steps.calls import bind, is_constant, spelling
 from ...steps.normalization import Normalize
@@ -62,6 +63,8 @@ def absorb(fusion: ConvolutionFusion) -> None:
     may_overflow = _may_overflow(fusion, factors)
     if spec.transposed or spec.uneven or {*spec.stride, *spec.dilation} != {1}:
         fusion.refuse("upsampling", "the convolution is strided, dilated, transposed or unevenly padded")
+    elif spec.access.border is not Border.CONSTANT:
+        fusion.refuse("upsampling", "the padding is not zeros")
     elif max(kernel) == 1 or any(map(int.__ge__, spec.padding, kernel)):
         fusion.refuse("upsampling", "the kernel is too small")
     elif not all(_loses_nothing(value(source).dtype, value(n).dtype, result.dtype) for n in nodes):

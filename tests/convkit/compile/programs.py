@@ -35,7 +35,7 @@ class Program(nn.Module):
             channels,
             *[r.randint(*{1: (6, 12), 2: (4, 6), 3: (3, 4)}[self.rank]) for _ in range(self.rank)],
         )
-        self.backward, self.lines = r.random() < 0.65, ["v0 = x"]
+        self.backward, self.lines = r.random() < 0.5, ["v0 = x"]
         self.train(self.backward and r.random() < 0.85)
         self.shapes = self._try(self.lines)
         while len(self.lines) <= statements:
@@ -91,17 +91,22 @@ class Program(nn.Module):
         """A convolution, with some of the steps that may come before and after it."""
         r, rank, source, c = self.random, self.rank, self._any(), self.channels
         before, steps = self.shapes[source][1], []
-        if r.random() < 0.2:
-            steps.append(f"F.pad({{}}, {[r.randint(0, 2) for _ in range(2 * rank)]})")
+        if r.random() < 0.35:
+            steps += [step for step in (self._norm(before), self._scaling(), r.choice(ACTIVATIONS)) if r.random() < 0.7]
+        mode = r.choice(["constant", "constant", "reflect", "replicate", "circular"])
+        if padded := r.random() < 0.3:
+            steps.append(f"F.pad({{}}, {[r.randint(0, 2) for _ in range(2 * rank)]}, {mode!r})")
         elif r.random() < 0.2:
             steps.append("F.interpolate({}, scale_factor=2)")
         kernel, stride = r.choice([1, 1, 2, 3, 3]), r.choice([1, 1, 1, 2])
         options = {"groups": r.choice([1, 1, 2, c]), "bias": r.random() < 0.5}
         kind = "ConvTranspose{}d" if r.random() < 0.12 else "Conv{}d"
-        steps.append(self._layer(kind, before, c, kernel, stride, kernel // 2, **options) + "({})")
+        padding = 0 if padded and mode != "constant" else kernel // 2
+        steps.append(self._layer(kind, before, c, kernel, stride, padding, **options) + "({})")
         residual = f"{{}} + v{self._any(self.shapes[source])}"
         later = [
             (0.15, residual),
+            (0.15, self._scaling()),
             (0.7, self._norm(c)),
             (0.3, residual),
             (0.7, r.choice(ACTIVATIONS)),
@@ -114,6 +119,12 @@ class Program(nn.Module):
             name = f"v{number}"
         return lines
 
+    def _scaling(self):
+        """With a constant, or with a number for each channel of each sample, or of the first."""
+        other = self.random.choice(["0.7", "x[:, :, :1].mean({}, True).cos()", "x[:1, :, :1].mean({}, True).cos()"])
+        other = other.format(list(range(2, 2 + self.rank)))
+        return self.random.choice(["{} * " + other, "{} + " + other, "{}.mul_(" + other + ")"])
+
     def _norm(self, channels):
         kind, arguments = self.random.choice(
             [("BatchNorm{}d", [channels])] * 3 + [("GroupNorm", [2, channels]), ("InstanceNorm{}d", [channels])]
@@ -125,6 +136,7 @@ class Program(nn.Module):
         value, other = f"v{number}", f"v{self._any(self.shapes[number])}"
         statements = [
             f"{new} = torch.cat([{value}, {other}], 1)",
+            f"{new} = torch.cat([{other}, {value}, v{self._any()}], 1)",
             f"{new} = {value}.flatten(1).view({value}.shape)",
             f"{new} = {value}[..., 1:]",
             f"{new} = {value}.contiguous()",

@@ -17,7 +17,7 @@ from torch._inductor.fx_passes.post_grad import remove_noop_ops
 from torch.utils._pytree import tree_leaves
 
 from convkit.backends import triton
-from convkit.compile import gradients, merging
+from convkit.compile import gradients, merging, recomputation, slices
 from convkit.compile.report import log
 from convkit.compile.rewrite import rewrite
 
@@ -52,6 +52,7 @@ class Outcome:
     log: list[str]
     calls: list[str]  # the names of what the rewritten graphs call
     operators: list[tuple[str, str]]  # those of ours in the forward and backward graphs, each with its spec or chain
+    copies: int = 0  # into the buffers of concatenations
 
     def count(self, operator):
         return [name for name, _ in self.operators].count(operator)
@@ -90,6 +91,9 @@ def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5
         remove_noop_ops(graph.graph)
         graph.graph.eliminate_dead_code()
         merging.merge(graph.graph)
+        outcome.copies -= len(graph.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default))
+        slices.place(graph.graph)
+        outcome.copies += len(graph.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default))
         graph.graph.lint()
         graph.recompile()
         for node in graph.graph.nodes:
@@ -98,11 +102,16 @@ def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5
                 outcome.operators.append((str(node.target).split(".")[1], text))
         return make_boxed_func(graph)
 
+    def partition(joint, *arguments, **keywords):
+        if "recomputation" not in off:
+            recomputation.mark(joint.graph)
+        return min_cut_rematerialization_partition(joint, *arguments, **keywords)
+
     def backend(graph, examples):
         rewrite(graph, examples, frozen, frozenset(off))
         nodes = [node for module in graph.modules() if hasattr(module, "graph") for node in module.graph.nodes]
         outcome.calls += [getattr(n.target, "__name__", n.target) for n in nodes if n.op.startswith("call")]
-        return aot_autograd(fw_compiler=finish, partition_fn=min_cut_rematerialization_partition)(graph, examples)
+        return aot_autograd(fw_compiler=finish, partition_fn=partition)(graph, examples)
 
     handler = logging.Handler()
     handler.emit = lambda record: outcome.log.append(record.getMessage())
@@ -126,7 +135,8 @@ def check(model, *inputs, ours=True, frozen=True, backward=False, tolerance=3e-5
             results, others = _step(model, compiled, given, backward)
             plain = _step(eager, eager, given, backward)[0]
             expected = tree_leaves(_step(exact, exact, [x.double() for x in given], backward))
-            assert [(y.dtype, y.stride()) for y in results] == [(y.dtype, y.stride()) for y in plain]
+            layouts, eagers = ([(y.dtype, y.stride()) for y in each] for each in (results, plain))
+            assert layouts == eagers, (layouts, eagers)
             for found, wanted in zip([*results, *others], expected, strict=True):
                 scale = max(1, wanted.abs().max().item()) if wanted.numel() else 1
                 torch.testing.assert_close(found.double(), wanted.double(), rtol=0, atol=tolerance * scale)

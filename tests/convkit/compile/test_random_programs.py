@@ -49,7 +49,7 @@ def test_a_random_program(seed, monkeypatch):
         monkeypatch.delenv("TRITON_INTERPRET")
     elif seed % 4 == 0:
         monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
-    program = Program(seed, channels=16 if on_gpu else 4, statements=12)
+    program = Program(seed, channels=16 if on_gpu else 8, statements=12)
     dtype = [torch.float32, torch.bfloat16, torch.float16][seed % 3] if on_gpu else torch.float32
     x = torch.randn(program.shape)
     if seed % 5 < 2:

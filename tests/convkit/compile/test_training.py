@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from convkit.compile.text import parse
 from tests.convkit.compile.rewritten import DEVICE, Model, check, randn
 
 NORMS = {
@@ -36,6 +37,13 @@ def test_no_pass_is_left_between_two_layers(norm):
         assert step in text
 
 
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_normalized_tensor_is_made_again_by_the_gradient(stored):
+    model = network(lambda m, x: m.conv_b(F.silu(m.norm_a(m.conv_a(x)))), norms="a", convs="ab")
+    _, second, gradient, _ = map(parse, specs(train(model, off=["recomputation"] * stored)))
+    assert (second.access.keeps, gradient.epilogue.rebuilds) == (stored, not stored)
+
+
 def test_the_end_of_a_block_and_the_sum_of_its_gradients():
     def forward(m, x):
         y = m.norm_a(m.conv_a(x))
@@ -51,6 +59,7 @@ def test_the_end_of_a_block_and_the_sum_of_its_gradients():
 def test_a_shortcut_with_a_norm_of_its_own():
     outcome = train(network(lambda m, x: m.conv_c((m.norm_a(m.conv_a(x)) + m.norm_b(m.conv_b(x))).relu())))
     assert outcome.fused == ["batch norm, residual, relu", "batch norm", ""]
+    assert "NormalizedResidual" in specs(outcome)[2]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +88,7 @@ def test_other_orders(forward, fused):
 def test_a_norm_after_torchs_kernel_or_after_no_layer():
     model = network(lambda m, x: m.conv_b(m.norm_b(m.conv_a(m.norm_a(x.sin()).relu())).relu()), convs="ab")
     outcome = train(model, ours=False)
-    assert "norm_a: our kernel; fused: relu" in outcome.log and outcome.count("elementwise") == 8
+    assert "norm_a: our kernel; fused: relu" in outcome.log and outcome.count("elementwise") == 10
 
 
 def test_running_statistics_that_are_read_or_shared_keep_their_order():

@@ -1,0 +1,123 @@
+"""Read the calls that a run is made of. Each link takes one tensor, and gives another of its shape."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+from ..steps import activations
+from ..steps.affine import Affine
+from ..steps.calls import bind, is_constant, spelling
+from ..steps.normalization import Moments, Normalize, NormCall
+from ..steps.snake import Snake
+from ..torch_internals import surely_equal
+from .graph import is_tensor, storage, value
+from .runs import Arithmetic, ByChannel, RunningNorm, SnakeTerm, Term
+
+_MAY_RETURN_THEIR_INPUT = ("reshape", "view", "to", "type_as", "contiguous")
+
+
+class Link(NamedTuple):
+    what: str  # for the log
+    option: str  # that switches it off
+    input: Node
+    nodes: list[Node]  # the last gives its result
+    term: Term | None  # None if it changes no value
+    operands: tuple[Node | None, ...] = ()
+
+
+def read(node: Node) -> Link | None:
+    """The link that ends in this node."""
+    if not is_tensor(node) or not node.args or value(node).requires_grad or not value(node).is_floating_point():
+        return None
+    link = _identity(node) or _activation(node) or _norm(node) or _snake(node) or _arithmetic(node)
+    if not link or not all(map(is_tensor, [link.input, *filter(None, link.operands)])):
+        return None
+    return link if _has_shape_of(link.input, node) and value(link.input).is_floating_point() else None
+
+
+def is_identity(node: Node) -> bool:
+    """Whether it changes no value: dropout that drops nothing, or multiplying or dividing by 1."""
+    if given := bind(node, ("dropout", "dropout1d", "dropout2d", "dropout3d"), input=None, p=0.5, training=True):
+        return given["training"] is False or given["p"] == 0
+    given = bind(node, ("div", "mul"), input=None, other=None)
+    return given is not None and given["other"] == 1
+
+
+def moments_of(norm: NormCall) -> Moments:
+    group = int(value(norm.input).size(1)) // norm.groups if norm.groups else 1
+    return Moments(norm.kind != "batch", group, _eps(norm), norm.weight is not None, norm.bias is not None)
+
+
+def _eps(norm: NormCall) -> float:
+    """A dynamic one is fixed to its value here, as torch's own norms fix it."""
+    return float(value(norm.eps) if isinstance(norm.eps, Node) else norm.eps)
+
+
+def _identity(node: Node) -> Link | None:
+    source: Any = node.args[0]
+    if not is_tensor(source) or value(source).dtype != value(node).dtype:
+        return None
+    is_itself = spelling(node) in _MAY_RETURN_THEIR_INPUT and storage(node) == storage(source)
+    return Link("", "", source, [node], None) if is_itself or is_identity(node) else None
+
+
+def _activation(node: Node) -> Link | None:
+    source: Any = node.args[0]
+    found = activations.match(node)
+    return Link(found.name, "activation", source, [node], found) if found else None
+
+
+def _norm(node: Node) -> Link | None:
+    norm = Normalize.match(node)
+    if not norm or not is_tensor(norm.input):
+        return None
+    if not norm.measures:
+        return Link("batch norm", "batch_norm", norm.input, [node], RunningNorm(_eps(norm)), norm.parameters)
+    if norm.kind == "batch":  # in training mode
+        return None
+    operands = tuple(filter(None, (norm.weight, norm.bias)))
+    return Link(f"{norm.kind} norm", "norms", norm.input, [node], moments_of(norm), operands)
+
+
+def _snake(node: Node) -> Link | None:
+    found = Snake.match(node)
+    if not found or not all(_is_by_channel(each, node) and not _is_per_sample(each, node) for each in found[1:3]):
+        return None
+    if storage(found.nodes[0]) == storage(found.input):  # the angle was written over the input
+        return None
+    return Link("snake", "activation", found.input, found.nodes, SnakeTerm(found.divides), found[1:3])
+
+
+def _arithmetic(node: Node) -> Link | None:
+    """Adding, subtracting, multiplying by or dividing by a constant, or a number for each channel."""
+    given = bind(node, ("add", "sub", "mul", "div"), input=None, other=None)
+    if not given:
+        return None
+    arithmetic, (x, other) = Arithmetic[str(spelling(node)).removesuffix("_").upper()], given.values()
+    if arithmetic in (Arithmetic.ADD, Arithmetic.MUL) and not _has_shape_of(x, node):
+        x, other = other, x
+    what = "scale" if arithmetic in (Arithmetic.MUL, Arithmetic.DIV) else "shift"
+    if is_constant(other) and type(other) in (int, float) and 1e-30 < abs(other) < 1e30:
+        steps = {"ADD": Affine(1.0, other), "SUB": Affine(1.0, -other), "MUL": Affine(other), "DIV": Affine(1 / other)}
+        return Link(what, "scaling", x, [node], steps[arithmetic.name])
+    if _is_by_channel(other, node) and not _has_shape_of(other, node):
+        return Link(what, "scaling", x, [node], ByChannel(arithmetic, _is_per_sample(other, node)), (other,))
+    return None
+
+
+def _has_shape_of(argument: Any, node: Node) -> bool:
+    return is_tensor(argument) and surely_equal(value(argument).shape, value(node).shape)
+
+
+def _is_by_channel(operand: Any, node: Node) -> bool:
+    """Whether it is a tensor that is the same for all the node's pixels."""
+    if not is_tensor(operand) or value(node).dim() < 3:
+        return False
+    tensor, pixels = value(operand), value(operand).shape[2 - value(node).dim() :]
+    plain = tensor.device == value(node).device and tensor.is_floating_point() and tensor.dtype != torch.float64
+    return plain and surely_equal(pixels, [1] * len(pixels))
+
+
+def _is_per_sample(operand: Node, node: Node) -> bool:
+    return bool(value(operand).dim() == value(node).dim() and not surely_equal(value(operand).shape[:1], [1]))

@@ -1,0 +1,134 @@
+"""A run is a row of calls that each change every value by itself, in inference. This is its operator.
+
+It takes the calls as terms. Most terms are steps. The others make or change the table of a `Normalize`, so that a norm
+and all the scales and shifts after it are one step.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..steps import Chain, Step
+from ..steps.normalization import Moments, Normalize
+from ..steps.snake import Snake
+from . import operators
+from .library import define_traced
+from .text import as_text, parse, write
+from .with_torch import channels_last
+
+
+@as_text
+class Arithmetic(Enum):
+    ADD = 1
+    SUB = 2
+    MUL = 3
+    DIV = 4
+
+
+@as_text
+@dataclass(frozen=True)
+class ByChannel:
+    """Arithmetic with its operand, which has a number for each channel, or for each sample's channels."""
+
+    arithmetic: Arithmetic
+    per_sample: bool
+
+
+@as_text
+@dataclass(frozen=True)
+class RunningNorm:
+    """A batch norm in evaluation mode. Its operands are the weight, bias, mean and variance."""
+
+    eps: float
+
+
+@as_text
+@dataclass(frozen=True)
+class SnakeTerm:
+    """Its operands are the frequency and the gain."""
+
+    divides: bool
+
+
+# `Moments` stands for a norm that measures the run's input. It comes first, and takes its own operands.
+Term = Step | ByChannel | RunningNorm | SnakeTerm
+
+
+def chain_of(terms: Sequence[Term]) -> Chain:
+    """The steps that the terms become. If one goes by sample, all that have vectors do."""
+    per_sample = any(getattr(term, "per_sample", False) for term in terms)
+    steps: list[Step] = []
+    for term in terms:
+        if isinstance(term, SnakeTerm):
+            steps.append(Snake(per_sample))
+        elif not isinstance(term, Moments | ByChannel | RunningNorm):
+            steps.append(term)
+        elif not _continues_table(term, steps[-1] if steps else None):
+            steps.append(Normalize(per_sample))
+    return Chain(tuple(steps))
+
+
+def _continues_table(term: Term, last: Step | None) -> bool:
+    return isinstance(term, ByChannel) and isinstance(last, Normalize)
+
+
+def _run(x: Tensor, operands: list[Any], text: str) -> Tensor:
+    """Returns the result in the type of `x`, channels-last."""
+    terms: tuple[Term, ...] = parse(text)
+    x, chain, given = channels_last(x), chain_of(terms), iter(operands)
+    tensors: list[Tensor] = []
+    tables: list[Any] = []  # each a tensor, or its vectors with None for those that change nothing
+    for index, term in enumerate(terms):
+        if isinstance(term, Moments):
+            added = [_broadcast(next(given), x).expand(1, *x.shape[:2]).contiguous()] if term.shifted else []
+            parameters = [next(given).float() for _ in range(term.parameters)]
+            tables.append(operators.elementwise(x, added + parameters, write(Chain(statistics=term)))[0])
+        elif isinstance(term, RunningNorm):
+            tables.append(Normalize.vectors_of([next(given) for _ in range(4)], term.eps))
+        elif isinstance(term, SnakeTerm):
+            frequency, gain = _vector(next(given), x), _vector(next(given), x)
+            tables.append([frequency, gain.reciprocal() if term.divides else gain])
+        elif isinstance(term, ByChannel):
+            continues = index > 0 and _continues_table(term, chain_of(terms[:index]).steps[-1])
+            tables.append(_changed(tables.pop() if continues else [None] * 3, term.arithmetic, _vector(next(given), x)))
+        else:
+            tensors += [channels_last(next(given)) for _ in range(term.tensors)]
+    return operators.elementwise(x, tensors + [_table(each, x, chain.by_sample) for each in tables], write(chain))[0]
+
+
+def _broadcast(operand: Tensor, x: Tensor) -> Tensor:
+    """An operand that broadcasts against `x`, as [samples or 1, channels or 1]."""
+    return operand[(None,) * (x.dim() - operand.dim())].flatten(1)
+
+
+def _vector(operand: Tensor, x: Tensor) -> Tensor:
+    return _broadcast(operand, x).float()
+
+
+def _changed(table: Any, arithmetic: Arithmetic, operand: Tensor) -> list[Any]:
+    """The mean, scale and shift of a `Normalize` that ends with this arithmetic too."""
+    mean, scale, shift = table[0], table[1], table[2]
+    if arithmetic in (Arithmetic.MUL, Arithmetic.DIV):
+        factor = operand if arithmetic is Arithmetic.MUL else operand.reciprocal()
+        return [mean, factor if scale is None else scale * factor, None if shift is None else shift * factor]
+    added = operand if arithmetic is Arithmetic.ADD else -operand
+    if mean is None and scale is None:  # subtracted before any product, a large mean costs no accuracy
+        return [-added, None, None]
+    return [mean, scale, added if shift is None else shift + added]
+
+
+def _table(vectors: Any, x: Tensor, per_sample: bool) -> Tensor:
+    if isinstance(vectors, Tensor):
+        return vectors
+    shape = (x.size(0) if per_sample else 1, x.size(1))
+    neutral = [
+        torch.full(shape, float(index == 1), dtype=torch.float32, device=x.device) for index in range(len(vectors))
+    ]
+    return torch.stack([same if own is None else own.expand(shape) for own, same in zip(vectors, neutral, strict=True)])
+
+
+run = define_traced("run(Tensor x, Tensor?[] operands, str terms) -> Tensor", _run)

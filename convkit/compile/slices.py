@@ -1,0 +1,220 @@
+"""Concatenate channels without a copy, in the graph that autograd made.
+
+A concatenation becomes a buffer, and each convolution that gives a part writes straight into its slice. Any other part
+is copied there, which Inductor fuses with whatever computes it. A shorter concatenation of neighbouring parts, as in a
+dense block, is a slice too. Each slice is written once, before anything reads it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, Node, Proxy, map_arg
+from torch.fx.proxy import GraphAppendingTracer
+
+from ..backends import triton
+from ..torch_internals import is_view_operator
+from . import calls
+from .calls import OperatorCall
+from .operators import concatenation, fused_convolution, fused_convolution_into
+
+aten = torch.ops.aten
+
+
+@dataclass(eq=False)
+class _Buffer:
+    whole: Node  # the concatenation that fills it
+    parts: list[Node]
+
+
+class _Slice(NamedTuple):
+    buffer: _Buffer
+    start: int
+    end: int
+
+    @property
+    def pitch(self) -> int:
+        return _channels(self.buffer.whole)
+
+
+def place(graph: Graph) -> None:
+    buffers, slices = _lay_out(graph)
+    # The values that will exist only as a slice. Any other part is also a tensor of its own, and any other short
+    # concatenation is copied out of its buffer.
+    living = {node: found for node, found in slices.items() if _can_be_slice(node, found)}
+    convolutions = {node: call for node in graph.nodes if (call := calls.read(node)) and call.convolution}
+    while refused := [each for node, call in convolutions.items() for each in _refused(node, call, living)]:
+        living = {node: found for node, found in living.items() if node not in refused}
+    _Writer(graph, buffers, slices, living).write(convolutions)
+
+
+def _lay_out(graph: Graph) -> tuple[list[_Buffer], dict[Node, _Slice]]:
+    """The buffers, and a slice for each concatenation and each part. A part of several buffers lives in the longest."""
+    parts: dict[Node, list[Node]] = {}
+    for node in graph.find_nodes(op="call_function", target=concatenation):
+        parts[node] = [part for given in node.args[0] for part in parts.get(given, [given])]
+    buffers: list[_Buffer] = []
+    slices: dict[Node, _Slice] = {}
+    for node in sorted(parts, key=lambda each: -len(parts[each])):
+        own = parts[node]
+        holders = ((each, n) for each in buffers for n in range(len(each.parts)) if each.parts[n : n + len(own)] == own)
+        buffer, first = next(holders, (_Buffer(node, own), 0))
+        found = _slices_of_parts(buffer)
+        slices[node] = _Slice(buffer, found[first].start, found[first + len(own) - 1].end)
+        if buffer.whole is node:
+            buffers.append(buffer)
+            slices = dict(zip(own[::-1], found[::-1], strict=True)) | slices
+    return buffers, slices
+
+
+def _slices_of_parts(buffer: _Buffer) -> list[_Slice]:
+    ends = list(accumulate(map(_channels, buffer.parts)))
+    return [_Slice(buffer, start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _channels(node: Node) -> int:
+    return int(node.meta["val"].size(1))
+
+
+def _can_be_slice(node: Node, found: _Slice) -> bool:
+    """Whether its producer and its users could work on a slice, if our kernels agree."""
+    if node is found.buffer.whole:
+        return False
+    if node.target is not concatenation:
+        giver = calls.producer(node)
+        if not giver or not giver[1].convolution or not {"kept", "rebuilt"}.isdisjoint(giver[1].outputs):
+            return False
+    return found.start % 8 == found.pitch % 8 == 0 and all(_reads_slice(user, node) for user in node.users)
+
+
+def _reads_slice(user: Node, node: Node) -> bool:
+    """A view would take the slice's strides for a dense tensor's, and so would the graph's caller."""
+    if (call := calls.read(user)) and call.convolution:
+        others = (*call.convolution[:2], *call.convolution.history, *call.prologue.operands)
+        return node not in (*others, *call.epilogue.operands[call.epilogue.chain.tensors :])
+    if user.target is concatenation:
+        return True
+    if getattr(user.target, "namespace", None) not in ("aten", "prims"):
+        return False
+    return not is_view_operator(user.target) and "as_strided" not in str(user.target)
+
+
+def _refused(node: Node, call: OperatorCall, living: dict[Node, _Slice]) -> Iterator[Node]:
+    """The values that a convolution cannot take as slices."""
+    result = calls.outputs(node, call).get("result")
+    living = {each: living[each] for each in (call.x, result, *call.epilogue.tensors) if each in living}
+    for group in (call.epilogue.tensors, [call.x], [result]):
+        alike = len({living[each].pitch if each in living else 0 for each in call.epilogue.tensors}) <= 1
+        if not living or (alike and triton.takes(*_pitched(call, result, living).for_kernels)):
+            return
+        yield from (each for each in group if each in living)
+        living = {each: found for each, found in living.items() if each not in group}
+
+
+def _pitched(call: OperatorCall, result: Node | None, living: dict[Node, _Slice]) -> OperatorCall:
+    assert call.convolution
+    values = (call.x, result, next(iter(call.epilogue.tensors), None))
+    x, y, operand = (living[each].pitch if each in living else 0 for each in values)
+    return replace(call, convolution=call.convolution.with_access(x_pitch=x, y_pitch=y, operand_pitch=operand))
+
+
+class _Writer:
+    def __init__(
+        self, graph: Graph, buffers: list[_Buffer], slices: dict[Node, _Slice], living: dict[Node, _Slice]
+    ) -> None:
+        self._graph, self._slices, self._living = graph, slices, living
+        self._tracer = GraphAppendingTracer(graph)
+        self._new: dict[Node, Node] = {}  # what stands for an old node
+        self._allocated: dict[_Buffer, Node] = {}
+        self._copies: dict[Node, list[_Slice]] = {}
+        for buffer in buffers:
+            for part, found in zip(buffer.parts, _slices_of_parts(buffer), strict=True):
+                if living.get(part) != found:
+                    self._copies.setdefault(part, []).append(found)
+
+    def write(self, convolutions: dict[Node, OperatorCall]) -> None:
+        """Adds the new nodes in order, and only then takes out the old ones."""
+        nodes = list(self._graph.nodes)
+        first_call = next(node for node in nodes if node.op != "placeholder")
+        for node in nodes:
+            with self._graph.inserting_before(first_call if node.op == "placeholder" else node.next):
+                if node in convolutions:
+                    self._convolution(node, convolutions[node])
+                elif node.target is concatenation:
+                    self._concatenation(node)
+                for found in self._copies.get(node, ()):
+                    source = self._new.get(node, node)
+                    self._add(aten.copy_.default, self._view(found, self._shape(source)), source)
+        for node, new in self._new.items():
+            node.replace_all_uses_with(new)
+        for node in reversed(nodes):
+            if node in self._new:
+                self._graph.erase_node(node)
+
+    def _convolution(self, node: Node, call: OperatorCall) -> None:
+        outputs = calls.outputs(node, call)
+        result = outputs.get("result")
+        pitched = _pitched(call, result, self._living)
+        if pitched == call:
+            return
+        arguments = map_arg(pitched.arguments()[1], lambda given: self._new.get(given, given))
+        if result not in self._living:
+            self._new[node] = self._add(fused_convolution, *arguments)
+            return
+        assert call.convolution and result
+        shape = call.convolution.spec.result_shape(self._shape(arguments[0]), call.convolution.w.meta["val"].shape)
+        y = self._new[result] = self._view(self._living[result], shape)
+        table = None
+        if statistics := call.epilogue.chain.statistics:
+            table = self._empty(
+                [statistics.table, shape[0] if statistics.per_sample else 1, shape[1]], torch.float32, y
+            )
+            self._new |= {outputs["statistics"]: table} if "statistics" in outputs else {}
+        self._new[node] = self._add(fused_convolution_into, y, table, *arguments)
+
+    def _concatenation(self, node: Node) -> None:
+        found = self._slices[node]
+        self._new[node] = self._allocated[found.buffer] if node is found.buffer.whole else self._view(found, ())
+        if node is not found.buffer.whole and node not in self._living:
+            axes = [0, *range(2, node.meta["val"].dim()), 1]
+            rows = self._add(aten.permute.default, self._new[node], axes)
+            copy = self._add(aten.clone.default, rows, memory_format=torch.contiguous_format)
+            self._new[node] = self._channels_second(copy)
+
+    def _view(self, found: _Slice, shape: Any) -> Node:
+        """`shape` is that of any part. The buffer is allocated when its first part is written."""
+        if found.buffer not in self._allocated:
+            whole = found.buffer.whole
+            rows = self._empty([shape[0], *shape[2:], found.pitch], whole.meta["val"].dtype, whole)
+            self._allocated[found.buffer] = self._channels_second(rows)
+        return self._add(aten.slice.Tensor, self._allocated[found.buffer], 1, found.start, found.end)
+
+    def _channels_second(self, rows: Node) -> Node:
+        last = rows.meta["val"].dim() - 1
+        return self._add(aten.permute.default, rows, [0, last, *range(1, last)])
+
+    def _empty(self, sizes: list[Any], dtype: torch.dtype, beside: Node) -> Node:
+        sizes = [self._evaluated(size.node) if isinstance(size, Proxy) else size for size in sizes]
+        with beside.meta["val"].fake_mode:
+            return self._add(aten.empty.memory_format, sizes, dtype=dtype, device=beside.meta["val"].device)
+
+    def _shape(self, node: Node) -> list[Any]:
+        """Its dynamic sizes are proxies, on which arithmetic adds nodes."""
+        return [
+            size if type(size) is int else Proxy(self._add(aten.sym_size.int, node, axis), self._tracer)
+            for axis, size in enumerate(node.meta["val"].shape)
+        ]
+
+    def _add(self, target: Any, *arguments: Any, **options: Any) -> Node:
+        return self._evaluated(self._graph.call_function(target, arguments, options))
+
+    def _evaluated(self, node: Node) -> Node:
+        """The node, with the fake value that Inductor expects of each."""
+        if "val" not in node.meta:
+            values: Any = map_arg(node.args, lambda given: self._evaluated(given).meta["val"])
+            node.meta["val"] = node.target(*values, **node.kwargs)  # type: ignore[operator]
+            if node.target in (fused_convolution, fused_convolution_into):
+                node.meta["eager_input_vals"] = (values, {})
+        return node
