@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from . import nn
 from .backends import UnsupportedError, available_backends
 from .backends.triton.ahead import warm_up
+from .blocks import compile_blocks
 from .conversion import convert, refresh
 from .explanation import explain
 from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
@@ -16,6 +17,7 @@ __all__ = [
     "UnsupportedError",
     "available_backends",
     "capture",
+    "compile_blocks",
     "conv1d",
     "conv2d",
     "conv3d",

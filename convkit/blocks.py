@@ -1,0 +1,54 @@
+"""`convkit.compile_blocks`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from .reversion import Model, modules_of
+from .subclasses import CLASSES
+from .torch_internals import compile_in_place
+
+_LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+# Dynamo counts the compiles of all blocks of one class together. This is about how many each block may have.
+_COMPILES_PER_BLOCK = 32
+
+
+def compile_blocks(model: Model, **options: Any) -> Model:
+    """Compiles each block of the model by itself, in place, and returns the model.
+
+    It is for a model that `torch.compile` cannot take whole, such as a video decoder that keeps frames between calls.
+    The weights become channels-last, so that activations stay so between blocks. `options` are `torch.compile`'s, and
+    default to `backend="convkit", dynamic=False`.
+    """
+    for module in modules_of(model, "compile_blocks"):
+        weight = dict(module.named_parameters(recurse=False)).get("weight")
+        if _is_convolution(module) and weight is not None and weight.dim() in _CHANNELS_LAST:
+            weight.data = weight.data.to(memory_format=_CHANNELS_LAST[weight.dim()])
+    # Where Dynamo cannot follow a block, its parts are still compiled.
+    parts = {part for block in _blocks(model) for part in block.modules() if part is block or _count(part)}
+    for part in parts:
+        compile_in_place(part, _COMPILES_PER_BLOCK * len(parts), {"backend": "convkit", "dynamic": False} | options)
+    return model
+
+
+def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """The largest parts that have parameters, and hold no list of parts with several convolutions each."""
+    listed = [item for inner in module.modules() if isinstance(inner, _LISTS) for item in inner.children()]
+    can_be_called = not isinstance(module, nn.ModuleList | nn.ModuleDict)
+    if not can_be_called or any(_count(item) > 1 for item in listed):
+        for child in module.children():
+            yield from _blocks(child)
+    elif next(module.parameters(), None) is not None:
+        yield module
+
+
+def _count(module: nn.Module) -> int:
+    """The convolutions in it."""
+    return sum(map(_is_convolution, module.modules()))
+
+
+def _is_convolution(module: nn.Module) -> bool:
+    return isinstance(module, tuple(CLASSES))
