@@ -14,7 +14,7 @@ from torch.fx import Graph, Node, map_arg
 
 from ..backends.triton import ahead
 from ..steps import Chain
-from ..steps.normalization import Normalize, NormalizedResidual, NormSums
+from ..steps.normalization import Moments, Normalize, NormalizedResidual, NormSums
 from ..steps.residual import Residual
 from ..torch_internals import size_hint, surely_equal
 from . import calls
@@ -94,8 +94,24 @@ def _epilogue(node: Node) -> None:
     if not before.convolution or before.epilogue.chain.statistics or any(step.by_sample for step in steps):
         return
     if call.x not in call.epilogue.operands and (not steps or len(call.x.users) == 1):
-        merged = replace(before, epilogue=before.epilogue.then(call.epilogue))
+        merged = replace(before, epilogue=before.epilogue.then(_with_vector_pitch(call.epilogue)))
         _join(producer, node, merged, calls.outputs(producer, before) | calls.outputs(node, call))
+
+
+def _with_vector_pitch(bound: Bound) -> Bound:
+    """Inductor's freezing joins the linear layers that make time embeddings, so a norm's shift may be a slice."""
+    statistics = bound.chain.statistics
+    if not isinstance(statistics, Moments) or not statistics.shifted:
+        return bound
+    shift = bound.operands[-1 - statistics.parameters].meta["val"]
+    if (
+        shift.is_contiguous()
+        or type(pitch := shift.stride(1)) is not int
+        or shift.stride(2) != 1
+        or pitch < shift.size(2)
+    ):
+        return bound
+    return replace(bound, chain=replace(bound.chain, statistics=replace(statistics, vector_pitch=pitch)))
 
 
 def _prologue(node: Node) -> None:

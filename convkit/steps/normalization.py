@@ -52,6 +52,7 @@ class Moments(Statistics):
     has_weight: bool = False
     has_bias: bool = False
     shifted: bool = False
+    vector_pitch: int = 0
     centred = True
     has_narrow_vector = True
     cost = 4

@@ -57,6 +57,7 @@ class Statistics(Step):
     group: int = 1  # neighbouring channels that are finished together
     centred: ClassVar[bool] = False
     rebuilds = False
+    vector_pitch = 0  # from one sample's vector to the next, if its only one is a slice of a wider tensor
     table: ClassVar[int]  # the vectors that it gives
     finish_kernel: ClassVar[Any]
 

@@ -157,6 +157,28 @@ def test_cpp_wrapper(training, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_frozen_diffusion_stage_under_inductor(dynamic, monkeypatch):
+    """Inductor joins the two linear layers, and allocates the buffer that two of our calls write."""
+
+    def forward(m, x, time):
+        skip = m.first(x)
+        h = m.second(F.silu(m.norm(m.third(skip) + m.one(time)[:, :, None, None])))
+        h = m.fourth(F.silu(m.norm(m.fifth(h) + m.other(time)[:, :, None, None])))
+        return m.last(torch.cat([h, skip], 1))
+
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
+    layers = {name: nn.Conv2d(8, 8, 1) for name in ("first", "second", "third", "fourth", "fifth")}
+    layers |= {"last": nn.Conv2d(16, 8, 1), "one": nn.Linear(4, 8), "other": nn.Linear(4, 8)}
+    model = Model(forward, **layers, norm=nn.GroupNorm(2, 8))
+    compiled = torch.compile(model, backend=backend, dynamic=dynamic)
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True), torch.backends.mkldnn.flags(enabled=False):
+        y, [code] = run_and_get_code(compiled, *(inputs := (randn(2, 8, 3, 4), randn(2, 4))))
+        assert error(y, model(*inputs)) < 2e-3 and code.count("fused_convolution_into.directly(") == 2
+        assert error(compiled(*(inputs := (randn(3, 8, 5, 2), randn(3, 4)))), model(*inputs)) < 2e-3
+
+
+@pytest.mark.slow
 def test_an_exported_program_is_fused(caplog):
     model, x = decoder(), randn(1, 4, 3, 4)
     with torch.no_grad():

@@ -31,9 +31,9 @@ _TILE_TIME = 0.51
 _START = 1.43
 _CLUSTER_START, _CLUSTER_STEP_TIME = 0.114, 0.02
 # Preparing a patch: each time; for each value; and more for each of its instructions.
-_PATCH_TIME, _VALUE_TIME, _INSTRUCTION_TIME = 0.2, 1e-5, 2e-5
+_PATCH_TIME, _VALUE_TIME, _INSTRUCTION_TIME = 0.2, 1e-5, 1.8e-5
 _BORDER_TIME = 0.3
-_PREPARED_COST = 1.03  # the wgmmas wait for shared memory more often
+_PREPARED_COST = 1.09  # the wgmmas wait for shared memory more often
 # A larger tile, or a wider wgmma, does not fit in the registers that a third warpgroup leaves.
 _MAX_PREPARED_SUMS, _MAX_PREPARED_COLUMNS = 128 * 128, 192
 

@@ -29,7 +29,8 @@ def merge(
     inside = (tl.arange(0, COLUMNS) < WIDTH) & (k < filters)
     place = sample.to(tl.int64) * filters + k
     await_inputs(OVERLAP)
-    given = load_operands(vectors, 0, C.vectors, place, inside)[: C.vectors]
+    own = sample.to(tl.int64) * C.statistics.vector_pitch + k if C.statistics.vector_pitch else place
+    given = load_operands(vectors, 0, C.vectors, own, inside)[: C.vectors]
     given += load_operands(parameters, 0, C.parameters, k, inside)
     count, overall, second = _merged(moments, sample * entries, entries, filters, (k, inside), C, ROWS, COLUMNS)
     pixels = tl.maximum(count, 1.0)

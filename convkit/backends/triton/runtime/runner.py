@@ -107,7 +107,8 @@ def elementwise_runner(shape: Shape, dtype: torch.dtype, device: torch.device, c
 
 
 def _operand_layouts(chain: Chain, layout: str | None) -> list[str | None]:
-    return [layout] * chain.tensors + [CONTIGUOUS] * (chain.tables + chain.parameters)
+    tables = [None if getattr(step, "vector_pitch", 0) else CONTIGUOUS for step in chain if step.vectors]
+    return [*[layout] * chain.tensors, *tables, *[CONTIGUOUS] * chain.parameters]
 
 
 def _statistics(chain: Chain, shape: Shape, dtype: torch.dtype) -> dict[Buffer, Output]:
@@ -172,7 +173,7 @@ def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[
 
         def on_gpu(buffers: list[Any]) -> None:
             addresses = [0 if tensor is None else tensor.data_ptr() for tensor in buffers]
-            if gcd(16, *addresses) != 16:  # never a slice, which starts at a whole vector of the compiler's own buffer
+            if gcd(16, *addresses) != 16:  # never for a result, which is new or a slice that starts at a whole vector
                 return on_gpu([None if tensor is None else _aligned(tensor) for tensor in buffers])
             launch(addresses, current_raw_stream(index))
 
@@ -192,7 +193,7 @@ def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[
 
 
 def _aligned(tensor: Tensor) -> Tensor:
-    return tensor.clone() if tensor.data_ptr() & 15 else tensor
+    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor) if tensor.data_ptr() & 15 else tensor
 
 
 def _dense_layouts(call: Call) -> tuple[str, str]:

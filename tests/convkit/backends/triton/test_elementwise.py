@@ -87,6 +87,12 @@ def test_many_entries_of_moments_are_condensed_first(monkeypatch):
     assert_chain(chain, x, operands, run(chain, x, operands), 1e-6)
 
 
+def test_a_shift_may_be_a_slice():
+    chain, x = Chain(statistics=Moments(True, 2, shifted=True, vector_pitch=19)), randn((3, 6, 20), torch.float32)
+    operands = [torch.randn(1, 3, 19, device=DEVICE)[..., 5:11]]
+    assert_chain(chain, x, operands, run(chain, x, operands), 1e-6)
+
+
 def test_snake_is_accurate_over_many_periods():
     x, table = 4 * edge_values(), torch.tensor([[[0.01, 3.0]], [[100.0, 0.3]]], device=DEVICE)
     [y] = run(chain := Chain((Snake(),)), x, [table])
