@@ -12,6 +12,8 @@ from ..torch_internals import FakeTensor, size_hint, suggest_memory_format, sure
 
 RealTensors = Mapping[Node, Tensor]  # of the graph's inputs and attributes, in the call that is being compiled
 
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
 
 def value(node: Node) -> Any:
     return node.meta.get("example_value")
@@ -44,8 +46,12 @@ def alike(first: Node, second: Node) -> bool:
 
 def memory_format(node: Node) -> torch.memory_format | None:
     """The node's memory format in eager torch, if it is dense in one."""
-    form = suggest_memory_format(value(node))
-    return form if value(node).is_contiguous(memory_format=form) else None
+    tensor = value(node)
+    if tensor.is_contiguous(memory_format=(form := suggest_memory_format(tensor))):
+        return form
+    # With dynamic sizes, torch 2.11 denies that a convolution's result is channels-last. Its strides show that it is.
+    is_last = tensor.dim() in _CHANNELS_LAST and tensor.movedim(1, -1).is_contiguous()
+    return _CHANNELS_LAST[tensor.dim()] if is_last else None
 
 
 def storage(node: Node) -> StorageWeakRef:

@@ -164,7 +164,9 @@ class _Writer:
             self._new[node] = self._add(fused_convolution, *arguments)
             return
         assert call.convolution and result
-        shape = call.convolution.spec.result_shape(self._shape(arguments[0]), call.convolution.w.meta["val"].shape)
+        x = [Proxy(size, self._tracer) if isinstance(size, Node) else size for size in self._shape(arguments[0])]
+        sizes = call.convolution.spec.result_shape(x, call.convolution.w.meta["val"].shape)  # arithmetic adds nodes
+        shape = [self._evaluated(size.node) if isinstance(size, Proxy) else size for size in sizes]
         y = self._new[result] = self._view(self._living[result], shape)
         table = None
         if statistics := call.epilogue.chain.statistics:
@@ -196,14 +198,13 @@ class _Writer:
         return self._add(aten.permute.default, rows, [0, last, *range(1, last)])
 
     def _empty(self, sizes: list[Any], dtype: torch.dtype, beside: Node) -> Node:
-        sizes = [self._evaluated(size.node) if isinstance(size, Proxy) else size for size in sizes]
         with beside.meta["val"].fake_mode:
             return self._add(aten.empty.memory_format, sizes, dtype=dtype, device=beside.meta["val"].device)
 
     def _shape(self, node: Node) -> list[Any]:
-        """Its dynamic sizes are proxies, on which arithmetic adds nodes."""
+        """Its dynamic sizes are nodes."""
         return [
-            size if type(size) is int else Proxy(self._add(aten.sym_size.int, node, axis), self._tracer)
+            size if type(size) is int else self._add(aten.sym_size.int, node, axis)
             for axis, size in enumerate(node.meta["val"].shape)
         ]
 

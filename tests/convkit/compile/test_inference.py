@@ -140,7 +140,8 @@ def dense_layers():
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("forward", [dense_block, growing_block])
 def test_a_dense_block_has_one_buffer_and_no_copy(forward, dynamic):
-    outcome = check(Model(forward, **dense_layers()), image(), dynamic=dynamic, later=[(randn(3, 8, 3, 6),)] * dynamic)
+    x, other = (each.contiguous(memory_format=torch.channels_last) for each in (image(), randn(3, 8, 3, 6)))
+    outcome = check(Model(forward, **dense_layers()), x, dynamic=dynamic, later=[(other,)] * dynamic)
     assert [spec.access.pitches[:2] for spec in specs(outcome)] == [(0, 24), (24, 24), (24, 24), (0, 0)]
     assert not outcome.copies
 
