@@ -21,6 +21,7 @@ from triton.experimental.gluon import language as gl
 from . import halo_patches, ptx, ring
 from .common import Ints, Tensor, await_inputs, prefetch_weight
 from .halo_store import begin, store
+from .halo_tiles import filters_and_phase, first_corner, live_planes, locate, plane_of_tap, tap_of_weight
 from .ring import divide
 
 MAX_PATCHES = gl.constexpr(8)  # their barriers come first, then the weights', and last the two for taking turns
@@ -130,73 +131,6 @@ def _prepared(index: Tensor, T: gl.constexpr) -> Tensor:
 
 
 @gluon.jit
-def _locate(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
-    """A tile's number among those of its filters, its first filter, column, line, plane, sample and phase.
-
-    In this order, tiles that run together find each other's input in the L2 cache. The planes rotate from one wave to
-    the next, or some blocks would get only the outer ones, which have less to do.
-    """
-    work, patch = shape[0], shape[2]
-    number, k = divide(item, work.filter_tiles)
-    k, phase = _filters_and_phase(k, shape, T)
-    rest, d = divide(number, work.planes)
-    if T.skips_planes:
-        wave = divide(rest * work.planes * work.filter_tiles, gl.num_programs(0))[0]
-        d = divide(d + wave, work.planes)[1]
-    rest, w = divide(rest, work.across)
-    sample, h = divide(rest, work.down)
-    return number, k, w * patch.width, h * patch.height, d, sample, phase
-
-
-@gluon.jit
-def _filters_and_phase(filter_tile: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
-    """The first filter, and the phase along lines and columns."""
-    phase = (filter_tile * 0, filter_tile * 0)
-    if T.phased:
-        rest, column = divide(filter_tile, shape[1].stride[1])
-        filter_tile, line = divide(rest, shape[1].stride[0])
-        phase = (line, column)
-    return filter_tile * T.filters, phase
-
-
-@gluon.jit
-def _corner(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
-    """The column, line, plane and sample at which a tile's first patch starts."""
-    taps = shape[1]
-    _number, _k, w, h, d, sample, phase = _locate(item, shape, T)
-    if T.phased:
-        h += divide(phase[0] + taps.cropped[0], taps.stride[0])[0]
-        w += divide(phase[1] + taps.cropped[1], taps.stride[1])[0]
-    return w - taps.padding[2], h - taps.padding[1], d - taps.padding[0], sample
-
-
-@gluon.jit
-def _tap_of_weight(tap: Tensor, phase: Ints, taps: Ints, T: gl.constexpr) -> Tensor:
-    """Where the weight has the tap that the kernel comes to as that number. A phase goes through its own backwards."""
-    index = taps.first + tap * taps.direction
-    if T.phased:
-        line, column = divide(index, taps.kernel[2])  # the line counts on through the planes
-        line = line * taps.stride[0] + divide(phase[0] + taps.cropped[0], taps.stride[0])[1]
-        column = column * taps.stride[1] + divide(phase[1] + taps.cropped[1], taps.stride[1])[1]
-        index = line * taps.kernel[2] * taps.stride[1] + column
-    return index
-
-
-@gluon.jit
-def _live_planes(item: Tensor, shape: Ints, T: gl.constexpr) -> Ints:
-    """The first of the kernel's planes that meets the input, and how many do. A tile has one at least."""
-    work, taps = shape[0], shape[1]
-    first, count = gl.to_tensor(0), taps.kernel[0]
-    if T.skips_planes:
-        dilation = taps.dilation[0]
-        above = taps.padding[0] - _locate(item, shape, T)[4] + dilation - 1  # rounds the quotients up
-        first = gl.minimum(divide(gl.maximum(above, 0), dilation)[0], taps.kernel[0] - 1)
-        end = gl.minimum(divide(gl.maximum(above + work.input_planes, 0), dilation)[0], taps.kernel[0])
-        count = gl.maximum(end - first, 1)
-    return first, count
-
-
-@gluon.jit
 def _load_patches(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     work, _, patch, memory, _ = shape
     x_map = ptx.tensor_map("halo", 0)
@@ -204,11 +138,11 @@ def _load_patches(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     patches, cursor = _rings(memory, T)[0], ring.start()
     mate = _join(memory, T)
     for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
-        w, h, d, sample = _corner(item, shape, T)
-        first, count = _live_planes(item, shape, T)
+        w, h, d, sample = first_corner(item, shape, T)
+        first, count = live_planes(item, shape, T)
         await_inputs(OVERLAP)
         for t in range(first, first + count):
-            plane, plane_map = _plane(d, t, shape, T), x_map
+            plane, plane_map = plane_of_tap(d, t, shape, T), x_map
             if T.has_history:
                 is_past = plane < work.history
                 plane_map = gl.where(is_past, ptx.tensor_map("halo", 2), x_map)
@@ -223,15 +157,6 @@ def _load_patches(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
 
 
 @gluon.jit
-def _plane(first: Tensor, tap: Tensor, shape: Ints, T: gl.constexpr) -> Tensor:
-    """The plane of the input that a tap reads."""
-    plane = first + tap * shape[1].dilation[0]
-    if T.border != 0:
-        plane = halo_patches.repeated(plane, shape[0].input_planes, T)
-    return plane
-
-
-@gluon.jit
 def _prepare_patches(
     x: Tensor, vectors: Ints, source: Ints, shape: Ints, T: gl.constexpr, P: gl.constexpr, OVERLAP: gl.constexpr
 ) -> None:
@@ -239,8 +164,8 @@ def _prepare_patches(
     patches, cursor = _rings(memory, T)[0], ring.start()
     fetched = gl.to_tensor(-1)
     for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
-        w, h, d, sample = _corner(item, shape, T)
-        first, count = _live_planes(item, shape, T)
+        w, h, d, sample = first_corner(item, shape, T)
+        first, count = live_planes(item, shape, T)
         own = sample * source.channels * P.by_sample  # where its vectors start
         await_inputs(OVERLAP)
         if P.vectors > 0:  # noqa: SIM102 (the outer test is made at compile time)
@@ -249,7 +174,7 @@ def _prepare_patches(
                 fetched = own
         real = halo_patches.real_rows((0, w, h), patch, source, T)
         for t in range(first, first + count):
-            plane = _plane(d, t, shape, T)
+            plane = plane_of_tap(d, t, shape, T)
             rows = gl.where((plane >= 0) & (plane < source.depth), patch.rows, 0)
             for chunk in range(work.chunks):
                 loaded = halo_patches.load_vectors(vectors, own, chunk * T.depth, source.channels, T, P)
@@ -272,16 +197,16 @@ def _load_weights(shape: Ints, T: gl.constexpr, OVERLAP: gl.constexpr) -> None:
     plane = taps.kernel[1] * taps.kernel[2]
     end = gl.where(memory.resident != 0, gl.program_id(0) + 1, work.items)
     for item in range(gl.program_id(0), end, gl.num_programs(0)):
-        k, phase = _filters_and_phase(divide(item, work.filter_tiles)[1], shape, T)
+        k, phase = filters_and_phase(divide(item, work.filter_tiles)[1], shape, T)
         first, count = gl.to_tensor(0), taps.kernel[0]
         if memory.resident == 0:
-            first, count = _live_planes(item, shape, T)
+            first, count = live_planes(item, shape, T)
         await_inputs(OVERLAP)
         for t in range(first, first + count):
             for chunk in range(work.chunks):
                 for tap in range(t * plane, (t + 1) * plane):
                     target, full = ring.acquire(weights, cursor, T.weight_bytes)
-                    corner = (chunk * T.depth, _tap_of_weight(tap, phase, taps, T), k)
+                    corner = (chunk * T.depth, tap_of_weight(tap, phase, taps, T), k)
                     ptx.tma_load(target, w_map, full, corner, False)
                     cursor = ring.step(weights, cursor)
     if T.skips_planes:  # the block must not end while weights that none of its tiles needs are on their way
@@ -309,13 +234,13 @@ def _multiply(
     plane = taps.kernel[1] * taps.kernel[2]
     turn_parity = gl.to_tensor(1 - GROUP)
     if GROUP == 1:
-        skipped = _live_planes(gl.program_id(0), shape, T)[1] * work.chunks
+        skipped = live_planes(gl.program_id(0), shape, T)[1] * work.chunks
         x_cursor, w_cursor = ring.skip(patches, x_cursor, skipped), ring.skip(weights, w_cursor, skipped * plane)
 
     for item in range(gl.program_id(0) + GROUP * gl.num_programs(0), work.items, 2 * gl.num_programs(0)):
-        place = _locate(item, shape, T)
-        first, count = _live_planes(item, shape, T)
-        skipped = _live_planes(item + gl.num_programs(0), shape, T)[1] * work.chunks
+        place = locate(item, shape, T)
+        first, count = live_planes(item, shape, T)
+        skipped = live_planes(item + gl.num_programs(0), shape, T)[1] * work.chunks
         if T.skips_planes:
             w_cursor = (gl.where(memory.resident != 0, first * work.chunks * plane, w_cursor[0]), w_cursor[1])
         await_inputs(OVERLAP)

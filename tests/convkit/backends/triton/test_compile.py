@@ -49,6 +49,47 @@ def test_compiled_kernels_are_found_again_in_another_order(tmp_path):
     assert len(first) >= 4 and cached_after("dense", "pointwise", "depthwise", "pack") == first
 
 
+FUSED = """
+import torch
+from convkit.backends.access import Access, Border
+from convkit.backends.call import FusedCall
+from convkit.backends.triton import config, select
+from convkit.backends.triton.planning.passes import plan_elementwise
+from convkit.backends.triton.runtime.compiler import compile_launch
+from convkit.problem import Problem
+from convkit.steps import PLAIN, Chain
+from convkit.steps.activations import Silu
+from convkit.steps.normalization import Moments, Normalize, NormSums
+
+def plan(x, w, stride, prologue, transposed=False, **access):
+    options = [(size,) * (len(x) - 2) for size in (stride, 1, 1)]
+    problem = Problem(x, w, *options, 1, "float16", True, "channels_last", transposed, (0, 0) * transposed)
+    call = FusedCall(problem, torch.device("cuda"), *["channels_last"] * 2, access=Access(keeps=False, **access))
+    return select.untuned_plan(call, config.H100, Chain(statistics=Moments(True, 4, shifted=True)), prologue)
+
+norm, image = Chain((Normalize(True), Silu())), (1, 128, 512, 512)
+for found in (
+    plan(image, (128, 128, 3, 3), 1, norm, border=Border.REFLECT),
+    plan((8, 32, 32, 32), (32, 32, 3, 3), 2, norm, x_pitch=64, y_pitch=64),
+    plan((1, 32, 6, 64, 64), (32, 32, 3, 3, 3), 1, PLAIN, history=2),
+    plan(image, (128, 64, 4, 4), 2, PLAIN, True),
+    plan_elementwise(image, "float16", Chain(statistics=NormSums(activation=Silu(), rebuilds=True)), config.H100),
+):
+    print(*(compile_launch(launch, config.H100).name for launch in found.launches))
+"""
+
+
+@pytest.mark.slow
+def test_the_kernels_compile_with_steps_and_slices():
+    assert python(FUSED).splitlines() == [
+        "halo condense merge",
+        "elementwise hopper elementwise merge",
+        "halo merge",
+        "pack halo condense merge",
+        "elementwise merge",
+    ]
+
+
 SHELVED = """
 import pathlib, sys, torch
 from convkit.backends.triton import config
