@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 pytest.importorskip("triton")
 
+from convbench.timing.references import bind
 from convkit.backends.access import Access, Border
 from convkit.backends.call import FusedCall, UnsupportedError
 from convkit.backends.triton.config import H100
@@ -78,8 +79,13 @@ def check(layer, configure, access, prologue=PLAIN, epilogue=PLAIN, dtype="float
     found = results()
     assert all(all(map(torch.equal, found, results())) for _ in range(REPEATS))  # a race would show as a difference
     prepared = prologue.reference(x.double(), [each.double() for each in before])[0].to(x.dtype).double()
-    padded = F.pad(prepared, [side for side in problem.padding[::-1] for _ in range(2)], access.border.name.lower())
-    plain = torch.convolution(padded, w.double(), bias.double(), problem.stride, [0], problem.dilation, False, [0], 1)
+    if access.border is not Border.CONSTANT:
+        sides = [side for side in problem.padding[::-1] for _ in range(2)]
+        prepared, problem = (
+            F.pad(prepared, sides, access.border.name.lower()),
+            replace(problem, padding=(0,) * problem.rank),
+        )
+    plain = bind(F, problem)(prepared, w.double(), bias.double())
     assert_chain(epilogue, plain, after, found, tolerance)
 
 
@@ -106,6 +112,11 @@ def test_a_prologue_in_the_halo_kernel(seed):
     access = Access(x_pitch=r.choice([0, layer["x"][1] + 16]))
     dtype = r.choice(["float16", "bfloat16"]) if ON_GPU else "float16"
     check(layer, halo(tile), access, PROLOGUES[seed % len(PROLOGUES)], dtype=dtype)
+
+
+def test_a_prologue_before_the_phases_of_a_transposed_layer():
+    layer = {"x": [2, 16, 300], "w": [16, 8, 16], "stride": 8, "padding": 4, "transposed": True}
+    check(layer, halo((128, 8, False)), Access(), PROLOGUES[3])
 
 
 @pytest.mark.parametrize("seed", range(18 if ON_GPU else 6))
