@@ -76,4 +76,5 @@ def _config(content: dict[str, Any]) -> Config:
     if "family" in content:
         return families[content["family"]](**stored)
     family, earlier = families[stored["family"]], _EARLIER_NAMES.get(stored["family"], {})
-    return family(**{field.name: stored[earlier.get(field.name, field.name)] for field in fields(family)})
+    names = {field.name: earlier.get(field.name, field.name) for field in fields(family)}
+    return family(**{name: stored[then] for name, then in names.items() if then in stored})  # newer ones have defaults
