@@ -137,7 +137,8 @@ def test_explain_says_what_became_of_each_layer_and_what_was_switched_off():
         compiled(randn(1, 4, 3, 4))
     first, second, third, unused = convkit.explain(compiled, quiet=True)
     assert (first.status, first.backend, first.fused) == ("compiled", "triton", ("batch norm", "relu"))
-    assert (second.fused, third.fused) == (("statistics of a group norm",), ("padding", "residual"))
+    assert second.fused == ("statistics of a group norm",)
+    assert third.fused == ("padding", "group norm and silu before it", "residual")
     assert unused.status == "left alone" and "no graph was compiled with it" in unused.reason
 
 
@@ -184,7 +185,8 @@ def test_an_exported_program_is_fused(caplog):
     with torch.no_grad():
         y = torch.compile(torch.export.export(model, (x,)).module(), backend=backend)(x)
         assert error(y, model.double()(x.double())) < 2e-3
-    for fused in ("batch norm, relu", "upsampling, statistics of a group norm", "padding, residual"):
+    last = "padding, group norm and silu before it, residual"
+    for fused in ("batch norm, relu", "upsampling, statistics of a group norm", last):
         assert f"fused: {fused}" in caplog.text
 
 
