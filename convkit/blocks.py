@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch import nn
 
+from .backends.call import CHANNELS_LAST_FORMATS
 from .reversion import Model, modules_of
-from .subclasses import CLASSES
+from .subclasses import is_convolution
 from .torch_internals import compile_in_place
 
 _LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 # Dynamo counts the compiles of all blocks of one class together. This is about how many each block may have.
 _COMPILES_PER_BLOCK = 32
 
@@ -25,8 +24,8 @@ def compile_blocks(model: Model, **options: Any) -> Model:
     """
     for module in modules_of(model, "compile_blocks"):
         weight = dict(module.named_parameters(recurse=False)).get("weight")
-        if _is_convolution(module) and weight is not None and weight.dim() in _CHANNELS_LAST:
-            weight.data = weight.data.to(memory_format=_CHANNELS_LAST[weight.dim()])
+        if is_convolution(module) and weight is not None and weight.dim() in CHANNELS_LAST_FORMATS:
+            weight.data = weight.data.to(memory_format=CHANNELS_LAST_FORMATS[weight.dim()])
     # Where Dynamo cannot follow a block, its parts are still compiled.
     parts = {part for block in _blocks(model) for part in block.modules() if part is block or _count(part)}
     for part in parts:
@@ -47,8 +46,4 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
 
 def _count(module: nn.Module) -> int:
     """The convolutions in it."""
-    return sum(map(_is_convolution, module.modules()))
-
-
-def _is_convolution(module: nn.Module) -> bool:
-    return isinstance(module, tuple(CLASSES))
+    return sum(map(is_convolution, module.modules()))

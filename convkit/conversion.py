@@ -11,7 +11,7 @@ from .frozen import scopes
 from .frozen.folding import NO_NORM, NORM_LIKELY, NORM_POSSIBLE, is_norm
 from .nn import drop_packs
 from .reversion import OPTIONS, Model, change_class, final_class, is_converted, modules_of
-from .subclasses import CLASSES, blank, converted_class
+from .subclasses import CLASSES, blank, converted_class, is_convolution
 
 _blank = blank  # the name in pickles of release 0.1
 
@@ -70,17 +70,13 @@ def why_left_alone(module: nn.Module) -> str | None:
     return None
 
 
-def _is_convolution(module: nn.Module) -> bool:
-    return isinstance(module, tuple(CLASSES))
-
-
 def _norm_hints(modules: list[nn.Module]) -> dict[nn.Module, int]:
     """For each convolution, whether a norm of its width comes next in the model's order, or anywhere in it."""
-    layers: list[Any] = [module for module in modules if _is_convolution(module) or is_norm(module)]
+    layers: list[Any] = [module for module in modules if is_convolution(module) or is_norm(module)]
     widths = [_width(layer) if is_norm(layer) else None for layer in layers]
     anywhere, hints = set(widths), dict[nn.Module, int]()
     for layer, following in zip(layers, [*widths[1:], None], strict=False):
-        if _is_convolution(layer):
+        if is_convolution(layer):
             fitting = {layer.out_channels, 0}
             hints[layer] = NORM_LIKELY if following in fitting else NORM_POSSIBLE if fitting & anywhere else NO_NORM
     return hints

@@ -78,3 +78,7 @@ def _rerouted(cls: Any) -> Callable[..., Any]:
             return cls.forward(layer, *args, **kwargs)
 
     return forward
+
+
+def is_convolution(module: nn.Module) -> bool:
+    return isinstance(module, tuple(CLASSES))

@@ -12,7 +12,7 @@ from .access import DENSE, Access
 
 Runner = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
-_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+CHANNELS_LAST_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}  # by a tensor's number of dimensions
 
 
 class UnsupportedError(RuntimeError):
@@ -86,7 +86,7 @@ def in_layout(tensor: Tensor, layout: str) -> Tensor:
     """`tensor` if it is dense in `layout`, or else a copy that is."""
     if layout != CHANNELS_LAST:
         dense = tensor.is_contiguous()
-    elif form := _LAST.get(tensor.dim()):  # far quicker than making a view
+    elif form := CHANNELS_LAST_FORMATS.get(tensor.dim()):  # far quicker than making a view
         dense = tensor.is_contiguous(memory_format=form)
     else:
         dense = tensor.movedim(1, -1).is_contiguous()

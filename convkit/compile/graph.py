@@ -8,11 +8,10 @@ from torch import Tensor
 from torch.fx import Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ..backends.call import CHANNELS_LAST_FORMATS
 from ..torch_internals import FakeTensor, size_hint, suggest_memory_format, surely_equal
 
 RealTensors = Mapping[Node, Tensor]  # of the graph's inputs and attributes, in the call that is being compiled
-
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def value(node: Node) -> Any:
@@ -50,8 +49,8 @@ def memory_format(node: Node) -> torch.memory_format | None:
     if tensor.is_contiguous(memory_format=(form := suggest_memory_format(tensor))):
         return form
     # With dynamic sizes, torch 2.11 denies that a convolution's result is channels-last. Its strides show that it is.
-    is_last = tensor.dim() in _CHANNELS_LAST and tensor.movedim(1, -1).is_contiguous()
-    return _CHANNELS_LAST[tensor.dim()] if is_last else None
+    is_last = tensor.dim() in CHANNELS_LAST_FORMATS and tensor.movedim(1, -1).is_contiguous()
+    return CHANNELS_LAST_FORMATS[tensor.dim()] if is_last else None
 
 
 def storage(node: Node) -> StorageWeakRef:

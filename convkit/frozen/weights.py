@@ -8,12 +8,10 @@ from torch import Tensor
 
 from .. import dispatch
 from ..backends import cpu_choice, mkldnn
-from ..backends.call import Call, Runner, UnsupportedError, in_layout
+from ..backends.call import CHANNELS_LAST_FORMATS, Call, Runner, UnsupportedError, in_layout
 from ..describe import describe, settings
 from ..problem import CHANNELS_LAST
 from ..torch_internals import is_transformed
-
-_MEMORY_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class Record(dispatch.Record):
@@ -32,7 +30,7 @@ class _Route(NamedTuple):
 def to_channels_last(rank: int, x: Tensor) -> Tensor:
     """`x` in that layout, if it is a batch of 2D or 3D samples. `torch.vmap` knows no layouts."""
     if rank > 1 and isinstance(x, Tensor) and x.dim() == rank + 2 and not is_transformed():
-        return x.contiguous(memory_format=_MEMORY_FORMATS[x.dim()])
+        return x.contiguous(memory_format=CHANNELS_LAST_FORMATS[x.dim()])
     return x
 
 
@@ -61,7 +59,7 @@ class PackedWeights:
 
     def _route(self, x: Tensor, options: dispatch.Options) -> _Route:
         converted = to_channels_last(self._rank, x) if self._channels_last else x
-        memory_format = None if converted is x else _MEMORY_FORMATS[x.dim()]
+        memory_format = None if converted is x else CHANNELS_LAST_FORMATS[x.dim()]
         try:
             call, appended = describe(self._rank, converted, self._w, self._bias, *options)
             if not call.problem.x[0]:
