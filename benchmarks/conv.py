@@ -5,7 +5,7 @@ Each class gets its `params` from its `group`: the cases of that group's workloa
 
 import importlib.util
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from convbench import models
 from convbench.errors import UnavailableError
 from convbench.models.compiled import CompiledModel
 from convbench.timing import accuracy, references
-from convbench.timing.benchmark import ConvBenchmark, function_of, is_first_process, once_per_case, unit
+from convbench.timing.benchmark import ConvBenchmark, function_of, in_comparison, is_first_process, once_per_case, unit
 from convbench.timing.harness import Subject, Timed
 from convbench.timing.memory import peak_gpu_bytes
 from convbench.workloads.catalog import FROZEN, FUSED, IN_LOOP, TUNED, Spec
@@ -139,7 +139,7 @@ class Models(_AgainstTorch):
 
 
 class _Compilation:
-    """A model under our backend, and under Inductor once that is asked for."""
+    """A model under our backend, and under Inductor unless two commits are compared."""
 
     def __init__(self, spec: Spec) -> None:
         if not importlib.util.find_spec("convkit.compile"):
@@ -147,10 +147,9 @@ class _Compilation:
         self.model = CompiledModel(spec)
         backend = importlib.import_module("convkit.compile").backend
         self.ours = self.model.prepare(backend, checked=is_first_process())
-
-    @cached_property
-    def inductors(self) -> Timed:
-        return self.model.prepare("inductor", checked=False)
+        if not in_comparison():
+            self.inductors = self.model.prepare("inductor", checked=False)
+        torch.cuda.empty_cache()  # for the models that are compiled beside it
 
 
 _compilation = lru_cache(maxsize=1)(_Compilation)  # the two series of a case share it
@@ -160,7 +159,7 @@ class Compiled(_AgainstTorch):
     """A whole model under `torch.compile(backend="convkit")`, against Inductor. It runs on request."""
 
     group = "compiled"
-    repeat = (5, 10, 1.0)
+    repeat = (4, 10, 0.5)
     timeout = 1200  # for two compilers
 
     @once_per_case
@@ -178,7 +177,7 @@ class Compiled(_AgainstTorch):
 
     @unit("× torch.compile")
     def track_ratio(self, case: str, backend: str) -> dict[str, Any]:
-        return self.ratios(self._with_clock(self.sides.inductors), race=(20, 4.0))
+        return self.ratios(self._with_clock(self.sides.inductors), race=(20, 1.5))
 
     @unit("bytes")
     def track_peak_memory(self, case: str, backend: str) -> int:

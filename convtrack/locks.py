@@ -4,10 +4,12 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
@@ -24,6 +26,30 @@ def hold(path: Path, holder: str) -> object:
         return FileLock(path).acquire(blocking=False)
     except Timeout:
         raise TrackError(f"another {holder} is measuring in this checkout: wait for it to end") from None
+
+
+def open_device(name: str) -> int:
+    """Opens the host's lock file for a device. Reading is enough, so that several users can share it."""
+    path = Path(tempfile.gettempdir(), f"convkit-device-{name}.lock")
+    try:
+        return os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
+
+
+@contextmanager
+def gpu_turn(alone: bool, stopped: Callable[[], bool]) -> Iterator[None]:
+    """Waits until no run on this host times the GPU, and with `alone` until none uses it, unless `stopped`."""
+    descriptor = open_device("turn-" + quote(os.environ.get("CUDA_VISIBLE_DEVICES", "")[:80], safe=""))
+    try:
+        while not stopped():
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+                break
+            time.sleep(0.05)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -53,6 +53,11 @@ def is_first_process() -> bool:
     return os.environ.get("CONVTRACK_PAIR", "0") == "0"
 
 
+def in_comparison() -> bool:
+    """Whether two commits are set against each other, so that no ratio to a reference is taken."""
+    return "CONVTRACK_PAIR" in os.environ
+
+
 def function_of(library: ModuleType, spec: Spec) -> Any:
     """`conv2d`, or the sibling that the case needs. An old commit may lack it."""
     if not hasattr(library, name := "convert" if spec.model else function_name(spec.problem)):
@@ -99,7 +104,7 @@ class ConvBenchmark:
         os.environ["CONVKIT_TUNING"] = "off"  # the untuned series must not find stored tuning
         torch.backends.cudnn.benchmark = spec.backend in (catalog.TUNED, catalog.FUSED)
         torch.set_num_threads(len(cores()) if spec.group == "all-cores" else catalog.threads())
-        if "CONVTRACK_PAIR" in os.environ:  # a comparison has no ratio, and so needs the time itself to be steady
+        if in_comparison():  # which has no ratio, and so needs the time itself to be steady
             self.repeat, self.warmup_time = 0, -1
         self.spec = spec
         return spec
@@ -149,6 +154,10 @@ class ConvBenchmark:
         A CPU case has a process of its own. Starting CUDA takes seconds, so all GPU cases share one.
         """
         return "gpu" if self.uses(case, backend) == "gpu" else f"{self.group}/{case}/{backend}"
+
+    def parallel_setup(self, case: str, backend: str) -> bool:
+        """Most of a setup is compiling. Where it is a race among kernels, it needs the GPU to itself."""
+        return backend not in (catalog.TUNED, catalog.FUSED)
 
     def stamp(self, case: str, backend: str) -> str:
         return spec.stamp if (spec := self._spec(case, backend)) else ""

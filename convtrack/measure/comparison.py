@@ -5,7 +5,7 @@ import math
 import random
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +13,7 @@ from statistics import median
 from time import monotonic
 from typing import Protocol
 
+from ..analysis.verdicts import LEAST_PAIRS
 from ..series import Series
 from ..verdict import THRESHOLD, Verdict
 from . import disturbance, schedule
@@ -64,6 +65,7 @@ class Comparison:
         """A verdict on each case, changes first."""
         terms, family = self._terms, max(self._terms.family, len(cases))
         self._deadline, self._progress, self._shown = min(terms.deadline, monotonic() + terms.seconds), progress, 0.0
+        self._halfway = (monotonic() + self._deadline) / 2
         self._trials = [Trial(c, self._suites, terms.threshold(c.series), terms.suspects.get(c), family) for c in cases]
         if terms.changed_only and self._changes and self._changes.same_code([Profile(Loaded(whole=True))] * 2):
             for trial in (trial for trial in self._trials if trial.case not in terms.suspects):
@@ -80,61 +82,77 @@ class Comparison:
 
     def _next_round(self) -> bool:
         """Does what is most urgent, and returns whether there was anything."""
-        profiled = [trial for trial in self._trials if trial.profiled]
-        due = [profiled[index] for index in schedule.next_round([trial.standing for trial in profiled])]
+        now, profiled = monotonic(), [trial for trial in self._trials if trial.profiled]
+        standings, left = [trial.standing for trial in profiled], self._deadline - now
+        due = [profiled[index] for index in schedule.next_round(standings, left, len(self._lanes))]
         waiting = [trial for trial in self._trials if not trial.profiled]
         if unexplained := [trial for trial in profiled if self._terms.explain and trial.wants_profiles]:
             self._round(unexplained, lambda trial, sides: trial.explain(sides, self._changes))
-        elif waiting and not (due and schedule.is_thorough(due[0].standing)):
+        elif waiting and (now < self._halfway or not (due and schedule.is_thorough(due[0].standing))):
             # Under a time limit, half is kept for the changed code that has been found by then.
-            self._round(waiting, self._profile, pinned=False, until=(monotonic() + self._deadline) / 2)
+            self._profile_all(waiting, until=self._halfway if now < self._halfway else now + left / 2)
         elif due:
-            self._round(due, lambda trial, sides: trial.pair(sides, self._terms.pair_seconds))
+            # The first pairs show what a pair costs, and must leave the time to finish what they began.
+            until = math.inf if any(trial.verdict.pairs for trial in due) else now + left / LEAST_PAIRS
+            self._round(due, lambda trial, sides: trial.pair(sides, self._terms.pair_seconds), until=until)
         return bool(unexplained or waiting or due)
+
+    def _profile_all(self, trials: list[Trial], until: float) -> None:
+        """Nothing is timed here, so GPU cases that allow it are set up side by side, and compile on many cores."""
+        if crowd := [trial for trial in trials if trial.in_crowd]:
+            count = min(len(crowd), disturbance.parallel_setups())
+            self._run_lanes(deque([trial] for trial in crowd), [None] * count, self._profile, until)
+        else:
+            self._round(trials, self._profile, pinned=False, until=until)
 
     def _round(self, trials: list[Trial], step: Step, pinned: bool = True, until: float = math.inf) -> None:
         """Takes a step for each trial: side by side for those that need one core, and in turn for the rest.
 
         Without `pinned` a case may use every core, so that one with threads can show them.
         """
-        batches: dict[object, list[Trial]] = defaultdict(list)  # the cases that share a process
+        batches: dict[object, list[Trial]] = defaultdict(list)
         for trial in trials:
-            shares = trial.case.process and not trial.apart
-            batches[(trial.case.process, trial.versions) if shares else trial].append(trial)
+            batches[trial.process].append(trial)
         groups: dict[tuple[Uses, bool], deque[list[Trial]]] = defaultdict(deque)
         for batch in batches.values():
             groups[batch[0].uses, batch[0].apart].append(batch)
         for (uses, apart), queue in groups.items():
             count = len(queue) if uses is Uses.CORE and not apart else 1
             lanes = [cores if pinned and uses is Uses.CORE else None for cores in self._lanes[:count]]
-            warm = [] if apart else [trial.case for batch in queue for trial in batch]
-            with ThreadPoolExecutor(len(lanes)) as pool:
-                try:
-                    list(pool.map(partial(self._lane, queue, step, warm, until), lanes))
-                except BaseException:
-                    self._stopped = True  # the other lanes stop at their next case
-                    raise
+            self._run_lanes(queue, lanes, step, until)
+
+    def _run_lanes(
+        self, queue: deque[list[Trial]], lanes: Sequence[list[int] | None], step: Step, until: float
+    ) -> None:
+        warm = [trial.case for batch in queue for trial in batch if not trial.apart]
+        with ThreadPoolExecutor(len(lanes)) as pool:
+            try:
+                list(pool.map(partial(self._lane, queue, step, warm, until), lanes))
+            except BaseException:
+                self._stopped = True  # the other lanes stop at their next case
+                raise
 
     def _lane(
         self, queue: deque[list[Trial]], step: Step, warm: list[Case], until: float, cores: list[int] | None
     ) -> None:
         # Forks of one interpreter share its addresses and hashes, so each pair of a case comes from new ones.
-        seed, sides = random.randrange(1, 2**32), {}
+        seed, process = random.randrange(1, 2**32), None
+        sides: dict[Version, Side] = {}
         with contextlib.ExitStack() as stack:
-            while not self._stopped and (batch := _take(queue)):
-                for version in batch[0].versions:
+            for trial in _take(queue):
+                if trial.process != process:
+                    process = trial.process
+                    for side in sides.values():
+                        side.end_process()
+                for version in trial.versions:
                     if version not in sides:
                         sides[version] = Side(version, cores, seed, warm, self._deadline)
                         stack.callback(sides[version].close)
-                pair = [sides[version] for version in batch[0].versions]
-                for trial in batch:
-                    start = monotonic()
-                    step(trial, pair)
-                    trial.spent += monotonic() - start
-                    self._show_progress()
-                for side in pair:
-                    side.end_process()
-                if monotonic() > until:
+                start = monotonic()
+                step(trial, [sides[version] for version in trial.versions])
+                trial.spent += monotonic() - start
+                self._show_progress()
+                if self._stopped or monotonic() > until:
                     break
 
     def _profile(self, trial: Trial, sides: Sequence[Side]) -> None:
@@ -170,15 +188,15 @@ class Comparison:
     def _show_progress(self) -> None:
         if monotonic() > self._shown + 0.5 + len(self._trials) / 500:  # it looks at every case
             self._shown, standings = monotonic(), [trial.standing for trial in self._trials]
-            left = min(schedule.seconds_left(standings) / len(self._lanes), self._deadline - monotonic())
+            left = min(schedule.seconds_left(standings, len(self._lanes)), self._deadline - monotonic())
             self._progress(sum(not schedule.wants_pair(each) for each in standings), len(standings), left)
 
 
-def _take(queue: deque[list[Trial]]) -> list[Trial]:
-    try:
-        return queue.popleft()
-    except IndexError:
-        return []
+def _take(queue: deque[list[Trial]]) -> Iterator[Trial]:
+    """The trials of one batch after another, while other lanes take theirs."""
+    with contextlib.suppress(IndexError):
+        while True:
+            yield from queue.popleft()
 
 
 def _cpu_lanes(width: int) -> list[list[int]]:

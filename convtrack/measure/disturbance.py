@@ -12,12 +12,18 @@ from typing import Any
 
 CPU_THROTTLE_COUNT = Path("/sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count")
 _SCHEDULER = Path("/proc/thread-self/schedstat")
+_MAX_PARALLEL_SETUPS = 8
 _ELSEWHERE = 0.25  # of the wall time: more than this in other threads or processes makes a benchmark parallel
 
 
 def cores() -> list[int]:
     """Those that this process may use."""
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def parallel_setups() -> int:
+    """How many GPU cases are set up at once. Each takes a core or two to compile, and some of the GPU's memory."""
+    return max(1, min(len(cores()) // 2, _MAX_PARALLEL_SETUPS))
 
 
 class ContentionMonitor:

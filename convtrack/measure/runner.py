@@ -4,13 +4,15 @@ import contextlib
 import tempfile
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from .. import locks
 from ..series import Outcome, Series
 from . import disturbance
 from .caches import Caches
@@ -21,6 +23,7 @@ from .suite import Case, Uses
 MAX_WAITING = 0.2  # of the time, for a core that something else has
 _SPARE_CORES = 4  # with this many, the GPU's cases run beside those that need one core
 _WIDE_MACHINE = 8  # with this many times the cores of such a case, two of them run at once
+Job = dict[Case, dict[str, Any]]  # the cases of one series, each with the attributes to run it with
 
 
 @dataclass
@@ -52,53 +55,85 @@ class Runner:
         self._core_lanes = 1 + (cores >= _WIDE_MACHINE * width)
         self._pools = [ThreadPoolExecutor(1) for _ in range(self._core_lanes + (cores >= _SPARE_CORES))]
         self._still_disturbed = self._closed = False
+        self._ahead: set[object] = set()  # the processes that are set up, and wait for the GPU
 
     def start(
         self, cases: list[Case], attributes: Callable[[Case], dict[str, Any]]
     ) -> dict[Series, Future[dict[Case, Measurement]]]:
         """Queues each series' cases together. What does not say which hardware it uses runs last, and alone."""
-        jobs: dict[Series, dict[Case, dict[str, Any]]] = defaultdict(dict)
+        jobs: dict[Series, Job] = defaultdict(dict)
         for case in cases:
             jobs[case.series][case] = attributes(case)
             self._users[case.process or case] += 1
         turns: dict[object, int] = {}
-
-        def lane(case: Case) -> ThreadPoolExecutor | None:
-            """Cases that share a process get the same one."""
-            if case.traits.uses is Uses.CORE:
-                return self._pools[turns.setdefault(case.process or case, len(turns)) % self._core_lanes]
-            return self._pools[-1] if case.traits.uses is Uses.GPU else None
-
-        pools = {series: lane(next(iter(job))) for series, job in jobs.items()}
-        futures = {series: pool.submit(self._measure, jobs[series]) for series, pool in pools.items() if pool}
+        futures: dict[Series, Future[dict[Case, Measurement]]] = {}
+        on_gpu: dict[object, list[Job]] = defaultdict(list)  # by process
+        for series, job in jobs.items():
+            case = next(iter(job))
+            if case.traits.uses is Uses.CORE:  # cases that share a process get the same lane
+                lane = turns.setdefault(case.process or case, len(turns)) % self._core_lanes
+                futures[series] = self._pools[lane].submit(self._measure, job)
+            elif case.traits.uses is Uses.GPU:
+                on_gpu[case.process or case].append(job)
+        processes, size = list(on_gpu.values()), disturbance.parallel_setups()
+        for wave in (processes[first : first + size] for first in range(0, len(processes), size)):
+            self._pools[-1].submit(self._set_up_together, [next(iter(first.items())) for first, *_ in wave])
+            for job in chain.from_iterable(wave):
+                futures[next(iter(job)).series] = self._pools[-1].submit(self._measure_on_gpu, job)
         self._pools[0].submit(wait, list(futures.values()))
-        return futures | {s: self._pools[0].submit(self._measure, jobs[s]) for s, pool in pools.items() if not pool}
+        return futures | {s: self._pools[0].submit(self._measure, job) for s, job in jobs.items() if s not in futures}
 
-    def _measure(self, job: dict[Case, dict[str, Any]]) -> dict[Case, Measurement]:
+    def _set_up_together(self, firsts: list[tuple[Case, dict[str, Any]]]) -> None:
+        """Starts several processes at once, each with its first case, where that allows it."""
+
+        def set_up(case: Case, attributes: dict[str, Any]) -> None:
+            with contextlib.suppress(NotMeasuredError):  # its measurement meets the error again
+                session, request, timeout = self._begin(case, attributes)
+                session.ask("set_up_ahead", timeout, case=request, attributes=attributes)
+                self._ahead.add(case.process or case)
+
+        if allowed := [first for first in firsts if first[0].traits.parallel_setup]:
+            with locks.gpu_turn(False, lambda: self._closed), ThreadPoolExecutor(len(allowed)) as pool:
+                wait([pool.submit(set_up, *first) for first in allowed])
+
+    def _measure_on_gpu(self, job: Job) -> dict[Case, Measurement]:
+        """Measures a series while nothing else runs on the GPU. Those that wait may hold memory that it needs."""
+        self._ahead -= {case.process or case for case in job}
+        with locks.gpu_turn(True, lambda: self._closed):
+            found = self._measure(job)
+            if self._ahead and any(m.outcome not in (Outcome.OK, Outcome.UNSUPPORTED) for m in found.values()):
+                while self._ahead:
+                    self._sessions.pop(self._ahead.pop()).close()
+                self._users.update(case.process or case for case in job)
+                found = self._measure(job)
+        return found
+
+    def _measure(self, job: Job) -> dict[Case, Measurement]:
         """Measures a series, and once more if it was disturbed, unless that did not help the one before it."""
-        processes = [case.process or case for case in job]
-        self._users.subtract(processes)
+        found: dict[Case, Measurement] = {}
+        self._users.subtract(case.process or case for case in job)
         for _ in range(1 if self._still_disturbed else 2):
+            self._end_processes(case for case in found if case.traits.uses is not Uses.GPU)  # those start slowly
             found = {case: self._run(case, attributes) for case, attributes in job.items()}
-            for process in processes:
-                if not self._users[process] and (session := self._sessions.pop(process, None)):
-                    session.close()
             if not (disturbed := _disturbance(found)):
                 break
+        self._end_processes(job)
         self._still_disturbed = bool(disturbed)
         for measurement in found.values():
             measurement.disturbed = disturbed
         return found
 
+    def _end_processes(self, cases: Iterable[Case]) -> None:
+        """Ends those of these cases that no later case needs."""
+        for process in (case.process or case for case in cases):
+            if not self._users[process] and (session := self._sessions.pop(process, None)):
+                session.close()
+
     def _run(self, case: Case, attributes: dict[str, Any]) -> Measurement:
         start, found, session = monotonic(), Measurement(), None
         profile = Path(tempfile.mkdtemp(dir=self._scratch), "profile") if self._profile else None
-        given = float(attributes.get("timeout", 0))
-        timeout = float(case.benchmark.get("timeout") or given or case.timeout)  # as in asv
         try:
-            with self._starting:
-                request = self._caches.request(case, self._launcher, max(case.cache_timeout, given))
-                session = self._session(case.process or case)
+            session, request, timeout = self._begin(case, attributes)
             answer = session.ask("run", timeout, case=request, attributes=attributes, profile=profile and str(profile))
             found.value, found.contention = answer["value"], answer["contention"]
             found.loaded = self._caches.loaded_for(case, Loaded.of(session.ask("loaded", timeout)))
@@ -107,6 +142,14 @@ class Runner:
             found.outcome, found.detail = error.outcome, error.detail
         found.output, found.seconds = session.output() if session else "", monotonic() - start
         return found
+
+    def _begin(self, case: Case, attributes: dict[str, Any]) -> tuple[Session, dict[str, Any], float]:
+        """A case's process, its name there, and its timeout."""
+        given = float(attributes.get("timeout", 0))
+        timeout = float(case.benchmark.get("timeout") or given or case.timeout)  # as in asv
+        with self._starting:
+            request = self._caches.request(case, self._launcher, max(case.cache_timeout, given))
+            return self._session(case.process or case), request, timeout
 
     def _session(self, process: object) -> Session:
         if self._closed:

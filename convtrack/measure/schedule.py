@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from statistics import median
 
 from ..analysis.verdicts import LEAST_PAIRS
 from ..verdict import Status, Verdict
@@ -16,6 +18,7 @@ _CLOSE, _PAIRS_TO_GET_CLOSE = 2.5, 12  # a bound of so many thresholds is worth 
 _PAIRS_TO_DECIDE = 40  # a series that has its bound but lies near the threshold
 _GROSS = 0.3
 _SMALL_ROUND = 12
+_PLANNED_SHARE = 0.9  # of the time that is left
 # Processes on a CPU differ by up to 10%, so a few pairs can agree by chance. By size, the pairs that a change needs:
 _SURE_PAIRS = ((0.07, 24), (_GROSS, 10))
 
@@ -29,6 +32,8 @@ class Standing:
     spent: float = 0  # seconds
     expected: float | None = None  # the ratio that its stored points or its profiles suggest
     steady: bool = False  # whether its processes agree, as those do that count something or time a GPU
+    pair_cost: float = 0  # the seconds that its last pair took
+    alone: bool = False  # whether it keeps every lane waiting
 
     @property
     def size(self) -> float:
@@ -82,11 +87,12 @@ def pair_seconds(s: Standing) -> float:
     return _PAIR_SECONDS * min(_LONGEST_PAIR, max(1, s.verdict.pairs / LEAST_PAIRS))
 
 
-def next_round(standings: Sequence[Standing]) -> list[int]:
+def next_round(standings: Sequence[Standing], seconds: float = math.inf, lanes: int = 1) -> list[int]:
     """The indices of the series that get a pair next, in order. None are left when the work is done.
 
     What looks grossly slower is settled first, then what runs changed code or looks odd, and the screen comes last.
-    Each round imports the benchmarks anew, so a small one is filled up with the next in line.
+    Each round imports the benchmarks anew, so a small one is filled up with the next in line. Only as many
+    go on as can have their fewest pairs in the `seconds` that are left, since a pair or two of each decides none.
     """
 
     def tier(s: Standing) -> int:
@@ -95,7 +101,22 @@ def next_round(standings: Sequence[Standing]) -> list[int]:
     tiers = {index: tier(s) for index, s in enumerate(standings) if wants_pair(s)}
     due = sorted(tiers, key=lambda index: (tiers[index], -standings[index].size))
     first = sum(tiers[index] == tiers[due[0]] for index in due)
-    return due[: first if due and tiers[due[0]] == 0 else max(first, _SMALL_ROUND)]
+    due = due[: first if due and tiers[due[0]] == 0 else max(first, _SMALL_ROUND)]
+    usual = _usual_cost(standings)
+    needed = accumulate(_seconds_for(standings[index], _pairs_owed(standings[index]), usual, lanes) for index in due)
+    return due[: max(1, sum(total <= seconds * _PLANNED_SHARE for total in needed))]
+
+
+def _pairs_owed(s: Standing) -> int:
+    return max(1, (LEAST_PAIRS if is_thorough(s) else _SCREEN_PAIRS) - s.verdict.pairs)
+
+
+def _usual_cost(standings: Sequence[Standing]) -> float:
+    return median([s.pair_cost for s in standings if s.pair_cost] or [0])
+
+
+def _seconds_for(s: Standing, pairs: float, usual_cost: float, lanes: int) -> float:
+    return pairs * (s.pair_cost or usual_cost) / (1 if s.alone else lanes)
 
 
 def conclude(s: Standing) -> Verdict:
@@ -106,14 +127,12 @@ def conclude(s: Standing) -> Verdict:
     return s.verdict
 
 
-def seconds_left(standings: Sequence[Standing]) -> float:
-    """Roughly the time that the pairs still to come will take on one core."""
-    usual = sum(s.spent for s in standings) / max(1, sum(s.verdict.pairs + 1 for s in standings if s.spent))
+def seconds_left(standings: Sequence[Standing], lanes: int = 1) -> float:
+    """Roughly the time that the pairs still to come will take. Before the first pair, a profile stands in for one."""
+    usual = _usual_cost(standings) or median([s.spent for s in standings if s.spent] or [0])
 
-    def left(s: Standing) -> float:
-        pairs = max(
-            1, s.verdict.pairs / 2, (2 * LEAST_PAIRS if is_thorough(s) else _SCREEN_PAIRS + 1) - s.verdict.pairs
-        )
-        return pairs * (s.spent / (s.verdict.pairs + 1) or usual)
+    def pairs_left(s: Standing) -> float:
+        expected = 2 * LEAST_PAIRS if is_thorough(s) and not s.steady else _pairs_owed(s) + s.verdict.pairs
+        return max(1, s.verdict.pairs / 2, expected - s.verdict.pairs)
 
-    return sum(map(left, filter(wants_pair, standings)))
+    return sum(_seconds_for(s, pairs_left(s), usual, lanes) for s in standings if wants_pair(s))

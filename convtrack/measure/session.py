@@ -29,7 +29,7 @@ from .disturbance import ContentionMonitor
 from .profiling import Profiler
 
 # Optional attributes of a benchmark, each a value or a method of its parameters. `suite.Traits` says what they mean.
-_TRAITS = ("skip_reason", "shared_process", "uses", "stamp")
+_TRAITS = ("skip_reason", "shared_process", "uses", "parallel_setup", "stamp")
 _PROFILE_SECONDS = 0.01  # for which short calls are repeated under the profiler
 _CACHE = "cache.pickle"  # asv's name for what `setup_cache` returned
 
@@ -116,6 +116,13 @@ class Session:
         finally:
             self.close()
         return {"value": value, "contention": contention}
+
+    def set_up_ahead(self, case: dict[str, Any], attributes: dict[str, Any]) -> None:
+        """Runs a case's `setup` and `teardown`, for what they leave in this process and in caches."""
+        try:
+            self._set_up(self._find(attributes, **case))
+        finally:
+            self.close()
 
     def loaded(self) -> dict[str, Any]:
         return profiling.loaded()

@@ -40,6 +40,7 @@ class Traits(msgspec.Struct, frozen=True):
     skip_reason: str | None = None  # why it is not to be run; an empty one says that there is no such case
     shared_process: str | bool | None = None  # cases with the same name share one; True stands for their class's
     uses: Uses | None = None
+    parallel_setup: bool = False  # whether it may be set up and called, untimed, while other cases use the GPU
     stamp: str = ""  # points with different stamps are not compared
     explains: bool = False  # whether it has an `explain_call` method
 

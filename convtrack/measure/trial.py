@@ -41,7 +41,7 @@ class Trial:
         self.case, self.threshold, self._suites, self._family = case, threshold, list(suites), family
         self._suspected = suspected
         self._first_verdict: Verdict | None = None  # with the checkout's benchmarks, while others are tried
-        self.spent = 0.0
+        self.spent = self._pair_cost = 0.0
         self._start_over()
 
     def _start_over(self) -> None:
@@ -52,6 +52,8 @@ class Trial:
         )
         self.uses = case.traits.uses or Uses.CORE
         self.profiled = self._tried_apart = False
+        # whether it is profiled while other cases use the GPU
+        self.in_crowd = self.uses is Uses.GPU and case.traits.parallel_setup and not case.cache
         self.apart = False  # whether its sides run one after the other, each newly imported, and nothing beside them
         self.remakes_cache = False  # whether each of its processes gets a new `setup_cache`
         self.base_values: list[float] = []
@@ -66,7 +68,13 @@ class Trial:
     @property
     def standing(self) -> schedule.Standing:
         steady = not self.case.metric.timed or self.uses is Uses.GPU
-        return schedule.Standing(self.verdict, self.threshold, self.spent, self._expected, steady)
+        cost, alone = self._pair_cost, self.apart or self.uses is not Uses.CORE
+        return schedule.Standing(self.verdict, self.threshold, self.spent, self._expected, steady, cost, alone)
+
+    @property
+    def process(self) -> object:
+        """Equal for the trials that share their processes."""
+        return (self.case.process, self.versions) if self.case.process and not self.apart else self
 
     @property
     def wants_profiles(self) -> bool:
@@ -85,7 +93,12 @@ class Trial:
 
     def profile(self, sides: Sequence[Side], changes: Changes | None) -> None:
         """Sees whether it runs changed code. If either side fails here, it does, and its first pair will tell more."""
-        self.profiled, found = True, [side.profile(self.case) for side in sides]
+        crowded, self.in_crowd = self.in_crowd, False
+        with ThreadPoolExecutor(len(sides) if crowded else 1) as pool:
+            found = list(pool.map(lambda side: side.profile(self.case), sides))
+        if crowded and not all(found):  # the others may have had the GPU's memory, so it is profiled again alone
+            return
+        self.profiled = True
         if not (found[0] and found[1]):
             self._without_values(sides)
             return
@@ -100,7 +113,8 @@ class Trial:
         same = bool(changes and changes.same_code(profiles))
         screened = self._suspected is None and bool(changes and (same or not changes.reach(profiles)))
         self.verdict = replace(self.verdict, same_code=same, screened=screened)
-        if self.case.metric.timed and not same and new["seconds"] > max(_HINT * old["seconds"], _LEAST_HINTING_CALL):
+        much_longer = new["seconds"] > max(_HINT * old["seconds"], _LEAST_HINTING_CALL)
+        if much_longer and self.case.metric.timed and not (same or crowded):
             self._expected = self._expected or _HINT
 
     def leave_out(self) -> None:
@@ -110,11 +124,12 @@ class Trial:
 
     def pair(self, sides: Sequence[Side], seconds: float = 0) -> None:
         """Adds the ratio of one pair of fresh processes."""
-        thorough = schedule.is_thorough(self.standing)
+        thorough, start = schedule.is_thorough(self.standing), monotonic()
         seconds = seconds or schedule.pair_seconds(self.standing) * (_GPU_SHARE if self.uses is Uses.GPU else 1)
         if not (values := self._turns(sides, Side.sample, seconds, settle=thorough)):
             self._without_values(sides)
             return
+        self._pair_cost = monotonic() - start
         self._checked, self._values = True, (median(values[0]), median(values[1]))
         self.base_values.append(self._values[0])
         old, new = reversed(values) if self.case.higher_is_better else values

@@ -2,12 +2,13 @@
 
 import fcntl
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from ... import locks
 
 
 class Claim(NamedTuple):
@@ -57,16 +58,8 @@ def _take(names: list[str], count: int, held: ExitStack) -> dict[str, int]:
     taken: dict[str, int] = {}
     for name in names:
         if len(taken) < count:
-            held.callback(os.close, descriptor := _open(Path(tempfile.gettempdir(), f"convkit-device-{name}.lock")))
+            held.callback(os.close, descriptor := locks.open_device(name))
             with suppress(BlockingIOError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 taken[name] = descriptor
     return taken
-
-
-def _open(path: Path) -> int:
-    """Opens a lock's file for reading, which is enough, so that several users can share it."""
-    try:
-        return os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)

@@ -70,6 +70,14 @@ def test_gross_changes_come_first_then_changed_code_and_then_the_screen():
     assert seconds_left([standing(0, 40, pairs=1, screened=True, spent=2)] * 10) == 20
 
 
+def test_under_a_limit_only_as_many_go_on_as_can_be_finished():
+    begun = [standing(1, 20, pairs=1, pair_cost=1, alone=True)] * 10
+    waiting = [Standing(Verdict("s", Status.UNDECIDED), 0.02, alone=True)] * 10
+    assert [len(next_round(waiting + begun, seconds)) for seconds in (0, 11, 45, 1000)] == [1, 3, 12, 20]
+    assert next_round(waiting + begun, 11, lanes=4) == [10, 11, 12]
+    assert len(next_round([replace(each, alone=False) for each in begun], 11, lanes=2)) == 6
+
+
 @pytest.mark.parametrize(
     ("percent", "screened", "flagged", "most_pairs"),
     [(0, False, (0, 0), 9), (0, True, (0, 0), 3.5), (5, False, (94, 100), 35), (12, True, (98, 100), 14)],
