@@ -1,5 +1,6 @@
 """The one way in which a convolution is built, verified and timed: for asv, `check`, `bench` and `speedups`."""
 
+import gc
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -88,6 +89,8 @@ class Subject:
             check(found)
         del found
         if self.in_device_time:
+            if warm_ups:  # a model's autograd graph that lingers from these would tie the capture to their stream
+                gc.collect()
             clock = GraphClock(rotation(own) if inputs else self._rotated, self._graph_calls)
             clock.capture(call)  # now, under the settings of the first call
             return Timed(call, clock, first_call)
