@@ -5,6 +5,8 @@ It needs timm, diffusers, transformers and MONAI. The models are built without w
 
 import random
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,7 +27,7 @@ def _image_classifiers() -> Iterator[Model]:
         names = timm.list_models(module=family)
         for name in random.Random(family).sample(names, min(len(names), _MODELS_OF_A_FAMILY)):
             size = getattr(timm.get_pretrained_cfg(name), "input_size", (3, 224, 224))
-            yield family, lambda name=name: timm.create_model(name), size
+            yield family, partial(timm.create_model, name), size
 
 
 def _others() -> Iterator[Model]:
@@ -66,7 +68,7 @@ def _convolutions(build: Callable[[], Any], sample: tuple[int, ...]) -> list[Pro
             found = convkit.capture(getattr(model, "eval", lambda: model)(), torch.empty(1, *sample))
     except (RuntimeError, AssertionError, ValueError):  # it needs its tensors' values, or another size of input
         return []
-    return [Problem(**vars(case.problem) | {"layout": CONTIGUOUS}) for case in found]
+    return [replace(Problem(**vars(case.problem)), layout=CONTIGUOUS) for case in found]
 
 
 def main() -> None:
