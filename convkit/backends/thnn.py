@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from ..problem import Problem
-from ..torch_internals import thnn_ops
+from ..problem import Problem, Shape, dense_strides
+from ..torch_internals import thnn_ops, without_python
 from . import aten
 from .call import Call, Runner
+
+_raw_backward = without_python(torch.ops.aten._slow_conv2d_backward.output_mask)
 
 
 def missing(device: torch.device) -> str | None:
@@ -26,6 +28,9 @@ def _convolve(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _one_group(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+    if p.transposed and bias is None and _has_raw_backward(p) and all(map(int.__lt__, p.extra, p.stride)):
+        result = _empty(x, (p.x[0], w.shape[1], *p.y[2:]), p.layout)
+        return _raw_backward(x, result, w, p.w[2:], p.stride, p.padding, (True, False, False))[0]
     if p.transposed:
         transposed = thnn_ops.slow_conv_transpose2d if p.rank == 2 else thnn_ops.slow_conv_transpose3d
         return transposed(x, w, p.w[2:], bias, p.stride, p.padding, p.extra, p.dilation)
@@ -37,11 +42,10 @@ def _one_group(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
-    """The weight's gradient.
-
-    The same im2col and GEMM, spelled out: torch has a raw backward operator only for undilated 2D.
-    """
     aten.fill_bias_gradient(dy, db)
+    if _has_raw_backward(p) and p.groups == 1 and x.element_size() > 2:  # it rounds after each sample
+        return _raw_backward(dy, x, _empty(x, p.w, p.layout), p.w[2:], p.stride, p.padding, (False, True, False))[1]
+    # The same im2col and GEMM, spelled out.
     columns = aten.padded(p, x)
     for axis, (kernel, stride, dilation) in enumerate(zip(p.w[2:], p.stride, p.dilation, strict=True), 2):
         columns = columns.unfold(axis, dilation * (kernel - 1) + 1, stride)[..., ::dilation]
@@ -49,3 +53,13 @@ def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Te
     rows = dy.transpose(0, 1).reshape(p.groups, p.w[0] // p.groups, -1)
     columns = columns.permute(1, *taps, 0, *pixels).reshape(p.groups, -1, rows.shape[2])
     return torch.bmm(rows, columns.mT).view(p.w)
+
+
+def _has_raw_backward(p: Problem) -> bool:
+    """Whether torch has an operator for the gradients. It runs samples in parallel, and unfolds no 1×1 layer."""
+    return p.rank == 2 and max(p.dilation) == 1
+
+
+def _empty(like: Tensor, shape: Shape, layout: str) -> Tensor:
+    """A tensor of which the backward operator reads only the shape and layout."""
+    return like.new_empty_strided(shape, dense_strides(shape, layout))
