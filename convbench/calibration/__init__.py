@@ -1,1 +1,1 @@
-"""Collects timings, fits the models of `convkit.calibration` to them, and checks those on layers that they did not see."""
+"""Collects timings, fits the models of `convkit.calibration` to them, and checks those on unseen layers."""

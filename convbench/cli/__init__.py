@@ -4,7 +4,7 @@ from convtrack import cli
 
 _OWN = {
     name: f"{__name__}.{name}"
-    for name in ("check", "bisect", "nightly", "bench", "profile", "tune", "workloads", "speedups")
+    for name in ("check", "bisect", "nightly", "bench", "profile", "tune", "calibrate", "workloads", "speedups")
 }
 
 

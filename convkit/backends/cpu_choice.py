@@ -6,13 +6,16 @@ from math import prod
 
 import torch
 
-from ..problem import CHANNELS_LAST, CONTIGUOUS, Problem
+from ..calibration.cpu import FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
+from ..problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Problem
 from ..tuning import cache
 from ..tuning import cpu as cpu_tuning
-from . import mkldnn, torch_faults
+from . import aten, mkldnn, torch_faults
 from .call import Call
 
 _MIN_FLOPS = 1e7  # a smaller call is mostly overhead, of which torch's own path has least
+_MAX_UNFOLDED_BYTES = 2**26  # THNN copies the input once for each tap
+_MAX_THNN_GROUPS = 32  # it runs them one by one
 
 
 def instead_of_torch(call: Call) -> str | None:
@@ -58,6 +61,30 @@ def _by_rule(p: Problem) -> str | None:
     short = p.x[1] <= min(256, p.y[1] // 2) and max(p.stride) == 1
     wins = "Intel" in cpu_tuning.processor() or (short and torch.backends.cpu.get_cpu_capability() != "AVX512")
     return "thnn" if torch.backends.mkl.is_available() and wins else None
+
+
+def torchs_backend(p: Problem) -> str:
+    """The backend that torch itself picks for every pass over the layer, on the present number of threads."""
+    x, w = (torch.empty((), dtype=getattr(torch, p.dtype), device="cpu").expand(shape) for shape in (p.x, p.w))
+    return "mkldnn" if aten.torchs_choice(p, x, w).name.startswith("Mkldnn") else "thnn"
+
+
+def alternative(p: Problem, which: str, torchs: str) -> str | None:
+    """The backend other than `torchs`, if it may run that pass over the layer faster, and as exactly."""
+    if torchs == "thnn":
+        return "mkldnn" if mkldnn.takes(p, backward=which != FORWARD) else None
+    return "thnn" if _thnn_suits(p, which) else None
+
+
+def _thnn_suits(p: Problem, which: str) -> bool:
+    pixels = prod(p.x if p.transposed else p.y) // p.w[0]
+    unfolded_bytes = pixels * prod(p.w[1:]) * p.groups * ITEM_BYTES[p.dtype]
+    if unfolded_bytes > _MAX_UNFOLDED_BYTES:
+        return False
+    if which == WEIGHT_GRADIENT:  # one batched GEMM
+        return True
+    scatters = p.transposed != (which == INPUT_GRADIENT)  # and then rounds after each tap
+    return p.groups <= _MAX_THNN_GROUPS and (p.dtype == "float32" or not scatters)
 
 
 def packing_pays(call: Call) -> bool:

@@ -1,9 +1,6 @@
 """Time a call on MKLDNN, on THNN and as torch would run it, and keep the outcome."""
 
 import contextlib
-import functools
-import platform
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +9,7 @@ import torch
 
 from ..backends import mkldnn, thnn, torch_faults
 from ..backends.call import Call, UnsupportedError
+from ..calibration.cpu import processor
 from . import cache, timing
 from .timing import Inputs
 
@@ -59,13 +57,3 @@ def parse(content: dict[str, Any]) -> Tuned:
 
 def _path(call: Call) -> Path:
     return cache.path_of(call, f"{processor()}-{torch.get_num_threads()}threads-torch{torch.__version__}")
-
-
-@functools.cache
-def processor() -> str:
-    """The processor's name, with its family and model: hypervisors give one name to several generations."""
-    with contextlib.suppress(OSError):
-        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
-        if found := re.findall(r"^(?:model name|cpu family|model|CPU part)\s*: (.*)", first, re.MULTILINE):
-            return "-".join(reversed(found))
-    return platform.processor() or platform.machine()
