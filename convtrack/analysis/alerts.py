@@ -1,32 +1,15 @@
-"""Alerts: the one account of the history that `regressions`, the site and GitHub issues all give."""
+"""An alert: the findings that lie at one place, and what was decided about them."""
 
 import math
-import re
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
-from itertools import pairwise
-
-from msgspec.structs import asdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from ..branch import Branch
-from ..errors import FormatError, TrackError
-from ..project import Project
-from ..series import Series, Signal, benchmark_of, higher_is_better
-from ..store import comparisons, history, quarantine, results, triage
-from ..store.history import Key, Point
-from ..store.results import WHOLE_PACKAGE
+from ..series import Series
 from ..store.triage import Decision, Entry
 from ..upgrade import Upgrade
-from ..verdict import Basis, Status
-from . import findings
-from .evidence import Track, Trial, share_spikes
+from ..verdict import Status
 from .findings import Finding, State
-from .reconcile import reconcile, trials_of
-from .releases import ReleaseHistory
 
 _STATES = list(State)
 
@@ -76,7 +59,7 @@ class Alert:
     @property
     def span(self) -> tuple[int, int]:
         """The positions between which the change may lie, by its most certain finding."""
-        surest = min(self.findings, key=_certainty)
+        surest = min(self.findings, key=certainty)
         return surest.earliest, surest.latest
 
     @property
@@ -119,225 +102,11 @@ class Alert:
             self.findings.sort(key=lambda finding: finding in self.settled or not finding.open)
 
 
-@dataclass(frozen=True)
-class SetupChange:
-    """A machine's versions changed between two measured commits. No commit is to blame for what moved there."""
-
-    machine: str
-    commit: str
-    versions: dict[str, list[str | None]]  # name: [before, after]
-
-
-class Analysis:
-    """All that is known of one branch, by default the config's first, on one machine or on all.
-
-    With `near`, a long history is read only around those positions, and the changes that were proved between them.
-    """
-
-    def __init__(
-        self,
-        project: Project,
-        branch: Branch | None = None,
-        hints: bool = False,
-        machine: str | None = None,
-        near: Collection[int] = (),
-    ) -> None:
-        self.project, self.branch, self._with_hints = project, branch or project.branches[0], hints
-        inverse, warnings = _higher_is_better(project), list[str]()
-        self.trials = trials_of(comparisons.load(project, warnings), self.branch, inverse)
-        proved = (t for trials in self.trials.values() for t in trials if t.verdict.status.changed)
-        between = {at for t in proved for at in (t.base, t.head) if near and min(near) < at < max(near)}
-        self.history = history.load(project, self.branch, machine, near, between)
-        self.history.warnings += warnings
-        self._threshold = cache(lambda series: project.threshold(series, self.branch))
-        contents = cache(lambda series: self.branch.contents(partial(project.may_load, series)))
-        self.tracks: dict[Key, Track] = {}
-        for key, points in _judged(self.history.tracks):
-            series, tried = key.series, self.trials.get((key.series, key.metric.quantity), [])
-            self.tracks[key] = Track(key, points, contents(series), tried, self._threshold(series), inverse(series))
-        share_spikes(self.tracks.values())
-        self._started: dict[tuple[str, str], list[float]] = defaultdict(list)  # by machine and environment
-        for run in self.history.runs:
-            self._started[run.machine, run.environment].append(run.started)
-        upgrades = comparisons.load_upgrades(project, self.history.warnings)
-        self.releases = ReleaseHistory(project, self.branch, self.history, upgrades, self.trials, inverse)
-
-    @cached_property
-    def _findings(self) -> list[Finding]:
-        """The findings that a commit can be blamed for, within the config's thresholds and first commits."""
-        project, branch, found = self.project, self.branch, []
-        tracks: dict[tuple[Series, str], list[Track]] = defaultdict(list, {subject: [] for subject in self.trials})
-        for key, track in self.tracks.items():
-            tracks[key.series, key.metric.quantity].append(track)
-        for (series, quantity), own in tracks.items():
-            if not (metric := series.judged(quantity)):
-                continue
-            asked, tried = self._threshold(series), self.trials.get((series, quantity), [])
-            seen = [f for track in own for f in self._of_track(track, asked)]
-            seen = [replace(f, weak=True) if self.releases.may_explain(f) else f for f in seen]
-            exact = metric.signal is Signal.EXACT and not tried
-            start = project.first_position(series, branch)
-            changing = partial(self.changing, own)
-            for f in seen if exact else reconcile(metric, seen, tried, self.speaks_for, changing, self._is_gross):
-                large = f.ratio is None or abs(math.log(f.ratio)) >= math.log1p(asked or 0)
-                if large and f.head > start and branch.library_range(f.earliest, f.latest):
-                    found += self._with_its_fix_placed(f, own, tried)
-        return found
-
-    def _of_track(self, track: Track, threshold: float | None) -> list[Finding]:
-        key = track.key
-        on_device = next((m for m in key.series.metrics if m.signal is Signal.DEVICE_TIME), None)
-        times = self.history.tracks.get(key._replace(metric=on_device), []) if on_device and key.metric.timed else []
-        return findings.of_track(
-            track, key.metric.threshold if threshold is None else threshold, self._with_hints, times
-        )
-
-    def _is_gross(self, f: Finding) -> bool:
-        track = self.tracks.get(Key(f.machine, f.environment, f.series, f.metric))
-        return bool(track and f.state is State.SUSPECTED and f.kind is Status.SLOWER and track.disputes(f.base, f.head))
-
-    def speaks_for(self, trial: Trial, finding: Finding) -> bool:
-        """Whether a trial was made on a finding's hardware, in its environment or in one that has replaced that."""
-        ours, theirs = (self._started[finding.machine, each.environment] for each in (finding, trial))
-        side_by_side = trial.environment != finding.environment and max(ours, default=0) > min(theirs, default=math.inf)
-        return trial.machine == finding.machine and not side_by_side
-
-    def _with_its_fix_placed(self, finding: Finding, tracks: list[Track], tried: list[Trial]) -> list[Finding]:
-        """The finding with its fix narrowed to the commits that changed the series' code."""
-        if finding.fixed_at is None or finding.fixed_after is None:
-            return [finding]
-        if fixing := self.changing(tracks, finding.fixed_after, finding.fixed_at):
-            return [finding.fixed(fixing[0] - 1, fixing[-1])]
-        # It came and went by itself, unless a comparison has proved it.
-        proved = any(t.verdict.bad and (t.base, t.head) == (finding.base, finding.head) for t in tried)
-        return [replace(finding, fixed_at=None, fixed_after=None)] * proved
-
-    def changing(self, tracks: Iterable[Track], base: int, head: int) -> list[int]:
-        """The positions of the commits after `base`, up to and with `head`, that may change these tracks' code."""
-        left = set(self.branch.library_range(base, head))
-        for track in tracks:
-            for (before, after), (old, new) in zip(pairwise(track.points), pairwise(track.codes), strict=True):
-                if old == new and before.position < head and after.position > base:
-                    left -= set(range(before.position + 1, after.position + 1))
-        return sorted(left)
-
-    @cached_property
-    def hints(self) -> list[Finding]:
-        return [finding for finding in self._findings if finding.state is State.HINT]
-
-    @cached_property
-    def alerts(self) -> list[Alert]:
-        found = _group(self.branch, [finding for finding in self._findings if finding.state is not State.HINT])
-        for alert in found:
-            alert.modules = self._modules(alert)
-        found += _of_releases(self.branch, self.releases.findings())
-        entries = triage.on_branch(self.project, self.branch)
-        for alert in found:
-            alert.decide(entries)
-        return sorted(found, key=lambda alert: _severity(alert.findings[0]))
-
-    def _modules(self, alert: Alert) -> frozenset[str]:
-        """The modules that an alert's series load, by the footprints on either side of it."""
-        head, series = self.branch.positions[alert.head], set(alert.series)
-        known: dict[Series, set[str]] = defaultdict(set)
-        for key, track in self.tracks.items():
-            if key.series in series:
-                index = bisect_left(track.points, head, key=lambda point: point.position)
-                for point in track.points[max(0, index - 1) : index + 1]:
-                    known[key.series] |= set(self.history.footprints.get(point.footprint, ()))
-        loaded = [known[each] for each in series]
-        return (
-            frozenset().union(*loaded)
-            if all(loaded) and not any(WHOLE_PACKAGE in each for each in loaded)
-            else frozenset()
-        )
-
-    @cached_property
-    def setup_changes(self) -> list[SetupChange]:
-        return list(_setup_changes(self.branch, self.history))
-
-    @property
-    def open_alerts(self) -> list[Alert]:
-        return [alert for alert in self.alerts if alert.open]
-
-
-class Overview:
-    """All that is known of a project. An alert that several branches share stands once, open if it is on any."""
-
-    def __init__(self, project: Project, branches: Iterable[Branch] = ()) -> None:
-        self.project = project
-        self.analyses = [Analysis(project, branch) for branch in branches or project.branches]
-        places: dict[tuple[str, str, bool], list[Alert]] = defaultdict(list)
-        for alert in (alert for analysis in self.analyses for alert in analysis.alerts):
-            places[*(alert.ends if alert.upgrade else (alert.base, alert.head)), alert.improvement].append(alert)
-        shown = (a for same in places.values() for a in same if a.branch is max(same, key=lambda a: a.open).branch)
-        self.alerts = sorted(shown, key=lambda alert: _severity(alert.findings[0]))
-        changes = (change for analysis in self.analyses for change in analysis.setup_changes)
-        self.setup_changes = list({(c.machine, repr(c.versions)): c for c in changes}.values())
-
-        warnings = [warning for analysis in self.analyses for warning in analysis.history.warnings]
-        self.last_reports = comparisons.last_reports(project, warnings)
-        for run in (run for analysis in self.analyses for run in analysis.history.runs):
-            self.last_reports[run.machine] = max(run.started, self.last_reports.get(run.machine, 0))
-        of_layers = (report for report in comparisons.load_upgrades(project, warnings) if not report.commit)
-        self.upgrades = list({report.on_gpu: report for report in of_layers}.values())  # the newest
-        newest = (p for a in self.analyses for track in a.tracks.values() for p in track.points[-1:] if p.disturbed)
-        if busy := sum(1 for _ in newest):
-            again = f"`{project.command} nightly` and `backfill` measure such points again"
-            warnings.append(
-                f"the newest points of {busy} series were measured on a busy or throttling machine; {again}"
-            )
-        warnings += quarantine.warnings(project.root, project.results, *project.results.glob("*/"))
-        self.warnings = list(dict.fromkeys(map(project.relative, warnings)))
-
-    @property
-    def measured(self) -> bool:
-        return any(analysis.history.runs or analysis.trials for analysis in self.analyses)
-
-    @property
-    def open_alerts(self) -> list[Alert]:
-        return [alert for alert in self.alerts if alert.open]
-
-    def named(self, name: str) -> list[Alert]:
-        """The alert of that name, or else the slowdowns whose last commit starts with it."""
-        slowdowns = [alert for alert in self.alerts if not alert.improvement]
-        found = [alert for alert in self.alerts if alert.name == name]
-        found = found or [alert for alert in slowdowns if name and not alert.upgrade and alert.head.startswith(name)]
-        if len({alert.head for alert in found}) != 1:
-            problem = "several alerts match" if found else "there is no alert"
-            raise TrackError(f"{problem} {name}; the alerts are: {', '.join(a.id for a in slowdowns) or 'none'}")
-        return found
-
-
-def _higher_is_better(project: Project) -> Callable[[Series], bool]:
-    """Tells of a series what the benchmarks said when they were last measured."""
-    names: set[str] = set()
-    with suppress(FormatError, FileNotFoundError):
-        listed = results.read_listing(project.results / results.LISTING)
-        names = {name for name, entry in listed.items() if higher_is_better(asdict(entry))}
-    return lambda series: bool(names) and benchmark_of(series.name) in names
-
-
-def _judged(tracks: history.Tracks) -> Iterator[tuple[Key, list[Point]]]:
-    """The tracks that raise alerts. A time whose ratio was never measured is judged by itself."""
-    for key, points in tracks.items():
-        ratio = key.series.judged(key.metric.name)
-        if key.metric.judged:
-            yield key, points
-        elif ratio and key._replace(metric=ratio) not in tracks:
-            yield key._replace(metric=key.metric._replace(signal=Signal.TIME)), points
-
-
-def _certainty(finding: Finding) -> tuple[bool, bool, int]:
+def certainty(finding: Finding) -> tuple[bool, bool, int]:
     return finding.state is State.REFUTED, finding.state is State.SUSPECTED, finding.latest - finding.earliest
 
 
-def _subject(finding: Finding) -> tuple[object, ...]:
-    """What an alert has one row for. Each machine keeps its own, so that its history shows the alert."""
-    return finding.series, finding.metric, finding.state, finding.machine
-
-
-def _severity(finding: Finding) -> tuple[bool, int, int, float]:
+def severity(finding: Finding) -> tuple[bool, int, int, float]:
     """The key that sorts alerts.
 
     Open before closed; then broken cases, times and memory, each with the confirmed and the largest first.
@@ -346,103 +115,6 @@ def _severity(finding: Finding) -> tuple[bool, int, int, float]:
     return not finding.open, kind, _STATES.index(finding.state), -abs(math.log(finding.ratio or 2))
 
 
-def _group(branch: Branch, found: list[Finding]) -> list[Alert]:
-    """Groups findings into alerts.
-
-    The best placed findings found the alerts, and the vaguer ones join an alert that their range allows.
-    """
-    groups: list[list[Finding]] = []
-    for finding in sorted(found, key=_certainty):
-        same_way = (group for group in groups if (group[0].kind is Status.FASTER) == (finding.kind is Status.FASTER))
-        fitting = [group for group in same_way if finding.earliest < group[0].head <= finding.latest]
-        if finding.is_drift:  # which is not the doing of one step within it
-            fitting = [group for group in groups if group[0].is_drift and _same_drift(group[0], finding)]
-        if finding.state is State.CONFIRMED:  # proof over many commits says nothing about any one of them
-            touching = branch.library_range(finding.base, finding.head)
-            fitting = [g for g in fitting if branch.library_range(g[0].base, g[0].head) == touching]
-        if group := min(fitting, key=lambda group: abs(group[0].head - finding.head), default=None):
-            if not any(_subject(f) == _subject(finding) for f in group):
-                group.append(finding)
-        else:
-            groups.append([finding])
-
-    alerts = []
-    for group in groups:
-        first = group[0]
-        if first.is_drift:
-            first = replace(first, base=min(f.base for f in group), head=max(f.head for f in group))
-        touching = branch.library_range(first.base, first.head)
-        if not touching:  # the step is at a commit that changed no code, so it is misplaced
-            first = replace(first, base=first.earliest, head=first.latest)
-            touching = branch.library_range(first.base, first.head)
-        base, head = branch.commits[touching[0] - 1], branch.commits[touching[-1]]
-        # The first finding is the headline, so it must be one that has the alert's state.
-        ordered = sorted(group, key=lambda finding: (_STATES.index(finding.state), _severity(finding)))
-        alerts.append(Alert(branch, base, head, len(touching), ordered))
-    return _with_ids(alerts)
-
-
-def _same_drift(a: Finding, b: Finding) -> bool:
-    """Whether two drifts go one way, and share most of their commits."""
-    shared, whole = min(a.head, b.head) - max(a.base, b.base), max(a.head, b.head) - min(a.base, b.base)
-    return a.kind is b.kind and shared > whole / 2
-
-
-def _of_releases(branch: Branch, found: Iterable[tuple[Upgrade, Finding]]) -> list[Alert]:
-    """An alert for each release that is proved, and one for all the others that the history met at one place."""
-    alerts: list[Alert] = []
-
-    def takes(alert: Alert, upgrade: Upgrade, finding: Finding) -> bool:
-        if alert.findings[0].change.basis is Basis.POINTS:
-            return alert.findings[0].head == finding.head or alert.upgrade.new == upgrade.new
-        return alert.upgrade.new == upgrade.new or (
-            finding.change.basis is Basis.POINTS and alert.upgrade.overlaps(upgrade)
-        )
-
-    for upgrade, finding in sorted(found, key=lambda each: each[1].change.basis is Basis.POINTS):
-        if not (alert := next((alert for alert in alerts if takes(alert, upgrade, finding)), None)):
-            alerts.append(
-                Alert(branch, branch.commits[finding.base], branch.commits[finding.head], 0, [finding], upgrade=upgrade)
-            )
-            continue
-        if alert.findings[0].change.basis is Basis.POINTS:
-            alert.upgrade = Upgrade.joined([alert.upgrade, upgrade])
-        alert.findings.append(finding)
-    taken: Counter[str] = Counter()
-    for alert in sorted(alerts, key=lambda alert: len(alert.upgrade.bumps)):
-        alert.findings.sort(key=lambda finding: (_STATES.index(finding.state), _severity(finding)))
-        name = re.sub(r"[^\w.]+", "-", f"{alert.upgrade.bumps[0].name}-{alert.upgrade.bumps[0].new}")
-        taken[name] += 1
-        alert.id = name if taken[name] == 1 else f"{name}-{taken[name]}"
-    return alerts
-
-
-def _with_ids(alerts: list[Alert]) -> list[Alert]:
-    """Names the alerts.
-
-    Alerts about the same commits become one. Of those that end at one commit, the narrowest is named after it.
-    """
-    merged: dict[tuple[bool, str, str], Alert] = {}
-    named: set[tuple[bool, str]] = set()
-    for alert in sorted(alerts, key=lambda alert: alert.commits):
-        if (same := merged.setdefault((alert.improvement, alert.head, alert.base), alert)) is not alert:
-            same.findings = sorted(same.findings + alert.findings, key=lambda f: (_STATES.index(f.state), _severity(f)))
-        else:
-            alert.id = alert.head[:8] + f"-{alert.base[:8]}" * ((alert.improvement, alert.head) in named)
-            named.add((alert.improvement, alert.head))
-    return list(merged.values())
-
-
-def _setup_changes(branch: Branch, stored: history.History) -> Iterator[SetupChange]:
-    """Where each machine's versions changed. Environments that run side by side, as in a matrix, are no change."""
-    for machine in stored.machines:
-        runs = sorted((run for run in stored.runs if run.machine == machine), key=lambda run: run.started)
-        seen = [runs[0].versions]
-        for index, (before, after) in enumerate(pairwise(runs), 1):
-            if after.versions not in seen:
-                seen.append(after.versions)
-                if all(run.versions != before.versions for run in runs[index:]):
-                    names = before.versions | after.versions
-                    pairs = {name: [before.versions.get(name), after.versions.get(name)] for name in names}
-                    commit = branch.commits[min(run.position for run in runs if run.versions == after.versions)]
-                    yield SetupChange(machine, commit, {n: pair for n, pair in pairs.items() if pair[0] != pair[1]})
+def headline_first(findings: Iterable[Finding]) -> list[Finding]:
+    """An alert's findings in order. The first is its headline, so it must be one that has the alert's state."""
+    return sorted(findings, key=lambda finding: (_STATES.index(finding.state), severity(finding)))

@@ -12,9 +12,10 @@ from ..series import Series
 from ..store.history import Key, Point
 from ..verdict import THRESHOLD, Basis, Status, Verdict
 from . import baseline
-from .alerts import Alert, Analysis
+from .alerts import Alert
 from .evidence import Track
 from .findings import Finding
+from .overview import Analysis
 from .verdicts import log_ratio
 
 LATE_DAYS, LATE_CHANGES = 3, 10

@@ -5,8 +5,9 @@ from typing import Any
 
 import typer
 
-from ..analysis.alerts import Alert, Overview
+from ..analysis.alerts import Alert
 from ..analysis.findings import Finding
+from ..analysis.overview import Overview
 from ..project import Project
 from ..report import alert_view, wording
 from .output import Format, escaping, print_json, say, table

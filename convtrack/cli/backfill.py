@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from .. import machine
-from ..analysis.alerts import Analysis
 from ..analysis.findings import Finding, State
+from ..analysis.overview import Analysis
 from ..branch import Branch
 from ..errors import TrackError
 from ..jobs.backfill.source import JobSource

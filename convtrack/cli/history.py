@@ -3,14 +3,14 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from ..analysis.alerts import Alert, Analysis, Overview
+from ..analysis.alerts import Alert
 from ..analysis.findings import Finding
+from ..analysis.overview import Analysis, Overview
 from ..branch import Branch
 from ..errors import TrackError
 from ..jobs import confirm
@@ -20,7 +20,7 @@ from ..measure import check
 from ..project import Project
 from ..report import wording
 from ..store import triage as decisions
-from ..verdict import THRESHOLD
+from ..verdict import THRESHOLD, Status
 from .alert_report import matching, report
 from .environments import Request
 from .options import ConfigOption, Scope, with_option_groups
@@ -48,8 +48,16 @@ def _overlap(a: tuple[int, int], b: tuple[int, int]) -> bool:
     return a[0] < b[1] and b[0] < a[1]
 
 
-def _within(span: tuple[int, int], pattern: str | None) -> Callable[[Finding], bool]:
-    return lambda finding: (span[0] < 0 or finding.overlaps(*span)) and finding.series.matches(pattern)
+def _within(span: tuple[int, int], pattern: str | None, alert: Alert | None = None) -> confirm.Wanted:
+    """Accepts the findings in a range whose series match. With an `alert`, only the slowdowns that it is about."""
+    subjects = {(finding.series, finding.metric) for finding in alert.findings} if alert else set()
+
+    def wanted(finding: Finding) -> bool:
+        if alert and (finding.kind is Status.FASTER or (finding.series, finding.metric) not in subjects):
+            return False
+        return (span[0] < 0 or finding.overlaps(*span)) and finding.series.matches(pattern)
+
+    return wanted
 
 
 @with_option_groups
@@ -113,7 +121,7 @@ def bisect_with(scope: Bisection) -> None:
         Request(scope, target, THRESHOLD, seconds).bisect(*scope.package)
     project = Project.find(scope.config)
     spans = _everything(project)
-    is_range = bool(target and ".." in target)
+    is_range, chosen = bool(target and ".." in target), None
     if target and is_range:
         spans = _span(project, target)
         if not any(branch.library_range(*span) for branch, span in spans.items()):
@@ -123,10 +131,17 @@ def bisect_with(scope: Bisection) -> None:
             raise TrackError(f"{target} is an improvement: to find its commit, give its range")
         if alert.upgrade:
             _bisect_releases(project, scope, alert, seconds)
-        spans = {alert.branch: alert.span}
+        spans, chosen = {alert.branch: alert.span}, alert
     with check.checker(project, scope.bench, scope.environment, say) as checker:
         for branch, span in spans.items():
-            _bisect(checker, branch, span, is_range, scope.bench, seconds)
+            confirmer = confirm.Confirmer(checker, branch, say, seconds)
+            wanted = _within(span, scope.bench, chosen)
+            if is_range:
+                checker.listed_with = [branch.commits[position] for position in reversed(span)]
+                confirmer.compare(*span, checker.select(scope.bench))
+            else:
+                confirm_all(confirmer, wanted, weak=False)
+            _narrow(confirmer, wanted, scope.bench, releases=not target)
     report(Overview(project, dict.fromkeys([*spans, *project.branches])), scope.bench, scope.form)
 
 
@@ -141,19 +156,11 @@ def _bisect_releases(project: Project, scope: Scope, alert: Alert, seconds: floa
     report(Overview(project), scope.bench, scope.form)
 
 
-def _bisect(
-    checker: check.Checker, branch: Branch, span: tuple[int, int], is_range: bool, pattern: str | None, seconds: float
-) -> None:
-    confirmer = confirm.Confirmer(checker, branch, say, seconds)
-    if is_range:
-        checker.listed_with = [branch.commits[position] for position in reversed(span)]
-        confirmer.compare(*span, checker.select(pattern))
-    else:
-        confirm_all(confirmer, _within(span, pattern), weak=False)
-    for alert in matching(Analysis(checker.project, branch).open_alerts, pattern):
-        if alert.commits > 1 and alert.findings[0].overlaps(*span):
+def _narrow(confirmer: confirm.Confirmer, wanted: confirm.Wanted, pattern: str | None, releases: bool) -> None:
+    for alert in matching(Analysis(confirmer.checker.project, confirmer.branch).open_alerts, pattern):
+        if alert.commits > 1 and any(map(wanted, alert.findings)):
             Bisector(confirmer, say).narrow(alert)
-        elif alert.upgrade and span[0] < 0:
+        elif alert.upgrade and releases:
             ReleaseConfirmer(confirmer).narrow(alert)
 
 

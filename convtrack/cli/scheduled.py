@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from .. import machine
-from ..analysis.alerts import Overview
+from ..analysis.overview import Overview
 from ..jobs import nightly as nights
 from ..measure import check
 from ..project import Project

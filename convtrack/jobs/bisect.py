@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..analysis.alerts import Alert, Analysis
+from ..analysis.alerts import Alert
 from ..analysis.findings import Finding, State
+from ..analysis.overview import Analysis
 from ..measure.suite import Case
 from ..verdict import Status, Verdict
 from .confirm import Confirmer

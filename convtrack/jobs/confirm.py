@@ -8,9 +8,9 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any, NamedTuple
 
-from ..analysis.alerts import Analysis
 from ..analysis.evidence import LIMIT, SUSPECT_DEVIATIONS, Track
 from ..analysis.findings import Finding, State, finding_at
+from ..analysis.overview import Analysis
 from ..branch import Branch
 from ..errors import TrackError
 from ..extension import setting

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import groupby
 
 from ..analysis import baseline
-from ..analysis.alerts import Analysis
+from ..analysis.overview import Analysis
 from ..branch import Branch
 from ..errors import TrackError
 from ..measure.check import Checker

@@ -7,8 +7,9 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from ..analysis.alerts import Alert, Analysis
+from ..analysis.alerts import Alert
 from ..analysis.findings import Finding
+from ..analysis.overview import Analysis
 from ..analysis.releases import Crossing
 from ..errors import TrackError
 from ..measure.client import Build

@@ -14,8 +14,8 @@ from asv.benchmarks import Benchmarks
 from asv.console import log
 from tabulate import tabulate
 
-from ..analysis.alerts import Analysis
 from ..analysis.evidence import Track
+from ..analysis.overview import Analysis
 from ..project import Project
 from ..report import tally, wording
 from ..series import Outcome, Signal, benchmark_of

@@ -11,7 +11,7 @@ from asv.commands.publish import Publish
 from asv.console import log
 
 from .. import locks
-from ..analysis.alerts import Overview
+from ..analysis.overview import Overview
 from ..report import alert_view
 from . import commands, graphs
 

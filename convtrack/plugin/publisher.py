@@ -11,7 +11,7 @@ from typing import Any
 from asv.console import log
 from asv.publishing import OutputPublisher
 
-from ..analysis.alerts import Analysis, Overview
+from ..analysis.overview import Analysis, Overview
 from ..report import site
 from ..series import asv_name
 from ..store.history import Key

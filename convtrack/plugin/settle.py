@@ -5,8 +5,8 @@ from typing import Any
 
 from asv.console import log
 
-from ..analysis.alerts import Overview
 from ..analysis.findings import Finding
+from ..analysis.overview import Overview
 from ..branch import Branch
 from ..errors import TrackError
 from ..jobs.confirm import Budget, Confirmer

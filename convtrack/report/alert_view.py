@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .. import syntax
-from ..analysis.alerts import Alert, Overview, SetupChange
+from ..analysis.alerts import Alert
 from ..analysis.findings import Finding, State
+from ..analysis.overview import Overview, SetupChange
 from ..project import Project
 from ..series import Series, Signal
 from ..store.comparisons import Report

@@ -7,8 +7,9 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any
 
-from ..analysis.alerts import Alert, Overview
+from ..analysis.alerts import Alert
 from ..analysis.findings import State
+from ..analysis.overview import Overview
 from ..errors import TrackError
 from ..series import Series
 from . import alert_view, wording

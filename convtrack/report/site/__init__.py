@@ -12,8 +12,9 @@ import jinja2
 from markupsafe import Markup
 
 from ...analysis import baseline
-from ...analysis.alerts import Alert, Overview
+from ...analysis.alerts import Alert
 from ...analysis.findings import State
+from ...analysis.overview import Overview
 from .. import alert_view, wording
 from . import cards, charts, data, machines
 from .cards import Card

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
-from ...analysis.alerts import Alert, Analysis
+from ...analysis.alerts import Alert
 from ...analysis.findings import Finding, State
+from ...analysis.overview import Analysis
 from ...series import Series
 from ...store.history import Key
 from ...verdict import Culprit

@@ -7,8 +7,9 @@ from itertools import groupby, pairwise
 from statistics import median
 from typing import Any
 
-from ...analysis.alerts import Alert, Analysis
+from ...analysis.alerts import Alert
 from ...analysis.findings import Finding, State
+from ...analysis.overview import Analysis
 from ...series import Series, Signal
 from ...store.history import Key, Point, Tracks
 from .. import alert_view, wording

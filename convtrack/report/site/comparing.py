@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from typing import Any
 
-from ...analysis.alerts import Alert, Analysis
+from ...analysis.alerts import Alert
 from ...analysis.evidence import Track
+from ...analysis.overview import Analysis
 from ...verdict import Basis, Verdict
 from .. import alert_view, tally, wording
 from . import cards, charts

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ...analysis import baseline
-from ...analysis.alerts import Overview
+from ...analysis.overview import Overview
 from ...branch import Branch
 from ...store.history import Point, Tracks
 from .. import wording

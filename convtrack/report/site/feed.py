@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...analysis.alerts import Alert, Analysis
+from ...analysis.alerts import Alert
 from ...analysis.findings import Finding
+from ...analysis.overview import Analysis
 from ...store import comparisons
 from .. import alert_view
 from .cards import Card

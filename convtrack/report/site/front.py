@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...analysis import baseline
-from ...analysis.alerts import Overview
 from ...analysis.findings import State
+from ...analysis.overview import Overview
 from ...analysis.standing import Against, Coverage, Standing, leans_slower
 from ...verdict import Basis, Status
 from .. import tally, wording

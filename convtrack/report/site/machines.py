@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from ...analysis.alerts import Overview
+from ...analysis.overview import Overview
 from ...series import Series
 
 _OUR_NAME = re.compile(r"(?P<cpu>.+?)(?:-f(?P<family>\d+)m(?P<model>\d+))?-(?P<cores>\d+)c(?:-(?P<gpu>.+))?")

@@ -8,9 +8,9 @@ import pytest
 from convbench.tracking import naming
 from convbench.tracking.extension import EXTENSION
 from convtrack import machine
-from convtrack.analysis.alerts import Analysis, Overview
+from convtrack.analysis.detection import of_track
 from convtrack.analysis.evidence import Track
-from convtrack.analysis.findings import of_track
+from convtrack.analysis.overview import Analysis, Overview
 from convtrack.project import Project
 from convtrack.report import alert_view, github
 from convtrack.report.site import charts

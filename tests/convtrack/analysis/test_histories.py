@@ -5,9 +5,9 @@ import random
 import pytest
 
 from convbench.tracking import naming
-from convtrack.analysis.alerts import Analysis
+from convtrack.analysis.detection import of_track
 from convtrack.analysis.evidence import Track
-from convtrack.analysis.findings import of_track
+from convtrack.analysis.overview import Analysis
 from convtrack.project import Project
 from convtrack.series import plain_series
 from convtrack.store.history import Key, Point

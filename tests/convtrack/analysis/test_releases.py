@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from convbench.tracking import naming
-from convtrack.analysis.alerts import Overview
+from convtrack.analysis.overview import Overview
 from convtrack.project import Project
 from convtrack.store import comparisons
 from convtrack.store.comparisons import Report

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from convtrack.analysis.alerts import Analysis
+from convtrack.analysis.overview import Analysis
 from convtrack.extension import Extension
 from convtrack.jobs.backfill import devices
 from convtrack.jobs.backfill.source import coarse_first

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from convbench.tracking import naming
-from convtrack.analysis.alerts import Analysis
+from convtrack.analysis.overview import Analysis
 from convtrack.measure import builds
 from convtrack.project import Project
 from convtrack.store import comparisons

@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock
 
 from convbench.timing import versions
-from convtrack.analysis.alerts import Analysis
+from convtrack.analysis.overview import Analysis
 from convtrack.project import Project
 from convtrack.store import history
 from tests.fixtures.sandbox import HERE, Sandbox

@@ -19,7 +19,7 @@ pytest.importorskip("playwright")
 from playwright.sync_api import expect
 
 from convbench.tracking import scoreboard
-from convtrack.analysis.alerts import Analysis
+from convtrack.analysis.overview import Analysis
 from convtrack.project import Project
 from convtrack.report import wording
 from convtrack.store import comparisons

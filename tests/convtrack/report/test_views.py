@@ -11,7 +11,7 @@ pytest.importorskip("playwright")
 from playwright.sync_api import expect
 
 from convbench.workloads.catalog import tracked
-from convtrack.analysis.alerts import Overview
+from convtrack.analysis.overview import Overview
 from convtrack.project import Project
 from convtrack.report.site import comparing, data
 from convtrack.report.site.suite import Suite

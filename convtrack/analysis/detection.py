@@ -1,0 +1,96 @@
+"""What one track's history shows by itself, before anything is measured again."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+from ..series import Signal
+from ..store.history import Point
+from ..verdict import THRESHOLD, Basis
+from . import setups
+from .evidence import Track, way
+from .findings import BROKEN_AS, Finding, finding_at
+from .fixes import while_it_lasts, with_fixes
+from .steps import gross_steps, steps_in, unseen
+from .verdicts import log_ratio
+
+_LEAST_BRIDGED = 0.05  # the smallest step that counts where it takes the points of two setups to see it
+_DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
+
+
+def of_track(track: Track, threshold: float, hints: bool, device_times: list[Point]) -> list[Finding]:
+    """A track's findings, each of which lies where the code changed. `device_times` are those behind its ratios."""
+    found = list(_breakages(track)) if track.key.metric.quantity == track.key.series.first_quantity else []
+    if track.steady:
+        jumps = list(_jumps(track, threshold))
+        return [*found, *jumps, *_creeping(track, jumps, threshold)]
+    groups, bridged = setups.comparable(track), setups.bridged(track)
+    steps = [finding for group in groups for finding in steps_in(track, group, threshold, hinting=False)]
+    for group in (group for group in bridged if group not in groups):
+        for step in steps_in(track, group, max(threshold, _LEAST_BRIDGED), hinting=False):
+            if step.open and not any(
+                f.open and f.kind is step.kind and f.overlaps(step.base, step.head) for f in steps
+            ):
+                steps.append(step)
+    steps += gross_steps(track, steps, threshold)
+    steps = list(with_fixes([_against_device_time(finding, device_times) for finding in steps]))
+    steps = [while_it_lasts(track, bridged, finding) for finding in steps]
+    found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
+    for group in groups if hints else ():
+        found += steps_in(track, group, min(threshold, THRESHOLD), hinting=True)
+        found += unseen(track, group)
+    return found + (list(setups.steps_between(track)) if hints else [])
+
+
+def _breakages(track: Track) -> Iterator[Finding]:
+    points = track.all_points
+    for index, (before, after) in enumerate(pairwise(points), 1):
+        if before.value is not None and after.value is None:
+            edited = before.version != after.version or (after.stamp and before.stamp != after.stamp)
+            sure = after.stamp and track.key.metric.signal is Signal.EXACT
+            about: dict[str, Any] = {"detail": after.detail, "basis": Basis.EXACT if sure else Basis.POINTS}
+            finding = finding_at(track, BROKEN_AS[after.outcome], before, after, bool(edited and not sure), **about)
+            repair = next((pair for pair in pairwise(points[index:]) if pair[1].value is not None), None)
+            if not repair:
+                yield finding
+            elif not finding.weak:
+                yield finding.fixed(repair[0].position, repair[1].position)
+
+
+def _jumps(track: Track, threshold: float) -> Iterator[Finding]:
+    """The changes of a value without noise, of which one point is enough."""
+    limit, boundaries = max(math.log1p(threshold), track.reach), list(track.boundaries())
+    basis = Basis.EXACT if track.key.metric.signal is Signal.EXACT else Basis.POINTS
+    for index, (before, after) in enumerate(boundaries, 1):
+        old, new = before.value or 0, after.value or 0
+        if before.setup == after.setup and abs(log_ratio(old, new)) > limit:
+            values = {track.key.metric.name: [track.flipped(old), track.flipped(new)]}
+            ratio = track.ratio(old, new)
+            finding = finding_at(track, way(new - old), before, after, basis=basis, ratio=ratio, differences=values)
+            left = min(limit, log_ratio(old, new) / 4)  # sinking just under the threshold is no fix
+            undone = (pair for pair in boundaries[index:] if new > old and log_ratio(old, pair[1].value or 0) <= left)
+            yield next((finding.fixed(last.position, first.position) for last, first in undone), finding)
+
+
+def _creeping(track: Track, jumps: list[Finding], threshold: float) -> Iterator[Finding]:
+    """The changes of level in a nearly exact value, such as peak memory, that no two neighbours show by themselves."""
+    groups = setups.comparable(track) if track.key.metric.signal is not Signal.EXACT else []
+    for finding in (finding for group in groups for finding in steps_in(track, group, threshold, hinting=False)):
+        if not finding.weak and not any(finding.overlaps(jump.base, jump.head) for jump in jumps):
+            yield while_it_lasts(track, groups, finding)
+
+
+def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
+    """Makes a hint of a large step in a ratio that our own time does not share.
+
+    A reference may pick another kernel in another process.
+    """
+    step = math.log(finding.ratio or 1)
+    before = [point.value for point in times if point.value and point.position <= finding.base][-3:]
+    after = [point.value for point in times if point.value and point.position >= finding.head][:1]
+    if before and after and abs(step) >= _DEVICE_TIME_NOISE and math.log(after[0] / median(before)) / step < 0.25:
+        return replace(finding, weak=True)
+    return finding
