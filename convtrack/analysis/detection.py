@@ -9,12 +9,12 @@ from typing import Any
 
 from ..series import Signal
 from ..store.history import Point
-from ..verdict import THRESHOLD, Basis
+from ..verdict import THRESHOLD, Basis, Status
 from . import setups
 from .evidence import Track, way
 from .findings import BROKEN_AS, Finding, finding_at
 from .fixes import while_it_lasts, with_fixes
-from .steps import gross_steps, steps_in, unseen
+from .steps import climb, gross_steps, steps_in, unseen
 from .verdicts import log_ratio
 
 _LEAST_BRIDGED = 0.05  # the smallest step that counts where it takes the points of two setups to see it
@@ -39,6 +39,9 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
     steps = list(with_fixes([_against_device_time(finding, device_times) for finding in steps]))
     steps = [while_it_lasts(track, bridged, finding) for finding in steps]
     found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
+    for rise in (rise for group in groups for rise in climb(track, group, threshold)):
+        if not any(f.open and f.kind is Status.SLOWER and f.overlaps(rise.base, rise.head) for f in found):
+            found.append(rise)
     for group in groups if hints else ():
         found += steps_in(track, group, min(threshold, THRESHOLD), hinting=True)
         found += unseen(track, group)

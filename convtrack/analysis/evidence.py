@@ -25,7 +25,8 @@ FACTOR = 1.1  # asv's default, by which stored points must differ to be marked w
 MARKED_DEVIATIONS, SUSPECT_DEVIATIONS = 4.5, 2.0
 LIMIT = math.log1p(THRESHOLD)
 # The least deviation of a point: in a series too short to show its noise, and in any other.
-_RATIO_NOISE, _RAW_NOISE, _ENOUGH_POINTS = (0.04, 0.0), (0.1, 0.02), 8
+_RATIO_NOISE, _RAW_NOISE, ENOUGH_POINTS = (0.04, 0.0), (0.1, 0.02), 8
+_ENOUGH_TRACKS, _NOISE_POINTS = 10, 20  # to tell a machine's usual noise, and the newest points of each that do
 _ROBUST_POINTS = 3  # of which the median takes no notice of one spike
 _LEAST_DISAGREEMENT = 1.5  # between noisy points of one footprint, below which they are pooled all the same
 _DISTURBED_WEIGHT = 0.25
@@ -80,7 +81,8 @@ class Track:
         self._positive = not higher_is_better or all((point.value or 0) > 0 for point in self.points)
         if higher_is_better:
             self.points = [point._replace(value=self.flipped(point.value or 0)) for point in self.points]
-        self.spike = 0.0  # see `share_spikes`
+        self.spike = 0.0  # see `share_noise`
+        self.usual_noise = math.inf
         alike = ((trial.base, trial.head) for trial in trials if trial.verdict.same_code)
         self._same_footprint = pooling.by_footprint(self.points, contents, alike)
         self._trials = [t for t in trials if t.machine == key.machine and t.environment in ("", key.environment)]
@@ -139,7 +141,7 @@ class Track:
         if not self.points or self.steady:
             return 0
         unseen, least = _RATIO_NOISE if self.key.metric.signal is Signal.RATIO else _RAW_NOISE
-        return max(noise(logs_of(self.points)), least if len(self.points) >= _ENOUGH_POINTS else unseen)
+        return max(noise(logs_of(self.points)), least if len(self.points) >= ENOUGH_POINTS else unseen)
 
     def _repeats(self) -> dict[tuple[int, tuple[str, ...]], list[Point]]:
         """The points of each code and setup. Kept, they would be a fifth of a long history's memory."""
@@ -314,11 +316,12 @@ class Track:
         return {point.position: point for point in self.points}
 
 
-def share_spikes(tracks: Iterable[Track]) -> None:
+def share_noise(tracks: Iterable[Track]) -> None:
     """Tells each noisy track how far a point strays once in a thousand, among the repeats of all that are like it.
 
     One series is too short to show that, and a comparison looks at hundreds. A stray that no second series comes
     near is that series' own, as when its reference picks another kernel, and must not hide the others' steps.
+    Each also learns their usual deviation, where there are enough to tell.
     """
     alike = defaultdict(list)
     for track in tracks:
@@ -328,8 +331,10 @@ def share_spikes(tracks: Iterable[Track]) -> None:
         moves = [list(track.moves_between_repeats()) or [0] for track in group]
         second_widest = sorted([0, *map(max, moves)])[-2]
         spike = min(float(np.quantile(np.concatenate(moves), 0.999)), second_widest)
+        deviations = [noise(logs_of(t.points[-_NOISE_POINTS:])) for t in group if len(t.points) > _ROBUST_POINTS]
+        usual = median(deviations) if len(deviations) >= _ENOUGH_TRACKS else math.inf
         for track in group:
-            track.spike = spike
+            track.spike, track.usual_noise = spike, usual
 
 
 def way(step: float) -> Status:

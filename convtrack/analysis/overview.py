@@ -21,7 +21,7 @@ from ..store.results import WHOLE_PACKAGE
 from ..verdict import Status
 from . import detection, grouping
 from .alerts import Alert, severity
-from .evidence import Track, Trial, share_spikes
+from .evidence import Track, Trial, share_noise
 from .findings import Finding, State
 from .reconcile import reconcile, trials_of
 from .releases import ReleaseHistory
@@ -63,7 +63,7 @@ class Analysis:
         for key, points in _judged(self.history.tracks):
             series, tried = key.series, self.trials.get((key.series, key.metric.quantity), [])
             self.tracks[key] = Track(key, points, contents(series), tried, self._threshold(series), inverse(series))
-        share_spikes(self.tracks.values())
+        share_noise(self.tracks.values())
         self._started: dict[tuple[str, str], list[float]] = defaultdict(list)  # by machine and environment
         for run in self.history.runs:
             self._started[run.machine, run.environment].append(run.started)

@@ -12,7 +12,7 @@ from ..series import Signal
 from ..store.history import Point
 from ..verdict import Status
 from .changes import Change, Values, find_changes, noise
-from .evidence import FACTOR, LIMIT, Track, logs_of, way
+from .evidence import ENOUGH_POINTS, FACTOR, LIMIT, Track, logs_of, way
 from .findings import DRIFT, Finding, finding_at
 from .pooling import ALWAYS_MARKED
 
@@ -21,6 +21,7 @@ _RECENT, SHORT = 20, 3  # points
 _NEWEST_SUSPECT, _NEWEST_HINT = 7.0, 1.5  # deviations by which the newest point alone must stand out
 STEP_DEVIATIONS = 3.5  # by which a step must stand out, where no ratio has taken the machine's noise away
 _LEAST_SHARE = 0.3  # of a step, that must lie between the two commits that are blamed
+_CLIMB_POINTS, _CLIMB_SETBACK = 5, 0.15  # the fewest points of a climb, and the share of it that one may fall back
 _FIRST_POINT_NOISE = 0.25  # it has no earlier neighbour to show it for a spike
 
 
@@ -114,6 +115,18 @@ def _is_spike(track: Track, point: Point, size: float) -> bool:
         return size < _FIRST_POINT_NOISE
     around, _ = track.step(track.points[index - 1].position, later[0].position)
     return abs(around) < size / 4 and size < math.log(ALWAYS_MARKED)
+
+
+def climb(track: Track, points: list[Point], threshold: float) -> Iterator[Finding]:
+    """A steady rise through a series that is too short to show its noise, judged by the machine's other series."""
+    if not _CLIMB_POINTS <= len(points) < ENOUGH_POINTS or any(point.disturbed for point in points):
+        return
+    logs, (old, new) = logs_of(points), (track.levels[point.position].code for point in (points[0], points[-1]))
+    rise = float(logs[-2:].mean() - logs[:2].mean())
+    least = max(math.log(FACTOR), math.log1p(threshold), STEP_DEVIATIONS * track.usual_noise, track.explains(2))
+    if old != new and rise > least and np.diff(logs).min() > -_CLIMB_SETBACK * rise:
+        ratio = math.exp(logs[-2:].mean() - logs[0])
+        yield finding_at(track, Status.SLOWER, points[0], points[-1], ratio=ratio, detail=DRIFT)
 
 
 def _doubt(point: Point) -> str:

@@ -259,3 +259,13 @@ def test_the_tracker_runs_without_torch_and_without_the_library(measured):
         done = subprocess.run([sys.executable, "-c", script, *arguments], cwd=CHECKOUT, capture_output=True, text=True)
         assert done.returncode in (0, 1) and "Traceback" not in done.stderr
     assert "speed.mem_list" in done.stdout
+
+
+@pytest.mark.slow
+def test_bisect_with_an_id_leaves_the_other_suspects_in_its_range_alone(tmp_path):
+    toy = Toy(tmp_path / "project", "def track_a(): return 9 * toy.cost('a')\ndef track_b(): return 9 * toy.cost('b')")
+    commits = [toy.commit(a=1 + (number > 1), b=2 - (number > 0)) for number in range(4)]
+    toy.run("asv", "run", f"--no-walk {commits[0]} {commits[3]}", CONVTRACK_CONFIRM_SECONDS="0").check_returncode()
+    [alert] = toy.json("bisect", commits[3][:8])["alerts"]
+    assert (alert["head"], alert["commits"], alert["state"]) == (commits[2], 1, "confirmed")
+    assert not any("track_b" in path.read_text() for path in toy.results.glob("checks/*"))

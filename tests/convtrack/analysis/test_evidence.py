@@ -5,7 +5,7 @@ import random
 import pytest
 
 from convbench.tracking import naming
-from convtrack.analysis.evidence import Track, Trial, share_spikes
+from convtrack.analysis.evidence import Track, Trial, share_noise
 from convtrack.report import wording
 from convtrack.series import TIME, plain_series
 from convtrack.store.history import Key, Point
@@ -93,9 +93,9 @@ def test_stored_points_are_marked_only_beyond_the_factor_and_their_own_noise():
 
 def test_spikes_in_two_series_warn_of_anothers():
     calm, spiky = track([1] * 9 + [1.3], "abcdefghij"), [track([1, peak, 1], "aaa") for peak in (1.5, 1.4)]
-    share_spikes([calm, spiky[0]])
+    share_noise([calm, spiky[0]])
     assert said(calm) == "slower, unconfirmed"
-    share_spikes([calm, *spiky])
+    share_noise([calm, *spiky])
     assert said(calm) == "suspected slower"
 
 

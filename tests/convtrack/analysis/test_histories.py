@@ -6,7 +6,7 @@ import pytest
 
 from convbench.tracking import naming
 from convtrack.analysis.detection import of_track
-from convtrack.analysis.evidence import Track
+from convtrack.analysis.evidence import Track, share_noise
 from convtrack.analysis.overview import Analysis
 from convtrack.project import Project
 from convtrack.series import plain_series
@@ -53,6 +53,23 @@ def test_a_series_that_is_still_slower_stays_open(values):
 def test_a_lasting_step_in_peak_memory_just_over_the_threshold(before):
     values = [*before, 47.5, 47.45, 47.5, 47.2, 47.5, 47.45]
     assert slowdowns(values, "peakmem_it") == [(12, "suspected", None)]
+
+
+def drifts(*rows, noise, count=40):
+    """The rows with an open drift, among `count` unchanged series of five points. Those follow the given ones."""
+    r, series = random.Random(0), plain_series("time_it")
+    key = Key("machine", "", series, next(iter(series.metrics)))
+    rows = [*rows, *([r.lognormvariate(0, noise) for _ in range(5)] for _ in range(count))]
+    tracks = [Track(key, [Point(n, value) for n, value in enumerate(row)], range(len(row))) for row in rows]
+    share_noise(tracks)
+    return [n for n, t in enumerate(tracks) if any(f.open and f.is_drift for f in of_track(t, 0.02, False, []))]
+
+
+def test_a_climb_over_five_points_is_suspected_where_the_machines_other_series_are_quiet():
+    climbs, dip = ([100, 120, 131, 143, 141], [100, 101, 106, 124, 125]), [110, 105, 100, 85, 115]
+    assert drifts(*climbs, dip, noise=0.03) == [0, 1]
+    assert drifts(*climbs, noise=0.15) == drifts(*climbs, noise=0.03, count=3) == []
+    assert len(drifts(noise=0.1, count=500)) <= 2
 
 
 def test_a_step_just_after_a_change_of_timer_is_found():
