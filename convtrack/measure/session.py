@@ -172,13 +172,14 @@ class Session:
         start = time.perf_counter()
         self._set_up(benchmark)
         limits, self._calls = turns.limits(benchmark), turns.fixed_calls(benchmark)
+        self._turn = self._measure
         if turns.is_timed(benchmark):
-            turns.prepare(benchmark, self._measure, settle, childless and self._on_one_core)
+            self._turn = turns.prepare(benchmark, self._measure, settle, childless and self._on_one_core)
         return {"turns": limits, "seconds": time.perf_counter() - start}
 
     def sample(self) -> float:
         """One turn of the open case. On one core, the time for which other processes had that core does not count."""
-        value = self._measure()
+        value = self._turn()
         average = fmean if turns.is_timed(self._benchmark) else median
         return average(value["samples"]) if isinstance(value, dict) else value
 

@@ -13,6 +13,7 @@ from .disturbance import OwnClock
 
 _MAX_TURNS = 150  # where `repeat` sets none
 _SETTLE_SECONDS, _FEW_FAULTS = 0.08, 16
+_RETAKES, _RETAKE_SECONDS, _GROWTH_BYTES = 8, 1.5, 2**21
 
 
 def is_timed(benchmark: Any) -> bool:
@@ -37,8 +38,8 @@ def fixed_calls(benchmark: Any) -> int:
     return int(benchmark.number or bool(benchmark._setups and benchmark.repeat))
 
 
-def prepare(benchmark: Any, run: Callable[[], Any], settle: bool, own_time: bool) -> None:
-    """Warms a timed benchmark up, and makes each later `run` of it one turn.
+def prepare(benchmark: Any, run: Callable[[], Any], settle: bool, own_time: bool) -> Callable[[], Any]:
+    """Warms a timed benchmark up, and returns what takes one turn of it.
 
     With `own_time`, the time for which others have the core is left out. `settle` waits for the heap to stop growing,
     since the first ten or so calls may each pay for fresh pages.
@@ -64,11 +65,37 @@ def prepare(benchmark: Any, run: Callable[[], Any], settle: bool, own_time: bool
     turn.repeat = 1 if calls or calibrated else (1, 1000, benchmark.sample_time)
     benchmark._load_vars()
 
+    if cold or counted:
+        return run
     end, quiet = time.perf_counter() + _SETTLE_SECONDS, 0
-    while settle and not cold and not counted and quiet < 2 and time.perf_counter() < end:
+    while settle and quiet < 2 and time.perf_counter() < end:
         before = _page_faults()
         run()
         quiet = quiet + 1 if _page_faults() - before < _FEW_FAULTS else 0
+    return _again_while_growing(run)
+
+
+def _again_while_growing(run: Callable[[], Any]) -> Callable[[], Any]:
+    """Takes a turn again if the process grew in it, a few times at most.
+
+    glibc may extend the heap for a large buffer in any of the first eight or so calls, with quiet ones in between.
+    """
+    count, seconds = _RETAKES, _RETAKE_SECONDS
+
+    def turn() -> Any:
+        nonlocal count, seconds
+        while True:
+            start, before = time.perf_counter(), _peak_bytes()
+            value = run()
+            if _peak_bytes() - before < _GROWTH_BYTES or not count or time.perf_counter() - start > seconds:
+                return value
+            count, seconds = count - 1, seconds - (time.perf_counter() - start)
+
+    return turn
+
+
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _page_faults() -> int:
