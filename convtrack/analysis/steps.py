@@ -118,13 +118,18 @@ def _is_spike(track: Track, point: Point, size: float) -> bool:
 
 
 def climb(track: Track, points: list[Point], threshold: float) -> Iterator[Finding]:
-    """A steady rise through a series that is too short to show its noise, judged by the machine's other series."""
-    if not _CLIMB_POINTS <= len(points) < ENOUGH_POINTS or any(point.disturbed for point in points):
+    """A steady rise through a series that is too short to show its noise, judged by the machine's other series.
+
+    A ratio needs none of this, since little noise is assumed of it.
+    """
+    short = len(points) >= _CLIMB_POINTS and len(track.points) < ENOUGH_POINTS
+    if not short or track.key.metric.signal is Signal.RATIO or any(point.disturbed for point in points):
         return
     logs, (old, new) = logs_of(points), (track.levels[point.position].code for point in (points[0], points[-1]))
     rise = float(logs[-2:].mean() - logs[:2].mean())
     least = max(math.log(FACTOR), math.log1p(threshold), STEP_DEVIATIONS * track.usual_noise, track.explains(2))
-    if old != new and rise > least and np.diff(logs).min() > -_CLIMB_SETBACK * rise:
+    steady = np.diff(logs).min() > -_CLIMB_SETBACK * rise and logs[-2:].min() - logs[1] > rise / 2
+    if old != new and rise > least and steady:
         ratio = math.exp(logs[-2:].mean() - logs[0])
         yield finding_at(track, Status.SLOWER, points[0], points[-1], ratio=ratio, detail=DRIFT)
 

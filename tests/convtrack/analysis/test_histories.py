@@ -67,7 +67,7 @@ def drifts(*rows, noise, count=40):
 
 def test_a_climb_over_five_points_is_suspected_where_the_machines_other_series_are_quiet():
     climbs, dip = ([100, 120, 131, 143, 141], [100, 101, 106, 124, 125]), [110, 105, 100, 85, 115]
-    assert drifts(*climbs, dip, noise=0.03) == [0, 1]
+    assert drifts(*climbs, dip, [70, 100, 100, 101, 101], noise=0.03) == [0, 1]
     assert drifts(*climbs, noise=0.15) == drifts(*climbs, noise=0.03, count=3) == []
     assert len(drifts(noise=0.1, count=500)) <= 2
 
