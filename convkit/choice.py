@@ -3,7 +3,7 @@
 import warnings
 from functools import cache
 
-from .backends import BACKENDS, aten, cpu_choice, triton
+from .backends import BACKENDS, aten, triton
 from .backends.call import Call, Runner, UnsupportedError
 from .backends.triton import ahead
 
@@ -18,7 +18,10 @@ def refusal(backend: str, reason: object) -> UnsupportedError:
 
 
 def runner(backend: str, call: Call) -> Runner | None:
-    """The call's runner, or None where `auto` leaves it to torch. A named backend raises instead."""
+    """The call's runner, or None where `auto` leaves it to torch. A named backend raises instead.
+
+    Here "auto" is for a GPU. On the CPU, `cpu_choice` weighs the passes together and names their backends.
+    """
     return _fastest(call) if backend == "auto" else _named(backend, call)
 
 
@@ -26,9 +29,6 @@ def _fastest(call: Call) -> Runner | None:
     if not call.problem.x[0] or call.traced:
         return None
     try:
-        if call.device.type == "cpu":
-            name = cpu_choice.instead_of_torch(call)
-            return BACKENDS[name].prepare(call) if name else None
         if triton.missing(call.device):
             return None
         return _after_warm_up(call) if ahead.request(call) else triton.prepare(call, only_if_faster=True)

@@ -29,6 +29,7 @@ class Layer(NamedTuple):
     backend: str | None = None  # of its compiled graph or its last eager call; "torch" where that was left to torch
     reason: str | None = None  # why not more was done
     fused: tuple[str, ...] = ()  # into it, by the compiler backend
+    choice: str | None = None  # why "auto" chose that backend, for an eager call on a CPU
 
 
 class Explanation(list[Layer]):
@@ -50,6 +51,7 @@ class Explanation(list[Layer]):
             "backend": [layer.backend for layer in self],
             "fused": [", ".join(layer.fused) for layer in self],
             "why not more": [layer.reason for layer in self],
+            "why that backend": [layer.choice for layer in self],
         }
         shown = {title: [_printable(cell or "") for cell in cells] for title, cells in columns.items() if any(cells)}
         return f"{tabulate(shown, 'keys', disable_numparse=True)}\n\n{self!r}" if self else repr(self)
@@ -91,6 +93,12 @@ def _explain(module: Any, names: dict[nn.Module, str], outcomes: dict[Any, compi
         untouched = _NO_GRAPH if any(outcomes.values()) else "convert was not called on it"
         return Layer(name, kind, "left alone", reason=why_left_alone(module) or untouched)
     state = vars(module).get("_convkit") or LayerState()
+    layer = _explain_converted(module, name, kind, state, names)
+    has_pack = layer.status != "converted" and not state.unpacked
+    return layer if has_pack else layer._replace(choice=state.why)
+
+
+def _explain_converted(module: Any, name: str, kind: str, state: LayerState, names: dict[nn.Module, str]) -> Layer:
     if not getattr(module, "frozen", False):
         return Layer(name, kind, "converted", None, state.backend, "frozen=False" if state.backend else _NOT_REACHED)
     if not isinstance(module, LazyModuleMixin) and (unpackable := why_unpackable(module)):

@@ -1,14 +1,16 @@
 """The public convolutions. Arguments, results and errors are those of `torch.nn.functional`.
 
-Each picks its path itself: after a convolution has emptied the caches, one more Python call costs a microsecond.
+Each hands a call on to torch itself: after a convolution has emptied the caches, a Python call costs a microsecond.
 """
 
+import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from . import dispatch
 from .describe import Sizes
 from .dispatch import operators
+from .dispatch.left_to_torch import why as why_left_to_torch
 
 
 def conv1d(
@@ -23,8 +25,10 @@ def conv1d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv1d` on `backend`: "auto", or a name from `available_backends`."""
-    path = operators if is_compiling() else dispatch
-    return path.convolve(1, backend, input, weight, bias, (stride, padding, dilation, groups))
+    options = (stride, padding, dilation, groups)
+    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+        return torch.conv1d(input, weight, bias, stride, padding, dilation, groups)
+    return _convolve(1, backend, input, weight, bias, options)
 
 
 def conv2d(
@@ -39,8 +43,10 @@ def conv2d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv2d` on `backend`: "auto", or a name from `available_backends`."""
-    path = operators if is_compiling() else dispatch
-    return path.convolve(2, backend, input, weight, bias, (stride, padding, dilation, groups))
+    options = (stride, padding, dilation, groups)
+    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    return _convolve(2, backend, input, weight, bias, options)
 
 
 def conv3d(
@@ -55,8 +61,10 @@ def conv3d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv3d` on `backend`: "auto", or a name from `available_backends`."""
-    path = operators if is_compiling() else dispatch
-    return path.convolve(3, backend, input, weight, bias, (stride, padding, dilation, groups))
+    options = (stride, padding, dilation, groups)
+    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+        return torch.conv3d(input, weight, bias, stride, padding, dilation, groups)
+    return _convolve(3, backend, input, weight, bias, options)
 
 
 def conv_transpose1d(
@@ -72,8 +80,10 @@ def conv_transpose1d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose1d` on `backend`: "auto", or a name from `available_backends`."""
-    path = operators if is_compiling() else dispatch
-    return path.convolve(1, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
+    options = (stride, padding, dilation, groups, output_padding)
+    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+        return torch.conv_transpose1d(input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return _convolve(1, backend, input, weight, bias, options)
 
 
 def conv_transpose2d(
@@ -89,8 +99,10 @@ def conv_transpose2d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose2d` on `backend`: "auto", or a name from `available_backends`."""
-    path = operators if is_compiling() else dispatch
-    return path.convolve(2, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
+    options = (stride, padding, dilation, groups, output_padding)
+    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+        return torch.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return _convolve(2, backend, input, weight, bias, options)
 
 
 def conv_transpose3d(
@@ -106,5 +118,13 @@ def conv_transpose3d(
     backend: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose3d` on `backend`: "auto", or a name from `available_backends`."""
-    path = operators if is_compiling() else dispatch
-    return path.convolve(3, backend, input, weight, bias, (stride, padding, dilation, groups, output_padding))
+    options = (stride, padding, dilation, groups, output_padding)
+    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+        return torch.conv_transpose3d(input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return _convolve(3, backend, input, weight, bias, options)
+
+
+def _convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: dispatch.Options) -> Tensor:
+    if is_compiling():
+        return operators.convolve(rank, backend, x, w, bias, options)
+    return dispatch.look_up_and_convolve(rank, backend, x, w, bias, options)

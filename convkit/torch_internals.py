@@ -83,6 +83,21 @@ def untraced() -> Iterator[None]:
         _C._set_tracing_state(state)
 
 
+def cpu_rounds_fp32() -> bool:
+    """Whether torch is set to compute an fp32 convolution or GEMM in less precision, where this CPU can."""
+    precisions = fp32_precision("mkldnn", "conv"), fp32_precision("mkldnn", "matmul")
+    return "bf16" in precisions or ("tf32" in precisions and has_amx())
+
+
+def tensor_guard(*tensors: Tensor) -> Callable[..., bool]:
+    """Dynamo's check that other tensors are like these in class, dtype, device, shape, strides and `requires_grad`.
+
+    It also fails where autocast, a tracer, a dispatch mode or inference mode has begun or ended since.
+    """
+    sizes, strides = [list(tensor.shape) for tensor in tensors], [list(tensor.stride()) for tensor in tensors]
+    return _C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+
+
 def has_own_operators(tensor: Tensor) -> bool:
     """Whether its class may do other than torch does, as a sharded or quantized one does and a compiler's does not."""
     if type(tensor) in _TORCHS_TENSORS:

@@ -1,5 +1,7 @@
 """Calibrates the CPU's choice among torch, MKLDNN and THNN."""
 
 from .cpu_collect import collect
+from .cpu_fit import check, fit
+from .cpu_verify import verify
 
-__all__ = ["collect"]
+__all__ = ["check", "collect", "fit", "verify"]

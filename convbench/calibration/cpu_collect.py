@@ -120,7 +120,7 @@ def _time_layer(layer: Layer, backward: bool) -> Timing:
     dy = make_gradient(layer.problem, "cpu") if backward else x
     seconds = {}
     for which in PASSES if backward else [FORWARD]:
-        other = cpu_choice.alternative(p, which, torchs)
+        other = cpu_choice.other_than(torchs) if cpu_choice.suits(cpu_choice.other_than(torchs), p, which) else None
         sides: dict[str, Callable[[], object]]
         if which == FORWARD:
             sides = {"torch": partial(bind(F, layer.problem), x, w, bias)}

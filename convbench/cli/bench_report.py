@@ -63,6 +63,8 @@ def render(report: Report, form: TableFormat, duel: bool) -> str:
     notes: dict[str, list[str]] = {}
     for row in report.rows:
         causes = [f"{name} {cell.status}: {cell.detail}" for name, cell in row.cells.items() if cell.detail]
+        if row.auto_picks and not duel:
+            causes.append(f"auto runs it on {row.auto_picks}, since {row.auto_why}")
         for cause in [f"not run: {row.refused}"] if row.refused else causes:
             notes.setdefault(cause, []).append(row.case.name)
     listed = (
@@ -116,6 +118,7 @@ def _as_json(report: Report) -> dict[str, Any]:
         row.case.as_json()
         | {"count": row.case.count, "backends": {name: report.figures(row, name) for name in report.backends}}
         | {"winner": row.winner or None, "torch_picks": row.torch_picks or None}
+        | {"auto_picks": row.auto_picks or None, "auto_why": row.auto_why or None}
         for row in report.rows
     ]
     return {"setup": report.about, "cases": cases, "totals": report.totals()}

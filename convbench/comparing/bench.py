@@ -12,7 +12,8 @@ import torch.nn.functional as F
 import convkit
 import convkit.problem
 from convkit import dispatch
-from convkit.backends import BACKENDS, UnsupportedError, aten
+from convkit.backends import BACKENDS, UnsupportedError, aten, cpu_choice
+from convkit.calibration.cpu import FORWARD, PASSES
 from convkit.describe import call_of
 from convkit.tuning import cpu as cpu_tuning
 from convtrack.analysis.verdicts import LEAST_PAIRS, judge
@@ -63,6 +64,8 @@ class Row:
     case: Workload
     cells: dict[str, Cell] = field(default_factory=dict)
     torch_picks: str = ""
+    auto_picks: str = ""  # on a CPU
+    auto_why: str = ""
     refused: str = ""  # why nothing was run
     baseline: str = ""  # is shown, and does not compete
 
@@ -145,6 +148,8 @@ def measure(
     except (TooLargeError, RuntimeError) as error:
         return Row(case, refused=str(error).partition("\n")[0])
     row.torch_picks = _picked(case.problem, subject.inputs)
+    if device.type == "cpu":
+        row.auto_picks, row.auto_why = _autos_choice(case.problem, subject.inputs, backward)
 
     sides: dict[str, Timed] = {}
     for contender in contenders:
@@ -179,6 +184,14 @@ def _check(cell: Cell, expected: tuple[Any, ...], exact: tuple[Any, ...], result
     for name, y, torchs, truth in zip(accuracy.STEP_NAMES, found, expected, exact, strict=False):
         if not accuracy.agree(y, truth):  # another order of an fp32 sum can be several times further off
             accuracy.compare(name, y, torchs, truth)
+
+
+def _autos_choice(p: Problem, inputs: Inputs, backward: bool) -> tuple[str, str]:
+    """What runs the case under "auto" on a CPU, and why."""
+    backends, why = cpu_choice.choose(call_of(library_problem(p), *inputs), PASSES if backward else [FORWARD])
+    if backward and len({backends.get(which) for which in PASSES}) > 1:
+        return ", ".join(f"{backends.get(which, 'torch')} ({which})" for which in PASSES), why
+    return backends.get(FORWARD, "torch"), why
 
 
 def _picked(p: Problem, inputs: Inputs) -> str:

@@ -1,32 +1,100 @@
-"""MKLDNN or THNN: by stored measurement where there is one, and otherwise by rule."""
+"""torch, MKLDNN or THNN for each pass: round torch's faults, then by stored tuning, then by the fitted model.
 
-import os
-from dataclasses import replace
+torch runs one of the two backends itself, so the question is always whether the other one is faster.
+"""
+
+from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 import torch
 
-from ..calibration.cpu import FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
-from ..problem import CHANNELS_LAST, CONTIGUOUS, ITEM_BYTES, Problem
+from ..calibration import cpu as calibration
+from ..calibration import store
+from ..calibration.cpu import FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, Model
+from ..problem import CHANNELS_LAST, ITEM_BYTES, Problem
+from ..torch_internals import cpu_rounds_fp32
 from ..tuning import cache
 from ..tuning import cpu as cpu_tuning
 from . import aten, mkldnn, torch_faults
 from .call import Call
 
-_MIN_FLOPS = 1e7  # a smaller call is mostly overhead, of which torch's own path has least
+# By how much a backend must be expected to beat torch: on a processor that was timed, on another of its kind, and on
+# a kind without a model, where every shipped model must agree.
+MARGIN, _SAME_KIND_MARGIN, _OTHER_KIND_MARGIN = 1.05, 1.15, 1.4
+TRAINING_SECONDS = 120e-6  # what an autograd function in Python adds to a step
+
 _MAX_UNFOLDED_BYTES = 2**26  # THNN copies the input once for each tap
 _MAX_THNN_GROUPS = 32  # it runs them one by one
 
 
-def instead_of_torch(call: Call) -> str | None:
-    """The backend that `auto` runs, or None where torch's own choice is not known to be beaten."""
+class Choice(NamedTuple):
+    backends: dict[str, str]  # for each pass that is not left to torch
+    why: str
+
+
+class Advisers(NamedTuple):
+    """The models that must all expect a backend to win by `margin`."""
+
+    models: list[Model]
+    margin: float
+    name: str
+
+
+def choose(call: Call, passes: Sequence[str] = (FORWARD,)) -> Choice:
+    """What `auto` does with these passes over the call's layer."""
+    p = call.problem
+    if not p.x[0] or call.traced:
+        return Choice({}, "the batch is empty" if not p.x[0] else "the call is traced")
     if not _torch_may_use_mkldnn(call):
-        return None
-    if safe := round_faults(call, backward=call.weight_gradient):
-        return safe
-    if tuned := cpu_tuning.load(call):
-        return None if tuned.winner == "torch" else tuned.winner
-    return _by_rule(call.problem)
+        return Choice({}, "MKLDNN is off")
+    if safe := {which: name for which in passes if (name := round_faults(call, backward=which != FORWARD))}:
+        return Choice(safe, torch_faults.faults_of(p, backward=list(safe) != [FORWARD])[0].reason)
+    if cpu_rounds_fp32():
+        return Choice({}, "torch is set to round fp32, which each backend does differently")
+    if list(passes) == [FORWARD] and (tuned := cpu_tuning.load(call)):
+        return Choice({} if tuned.winner == "torch" else {FORWARD: tuned.winner}, "stored tuning found that fastest")
+    advisers = _advisers(p, shipped_only=cache.is_ignored(call))
+    return by_model(advisers, p, torch.get_num_threads(), torchs_backend(p), passes)
+
+
+def by_model(advisers: Advisers, p: Problem, threads: int, torchs: str, passes: Sequence[str]) -> Choice:
+    """The choice for a layer for which torch picks `torchs`."""
+    other, is_training = other_than(torchs), list(passes) != [FORWARD]
+    if not (suited := [which for which in passes if suits(other, p, which)]):
+        return Choice({}, f"torch picks {torchs}, and {other} does not suit the layer")
+    shares, savings = {}, {}
+    for which in suited:
+        expected = list(filter(None, (model.expect(p, threads, which, other) for model in advisers.models)))
+        if expected and len(expected) == len(advisers.models):
+            shares[which] = max(share for _, share in expected)
+            savings[which] = min(seconds * (1 - share * advisers.margin) for seconds, share in expected)
+    if not shares:
+        return Choice({}, f"torch picks {torchs}, and no calibration covers this call")
+
+    speeds = [_speed(share) + (f" ({which})" if is_training else "") for which, share in shares.items()]
+    why = f"torch picks {torchs}, and {other} is {', '.join(speeds)} as fast by {advisers.name}"
+    taken = {which: other for which, saving in savings.items() if saving > 0}
+    if sum(savings[which] for which in taken) > (TRAINING_SECONDS if is_training else cpu_tuning.CALL_SECONDS):
+        return Choice(taken, why)
+    return Choice({}, f"{why}, which gains too little" if min(shares.values()) < 1 else why)
+
+
+def _speed(share: float) -> str:
+    return f"{1 / share:.2f}×" if share < 2 else "under 0.5×"  # the fit does not tell slower ones apart
+
+
+def _advisers(p: Problem, shipped_only: bool) -> Advisers:
+    model = store.find("cpu", calibration.hardware(), Model.parse, shipped_only=shipped_only)
+    name = f"the calibration for {calibration.hardware()}"
+    if model and calibration.processor() in model.processors:
+        return Advisers([model], MARGIN, name)
+    if p.dtype != "float32":  # half precision depends on instructions that a kind does not tell
+        return Advisers([], MARGIN, name)
+    if model:
+        return Advisers([model], _SAME_KIND_MARGIN, name)
+    others = store.shipped("cpu", Model.parse) if torch.backends.mkl.is_available() else []  # THNN's speed is MKL's
+    return Advisers(others, _OTHER_KIND_MARGIN, "the most cautious calibration of other CPUs")
 
 
 def round_faults(call: Call, *, backward: bool) -> str | None:
@@ -40,46 +108,22 @@ def _torch_may_use_mkldnn(call: Call) -> bool:
     return not mkldnn.missing(call.device) and bool(torch.backends.mkldnn.enabled)
 
 
-def may_take_shape(call: Call) -> bool:
-    """Whether `auto` could take a call of these shapes and options in any dtype, layout or state of torch."""
-    p = replace(call.problem, dtype="float32", layout=CONTIGUOUS)
-    tuning_folder = cache.path_of(call, "setup").parents[1]
-    tuned = not cache.is_ignored(replace(call, deterministic=False)) and os.path.isdir(tuning_folder)
-    return tuned or _by_rule(p) is not None
-
-
-def _by_rule(p: Problem) -> str | None:
-    """Picks THNN for a layer on which it is known to beat torch's choice.
-
-    On one contiguous sample a 1×1 layer is a single GEMM, while oneDNN reorders input, weight and result. On Intel's
-    CPUs that always pays. Elsewhere MKL's GEMM is slower, and wins only where the reduction is short. There it does
-    not use AVX-512 either, so it loses on a CPU that has that.
-    """
-    plain = (p.x[0], p.groups, p.dtype, p.transposed, p.layout) == (1, 1, "float32", False, CONTIGUOUS)
-    if not plain or max(p.w[2:] + p.dilation) > 1 or max(p.padding) or p.rank == 3 or p.flops < _MIN_FLOPS:
-        return None
-    short = p.x[1] <= min(256, p.y[1] // 2) and max(p.stride) == 1
-    wins = "Intel" in cpu_tuning.processor() or (short and torch.backends.cpu.get_cpu_capability() != "AVX512")
-    return "thnn" if torch.backends.mkl.is_available() and wins else None
-
-
 def torchs_backend(p: Problem) -> str:
     """The backend that torch itself picks for every pass over the layer, on the present number of threads."""
     x, w = (torch.empty((), dtype=getattr(torch, p.dtype), device="cpu").expand(shape) for shape in (p.x, p.w))
     return "mkldnn" if aten.torchs_choice(p, x, w).name.startswith("Mkldnn") else "thnn"
 
 
-def alternative(p: Problem, which: str, torchs: str) -> str | None:
-    """The backend other than `torchs`, if it may run that pass over the layer faster, and as exactly."""
-    if torchs == "thnn":
-        return "mkldnn" if mkldnn.takes(p, backward=which != FORWARD) else None
-    return "thnn" if _thnn_suits(p, which) else None
+def other_than(backend: str) -> str:
+    return "thnn" if backend == "mkldnn" else "mkldnn"
 
 
-def _thnn_suits(p: Problem, which: str) -> bool:
+def suits(backend: str, p: Problem, which: str) -> bool:
+    """Whether the backend may be the faster one for that pass over the layer, and is as exact as the other."""
+    if backend == "mkldnn":
+        return mkldnn.takes(p, backward=which != FORWARD)
     pixels = prod(p.x if p.transposed else p.y) // p.w[0]
-    unfolded_bytes = pixels * prod(p.w[1:]) * p.groups * ITEM_BYTES[p.dtype]
-    if unfolded_bytes > _MAX_UNFOLDED_BYTES:
+    if pixels * prod(p.w[1:]) * p.groups * ITEM_BYTES[p.dtype] > _MAX_UNFOLDED_BYTES:
         return False
     if which == WEIGHT_GRADIENT:  # one batched GEMM
         return True

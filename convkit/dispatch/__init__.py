@@ -4,10 +4,10 @@
 transposed call.
 """
 
-import contextlib
 import marshal
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, get_num_threads
@@ -15,35 +15,48 @@ from torch import Tensor, get_num_threads
 from .. import choice
 from ..backends import aten, cpu_choice, torch_faults
 from ..backends.call import Call, Runner
+from ..calibration.cpu import FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
 from ..describe import describe, is_traced, settings
 from ..problem import Shape
 from ..torch_internals import (
     any_autocast_enabled,
-    deterministic_algorithms,
+    cpu_rounds_fp32,
     dispatch_mode_count,
     dispatch_modes,
     has_own_operators,
     is_transformed,
     mkldnn_enabled,
 )
-from . import portable
-from .gradients import differentiable
+from . import left_to_torch, portable
+from .gradients import Gradients, differentiable
 from .suspects import may_meet_fault
 
 Options = tuple[Any, ...]
 Tensors = tuple[Tensor, Tensor, Tensor | None]
+Passes = tuple[str, ...]
 Prepared = tuple[str, Runner]  # with the name of its backend, or "torch"
+
+
+class _Route(NamedTuple):
+    backend: str  # or "torch"
+    run: Runner
+    why: str | None = None  # `auto` chose that, on a CPU
+    is_always_torchs: bool = False  # so that `left_to_torch` may keep it
+
 
 _PLAIN_TORCH: dict[int, Any] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 _TRANSPOSED_TORCH: dict[int, Any] = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: torch.conv_transpose3d}
 _PLAIN = (Tensor, torch.nn.Parameter)
 _MAX_RUNNERS = 4096
+_INFERENCE: Passes = (FORWARD,)
+_PASSES = {  # by whether the input, and whether weight or bias, take a gradient
+    (False, False): _INFERENCE,
+    (True, False): (FORWARD, INPUT_GRADIENT),
+    (False, True): (FORWARD, WEIGHT_GRADIENT),
+    (True, True): (FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT),
+}
 
-_runners: dict[tuple[Any, ...], Prepared] = {}
-# The variants of each shape that "auto" leaves to torch on the CPU. torch checks their arguments itself, so a short
-# key will do, and that matters: after a convolution has emptied the processor's caches, the long key takes 25 µs.
-_left_to_torch: dict[tuple[Any, ...], frozenset[Any]] = {}
-_EVERY_VARIANT = frozenset([None])
+_runners: dict[tuple[Any, ...], _Route] = {}
 
 
 class _UndescribedError(Exception):
@@ -59,70 +72,55 @@ class Placeholder(Tensor):
 
 
 class Record:
-    """Receives the name of the backend that ran a call, or "torch"."""
+    """Receives the name of the backend that ran a call, or "torch", and why `auto` chose it on a CPU."""
 
     backend: str | None = None
+    why: str | None = None
 
 
 def convolve(
     rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, record: Record | None = None
 ) -> Tensor:
-    if backend == "auto" and type(x) is Tensor and x.is_cpu:
-        try:
-            variants = _left_to_torch.get((x.shape, w.shape, options))
-            known = variants is _EVERY_VARIANT or (variants and _variant(x, w, bias) in variants)
-        except (AttributeError, RuntimeError, TypeError):  # no plain tensor, or an option that cannot be hashed
-            known = False
-        if known:
-            if record:
-                record.backend = "torch"
-            if len(options) == 4:  # as `by_torch` does, without the cost of calling it
-                stride, padding, dilation, groups = options
-                return _PLAIN_TORCH[rank](x, w, bias, stride, padding, dilation, groups)
-            return by_torch(rank, x, w, bias, options)
+    if backend == "auto" and (why := left_to_torch.why(x, w, bias, options)):
+        if record:
+            record.backend, record.why = "torch", why
+        return by_torch(rank, x, w, bias, options)
+    return look_up_and_convolve(rank, backend, x, w, bias, options, record)
+
+
+def look_up_and_convolve(
+    rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, record: Record | None = None
+) -> Tensor:
+    """`convolve` for a caller that has asked `left_to_torch` itself."""
     if reason := only_torch(x, w) if bias is None else only_torch(x, w, bias):
-        name, run = _torch_instead(rank, backend, reason, options)
+        route = _torch_instead(rank, backend, reason, options)
     else:
         given = x, w, bias
         if any_autocast_enabled():
             x, w, bias = autocast(x), autocast(w), None if bias is None else autocast(bias)
-        training = torch.is_grad_enabled() and (
-            x.requires_grad or w.requires_grad or (bias is not None and bias.requires_grad)
-        )
+        passes = _INFERENCE
+        if torch.is_grad_enabled():
+            passes = _PASSES[x.requires_grad, w.requires_grad or (bias is not None and bias.requires_grad)]
         key = (
             rank,
             backend,
-            training,
+            passes,
             signature(x) if backend == "auto" else (x.shape, x.stride(), x.dtype, x.device, settings()),
             (w.shape, w.stride(), w.dtype, w.device),
             None if bias is None else (bias.shape, bias.dtype, bias.device),
             options_key(options),
         )
         try:
-            name, run = _runners.get(key) or remember(
-                _runners, key, x, _prepare(rank, backend, x, w, bias, options, training, given)
+            route = _runners.get(key) or remember(
+                _runners, key, x, _prepare(rank, backend, x, w, bias, options, passes)
             )
         except _UndescribedError as error:
-            name, run = _torch_instead(rank, backend, str(error), options)
+            route = _torch_instead(rank, backend, str(error), options)
+        if route.is_always_torchs:
+            left_to_torch.add(*given, options, route.why)
     if record:
-        record.backend = name
-    return run(x, w, bias)
-
-
-def _variant(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
-    """What the CPU's choice of backend depends on, besides shapes and options."""
-    state = get_num_threads(), mkldnn_enabled(), deterministic_algorithms(), any_autocast_enabled()
-    return x.stride(), x.dtype, w.stride(), bias is None, state
-
-
-def _leave_to_torch(call: Call, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, training: bool) -> None:
-    """Make later calls like this one skip the long key. The tensors are the user's, before autocast."""
-    with contextlib.suppress(TypeError):  # an option that cannot be hashed
-        key = (x.shape, w.shape, options)
-        if not cpu_choice.may_take_shape(call):
-            remember(_left_to_torch, key, x, _EVERY_VARIANT)
-        elif not training:  # which says nothing of the same call without gradients
-            remember(_left_to_torch, key, x, _left_to_torch.get(key, frozenset()) | {_variant(x, w, bias)})
+        record.backend, record.why = route.backend, route.why
+    return route.run(x, w, bias)
 
 
 def options_key(options: Options) -> bytes | str:
@@ -135,7 +133,7 @@ def options_key(options: Options) -> bytes | str:
 
 def signature(x: Tensor) -> tuple[Any, ...]:
     """All that a runner depends on, but for the layer. Only a choice of backend depends on the CPU's settings."""
-    on_cpu = x.is_cpu and (get_num_threads(), mkldnn_enabled())
+    on_cpu = x.is_cpu and (get_num_threads(), mkldnn_enabled(), cpu_rounds_fp32())
     return x.shape, x.stride(), x.dtype, x.device, on_cpu, settings()
 
 
@@ -151,7 +149,7 @@ def remember(cache: dict[Any, Any], key: Any, x: Tensor, prepared: Any) -> Any:
 def forget() -> None:
     """Make later calls choose again, as after tuning."""
     _runners.clear()
-    _left_to_torch.clear()
+    left_to_torch.forget()
 
 
 def are_plain(*tensors: Tensor | None) -> bool:
@@ -240,9 +238,7 @@ def chosen(backend: str, call: Call) -> Prepared | None:
     """`choice.runner` with the name of the backend that it picks."""
     if (run := choice.runner(backend, call)) is None:
         return None
-    if backend == "auto":
-        backend = cpu_choice.instead_of_torch(call) or "triton"
-    return backend, run
+    return "triton" if backend == "auto" else backend, run
 
 
 def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
@@ -256,7 +252,7 @@ def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
     return reshaped if appended or unbatched else run
 
 
-def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Prepared:
+def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> _Route:
     """Prepares a call that no backend takes.
 
     torch runs the call under "auto". Under a name it only gets to object to the arguments.
@@ -268,7 +264,7 @@ def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> Pr
         run(x, w, bias)
         raise choice.refusal(backend, reason)
 
-    return "torch", partial(by_torch_safely, rank, options=options) if backend == "auto" else refuse
+    return _Route("torch", partial(by_torch_safely, rank, options=options) if backend == "auto" else refuse)
 
 
 def _is_captured() -> bool:
@@ -280,12 +276,12 @@ def _is_captured() -> bool:
 
 
 def _prepare(
-    rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, training: bool, given: Tensors
-) -> Prepared:
+    rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, passes: Passes
+) -> _Route:
     choice.check_name(backend)
-    torchs = "torch", torch_runner(rank, options)
+    torchs = torch_runner(rank, options)
     if x.is_meta or _is_captured() or (backend == "auto" and not (x.is_cpu or x.is_cuda)):
-        return torchs
+        return _Route("torch", torchs)
     if backend == "auto" and is_traced():
         return _torch_instead(rank, backend, "the call is traced", options)
     try:
@@ -294,18 +290,31 @@ def _prepare(
         call, appended = describe(rank, x, w, bias, *options)
     except (TypeError, ValueError) as error:
         raise _UndescribedError(error) from None
-    trains_on_cpu = backend == "auto" and x.is_cpu and training
-    prepared = _for_training_on_cpu(call) if trains_on_cpu else chosen(backend, call)
-    if prepared:
-        name, run = prepared
-        return name, reshaping(differentiable(backend, call, run) if training else run, x.dim() == rank + 1, appended)
-    if x.is_cpu and not torch_faults.concerns_shape(call.problem):  # the short key tells too few calls apart
-        _leave_to_torch(call, *given, options, training)
-    return torchs
+
+    cpu_backends, why = None, None
+    if backend == "auto" and x.is_cpu:
+        cpu_backends, why = cpu_choice.choose(call, passes)
+        prepared = _on_cpu(call, cpu_backends)
+    else:
+        prepared = chosen(backend, call)
+    if not prepared:
+        return _Route("torch", torchs, why, x.is_cpu and _is_always_left_to_torch(call, passes))
+    name, run = prepared
+    if passes is not _INFERENCE:
+        run = differentiable(run, Gradients(backend, call, cpu_backends))
+    return _Route(name, reshaping(run, x.dim() == rank + 1, appended), why)
 
 
-def _for_training_on_cpu(call: Call) -> Prepared | None:
-    """torch's backward pass is the same kernels with less Python, so `auto` takes only what it gets wrong."""
-    if not cpu_choice.round_faults(call, backward=True):
-        return None
-    return chosen("auto", call) or ("torch", aten.runner(aten.torchs_convolution, call))
+def _on_cpu(call: Call, backends: dict[str, str]) -> Prepared | None:
+    if FORWARD in backends:
+        return chosen(backends[FORWARD], call)
+    return ("torch", aten.runner(aten.torchs_convolution, call)) if backends else None
+
+
+def _is_always_left_to_torch(call: Call, passes: Passes) -> bool:
+    """Whether the choice stands in the states of torch that `left_to_torch` does not tell apart."""
+    if torch_faults.concerns_shape(call.problem) or not mkldnn_enabled() or cpu_rounds_fp32():
+        return False
+    if any_autocast_enabled() and call.problem.dtype == "float16":  # the next autocast may be to bf16
+        return False
+    return not cpu_choice.choose(replace(call, deterministic=not call.deterministic), passes).backends

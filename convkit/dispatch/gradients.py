@@ -1,5 +1,6 @@
 """The backward pass. The input's gradient is the adjoint convolution, and the weight's is a call of its own."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from .. import choice
 from ..backends import BACKENDS, aten, cpu_choice
 from ..backends.call import Call, Runner, in_layout
+from ..calibration.cpu import INPUT_GRADIENT, PASSES, WEIGHT_GRADIENT
 from ..torch_internals import any_autocast_enabled, disable_autocast, has_storage
 
 Wanted = tuple[bool, ...]  # input, weight, bias
@@ -20,24 +22,30 @@ class Gradients:
     Each kernel is prepared on first use: a forward pass may never be followed by a backward one.
     """
 
-    def __init__(self, backend: str, call: Call) -> None:
+    def __init__(self, backend: str, call: Call, cpu_backends: Mapping[str, str] | None = None) -> None:
+        """`cpu_backends` are those that `auto` has chosen for the passes on a CPU, if it has already."""
         if getattr(BACKENDS.get(backend), "FORWARD_ONLY", False):
             raise choice.refusal(backend, 'it has no backward pass; use backend="auto" or torch.no_grad()')
         self._backend, self._call, self._problem = backend, call, call.problem
         self._round_faults = cpu_choice.round_faults(call, backward=True)
-        self._kernels = self._round_faults if backend == "auto" and self._round_faults else backend
+        if backend != "auto" or call.device.type != "cpu":
+            self._backends: Mapping[str, str] = dict.fromkeys(PASSES, backend)
+        else:
+            self._backends = cpu_backends or cpu_choice.choose(call, PASSES).backends
         self._input_shape = self._problem.adjoint.y  # see `Problem.adjoint`
         self._weight_runners: dict[bool, Runner | None] = {}
 
     @cached_property
     def _input_runner(self) -> Runner | None:
-        return choice.runner(self._kernels, self._call.for_input_gradient())
+        return self._runner(INPUT_GRADIENT, self._call.for_input_gradient())
 
     def _weight_runner(self, bias: bool) -> Runner | None:
         if bias not in self._weight_runners:
-            call = self._call.for_weight_gradient(bias)
-            self._weight_runners[bias] = choice.runner(self._kernels, call)
+            self._weight_runners[bias] = self._runner(WEIGHT_GRADIENT, self._call.for_weight_gradient(bias))
         return self._weight_runners[bias]
+
+    def _runner(self, which: str, call: Call) -> Runner | None:
+        return choice.runner(self._backends[which], call) if which in self._backends else None
 
     def __call__(self, dy: Tensor, x: Tensor, w: Tensor, wanted: Wanted) -> list[Tensor | None]:
         p = self._problem
@@ -61,7 +69,8 @@ class Gradients:
             else:
                 found[2] = dy.new_empty(p.y[1]) if wanted[2] else None
                 found[1] = run(x, dy, found[2])
-        if wanted[2] and found[2] is None:
+        leaves_weight_to_torch = wanted[1] and found[1] is None  # oneDNN adds the bias's gradient up on the way
+        if wanted[2] and found[2] is None and not (leaves_weight_to_torch and dy.is_cpu):
             found[2] = aten.bias_gradient(dy)
         left = tuple(want and gradient is None for want, gradient in zip(wanted, found, strict=True))
         if any(left):
@@ -109,6 +118,5 @@ class _Convolution(torch.autograd.Function):
         return *ctx.gradients(dy, x, w, wanted), None, None
 
 
-def differentiable(backend: str, call: Call, run: Runner) -> Runner:
-    gradients = Gradients(backend, call)
+def differentiable(run: Runner, gradients: Gradients) -> Runner:
     return lambda x, w, bias: _Convolution.apply(x, w, bias, run, gradients)

@@ -15,7 +15,7 @@ from .timing import Inputs
 
 _SECONDS = 0.5
 _MARGIN = 0.97  # a smaller gain over torch may be noise
-_DISPATCH_SECONDS = 30e-6  # what it costs a call to go to one of our backends, and not straight to torch
+CALL_SECONDS = 12e-6  # what it costs a call to go to one of our backends, and not straight to torch
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Tuned:
     @property
     def winner(self) -> str:
         best = min(self.seconds, key=self.seconds.__getitem__)
-        return best if self.seconds[best] + _DISPATCH_SECONDS < self.seconds["torch"] * _MARGIN else "torch"
+        return best if self.seconds[best] + CALL_SECONDS < self.seconds["torch"] * _MARGIN else "torch"
 
 
 def load(call: Call) -> Tuned | None:

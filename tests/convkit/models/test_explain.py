@@ -3,6 +3,7 @@
 import pickle
 from collections import OrderedDict
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -58,10 +59,12 @@ def test_it_follows_the_last_call(x):
 
     infer = torch.no_grad()(lambda: model(x))
     assert after(lambda: None) == ("frozen", None, "no eager call has reached convkit yet")
-    assert after(lambda: model(x)) == ("frozen", "torch", "not packed: the call took a gradient; use torch.no_grad()")
-    assert after(infer) == ("folded", "torch", "not packed: at this size packing pays only with channels_last=True")
+    # Which backend takes a call without a pack depends on the CPU.
+    assert after(lambda: model(x)) == ("frozen", ANY, "not packed: the call took a gradient; use torch.no_grad()")
+    assert after(infer) == ("folded", ANY, "not packed: at this size packing pays only with channels_last=True")
+    assert layers(model)[0].choice.startswith("torch picks")
     model.conv.channels_last = True
-    assert after(infer) == ("folded", "mkldnn", None)
+    assert after(infer) == ("folded", "mkldnn", None) and not layers(model)[0].choice
     model.norm.train()
     assert after(infer) == ("frozen", "mkldnn", "not folded: its batch norm is in training mode")
     convkit.convert(model).conv.backend = "thnn"

@@ -1,0 +1,55 @@
+"""How `auto` did on a set of layers, as the rows of a table."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import geometric_mean, median
+from typing import Any
+
+from .cpu_layers import RANDOM
+
+_LARGE_SECONDS = 1e-3  # such a call empties the processor's nearer caches
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The seconds of one call, or of one training step."""
+
+    family: str
+    threads: int
+    is_training: bool
+    torch: float
+    best: float
+    auto: float
+    is_handed_on: bool = False  # and was timed so
+    uncalibrated: float | None = None  # by the shipped models, where they choose otherwise than the user's own
+
+
+def figures(outcomes: Iterable[Outcome]) -> list[dict[str, Any]]:
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.is_training, outcome.threads, outcome.family == RANDOM].append(outcome)
+    return [
+        {"call": "training" if is_training else "inference", "threads": threads}
+        | {"layers of": "random shapes" if is_random else "unseen models"}
+        | _summary(group)
+        for (is_training, threads, is_random), group in sorted(groups.items())
+    ]
+
+
+def _summary(outcomes: list[Outcome]) -> dict[str, Any]:
+    speedups = [each.torch / each.auto for each in outcomes]
+    row = {
+        "layers": len(outcomes),
+        "best ÷ auto": geometric_mean(each.best / each.auto for each in outcomes),
+        "torch ÷ auto": geometric_mean(speedups),
+        "worst": min(speedups),
+        "under 0.95": sum(speedup < 0.95 for speedup in speedups),
+    }
+    if any(each.uncalibrated for each in outcomes):
+        row["uncalibrated ÷ auto"] = geometric_mean((each.uncalibrated or each.auto) / each.auto for each in outcomes)
+    for title, is_large in (("µs added under 1 ms", False), ("over", True)):
+        handed_on = [each for each in outcomes if each.is_handed_on and (each.torch > _LARGE_SECONDS) == is_large]
+        if handed_on:
+            row[title] = round(median(each.auto - each.torch for each in handed_on) * 1e6)
+    return row

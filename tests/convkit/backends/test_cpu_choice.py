@@ -1,0 +1,207 @@
+"""What `auto` runs on a CPU, under models that say one thing of every layer."""
+
+import contextlib
+import math
+from dataclasses import asdict
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import convkit
+from convkit import dispatch
+from convkit.backends import cpu_choice
+from convkit.calibration import cpu, store
+from convkit.calibration.cpu import FORWARD, INPUT_GRADIENT, PASSES, WEIGHT_GRADIENT
+from convkit.calibration.trees import UNIT, Forest
+from convkit.describe import describe
+from convkit.dispatch import left_to_torch
+from convkit.tuning import cache
+from convkit.tuning import cpu as tuning
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs MKLDNN")
+
+X, W = (2, 6, 9, 7), (4, 6, 3, 3)  # for which torch picks MKLDNN
+
+
+@pytest.fixture(autouse=True)
+def _no_models(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVKIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(store, "SHIPPED", tmp_path / "shipped")
+    dispatch.forget()
+    yield
+    dispatch.forget()
+
+
+def install(shares, folder=None, hardware=None, processor=None, slowness=1000):
+    """A model by which the backend that torch does not pick takes that share of torch's time, for each pass."""
+
+    def constant(value):
+        return asdict(Forest(["rank"], 1, round(math.log(value) / UNIT), [], [], []))
+
+    content = {"processors": [processor or cpu.processor()], "dtypes": ["float32"]}
+    for which, share in zip(PASSES, shares, strict=False):
+        for side, value in (("torch", slowness), ("mkldnn", share), ("thnn", share)):
+            content[cpu.forest_name(which, side)] = constant(value)
+    return store.save(folder or store.SHIPPED, store.name_of("cpu", hardware or cpu.hardware()), content)
+
+
+def choice(passes=(FORWARD,), x=X, w=W, options=(1, 0, 1, 1), dtype=torch.float32):
+    call = describe(2, torch.ones(x, dtype=dtype), torch.ones(w, dtype=dtype), None, *options)[0]
+    return cpu_choice.choose(call, passes)
+
+
+def ran(function):
+    with torch.autograd.profiler.profile() as profiler:
+        function()
+    return {event.name.removeprefix("aten::") for event in profiler.function_events}
+
+
+@contextlib.contextmanager
+def setting(change, value, usual):
+    change(value)
+    try:
+        yield
+    finally:
+        change(usual)
+
+
+def test_auto_takes_whichever_backend_torch_does_not_pick():
+    assert choice() == ({}, "torch picks mkldnn, and no calibration covers this call")
+    install([0.5])
+    assert choice() == (
+        {FORWARD: "thnn"},
+        f"torch picks mkldnn, and thnn is 2.00× as fast by the calibration for {cpu.hardware()}",
+    )
+    assert choice(x=(1, *X[1:])).backends == {FORWARD: "mkldnn"}
+    assert not choice(dtype=torch.float64).backends
+
+
+@pytest.mark.parametrize(
+    ("share", "timed", "same_kind"), [(0.97, False, False), (0.91, True, False), (0.8, True, True)]
+)
+def test_a_processor_that_was_not_timed_needs_a_clearer_win(share, timed, same_kind):
+    install([share])
+    assert bool(choice().backends) == timed
+    install([share], processor="another")
+    assert bool(choice().backends) == same_kind
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")
+@pytest.mark.parametrize(("shares", "taken"), [((0.5, 0.6), True), ((0.5, 0.8), False), ((2, 0.1), False)])
+def test_an_unknown_kind_takes_only_what_wins_clearly_on_every_other(shares, taken):
+    for kind, share in zip(("first", "second"), shares, strict=True):
+        install([share], hardware=kind, processor=kind)
+    assert bool(choice().backends) == taken
+
+
+def test_a_gain_must_pay_for_our_python():
+    install([0.3] * 3, slowness=1.5)
+    assert choice().backends and not choice(PASSES).backends
+    assert choice(PASSES).why.endswith("which gains too little")
+
+
+def test_deterministic_mode_follows_only_the_shipped_model():
+    install([2])
+    install([0.5], store.users_folder())
+    assert choice().backends
+    with setting(torch.use_deterministic_algorithms, True, False):
+        assert not choice().backends
+
+
+def test_thnn_does_not_take_a_layer_whose_gemm_would_round_more():
+    install([0.5])
+    x, w = torch.randn(X), torch.randn(W)
+    assert "_slow_conv2d_forward" in ran(lambda: convkit.conv2d(x, w))
+    with setting(torch.set_float32_matmul_precision, "medium", "highest"):
+        assert "mkldnn_convolution" in ran(lambda: convkit.conv2d(x, w))
+
+
+def test_a_fault_overrules_the_model():
+    install([0.5] * 3)
+    backends, why = choice(PASSES, x=(2, 6, 1, 1), w=(4, 6, 1, 1), options=(3, 2, 1, 1))
+    assert backends == dict.fromkeys(PASSES, "mkldnn") and "can crash" in why
+
+
+@pytest.mark.parametrize("x", [X, (1, *X[1:])], ids=["thnn", "mkldnn"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("taken", PASSES)
+def test_each_pass_of_a_training_call_has_its_own_backend(taken, layout, x):
+    install([0.5 if which == taken else 2 for which in PASSES])
+    assert list(choice(PASSES, x).backends) == [taken]
+    inputs = [torch.randn(x).contiguous(memory_format=layout), torch.randn(W), torch.randn(W[0])]
+    inputs = [tensor.requires_grad_() for tensor in inputs]
+
+    def step(library):
+        y = library.conv2d(*inputs)
+        return y, *torch.autograd.grad(y, inputs, y.detach())
+
+    found, expected = step(convkit), step(F)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
+    assert [tensor.stride() for tensor in found[:2]] == [tensor.stride() for tensor in expected[:2]]
+    assert ran(lambda: step(convkit)) != ran(lambda: step(F))
+
+
+def test_only_the_gradients_that_are_needed_count():
+    install([2, 0.5, 2])
+    assert choice((FORWARD, INPUT_GRADIENT)).backends and not choice((FORWARD, WEIGHT_GRADIENT)).backends
+    x, w = torch.randn(X), torch.randn(W, requires_grad=True)
+    assert convkit.conv2d(x, w).grad_fn.name() == "ConvolutionBackward0"
+    assert convkit.conv2d(x.requires_grad_(), w).grad_fn.name() != "ConvolutionBackward0"
+
+
+def test_explain_says_why():
+    install([0.5])
+    model = convkit.convert(torch.nn.Conv2d(6, 4, 3), frozen=False)
+    with torch.no_grad():
+        model(torch.randn(X))
+    [layer] = explanation = convkit.explain(model, quiet=True)
+    assert (layer.backend, layer.choice) == ("thnn", choice().why)
+    assert layer.choice in str(explanation)
+
+
+def under(context):
+    def call(x, w):
+        with context():
+            convkit.conv2d(x, w)
+
+    return call
+
+
+OTHER_CALLS = {
+    "fp64": lambda x, w: convkit.conv2d(x.double(), w.double()),
+    "channels-last weight": lambda x, w: convkit.conv2d(x, w.to(memory_format=torch.channels_last)),
+    "bias": lambda x, w: convkit.conv2d(x, w, w.new_ones(len(w))),
+    "stride": lambda x, w: convkit.conv2d(x, w, None, 2),
+    "batch": lambda x, w: convkit.conv2d(x.repeat(2, 1, 1, 1), w),
+    "training": under(torch.enable_grad),
+    "autocast": under(lambda: torch.autocast("cpu")),
+    "no mkldnn": under(lambda: torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)),
+    "rounding": under(lambda: setting(torch.set_float32_matmul_precision, "medium", "highest")),
+    "deterministic": under(lambda: setting(torch.use_deterministic_algorithms, True, False)),
+    "more threads": under(lambda: setting(torch.set_num_threads, torch.get_num_threads() + 1, torch.get_num_threads())),
+}
+
+
+@pytest.mark.parametrize("other", OTHER_CALLS)
+@torch.no_grad()
+def test_a_call_that_was_left_to_torch_decides_no_other_of_its_shape(other):
+    x, w = torch.randn(X), torch.randn(W, requires_grad=True)
+    call = describe(2, x, w, None, 1, 0, 1, 1)[0]
+    cache.store(tuning._path(call), call, tuning.Tuned({"torch": 1.0, "thnn": 0.1}))
+    for _ in range(2):
+        OTHER_CALLS[other](x, w)
+    operators = ran(lambda: convkit.conv2d(x, w))
+    assert "_slow_conv2d_forward" in operators and "conv2d" not in operators
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+def test_a_call_that_was_left_to_torch_is_recognised_with_any_weight(mode):
+    x, w, stride = torch.randn(X), torch.nn.Parameter(torch.randn(W)), [1, 1]
+    convkit.conv2d(x, w.detach(), None, stride)
+    with mode():
+        convkit.conv2d(x, w, None, stride)
+        assert left_to_torch.why(x, w, None, (stride, 0, 1, 1))
+        assert left_to_torch.why(x, torch.nn.Parameter(w), None, (stride, 0, 1, 1))
+        stride[0] = 2
+        assert not left_to_torch.why(x, w, None, (stride, 0, 1, 1))
