@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import re
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -14,6 +15,7 @@ TOP_LEVEL = "top level"
 _VERSION_STAMP = re.compile(r"_*((full|short|git)_)?(version(_tuple|_json|_info)?|commit_id|revision)_*")
 _COMPILER = re.compile(r"jit|vectorize|kernel|compile|script|cython|cfunc|overload", re.IGNORECASE)
 _digests: dict[tuple[bytes, bool], str] = {}  # by the hash of the source, since most files stay as they are
+_parsing = threading.RLock()  # two threads in `ast.parse` at once can raise SystemError
 
 
 class Function(NamedTuple):
@@ -45,7 +47,7 @@ class Difference(NamedTuple):
 def _parsed(source: bytes) -> ast.Module | None:
     """None for source that this Python cannot read, which the project's own may."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _parsing, warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
@@ -53,10 +55,11 @@ def _parsed(source: bytes) -> ast.Module | None:
 
 def digest(source: bytes, stamped: bool = False) -> str:
     """A hash of the syntax. Docstrings count, as they can be data. In a `stamped` file, the version does not."""
-    if (key := (hashlib.sha256(source).digest(), stamped)) not in _digests:
-        if tree := _parsed(source):
-            tree.body = [node for node in tree.body if not (stamped and _is_version_stamp(node))]
-        _digests[key] = (hashlib.sha256(ast.dump(tree).encode()).digest() if tree else key[0]).hex()[:16]
+    with _parsing:
+        if (key := (hashlib.sha256(source).digest(), stamped)) not in _digests:
+            if tree := _parsed(source):
+                tree.body = [node for node in tree.body if not (stamped and _is_version_stamp(node))]
+            _digests[key] = (hashlib.sha256(ast.dump(tree).encode()).digest() if tree else key[0]).hex()[:16]
     return _digests[key]
 
 
