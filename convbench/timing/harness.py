@@ -91,6 +91,7 @@ class Subject:
         if self.in_device_time:
             if warm_ups:  # a model's autograd graph that lingers from these would tie the capture to their stream
                 gc.collect()
+                torch.cuda.empty_cache()  # the graph has a pool of its own, and other models may be waiting for room
             clock = GraphClock(rotation(own) if inputs else self._rotated, self._graph_calls)
             clock.capture(call)  # now, under the settings of the first call
             return Timed(call, clock, first_call)
