@@ -134,6 +134,7 @@ def test_an_untested_release_is_suspected_and_bisect_narrows_it_to_the_one_that_
     assert (alert["versions"], alert["state"]) == ({"dep": ["1.1", "1.2"]}, "confirmed")
 
 
+@pytest.mark.slow
 def test_bisect_passes_over_the_releases_that_cannot_be_judged(toy, index):
     index.release("dep", "1.1", yanked=True)
     index.release("dep", "1.2")

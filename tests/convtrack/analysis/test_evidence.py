@@ -147,6 +147,7 @@ def test_the_limit_holds_and_says_what_it_left_out(tmp_path):
     assert "must be 0 or more" in toy.run("asv", "run", "ALL", CONVTRACK_CONFIRM_SECONDS="soon").stdout
 
 
+@pytest.mark.slow
 def test_a_stored_check_reaches_compare_and_the_alerts(tmp_path):
     toy = Toy(tmp_path / "project", TIMED)
     toy.commit()

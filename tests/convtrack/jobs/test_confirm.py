@@ -25,6 +25,7 @@ def gross(box):
     return [(a.head, a.commits, a.state) for a in found if (a.findings[0].ratio or 9) > 2]
 
 
+@pytest.mark.slow
 def test_bisect_names_the_commit_and_passes_over_one_that_does_not_import(box):
     commits = []
     for number in range(9):

@@ -43,25 +43,19 @@ def test_uncommitted_edits_are_compared_and_left_alone(box):
     assert {path: path.read_bytes() for path in box.root.rglob("*") if path.is_file()} == before
 
 
-def test_each_kind_of_breakage_costs_only_its_own_case(box, monkeypatch):
+def test_each_kind_of_breakage_costs_only_its_own_case(box):
     box.on_series(f"{CASE}/mkldnn", "y = y + 0.01")
     box.on_series(f"{CASE}/thnn", 'raise UnsupportedError("not today")')
     box.on_series(f"{OTHER}/mkldnn", '__import__("ctypes").string_at(0)')
-    box.on_series(f"{OTHER}/thnn", "time.sleep(1000)")
-    box.on_series(f"{THIRD}/mkldnn", 'raise KeyError("oops")')
-    monkeypatch.setenv("CONVKIT_TIMEOUT", "8")
-    found = statuses(box, f"{CASE}|{OTHER}|{THIRD}")
-    assert [
-        (v.status.replace("bounded", "same"), v.detail[:12])
-        for v in (found[f"{c}/{b}"] for c in (CASE, OTHER, THIRD) for b in ("mkldnn", "thnn"))
-    ] == [
-        ("wrong", "the result's"),
-        ("no longer supported", "not today"),
-        ("failed", "the measurin"),
-        ("failed", "no answer in"),
-        ("failed", "KeyError: 'o"),
-        ("same", ""),
-    ]
+    box.on_series(f"{OTHER}/thnn", 'raise KeyError("oops")')
+    found = statuses(box, f"{CASE}|{OTHER}|{THIRD}/mkldnn")
+    assert {name: (v.status.replace("bounded", "same"), v.detail[:12]) for name, v in found.items()} == {
+        f"{CASE}/mkldnn": ("wrong", "the result's"),
+        f"{CASE}/thnn": ("no longer supported", "not today"),
+        f"{OTHER}/mkldnn": ("failed", "the measurin"),
+        f"{OTHER}/thnn": ("failed", "KeyError: 'o"),
+        f"{THIRD}/mkldnn": ("same", ""),
+    }
 
 
 def test_a_workload_file_takes_the_place_of_the_suites(box):
@@ -109,14 +103,15 @@ def test_each_process_of_a_comparison_lays_its_heap_out_anew(tmp_path):
     assert len(set((tmp_path / "places").read_text().split())) > 4
 
 
-def test_sleep_counts_as_time(tmp_path):
+def test_sleep_counts_as_time_and_a_hang_as_a_failure(tmp_path):
     source = """
         import time
         class Naps:
-            uses = "core"
+            uses, timeout = "core", 1
+            def time_hang(self): time.sleep(toy.cost("hang") - 1)
             def time_nap(self): time.sleep(0.002 * toy.cost("nap"))
     """
     toy = Toy(tmp_path / "project", source)
-    toy.commit(nap=20)
-    [verdict] = toy.json("check", "HEAD~1", "HEAD", "--threshold", "200%")["verdicts"]
-    assert verdict["status"] == "slower"
+    toy.commit(nap=20, hang=1000)
+    verdicts = toy.json("check", "HEAD~1", "HEAD", "--threshold", "200%")["verdicts"]
+    assert [(v["status"], v["detail"]) for v in verdicts] == [("failed", "no answer in 1 s"), ("slower", "")]
