@@ -122,7 +122,8 @@ def _compare_commits(o: Options, among: Callable[[Series], bool]) -> None:
     with progress("Decided") as update, checking.checker(project, o.bench, o.environment, say) as checker:
         checker.listed_with = [new, old]
         cases = checker.select(o.bench, among=among)
-        report = checker.check(old, new, cases, o.threshold, update, seconds=o.seconds, changed_only=o.changed_only)
+        terms: dict[str, Any] = {"seconds": o.seconds, "changed_only": o.changed_only, "interruptible": True}
+        report = checker.check(old, new, cases, o.threshold, update, **terms)
     if o.store:
         comparisons.store(project, report)
     if o.accept is not None and triage.accept(project, report, o.accept):

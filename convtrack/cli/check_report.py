@@ -119,7 +119,7 @@ def render(report: Report, form: Format, gpu_paths: tuple[str, ...] = (), comman
         parts.append(_table(form, notable))
     if _unfinished(report):
         noisy = f" If a series is too noisy for that, `{command} triage PATTERN noisy` says so." if command else ""
-        parts.append(text(f"A series gets its bound with more --seconds, or on a quieter machine.{noisy}"))
+        parts.append(text(f"A series gets its bound with more time, or on a quieter machine.{noisy}"))
     thorough = "Series that run changed code" if report.of_commits else "Series without a change"
     for screened, title in ((False, thorough), (True, "Screened series")):
         rest = [verdict for verdict in measured if verdict.status in _BOUNDED and verdict.screened is screened]

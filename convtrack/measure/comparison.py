@@ -47,6 +47,7 @@ class Terms:
     suspects: Mapping[Case, float] = field(default_factory=dict)  # each with the ratio to confirm or refute
     changed_only: bool = False  # leaves out the cases whose footprints are the same, unless they are suspects
     explain: bool = True
+    interruptible: bool = False  # whether Ctrl-C ends it as a limit would, with the verdicts so far
     family: int = 0  # how many cases are tested in all, where this comparison is one of several
     width: int = 1  # the cores of a pair
     pair_seconds: float = 0  # for the turns of a pair, in place of the usual
@@ -70,7 +71,8 @@ class Comparison:
         if terms.changed_only and self._changes and self._changes.same_code([Profile(Loaded(whole=True))] * 2):
             for trial in (trial for trial in self._trials if trial.case not in terms.suspects):
                 trial.leave_out()  # no case need run to show that
-        with contextlib.suppress(OutOfTimeError):
+        endings = (OutOfTimeError, KeyboardInterrupt) if terms.interruptible else (OutOfTimeError,)
+        with contextlib.suppress(*endings):
             while self._next_round():
                 pass
         return sorted((trial.conclusion() for trial in self._trials), key=lambda verdict: verdict.rank)
@@ -99,22 +101,20 @@ class Comparison:
 
     def _profile_all(self, trials: list[Trial], until: float) -> None:
         """Nothing is timed here, so GPU cases that allow it are set up side by side, and compile on many cores."""
-        if crowd := [trial for trial in trials if trial.in_crowd]:
-            count = min(len(crowd), disturbance.parallel_setups())
-            self._run_lanes(deque([trial] for trial in crowd), [None] * count, self._profile, until)
-        else:
-            self._round(trials, self._profile, pinned=False, until=until)
+        if not (crowd := [trial for trial in trials if trial.in_crowd]):
+            return self._round(trials, self._profile, pinned=False, until=until)
+        count, queue = min(len(crowd), disturbance.parallel_setups()), deque[list[Trial]]()
+        for batch in _by_process(crowd):  # one that would keep the others waiting is spread over the lanes
+            queue += [[trial] for trial in batch] if len(batch) > len(crowd) / count else [batch]
+        self._run_lanes(queue, [None] * min(count, len(queue)), self._profile, until)
 
     def _round(self, trials: list[Trial], step: Step, pinned: bool = True, until: float = math.inf) -> None:
         """Takes a step for each trial: side by side for those that need one core, and in turn for the rest.
 
         Without `pinned` a case may use every core, so that one with threads can show them.
         """
-        batches: dict[object, list[Trial]] = defaultdict(list)
-        for trial in trials:
-            batches[trial.process].append(trial)
         groups: dict[tuple[Uses, bool], deque[list[Trial]]] = defaultdict(deque)
-        for batch in batches.values():
+        for batch in _by_process(trials):
             groups[batch[0].uses, batch[0].apart].append(batch)
         for (uses, apart), queue in groups.items():
             count = len(queue) if uses is Uses.CORE and not apart else 1
@@ -190,6 +190,13 @@ class Comparison:
             self._shown, standings = monotonic(), [trial.standing for trial in self._trials]
             left = min(schedule.seconds_left(standings, len(self._lanes)), self._deadline - monotonic())
             self._progress(sum(not schedule.wants_pair(each) for each in standings), len(standings), left)
+
+
+def _by_process(trials: list[Trial]) -> list[list[Trial]]:
+    batches: dict[object, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        batches[trial.process].append(trial)
+    return list(batches.values())
 
 
 def _take(queue: deque[list[Trial]]) -> Iterator[Trial]:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import time
 
 import psutil
@@ -119,6 +120,28 @@ def test_a_limit_is_kept_and_status_3_names_what_is_left(tmp_path):
     status, summary, _ = check(toy, "HEAD", "HEAD", "--seconds", "2", "--bench", "hang")
     assert (status, summary) == (3, "The check is not finished. 1 series has no bound yet: speed.time_hang.")
     assert time.monotonic() - start < 40
+
+
+@pytest.mark.slow
+def test_an_interrupted_check_reports_and_stores_what_it_has(tmp_path):
+    started = tmp_path / "started"
+    source = f"""
+        import os, pathlib, random
+        def track_count(): return 100 * toy.cost('count')
+        def track_luck():
+            if int(os.environ["CONVTRACK_PAIR"]) > 6:
+                pathlib.Path({str(started)!r}).touch()
+            return 2 ** random.SystemRandom().uniform(-9, 9)
+    """
+    toy = Toy(tmp_path / "project", source)
+    toy.commit(count=2)
+    with toy.start("convtrack", "check", "HEAD~1", "HEAD", "--store") as process:
+        while process.poll() is None and not started.exists():
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        output, _ = process.communicate()
+    assert process.returncode == 1 and "track_count (2.0×). 1 series has no bound yet" in output, output
+    assert len(list(toy.results.glob("checks/*"))) == 1
 
 
 @pytest.mark.slow
