@@ -146,8 +146,9 @@ class Session:
                 self._call(rest)
                 calls += 1
             threads = threading.active_count() > 1
-            told = _attribute(benchmark, "device_code")
-            device_code = told(*benchmark._current_params) if told else None
+            told, device_code = _attribute(benchmark, "device_code"), None
+            with contextlib.suppress(Exception):  # without it, more edits count as changed code
+                device_code = told(*benchmark._current_params) if told else None
         finally:
             self.close()
         return {
