@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch._guards import CompileContext
+from torch._guards import CompileContext, TracingContext
 from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch._subclasses import FakeTensor as FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
@@ -183,6 +183,24 @@ def asks_dynamo_to_restart(error: Exception) -> bool:
     from torch._dynamo.exc import RestartAnalysis, SkipFrame
 
     return isinstance(error, RestartAnalysis | SkipFrame)
+
+
+def dynamic_float_name(number: object) -> str | None:
+    """Dynamo's name for a float that it has made an input of the graph."""
+    return getattr(number.node._expr, "name", None) if isinstance(number, torch.SymFloat) else None
+
+
+def fix_dynamic_floats(but: set[str | None]) -> None:
+    """Has Dynamo trace the frame again with its dynamic floats as constants, if it has any but those named."""
+    from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+    from torch._dynamo.symbolic_convert import TensorifyState
+    from torch.utils._sympy.symbol import SymT, symbol_is_type
+
+    shapes = (context := TracingContext.try_get()) and context.fake_mode and context.fake_mode.shape_env
+    names = {str(symbol) for symbol in (shapes.var_to_range if shapes else ()) if symbol_is_type(symbol, SymT.FLOAT)}
+    if fixed := names - but - TensorifyState.force_specializations:
+        TensorifyState.force_specializations.update(fixed)
+        raise TensorifyScalarRestartAnalysis
 
 
 def copy_of_graph(graph: Any) -> Any:

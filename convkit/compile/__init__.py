@@ -25,7 +25,7 @@ from ..torch_internals import (
     inductor_workers,
     introduce_operators,
 )
-from . import casts, merging, recomputation, slices
+from . import casts, floats, merging, recomputation, slices
 from . import options as own_options
 from .library import unlist_results, warn_of_failure
 from .post_ops import keep_nans
@@ -41,6 +41,7 @@ class _Backend:
         self, graph: GraphModule, inputs: Sequence[Any], mode: str | None = None, options: dict[str, Any] | None = None
     ) -> Any:
         off, options = own_options.split(options)
+        floats.fix(graph)
         keep_nans(inductor := inductor_backend(mode, options))
         # Inductor freezes the weights that the graph holds. Without the global setting, Dynamo makes them inputs.
         frozen = inductor.get_compiler_config()["freezing"] and not torch.is_grad_enabled() and _has_weights(graph)

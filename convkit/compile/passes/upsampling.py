@@ -31,17 +31,19 @@ class Nearest(NamedTuple):
     input: Any
     scale_factor: Any  # None if the sizes alone say which pixels are taken
     exact: bool
+    has_size: bool
 
 
 def read_nearest(node: Node) -> Nearest | None:
     """The node, if it is nearest upsampling."""
     if given := bind(node, _OPERATORS, input=None, output_size=None, scale_factors=None):
-        return Nearest(given["input"], given["scale_factors"], "exact" in str(spelling(node)))
+        exact = "exact" in str(spelling(node))
+        return Nearest(given["input"], given["scale_factors"], exact, given["output_size"] is not None)
     given = _interpolation(node)
     if not given or given["mode"] not in ("nearest", "nearest-exact"):
         return None
     factor = None if given["recompute_scale_factor"] else given["scale_factor"]
-    return Nearest(given["input"], factor, given["mode"] == "nearest-exact")
+    return Nearest(given["input"], factor, given["mode"] == "nearest-exact", given["size"] is not None)
 
 
 def absorb(fusion: ConvolutionFusion) -> None:
@@ -133,9 +135,11 @@ def whole_factors(node: Node, nearest: Nearest) -> Shape | None:
         return None
     sizes = zip(value(nearest.input).shape[2:], value(node).shape[2:], strict=True)
     factors = tuple(next((f for f in _FACTORS if surely_equal([small * f], [large])), 0) for small, large in sizes)
-    asked = nearest.scale_factor or ()
-    if not is_constant(asked) or any(factor % 1 for factor in leaves(asked)):  # 2.1 may give the size of 2
-        return None
+    if asked := leaves(nearest.scale_factor or ()):
+        if not is_constant(asked) or not set(_FACTORS).issuperset(asked):  # 2.1 may give the size of 2
+            return None
+        if not nearest.has_size:  # the dynamic sizes that Dynamo works out from a float do not show it
+            factors = tuple(map(int, asked * len(factors) if len(asked) == 1 else asked))
     return factors if min(factors) > 0 and max(factors) > 1 else None
 
 

@@ -180,6 +180,20 @@ def test_a_frozen_diffusion_stage_under_inductor(dynamic, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_models_floats_are_constants_under_dynamic_shapes(caplog, monkeypatch):
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
+    layers = {"up": nn.Upsample(scale_factor=2), "conv": nn.Conv2d(4, 4, 3), "leaky": nn.LeakyReLU(0.2)}
+    model = Model(lambda m, x: m.leaky(m.conv(m.up(x)) / m.one) * m.gain, **layers)
+    model.one, model.gain = 1.0, 0.5
+    compiled = torch.compile(model, backend=backend, dynamic=True)
+    with torch.no_grad(), caplog.at_level("INFO", "convkit.compile"):
+        for model.gain, x in ((0.5, randn(2, 4, 5, 6)), (0.3, randn(3, 4, 7, 5))):
+            assert error(compiled(x), model(x)) < 2e-3
+    [line] = [record.message for record in caplog.records if record.name == "convkit.compile"]
+    assert line.endswith("fused: upsampling, leaky_relu")
+
+
+@pytest.mark.slow
 def test_an_exported_program_is_fused(caplog):
     model, x = decoder(), randn(1, 4, 3, 4)
     with torch.no_grad():

@@ -1,0 +1,30 @@
+"""With dynamic shapes Dynamo also makes inputs of a model's floats, such as a norm's eps or a factor of upsampling.
+
+torch keeps those that are only operands of arithmetic. It makes constants of the others and starts again, but only
+after autograd has traced the whole graph. Here that happens before any work is done.
+"""
+
+from torch.fx import GraphModule, Node
+
+from ..steps.calls import spelling
+from ..torch_internals import dynamic_float_name, fix_dynamic_floats
+from .convolutions import is_convolution
+from .graph import is_tensor, value
+
+_TAKE_CONSTANTS = ("interpolate", "leaky_relu", "hardtanh", "dropout", "group_norm", "instance_norm", "layer_norm")
+
+
+def fix(module: GraphModule) -> None:
+    """Has Dynamo start again if there are floats to fix."""
+    nodes = module.graph.nodes
+    if any(map(is_convolution, nodes)):
+        fix_dynamic_floats(
+            but={name for node in nodes if (name := dynamic_float_name(value(node))) and _may_vary(node)}
+        )
+
+
+def _may_vary(number: Node) -> bool:
+    """0 and 1 are fixed too, as Dynamo fixes such sizes. Models often divide by 1, and that should cost no pass."""
+    if value(number).node.hint in (0, 1):
+        return False
+    return not any(is_tensor(user) and (spelling(user) or "").rstrip("_") in _TAKE_CONSTANTS for user in number.users)
