@@ -1,8 +1,12 @@
-"""Concatenate channels without a copy, in the graph that autograd made.
+"""Concatenate and split channels without a copy, in the graph that autograd made.
 
 A concatenation becomes a buffer, and each convolution that gives a part writes straight into its slice. Any other part
 is copied there, which Inductor fuses with whatever computes it. A shorter concatenation of neighbouring parts, as in a
-dense block, is a slice too. Each slice is written once, before anything reads it.
+dense block, is a slice too. Each slice is written once, before anything reads it. A convolution also reads a
+chunk of a tensor's channels where it is.
+
+A buffer is needed whole from its first part on. Where that would take more memory than copying, as a U-Net's skips
+can, the buffer is late: it is made for its last part, and the earlier ones are copied then.
 """
 
 from collections.abc import Iterator
@@ -16,7 +20,7 @@ from torch.fx.proxy import GraphAppendingTracer
 
 from ..backends import triton
 from ..torch_internals import is_view_operator
-from . import calls
+from . import calls, chunks, lifetimes
 from .calls import OperatorCall
 from .operators import concatenation, fused_convolution, fused_convolution_into
 
@@ -27,6 +31,7 @@ aten = torch.ops.aten
 class _Buffer:
     whole: Node  # the concatenation that fills it
     parts: list[Node]
+    late: bool = False
 
 
 class _Slice(NamedTuple):
@@ -44,6 +49,9 @@ def place(graph: Graph) -> None:
     # The values that will exist only as a slice. Any other part is also a tensor of its own, and any other short
     # concatenation is copied out of its buffer.
     living = {node: found for node, found in slices.items() if _can_be_slice(node, found)}
+    _make_late(graph, buffers, slices, living)
+    living = {node: found for node, found in living.items() if not _comes_before_buffer(node, found.buffer)}
+    living |= _chunks_in_place(graph, living)
     convolutions = {node: call for node in graph.nodes if (call := calls.read(node)) and call.convolution}
     while refused := [each for node, call in convolutions.items() for each in _refused(node, call, living)]:
         living = {node: found for node, found in living.items() if node not in refused}
@@ -69,6 +77,48 @@ def _lay_out(graph: Graph) -> tuple[list[_Buffer], dict[Node, _Slice]]:
     return buffers, slices
 
 
+def _make_late(graph: Graph, buffers: list[_Buffer], slices: dict[Node, _Slice], living: dict[Node, _Slice]) -> None:
+    """Makes buffers late, the emptiest first, until the graph needs no more memory than if all parts were copied."""
+    if not buffers:
+        return
+    own = lifetimes.of_stored_tensors(graph)
+    limit = lifetimes.peak(own.values())[0]
+    shorter = (node for node, each in slices.items() if node.target is concatenation and node is not each.buffer.whole)
+    read_early = {slices[node].buffer for node in shorter}
+
+    def unwritten_bytes(buffer: _Buffer, position: int) -> int:
+        waiting = [part for part in buffer.parts if own[part].first > position]
+        return sum(own[part].bytes for part in waiting) if len(waiting) < len(buffer.parts) else 0
+
+    while True:
+        inside = {node: each.buffer for node, each in living.items() if not _comes_before_buffer(node, each.buffer)}
+        inside |= {buffer.whole: buffer for buffer in buffers}
+        used = [lifetime for node, lifetime in own.items() if node not in inside]
+        for buffer in buffers:
+            first = (max if buffer.late else min)(own[part].first for part in buffer.parts)
+            last = max(own[node].last for node, holder in inside.items() if holder is buffer)
+            used.append(own[buffer.whole]._replace(first=first, last=last))
+        needed, position = lifetimes.peak(used)
+        wasted = {each: unwritten_bytes(each, position) for each in buffers if not each.late and each not in read_early}
+        if needed <= limit or not any(wasted.values()):
+            return
+        max(wasted, key=wasted.__getitem__).late = True
+
+
+def _chunks_in_place(graph: Graph, living: dict[Node, _Slice]) -> dict[Node, _Slice]:
+    """The copies of a chunk that could be views. The chunked tensor is then a buffer that has no parts."""
+    found = {
+        copy: _Slice(_Buffer(whole, []), start, end)
+        for copy, (whole, start, end) in chunks.find(graph).items()
+        if whole not in living
+    }
+    return {copy: each for copy, each in found.items() if _can_be_read(copy, each)}
+
+
+def _comes_before_buffer(part: Node, buffer: _Buffer) -> bool:
+    return buffer.late and part is not max(buffer.parts)
+
+
 def _slices_of_parts(buffer: _Buffer) -> list[_Slice]:
     ends = list(accumulate(map(_channels, buffer.parts)))
     return [_Slice(buffer, start, end) for start, end in zip([0, *ends], ends, strict=False)]
@@ -86,6 +136,10 @@ def _can_be_slice(node: Node, found: _Slice) -> bool:
         giver = calls.producer(node)
         if not giver or not giver[1].convolution or not {"kept", "rebuilt"}.isdisjoint(giver[1].outputs):
             return False
+    return _can_be_read(node, found)
+
+
+def _can_be_read(node: Node, found: _Slice) -> bool:
     return found.start % 8 == found.pitch % 8 == 0 and all(_reads_slice(user, node) for user in node.users)
 
 
@@ -128,11 +182,11 @@ class _Writer:
         self._tracer = GraphAppendingTracer(graph)
         self._new: dict[Node, Node] = {}  # what stands for an old node
         self._allocated: dict[_Buffer, Node] = {}
-        self._copies: dict[Node, list[_Slice]] = {}
+        self._copies: dict[Node, list[tuple[Node, _Slice]]] = {}  # the parts that are copied after each node
         for buffer in buffers:
             for part, found in zip(buffer.parts, _slices_of_parts(buffer), strict=True):
                 if living.get(part) != found:
-                    self._copies.setdefault(part, []).append(found)
+                    self._copies.setdefault(max(buffer.parts) if buffer.late else part, []).append((part, found))
 
     def write(self, convolutions: dict[Node, OperatorCall]) -> None:
         """Adds the new nodes in order, and only then takes out the old ones."""
@@ -144,8 +198,11 @@ class _Writer:
                     self._convolution(node, convolutions[node])
                 elif node.target is concatenation:
                     self._concatenation(node)
-                for found in self._copies.get(node, ()):
-                    source = self._new.get(node, node)
+                elif (chunk := self._living.get(node)) and not chunk.buffer.parts:
+                    whole = self._new.get(chunk.buffer.whole, chunk.buffer.whole)
+                    self._new[node] = self._add(aten.slice.Tensor, whole, 1, chunk.start, chunk.end)
+                for part, found in self._copies.get(node, ()):
+                    source = self._new.get(part, part)
                     self._add(aten.copy_.default, self._view(found, self._shape(source)), source)
         for node, new in self._new.items():
             node.replace_all_uses_with(new)
