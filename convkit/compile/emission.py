@@ -2,7 +2,7 @@
 
 Each result is copied back to the layout that eager torch gave it, since the user's next call may be a `view`. Inductor
 fuses such a copy with its neighbours. Another fusion reads the channels-last tensor behind it, unless something may
-change or watch the copy.
+change or watch the copy. A result that only linear layers read stays channels-last.
 
 Every new node is an operator, since AOTAutograd's cache refuses a graph with other calls that Dynamo did not make.
 """
@@ -16,8 +16,8 @@ from torch.fx import Graph, Node
 
 from ..steps.calls import is_constant
 from . import operators
-from .fusion import Context, ConvolutionFusion, Fusion, NormFusion
-from .graph import memory_format, value
+from .fusion import Context, ConvolutionFusion, Fusion, NormFusion, RunFusion
+from .graph import is_read_as_rows, memory_format, value
 from .layer import LayerPlan, layer
 from .library import define_traced
 from .links import Link
@@ -25,11 +25,12 @@ from .norm import NormPlan, moved, norm
 from .passes.concatenation import Concatenation
 from .passes.resampling import Resampling
 from .runs import run
+from .spec import Runner
 from .text import write
 from .with_torch import channels_last
 
 aten = torch.ops.aten
-Rewrite = ConvolutionFusion | NormFusion | Concatenation | Resampling
+Rewrite = ConvolutionFusion | NormFusion | RunFusion | Concatenation | Resampling
 
 
 def emit(graph: Graph, context: Context, rewrites: list[Rewrite]) -> None:
@@ -59,6 +60,8 @@ class _Writer:
             return self._convolution(found)
         if isinstance(found, NormFusion):
             return self._norm(found)
+        if isinstance(found, RunFusion):
+            return self._run(self._read(found.node, found.nodes[0]), found.after)
         if isinstance(found, Resampling):
             return self._call(found.operator, self._read(found.input, found.node), *found.options)
         if found.in_place:
@@ -71,7 +74,8 @@ class _Writer:
 
     def replace(self, node: Node, result: Node) -> None:
         self._behind[node] = result
-        self._replacements[node] = self._call(_restored, result, value(node).dtype, memory_format(node))
+        form = torch.preserve_format if is_read_as_rows(node) else memory_format(node)
+        self._replacements[node] = self._call(_restored, result, value(node).dtype, form)
         self._replacements[node].meta.update(node.meta)
         node.replace_all_uses_with(self._replacements[node])
 
@@ -92,7 +96,8 @@ class _Writer:
         return self._call(run, x, operands, write(terms)) if terms else x
 
     def _norm(self, fusion: NormFusion) -> Node:
-        n, plan = fusion.norm, NormPlan(fusion.moments, tuple(fusion.steps), fusion.runner, fusion.measurer)
+        n, at_once = fusion.norm, fusion.runner is Runner.OURS and not fusion.training
+        plan = NormPlan(fusion.moments, tuple(fusion.steps), fusion.runner, fusion.measurer, at_once)
         tensors = self._read_all((n.input, n.weight, n.bias, fusion.residual), fusion.end)
         results = self._call(norm, *tensors, value(n.node).dtype, write(plan))
         running = enumerate((n.running_mean, n.running_var), 1)

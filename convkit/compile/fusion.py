@@ -44,6 +44,7 @@ class Fusion:
     nodes: list[Node]
     steps: list[Step] = field(default_factory=list)  # that follow it
     residual: Node | None = None
+    after: list[Link] = field(default_factory=list)  # the run that follows the steps, in inference
     fused: list[str] = field(default_factory=list)  # for the log, as is the next
     refused: list[str] = field(default_factory=list)
 
@@ -88,6 +89,25 @@ class Fusion:
             self.fused.append(what)
         return True
 
+    def absorb_link(self, link: Link) -> bool:
+        """Takes over a link that reads the result."""
+        *inner, last = link.nodes
+        if any(node in self.context.claimed for node in link.nodes):
+            return self.refuse(link.what, "another layer has taken it")
+        if any(not set(link.nodes).issuperset(node.users) for node in inner):
+            return self.refuse(link.what, "a part of it is also used elsewhere")
+        if not (graph.alike(last, self.end) and graph.memory_format(last)) or value(last).requires_grad:
+            return self.refuse(link.what, "it changes the dtype or layout, or has a gradient")
+        operands = [operand for operand in link.operands if operand]
+        if not all(
+            self.context.effects.keep(self.inputs + operands, a, b) for a, b in pairwise([self.end, *link.nodes])
+        ):
+            return self.refuse(link.what, "the layer's arguments or a setting may change before it")
+        self.nodes += link.nodes
+        self.after.append(link)
+        self.fused += [link.what] if link.term else []
+        return True
+
     def refuse(self, what: str, why: str) -> bool:
         if what:
             self.refused.append(f"{what} ({why})")
@@ -107,8 +127,7 @@ class ConvolutionFusion(Fusion):
     moments: Moments | None = None  # of a norm that follows, which `merging` will add to the epilogue
     packed_for: Shape = ()
     history: Node | None = None
-    before: list[Link] = field(default_factory=list)  # these two runs become steps too, by merging
-    after: list[Link] = field(default_factory=list)
+    before: list[Link] = field(default_factory=list)  # this run and the one after become steps too, by merging
 
     @property
     def foreseen(self) -> Chain:
@@ -134,25 +153,6 @@ class ConvolutionFusion(Fusion):
     def why_no_gradient(self, step: Step) -> str | None:
         return None if isinstance(step, Residual) else "the backward pass needs its input"
 
-    def absorb_link(self, link: Link) -> bool:
-        """Takes over a link that is the only user of the result."""
-        *inner, last = link.nodes
-        if any(node in self.context.claimed for node in link.nodes):
-            return self.refuse(link.what, "another layer has taken it")
-        if any(not set(link.nodes).issuperset(node.users) for node in inner):
-            return self.refuse(link.what, "a part of it is also used elsewhere")
-        if not (graph.alike(last, self.end) and graph.memory_format(last)) or value(last).requires_grad:
-            return self.refuse(link.what, "it changes the dtype or layout, or has a gradient")
-        operands = [operand for operand in link.operands if operand]
-        if not all(
-            self.context.effects.keep(self.inputs + operands, a, b) for a, b in pairwise([self.end, *link.nodes])
-        ):
-            return self.refuse(link.what, "the layer's arguments or a setting may change before it")
-        self.nodes += link.nodes
-        self.after.append(link)
-        self.fused += [link.what] if link.term else []
-        return True
-
     def absorb_before(
         self, what: str, nodes: list[Node], source: Node, operands: Sequence[tuple[Node, Node]] = ()
     ) -> bool:
@@ -176,6 +176,19 @@ class ConvolutionFusion(Fusion):
         self.nodes, self.x = nodes + self.nodes, source
         self.fused.append(what)
         return True
+
+
+@dataclass(kw_only=True)
+class RunFusion(Fusion):
+    """A run by itself. Its `node` is its input, which it does not replace."""
+
+    @property
+    def end(self) -> Node:
+        return self.nodes[-1] if self.nodes else self.node
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [self.node, *(operand for link in self.after for operand in link.operands if operand)]
 
 
 @dataclass(kw_only=True)

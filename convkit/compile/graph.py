@@ -9,7 +9,8 @@ from torch.fx import Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..backends.call import CHANNELS_LAST_FORMATS
-from ..torch_internals import FakeTensor, size_hint, suggest_memory_format, surely_equal
+from ..steps.calls import moved_axes, spelling
+from ..torch_internals import FakeTensor, leaves, size_hint, suggest_memory_format, surely_equal
 
 RealTensors = Mapping[Node, Tensor]  # of the graph's inputs and attributes, in the call that is being compiled
 
@@ -51,6 +52,23 @@ def memory_format(node: Node) -> torch.memory_format | None:
     # With dynamic sizes, torch 2.11 denies that a convolution's result is channels-last. Its strides show that it is.
     is_last = tensor.dim() in CHANNELS_LAST_FORMATS and tensor.movedim(1, -1).is_contiguous()
     return CHANNELS_LAST_FORMATS[tensor.dim()] if is_last else None
+
+
+def is_read_as_rows(node: Node, channel_axis: int = 1) -> bool:
+    """Whether only linear layers read the tensor, along its channels, as attention does with an image's pixels.
+
+    Channels-last suits them, and their result does not show their input's layout.
+    """
+
+    def reads_rows(user: Node) -> bool:
+        if user.args[:1] != (node,) or node in leaves((user.args[1:], user.kwargs)) or not is_tensor(user):
+            return False
+        if spelling(user) == "linear":
+            return bool(channel_axis == value(node).dim() - 1 and value(user).is_contiguous())
+        axes = moved_axes(user, value(node).dim())
+        return axes is not None and is_read_as_rows(user, axes.index(channel_axis))
+
+    return bool(node.users) and all(map(reads_rows, node.users))
 
 
 def storage(node: Node) -> StorageWeakRef:

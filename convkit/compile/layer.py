@@ -75,7 +75,10 @@ def _run(plan: LayerPlan, x: Tensor, w: Tensor, bias: Tensor | None, operands: l
     if plan.runner is Runner.TORCH:
         return _with_torch(spec, x, w, bias, operands)
     x, w = with_torch.channels_last(x), with_torch.channels_last(w.to(x.dtype))
-    packed = operators.packed_weight(w, bias is not None, write(spec)) if spec.packed_for else None
+    packed = None
+    if spec.packed_for:
+        packed = operators.packed_weight(w, bias is not None, write(spec))
+        w = operators.weight_within(packed, w, bias is not None, spec)
     return operators.fused_convolution(x, w, bias, operands, write(spec), packed)[0]
 
 

@@ -1,18 +1,20 @@
 """Read the calls that a run is made of. Each link takes one tensor, and gives another of its shape."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
-from ..steps import activations
+from ..steps import activations, pixel_norm
 from ..steps.affine import Affine
 from ..steps.calls import bind, is_constant, spelling
 from ..steps.normalization import Moments, Normalize, NormCall
+from ..steps.residual import Residual
 from ..steps.snake import Snake
 from ..torch_internals import surely_equal
-from .graph import is_tensor, storage, value
-from .runs import Arithmetic, ByChannel, RunningNorm, SnakeTerm, Term
+from .graph import alike, is_tensor, storage, value
+from .runs import Arithmetic, ByChannel, PixelNormTerm, RunningNorm, SnakeTerm, Term
 
 _MAY_RETURN_THEIR_INPUT = ("reshape", "view", "to", "type_as", "contiguous")
 
@@ -24,6 +26,7 @@ class Link(NamedTuple):
     nodes: list[Node]  # the last gives its result
     term: Term | None  # None if it changes no value
     operands: tuple[Node | None, ...] = ()
+    obstacle: str = ""  # why it only looks like one
 
 
 def read(node: Node) -> Link | None:
@@ -36,17 +39,44 @@ def read(node: Node) -> Link | None:
     return link if _has_shape_of(link.input, node) and value(link.input).is_floating_point() else None
 
 
+def step_after(source: Node, node: Node) -> Link | None:
+    """The activation or residual addition that the node applies to `source`. These two also serve in training."""
+    if not (terms := Residual.match(node)):
+        return _activation(node)
+    other = terms[1] if terms[0] is source else terms[0]
+    link = Link("residual", "residual", source, [node], Residual(), (other,))
+    if other is source or not (is_tensor(other) and alike(other, source)):
+        return link._replace(what="addition", obstacle="it does not add another tensor of the result's shape and dtype")
+    if spelling(node) == "add_" and terms[0] is not source:
+        return link._replace(obstacle="it is added to in place")
+    return link
+
+
+def pixel_norm_of(source: Node) -> Link | None:
+    """The layer or RMS norm over the channels of that tensor."""
+    found = pixel_norm.match(source, value)
+    if not found or not all(map(is_tensor, [*found.nodes, *filter(None, (found.weight, found.bias))])):
+        return None
+    term = PixelNormTerm(found.norm, bool(found.weight or found.bias))
+    what = "layer norm" if found.norm.centred else "RMS norm"
+    return Link(what, "norms", source, found.nodes, term, (found.weight, found.bias))
+
+
 def is_identity(node: Node) -> bool:
-    """Whether it changes no value: dropout that drops nothing, or multiplying or dividing by 1."""
+    """Whether it changes no value: dropout that drops nothing, multiplying or dividing by 1, or adding 0."""
     if given := bind(node, ("dropout", "dropout1d", "dropout2d", "dropout3d"), input=None, p=0.5, training=True):
         return given["training"] is False or given["p"] == 0
+    if given := bind(node, ("add",), input=None, other=None):
+        return bool(given["other"] == 0)
     given = bind(node, ("div", "mul"), input=None, other=None)
     return given is not None and given["other"] == 1
 
 
 def moments_of(norm: NormCall) -> Moments:
     group = int(value(norm.input).size(1)) // norm.groups if norm.groups else 1
-    return Moments(norm.kind != "batch", group, _eps(norm), norm.weight is not None, norm.bias is not None)
+    moments = Moments(norm.kind != "batch", group, _eps(norm), norm.weight is not None, norm.bias is not None)
+    types = {value(node).dtype for node in (norm.input, norm.weight, norm.bias) if is_tensor(node)}
+    return replace(moments, has_narrow_parameters=moments.parameters > 0 and types in ({torch.half}, {torch.bfloat16}))
 
 
 def _eps(norm: NormCall) -> float:
@@ -63,7 +93,7 @@ def _identity(node: Node) -> Link | None:
 
 
 def _activation(node: Node) -> Link | None:
-    source: Any = node.args[0]
+    source: Any = node.args[0] if node.args else node.kwargs.get("input")
     found = activations.match(node)
     return Link(found.name, "activation", source, [node], found) if found else None
 

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node, map_arg
 
+from ..backends import triton
 from ..backends.triton import ahead
-from ..steps import Chain
-from ..steps.normalization import Moments, Normalize, NormalizedResidual, NormSums
+from ..steps import PLAIN, Chain
+from ..steps.normalization import MeasureAndNormalize, Moments, Normalize, NormalizedResidual, NormSums
 from ..steps.residual import Residual
 from ..torch_internals import size_hint, surely_equal
 from . import calls
@@ -80,7 +81,7 @@ def _addition_before(node: Node) -> None:
     call = calls.read(node)
     if call and not call.convolution and call.epilogue.chain.steps and _is_addition(call.x) and len(call.x.users) == 1:
         x, other = call.x.all_input_nodes
-        if call.x not in call.epilogue.operands:
+        if call.x not in call.epilogue.operands and not call.epilogue.chain.spans_pixels:
             merged = OperatorCall(x, Bound(Chain((Residual(),)), (other,)).then(call.epilogue))
             _join(call.x, node, merged, calls.outputs(node, call))
 
@@ -93,25 +94,33 @@ def _epilogue(node: Node) -> None:
     steps = call.epilogue.chain.steps
     if not before.convolution or before.epilogue.chain.statistics or any(step.by_sample for step in steps):
         return
+    if call.epilogue.chain.spans_channels and not _pays_for_whole_pixels(before, call.epilogue.chain):
+        return
     if call.x not in call.epilogue.operands and (not steps or len(call.x.users) == 1):
         merged = replace(before, epilogue=before.epilogue.then(_with_vector_pitch(call.epilogue)))
         _join(producer, node, merged, calls.outputs(producer, before) | calls.outputs(node, call))
 
 
+def _pays_for_whole_pixels(call: OperatorCall, chain: Chain) -> bool:
+    """Whether the convolution should run a chain with a `PixelNorm`, which limits its choice of tile."""
+    return not call.epilogue.chain.spans_channels and triton.time_saved(call.for_kernels[0], chain, PLAIN) > 0
+
+
 def _with_vector_pitch(bound: Bound) -> Bound:
     """Inductor's freezing joins the linear layers that make time embeddings, so a norm's shift may be a slice."""
-    statistics = bound.chain.statistics
-    if not isinstance(statistics, Moments) or not statistics.shifted:
+    chain = bound.chain
+    norm = next(iter(chain))
+    moments = norm.moments if isinstance(norm, MeasureAndNormalize) else norm
+    if not isinstance(moments, Moments) or not moments.shifted:
         return bound
-    shift = bound.operands[-1 - statistics.parameters].meta["val"]
-    if (
-        shift.is_contiguous()
-        or type(pitch := shift.stride(1)) is not int
-        or shift.stride(2) != 1
-        or pitch < shift.size(2)
-    ):
+    shift = bound.operands[chain.tensors].meta["val"]
+    pitch = shift.stride(1)
+    if shift.is_contiguous() or type(pitch) is not int or shift.stride(2) != 1 or pitch < shift.size(2):
         return bound
-    return replace(bound, chain=replace(bound.chain, statistics=replace(statistics, vector_pitch=pitch)))
+    moments = replace(moments, vector_pitch=pitch)
+    if chain.steps:
+        return replace(bound, chain=Chain((MeasureAndNormalize(moments), *chain.steps[1:])))
+    return replace(bound, chain=Chain(statistics=moments))
 
 
 def _prologue(node: Node) -> None:
@@ -119,9 +128,10 @@ def _prologue(node: Node) -> None:
     if not call or not call.convolution or call.prologue.chain.steps or not (found := calls.producer(call.x)):
         return
     producer, before = found
-    if not before.convolution and not before.epilogue.chain.statistics and not call.convolution.history:
+    chain = before.epilogue.chain
+    if not (before.convolution or chain.statistics or chain.spans_channels or call.convolution.history):
         convolution = call.convolution.with_access(keeps=len(call.x.users) > 1)
-        merged = replace(call, x=before.x, prologue=before.epilogue, convolution=convolution)
+        merged = replace(call, x=before.x, prologue=_with_vector_pitch(before.epilogue), convolution=convolution)
         _join(producer, node, merged, calls.outputs(node, call) | {"kept": call.x})
 
 

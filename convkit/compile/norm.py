@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..steps import Chain, Step
 from ..steps.activations import Activation, ActivationGradient
-from ..steps.normalization import Moments, Normalize, NormGradient, NormSums
+from ..steps.normalization import MeasureAndNormalize, Moments, Normalize, NormGradient, NormSums
 from ..steps.residual import Residual
 from ..torch_internals import blend_all
 from . import operators
@@ -26,6 +26,7 @@ class NormPlan:
     steps: tuple[Step, ...]  # after the norm: at most one activation and one residual
     runner: Runner
     measurer: Runner  # of the forward pass's statistics
+    at_once: bool  # it is small, and has no backward pass
 
     @property
     def activation(self) -> Activation | None:
@@ -38,20 +39,23 @@ class NormPlan:
 
 
 def _norm(y: Tensor, weight: Any, bias: Any, residual: Any, dtype: torch.dtype, text: str) -> list[Tensor]:
-    """Returns the result, and the mean and unbiased variance that running statistics move towards.
+    """Returns the result, and for a batch norm the mean and unbiased variance that running statistics move towards.
 
     The result has the `dtype`, or on our kernels the input's type.
     """
     plan: NormPlan = parse(text)
     if plan.measurer is Runner.OURS:
         y, residual = channels_last(y), None if residual is None else channels_last(residual)
+    if plan.at_once:
+        chain = Chain((MeasureAndNormalize(plan.moments), *plan.steps))
+        tensors = [] if residual is None else [residual]
+        return [_run(Runner.OURS, chain, y, tensors + plan.moments.cast((weight, bias)))[0]]
     with torch.no_grad():
         # With torch's operators the result stays in fp32, which is a group norm's type under autocast. AOTAutograd
         # recomputes it in the backward pass, rather than storing it, only if the first operator on `y` comes before
         # the statistics. The negations see to it that there is one in fp32 too, and cost nothing in a fused kernel.
         x = y if plan.runner is Runner.OURS else y.float().neg().neg()
-        parameters = [parameter.float() for parameter in (weight, bias) if parameter is not None]
-        table = _run(plan.measurer, Chain(statistics=plan.moments), y, parameters)[1]
+        table = _run(plan.measurer, Chain(statistics=plan.moments), y, plan.moments.cast((weight, bias)))[1]
     result = _Norm.apply(y, weight, bias, residual, x, table, plan)
     return [result.to(dtype) if plan.runner is Runner.TORCH else result, table[0][0], table[4][0]]
 

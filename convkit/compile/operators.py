@@ -168,6 +168,12 @@ def _packed(w: Tensor, bias: bool, spec: str) -> Tensor:
     return w.new_empty(_packing(w, bias, parse(spec))[1].scratch_bytes, dtype=torch.uint8)
 
 
+def weight_within(packed: Tensor, w: Tensor, bias: bool, spec: Spec) -> Tensor:
+    """The weight as a view of its packed bytes, if they hold it unchanged. A folded weight is then stored only once."""
+    strides = _packing(w, bias, spec)[1].weight_strides
+    return packed.view(w.dtype).as_strided(w.shape, strides[:2] + strides[-spec.rank :]) if strides else w
+
+
 def _empty_statistics(y: Tensor, chain: Chain) -> list[Tensor]:
     if chain.statistics is None:
         return []

@@ -4,12 +4,17 @@ import contextlib
 from dataclasses import replace
 from math import inf
 
+import torch
+from torch.fx import Node
+
 from ..backends import triton
 from ..backends.access import DENSE
 from ..backends.call import Call, UnsupportedError
 from ..backends.triton import ahead
 from ..steps import PLAIN, Chain
 from ..steps.calls import spelling
+from ..steps.normalization import Moments
+from ..torch_internals import size_hint
 from . import guards
 from .convolutions import is_convolution
 from .fusion import ConvolutionFusion
@@ -55,6 +60,19 @@ def _bias_costs_a_pass(fusion: ConvolutionFusion) -> bool:
 def time_saved(fusion: ConvolutionFusion, prologue: Chain = PLAIN) -> float:
     """The microseconds gained if our kernel makes its input itself: with that prologue, its border and its history."""
     return -inf if triton.missing(value(fusion.node).device) else triton.time_saved(_call(fusion), PLAIN, prologue)
+
+
+def time_saved_by_epilogue(fusion: ConvolutionFusion, epilogue: Chain) -> float:
+    """The microseconds gained if our kernel runs that epilogue, whose `PixelNorm` limits the choice of tile."""
+    return -inf if triton.missing(value(fusion.node).device) else triton.time_saved(_call(fusion), epilogue, PLAIN)
+
+
+def is_small_norm(source: Node, moments: Moments) -> bool:
+    """Whether one launch of ours can both measure and normalize that tensor."""
+    x = value(source)
+    if x.dtype == torch.float64 or not triton.is_tested_on(x.device):
+        return False
+    return triton.is_small_norm(tuple(map(size_hint, x.shape)), x.dtype, moments)
 
 
 def prepare_frozen(fusion: ConvolutionFusion) -> None:

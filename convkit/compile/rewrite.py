@@ -15,7 +15,7 @@ from .emission import emit
 from .fusion import Context, ConvolutionFusion
 from .graph import RealTensors, value
 from .library import warn_of_failure
-from .passes import absorb_all, concatenation, counters, norms, resampling
+from .passes import absorb_all, concatenation, counters, norms, pixel_norms, resampling
 from .report import label, log
 from .spec import Runner
 
@@ -96,13 +96,16 @@ def _fuse(module: GraphModule, context: Context) -> bool:
     resampled = [] if context.off & {"resampling", "kernels"} else resampling.find(module.graph, context.claimed)
     pooled = {found.input for found in resampled if found.operator is pooling.max_pool}
     normed = [] if "norms" in context.off else norms.plan(module.graph, context, fusions, pooled)
+    runs = [] if "norms" in context.off else pixel_norms.plan(module.graph, context, fusions)
     joins = [] if "concatenation" in context.off else concatenation.find(module.graph, context, fusions)
     report.fusions(fusions, reasons, normed)
+    for run in runs:
+        log.info("%s: a pass of ours; fused: %s", label(run.after[0].nodes[-1]), ", ".join(run.fused))
     for found in resampled:
         log.info("%s: its gradient is ours", label(found.node))
     for join in joins:
         log.info("%s: its concatenation is %s", label(join.node), "made in place" if join.in_place else "channels-last")
-    emit(module.graph, context, [*fusions, *normed, *joins, *resampled])
+    emit(module.graph, context, [*fusions, *normed, *runs, *joins, *resampled])
     count = 0 if "counters" in context.off else counters.merge(module.graph, context.effects)
     if count:
         log.info("%d batch counters are incremented together", count)

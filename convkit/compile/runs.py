@@ -4,7 +4,7 @@ It takes the calls as terms. Most terms are steps. The others make or change the
 and all the scales and shifts after it are one step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from ..steps import Chain, Step
-from ..steps.normalization import Moments, Normalize
+from ..steps.normalization import MeasureAndNormalize, Moments, Normalize
+from ..steps.pixel_norm import PixelNorm
 from ..steps.snake import Snake
 from . import operators
 from .library import define_traced
@@ -54,17 +55,28 @@ class SnakeTerm:
     divides: bool
 
 
+@as_text
+@dataclass(frozen=True)
+class PixelNormTerm:
+    """Its operands are the weight and the bias, or None. They are a `Normalize` after it, if it is `affine`."""
+
+    norm: PixelNorm
+    affine: bool
+
+
 # `Moments` stands for a norm that measures the run's input. It comes first, and takes its own operands.
-Term = Step | ByChannel | RunningNorm | SnakeTerm
+Term = Step | ByChannel | RunningNorm | SnakeTerm | PixelNormTerm
 
 
 def chain_of(terms: Sequence[Term]) -> Chain:
     """The steps that the terms become. If one goes by sample, all that have vectors do."""
-    per_sample = any(getattr(term, "per_sample", False) for term in terms)
+    per_sample = any(term.by_sample if isinstance(term, Step) else getattr(term, "per_sample", False) for term in terms)
     steps: list[Step] = []
     for term in terms:
         if isinstance(term, SnakeTerm):
             steps.append(Snake(per_sample))
+        elif isinstance(term, PixelNormTerm):
+            steps += [term.norm, Normalize(per_sample)] if term.affine else [term.norm]
         elif not isinstance(term, Moments | ByChannel | RunningNorm):
             steps.append(term)
         elif not _continues_table(term, steps[-1] if steps else None):
@@ -82,22 +94,34 @@ def _run(x: Tensor, operands: list[Any], text: str) -> Tensor:
     x, chain, given = channels_last(x), chain_of(terms), iter(operands)
     tensors: list[Tensor] = []
     tables: list[Any] = []  # each a tensor, or its vectors with None for those that change nothing
+    parameters: list[Tensor] = []
     for index, term in enumerate(terms):
         if isinstance(term, Moments):
-            added = [_broadcast(next(given), x).expand(1, *x.shape[:2]).contiguous()] if term.shifted else []
-            parameters = [next(given).float() for _ in range(term.parameters)]
-            tables.append(operators.elementwise(x, added + parameters, write(Chain(statistics=term)))[0])
+            shift, own = _operands_of_norm(term, given, x)
+            tables.append(operators.elementwise(x, shift + own, write(Chain(statistics=term)))[0])
+        elif isinstance(term, MeasureAndNormalize):
+            tables, parameters = _operands_of_norm(term.moments, given, x)
         elif isinstance(term, RunningNorm):
             tables.append(Normalize.vectors_of([next(given) for _ in range(4)], term.eps))
         elif isinstance(term, SnakeTerm):
             frequency, gain = _vector(next(given), x), _vector(next(given), x)
             tables.append([frequency, gain.reciprocal() if term.divides else gain])
+        elif isinstance(term, PixelNormTerm):
+            vectors = [None if each is None else each.float().reshape(1, -1) for each in (next(given), next(given))]
+            tables += [[None, *vectors]] if term.affine else []
         elif isinstance(term, ByChannel):
             continues = index > 0 and _continues_table(term, chain_of(terms[:index]).steps[-1])
             tables.append(_changed(tables.pop() if continues else [None] * 3, term.arithmetic, _vector(next(given), x)))
         else:
             tensors += [channels_last(next(given)) for _ in range(term.tensors)]
-    return operators.elementwise(x, tensors + [_table(each, x, chain.by_sample) for each in tables], write(chain))[0]
+    tables = [_table(each, x, chain.by_sample) for each in tables]
+    return operators.elementwise(x, tensors + tables + parameters, write(chain))[0]
+
+
+def _operands_of_norm(moments: Moments, given: Iterator[Tensor], x: Tensor) -> tuple[list[Any], list[Tensor]]:
+    """The table of its shift if it has one, and its parameters."""
+    shift = [_broadcast(next(given), x).expand(1, *x.shape[:2]).contiguous()] if moments.shifted else []
+    return shift, moments.cast(next(given) for _ in range(moments.parameters))
 
 
 def _broadcast(operand: Tensor, x: Tensor) -> Tensor:

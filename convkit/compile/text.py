@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from ..backends.access import Access, Border
-from ..steps import Chain, Step, activations, affine, normalization, residual, snake  # noqa: F401 (they define steps)
+from ..steps import Chain, Step, activations, affine, normalization, pixel_norm, residual, snake  # noqa: F401 (steps)
 
 Kind = TypeVar("Kind", bound=type)
 

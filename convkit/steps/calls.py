@@ -8,6 +8,7 @@ import operator
 from collections.abc import Container
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from ..torch_internals import is_operator, leaves
@@ -46,6 +47,15 @@ def bind(node: Any, names: Container[str], **defaults: Any) -> dict[str, Any] | 
     given = dict(zip(order, node.args, strict=False)) | dict(node.kwargs)
     given.pop("inplace", None)
     return defaults | given if given.keys() <= defaults.keys() else None
+
+
+def moved_axes(node: Node, rank: int) -> tuple[int, ...] | None:
+    """If the node only reorders the axes of its first argument: for each axis of its result, the one that it was."""
+    called = spelling(node) or ""
+    if called not in ("permute", "transpose", "movedim", "moveaxis") or not is_constant(node.args[1:], node.kwargs):
+        return None
+    numbered = torch.empty(tuple(range(rank)), device="meta")  # each axis has its number as its size
+    return tuple(getattr(numbered, called)(*node.args[1:], **node.kwargs).shape)
 
 
 def is_constant(*arguments: Any) -> bool:

@@ -1,12 +1,13 @@
 """A batch, group or instance norm, as two steps forward and two backward.
 
 Forward, `Moments` measures each channel, and `Normalize` scales it. Backward, `NormSums` measures the gradient, and
-`NormGradient` gives that of the input. The first of each pair makes the table that the second takes.
+`NormGradient` gives that of the input. The first of each pair makes the table that the second takes. In a small
+tensor, `MeasureAndNormalize` is both forward steps at once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,6 +54,7 @@ class Moments(Statistics):
     has_bias: bool = False
     shifted: bool = False
     vector_pitch: int = 0
+    has_narrow_parameters: bool = False
     centred = True
     has_narrow_vector = True
     cost = 4
@@ -66,6 +68,10 @@ class Moments(Statistics):
     def vectors(self) -> int:  # type: ignore[override]
         return int(self.shifted)
 
+    def cast(self, parameters: Iterable[Tensor | None]) -> list[Tensor]:
+        """Its parameters, from the norm's. Narrow ones spare a launch for each cast, unless the weights are frozen."""
+        return [each if self.has_narrow_parameters else each.float() for each in parameters if each is not None]
+
     def reference(self, x: Tensor, *operands: Tensor) -> list[Tensor]:
         both = torch.var_mean(_widened(x), self.axes(x), correction=0, keepdim=True)
         own_variance, own_mean = (part.flatten(1) for part in both)
@@ -75,7 +81,7 @@ class Moments(Statistics):
         variance = _of_group(own_variance + (own_mean - mean).square(), self.group) if self.group > 1 else own_variance
         inverse, count = (variance + self.eps).rsqrt(), x.numel() // mean.numel() * self.group
         scale = inverse * operands[self.vectors] if self.has_weight else inverse
-        shift = operands[-1].expand_as(mean) if self.has_bias else torch.zeros_like(mean)
+        shift = _widened(operands[-1]).expand_as(mean) if self.has_bias else torch.zeros_like(mean)
         mean = mean - operands[0].flatten(1) if self.shifted else mean
         return [mean, scale, shift, inverse, variance * count / (count - 1)]
 
@@ -150,6 +156,43 @@ class Normalize(Step):
     @jit
     def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
         return (x - vectors[0]) * vectors[1] + vectors[2]
+
+
+@dataclass(frozen=True)
+class MeasureAndNormalize(Step):
+    """A group or instance norm that takes its own statistics. It starts its chain, and has the operands of `moments`.
+
+    Its `kernel` is given the vectors that those make.
+    """
+
+    moments: Moments
+    has_narrow_vector = True
+    spans_pixels = True
+    cost = Moments.cost + Normalize.cost
+    kernel = Normalize.kernel
+
+    @property
+    def by_sample(self) -> bool:
+        return True
+
+    @property
+    def parameters(self) -> int:
+        return self.moments.parameters
+
+    @property
+    def vectors(self) -> int:  # type: ignore[override]
+        return self.moments.vectors
+
+    @property
+    def vector_pitch(self) -> int:
+        return self.moments.vector_pitch
+
+    @property
+    def has_narrow_parameters(self) -> bool:
+        return self.moments.has_narrow_parameters
+
+    def reference(self, x: Tensor, *operands: Tensor) -> Tensor:
+        return Chain((Normalize(True),)).reference(_widened(x), [self.moments.reference(x, *operands)])[0]
 
 
 @dataclass(frozen=True)

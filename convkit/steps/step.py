@@ -23,6 +23,8 @@ class Step:
     tensors: ClassVar[int] = 0
     vectors: ClassVar[int] = 0
     has_narrow_vector: ClassVar[bool] = False  # its only one has the type of the values, and not fp32
+    spans_pixels: ClassVar[bool] = False  # it also depends on the sample's other pixels, so only a pass can run it
+    spans_channels: ClassVar[bool] = False  # or on the pixel's other channels
     kernel: ClassVar[Any]
 
     @property
@@ -33,6 +35,16 @@ class Step:
     @property
     def by_sample(self) -> bool:
         """Whether each sample has vectors or statistics of its own."""
+        return False
+
+    @property
+    def parameters(self) -> int:
+        """Its operands of [channels]. One step of a chain has some at most."""
+        return 0
+
+    @property
+    def has_narrow_parameters(self) -> bool:
+        """Whether they have the type of the values, and not fp32."""
         return False
 
     def reference(self, x: Tensor, *operands: Tensor) -> Any:
@@ -48,7 +60,7 @@ class Statistics(Step):
     mean is taken about the first. Kernels then add up differences, so that a large mean costs no accuracy.
 
     `finish_kernel(means, count, given, inside, S)` returns the table's vectors for the channels that are `inside` one
-    group. It is `given` the step's own vectors and then its parameters, which are operands of [channels].
+    group. It is `given` the step's own vectors and then its parameters.
 
     One that `rebuilds` also gives a tensor, from its operands alone: `rebuilt_kernel(tensors, vectors, S)`.
     """
@@ -64,10 +76,6 @@ class Statistics(Step):
     @property
     def by_sample(self) -> bool:
         return self.per_sample
-
-    @property
-    def parameters(self) -> int:
-        return 0
 
     def axes(self, x: Tensor) -> list[int]:
         """Those that the means are taken over."""
@@ -107,6 +115,19 @@ class Chain:
         return any(step.by_sample for step in self)
 
     @property
+    def spans_pixels(self) -> bool:
+        return any(step.spans_pixels for step in self.steps)
+
+    @property
+    def spans_channels(self) -> bool:
+        return any(step.spans_channels for step in self.steps)
+
+    @property
+    def pixel_norm(self) -> int:
+        """The number of the step that spans channels."""
+        return [step.spans_channels for step in self.steps].index(True)
+
+    @property
     def cost(self) -> int:
         return sum(step.cost for step in self)
 
@@ -124,7 +145,7 @@ class Chain:
 
     @property
     def parameters(self) -> int:
-        return self.statistics.parameters if self.statistics else 0
+        return sum(step.parameters for step in self)
 
     @property
     def operands(self) -> int:
@@ -145,17 +166,19 @@ class Chain:
         A table may also be a list of vectors, which Inductor need not put together.
         """
         pixels = (..., *[None] * (x.dim() - 2))
-        tensors, rest = iter(operands[: self.tensors]), iter(operands[self.tensors :])
+        tensors, tables = iter(operands[: self.tensors]), iter(operands[self.tensors :])
+        parameters = operands[self.tensors + self.tables :]
 
         def own(step: Step) -> list[Tensor]:
-            table = next(rest) if step.vectors else ()
-            return [next(tensors) for _ in range(step.tensors)] + [table[n][pixels] for n in range(step.vectors)]
+            table = next(tables) if step.vectors else ()
+            vectors = [table[n][pixels] for n in range(step.vectors)]
+            return [*(next(tensors) for _ in range(step.tensors)), *vectors, *parameters[: step.parameters]]
 
         y = x
         for step in self.steps:
             y = step.reference(y, *own(step))
         y = y.to(x.dtype)
-        return y, self.statistics.reference(y, *own(self.statistics), *rest) if self.statistics else None
+        return y, self.statistics.reference(y, *own(self.statistics)) if self.statistics else None
 
 
 PLAIN = Chain()

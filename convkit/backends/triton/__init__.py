@@ -3,7 +3,7 @@
 import importlib.util
 import os
 from functools import cache
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import torch
@@ -56,6 +56,13 @@ def prepare_elementwise(shape: Shape, dtype: torch.dtype, device: torch.device, 
     from .select import elementwise_plan
 
     return elementwise_runner(shape, dtype, device, chain, elementwise_plan(shape, dtype, device, chain))
+
+
+def is_small_norm(shape: Shape, dtype: torch.dtype, moments: Any) -> bool:
+    """Whether one launch can both measure and normalize a tensor of that shape."""
+    from .planning.passes import held_by_block
+
+    return bool(held_by_block((shape[0], prod(shape[2:]), shape[1]), str(dtype).removeprefix("torch."), moments))
 
 
 def packing(call: Call, epilogue: Chain, prologue: Chain = PLAIN) -> Plan | None:

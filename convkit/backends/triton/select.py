@@ -18,7 +18,7 @@ from .families import Pointwise
 from .heuristics import rule
 from .heuristics.against_torch import beats_torch, surely_beats_torch
 from .heuristics.candidates import candidates
-from .heuristics.estimate import pass_over_input
+from .heuristics.estimate import START, pass_over_input, transfer_time
 from .planning.geometry import MAX_INDEX, geometry
 from .planning.launch import Plan
 from .planning.passes import plan_elementwise
@@ -81,6 +81,9 @@ def time_saved(call: Call, epilogue: Chain, prologue: Chain) -> float:
     """The microseconds that the call should gain over a pass that makes its input, and a call that only reads that."""
     check_supported(call)
     g, gpu = geometry(call, epilogue, prologue), gpu_for(call.device)
+    if epilogue.spans_channels:  # the pass would come after the call
+        plain, passing = replace(g, epilogue=PLAIN), START + transfer_time(2 * g.result_bytes)
+        return rule.choose(plain, gpu).with_passes(plain, gpu) + passing - rule.choose(g, gpu).with_passes(g, gpu)
     if not (prologue.steps or g.needs_halo):
         return 0
     plain = replace(g, prologue=PLAIN, history=0, border=Border.CONSTANT)

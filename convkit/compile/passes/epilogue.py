@@ -1,15 +1,11 @@
 """In inference, scales, Snake and what else follows a convolution's own steps become a run in its epilogue."""
 
-from torch.fx import Node
-
-from ...steps.calls import spelling
+from ...steps import Chain
 from ...steps.normalization import Moments
-from ...steps.residual import Residual
-from .. import links
-from ..fusion import ConvolutionFusion
-from ..graph import alike, is_tensor
+from .. import links, placement
+from ..fusion import ConvolutionFusion, Fusion
 from ..links import Link
-from ..runs import chain_of
+from ..runs import PixelNormTerm, chain_of
 from ..spec import Runner
 
 _MAX_STEPS, _MAX_TENSORS = 6, 2
@@ -18,31 +14,33 @@ _MAX_STEPS, _MAX_TENSORS = 6, 2
 def absorb(fusion: ConvolutionFusion) -> None:
     if fusion.runner is Runner.TORCH or fusion.training:
         return
-    while (link := _next_link(fusion)) and link.option not in fusion.context.off:
-        added = chain_of([each.term for each in (*fusion.after, link) if each.term])
-        if isinstance(link.term, Moments) or added.by_sample:  # a tile may lie in several samples
+    absorb_links(fusion)
+    norm = None if "norms" in fusion.context.off else links.pixel_norm_of(fusion.end)
+    if not norm or not _fits(fusion, norm):
+        return
+    assert isinstance(norm.term, PixelNormTerm)
+    if placement.time_saved_by_epilogue(fusion, Chain((norm.term.norm,))) <= 0:
+        fusion.refuse(norm.what, "a pass is expected to beat the tiles that hold all of a pixel's filters")
+    elif fusion.absorb_link(norm):
+        absorb_links(fusion)
+
+
+def absorb_links(fusion: Fusion) -> None:
+    """Takes over one link after the other, as long as each changes every value by itself."""
+    while True:
+        end = fusion.end
+        following = (links.read(node) or links.step_after(end, node) for node in end.users)
+        link = next((link for link in following if link and _fits(fusion, link)), None)
+        if not link or not fusion.absorb_link(link):
             return
-        if len(fusion.steps) + len(added.steps) > _MAX_STEPS or bool(fusion.residual) + added.tensors > _MAX_TENSORS:
-            return
-        if not fusion.absorb_link(link):
-            return
 
 
-def _next_link(fusion: ConvolutionFusion) -> Link | None:
-    """The link that is the only user of the result."""
-    end = fusion.end
-    for node in end.users:
-        link = links.read(node) or _residual(node, end)
-        if link and link.input is end and set(link.nodes).issuperset(end.users):
-            return link
-    return None
-
-
-def _residual(node: Node, end: Node) -> Link | None:
-    terms = Residual.match(node)
-    if not terms or (spelling(node) == "add_" and terms[0] is not end):
-        return None
-    other = terms[1] if terms[0] is end else terms[0]
-    if other is end or not (is_tensor(other) and alike(other, end)):
-        return None
-    return Link("residual", "residual", end, [node], Residual(), (other,))
+def _fits(fusion: Fusion, link: Link) -> bool:
+    """Whether the link is the only user of the result, and the chain can take it."""
+    if link.obstacle or link.option in fusion.context.off or isinstance(link.term, Moments):
+        return False
+    if link.input is not fusion.end or not set(link.nodes).issuperset(fusion.end.users):
+        return False
+    added = chain_of([each.term for each in (*fusion.after, link) if each.term])
+    steps, tensors = len(fusion.steps) + len(added.steps), bool(fusion.residual) + added.tensors
+    return steps <= _MAX_STEPS and tensors <= _MAX_TENSORS and not added.by_sample  # a tile may lie in several samples

@@ -2,7 +2,7 @@
 
 The convolution before it gives those where it can. In training, a norm whose result goes on to a convolution runs on
 our kernels, forward and backward, with its activation and residual. `merging` then joins those passes to the
-convolutions on both sides.
+convolutions on both sides. In inference the same goes for a small norm, which is a single launch.
 """
 
 from math import prod
@@ -13,8 +13,9 @@ from torch.fx import Graph, Node
 from ...backends import triton
 from ...steps.normalization import Normalize, NormCall
 from ...torch_internals import size_hint
+from .. import placement
 from ..fusion import Context, ConvolutionFusion, NormFusion
-from ..graph import is_empty, is_tensor, memory_format, storage, value
+from ..graph import is_empty, is_read_as_rows, is_tensor, memory_format, storage, value
 from ..links import moments_of
 from ..spec import Runner
 from . import steps
@@ -29,6 +30,8 @@ def foresee_statistics(fusion: ConvolutionFusion) -> None:
     for node in fusion.end.users:
         norm = _read(node, fusion.context)
         if not norm or norm.input is not fusion.end or fusion.runner is Runner.TORCH or fusion.moments:
+            continue
+        if not value(node).requires_grad and placement.is_small_norm(norm.input, moments_of(norm)):
             continue
         what = f"statistics of {'an' if norm.kind == 'instance' else 'a'} {norm.kind} norm"
         if fusion.context.effects.keep([fusion.end], fusion.end, node):
@@ -45,19 +48,22 @@ def plan(graph: Graph, context: Context, layers: list[ConvolutionFusion], pooled
     planned: list[NormFusion] = []
     for norm in filter(None, (_read(node, context) for node in graph.nodes)):
         giver, result = givers.get(norm.input), value(norm.node)
-        with_kernels = result.requires_grad and "kernels" not in context.off and triton.is_tested_on(result.device)
+        has_kernels = "kernels" not in context.off and triton.is_tested_on(result.device)
+        trains = has_kernels and result.requires_grad
         ours = _start(norm, context, Runner.OURS, Runner.OURS)
-        if with_kernels:
+        may_be_ours = trains or (has_kernels and placement.is_small_norm(norm.input, ours.moments))
+        if may_be_ours:
             steps.absorb(ours)
         stored = pooled | {other.residual for other in planned if other.residual}
-        if with_kernels and (_feeds_convolution(ours, readers) or _is_among(ours, stored)):
+        if may_be_ours and (_feeds_convolution(ours, readers) or _is_stored_anyway(ours, stored)):
             planned.append(ours)
-        elif giver and (with_kernels or giver.moments):
+        elif giver and (trains or giver.moments):
             planned.append(_start(norm, context, Runner.TORCH, Runner.OURS))
         elif _is_large_group_norm(norm):
             is_rows = storage(norm.input) in results or value(norm.input).stride(1) == 1
-            is_ours = is_rows and "kernels" not in context.off and triton.is_tested_on(result.device)
-            planned.append(_start(norm, context, Runner.TORCH, Runner.OURS if is_ours else Runner.TORCH))
+            planned.append(
+                _start(norm, context, Runner.TORCH, Runner.OURS if is_rows and has_kernels else Runner.TORCH)
+            )
         else:
             continue
         context.claimed.update(planned[-1].nodes)
@@ -103,9 +109,10 @@ def _feeds_convolution(fusion: NormFusion, readers: dict[Node, ConvolutionFusion
     return bool(reading) and narrowing and fusion.residual is None and not any(readers[u].w is end for u in end.users)
 
 
-def _is_among(fusion: NormFusion, stored: set[Node]) -> bool:
-    """Whether another kernel of ours reads the result, which then has to be stored too."""
-    return fusion.end in stored and value(fusion.end).dtype == value(fusion.norm.input).dtype
+def _is_stored_anyway(fusion: NormFusion, stored: set[Node]) -> bool:
+    """Whether another kernel of ours reads the result, or in inference only linear layers do."""
+    is_stored = fusion.end in stored or (not fusion.training and is_read_as_rows(fusion.end))
+    return is_stored and value(fusion.end).dtype == value(fusion.norm.input).dtype
 
 
 def _is_large_group_norm(norm: NormCall) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch.fx import Node
 
 from ...steps.calls import spelling
-from ...steps.normalization import Moments
+from ...steps.normalization import MeasureAndNormalize, Moments
 from .. import links, placement
 from ..convolutions import is_convolution
 from ..fusion import ConvolutionFusion
@@ -25,10 +25,12 @@ def absorb(fusion: ConvolutionFusion) -> None:
         found = _without_first_term(found)
     if not any(link.term for link in found):
         return
+    found = [_at_once_if_small(link) for link in found]
     terms, source = [link.term for link in found if link.term], found[0].input
     names = [link.what for link in found if link.term]
     what, saved = f"{' and '.join(dict.fromkeys(names))} before it", placement.time_saved(fusion, chain_of(terms))
     is_ours = source in fusion.context.results or spelling(source) in ("cat", "concat")
+    is_ours |= isinstance(terms[0], MeasureAndNormalize)  # Inductor would take two launches
     if not (is_ours or isinstance(terms[0], Moments) or _is_stored(source, found[0])):
         fusion.refuse(what, "Inductor runs it with what comes before")
     elif saved < 0 or (saved == 0 and not is_ours):  # at 0 it is a pass of ours, which the host starts more cheaply
@@ -55,6 +57,12 @@ def _walk_back(fusion: ConvolutionFusion) -> list[Link]:
             break
         found.insert(0, link)
     return found
+
+
+def _at_once_if_small(link: Link) -> Link:
+    if isinstance(link.term, Moments) and placement.is_small_norm(link.input, link.term):
+        return link._replace(term=MeasureAndNormalize(link.term))
+    return link
 
 
 def _is_shift(link: Link) -> bool:

@@ -40,7 +40,7 @@ class Vectors(nn.Module):
 
 @pytest.mark.parametrize("norm", [nn.BatchNorm2d(8), nn.GroupNorm(2, 8), nn.InstanceNorm2d(8, affine=True)])
 @pytest.mark.parametrize("frozen", [True, False])
-def test_a_norm_and_an_activation_are_a_prologue(norm, frozen, worthwhile):
+def test_a_norm_and_an_activation_are_a_prologue(norm, frozen, worthwhile, large_norms):
     model = Model(lambda m, x: x + m.conv(F.silu(m.norm(x), inplace=True)), conv=conv(), norm=norm)
     outcome = check(model, image(), frozen=frozen)
     [spec] = specs(outcome)
@@ -48,18 +48,112 @@ def test_a_norm_and_an_activation_are_a_prologue(norm, frozen, worthwhile):
     assert outcome.fused[0].endswith("norm and silu before it, residual")
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_diffusion_block_is_two_calls(dynamic):
-    def forward(m, x, time, scale):
-        h = m.norm(m.first(x) + time[:, :, None, None]) * (1 + scale) - time[:, :, None, None]
-        return (x + m.second(F.dropout(F.silu(h), training=False))) / 1.0
+def diffusion_block(m, x, time, scale):
+    h = m.norm(m.first(x) + time[:, :, None, None]) * (1 + scale) - time[:, :, None, None]
+    return (x + m.second(F.dropout(F.silu(h), training=False))) / 1.0
 
-    model = Model(forward, first=conv(), norm=nn.GroupNorm(2, 8), second=conv())
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_diffusion_block_is_two_calls(dynamic, large_norms):
+    model = Model(diffusion_block, first=conv(), norm=nn.GroupNorm(2, 8), second=conv())
     later = [(randn(3, 8, 5, 3), randn(3, 8), randn(3, 8, 1, 1))] * dynamic
     outcome = check(model, image(), 5 * randn(2, 8), randn(2, 8, 1, 1), dynamic=dynamic, later=later)
     first, second = specs(outcome)
     assert len(outcome.operators) == 2 and first.epilogue.statistics.shifted
     assert names(second.prologue) == ["Normalize", "Silu"]
+
+
+def test_a_small_norm_measures_its_own_input():
+    def forward(m, x, vectors):
+        return diffusion_block(m, x, vectors[:, :8], vectors[:, 8:, None, None])
+
+    model = Model(forward, first=conv(), norm=nn.GroupNorm(2, 8), second=conv())
+    first, second = specs(check(model, image(), 5 * randn(2, 16)))
+    assert not first.epilogue.statistics and names(second.prologue) == ["MeasureAndNormalize", "Normalize", "Silu"]
+
+
+def test_a_small_norm_that_is_read_twice_takes_its_residual():
+    def forward(m, x):
+        y = (m.norm(m.first(x)) + x).relu()
+        return m.second(y), y
+
+    outcome = check(Model(forward, first=conv(), norm=nn.InstanceNorm2d(8), second=conv()), image())
+    assert outcome.fused[0] == "instance norm, residual, relu" and not specs(outcome)[0].epilogue.statistics
+
+
+@pytest.mark.parametrize("is_viewed", [False, True])
+def test_a_norm_that_only_linear_layers_read_stays_channels_last(is_viewed):
+    def forward(m, x):
+        y = m.norm(m.conv(x).flatten(2))
+        rows = y.transpose(1, 2)
+        return m.query(rows), y.view(-1) if is_viewed else m.key(rows)
+
+    model = Model(forward, conv=conv(), norm=nn.GroupNorm(2, 8), query=nn.Linear(8, 3), key=nn.Linear(8, 3))
+    assert check(model, image()).count("elementwise") == (not is_viewed)
+
+
+def written_out_layer_norm(v, x):
+    centred = x - x.mean(1, keepdim=True)
+    return v.a[:, None, None] * (centred / torch.sqrt(centred.pow(2).mean(1, keepdim=True) + 0.1)) + v.b[:, None, None]
+
+
+def written_out_rms_norm(v, x):
+    rows = x.movedim(1, -1)
+    return (rows * torch.rsqrt((rows * rows).mean(-1, keepdim=True) + 0.1) * v.a + v.b).movedim(-1, 1)
+
+
+PIXEL_NORMS = [
+    lambda v, x: F.normalize(x.to(x.dtype), dim=1).to(x.dtype) * 8**0.5 * v.a[:, None, None] + 0.0,
+    lambda v, x: F.layer_norm(x.permute(0, 2, 3, 1), (8,), v.a, v.b, 0.1).permute(0, 3, 1, 2),
+    lambda v, x: F.rms_norm(x.movedim(1, -1), (8,), v.a, 0.1).movedim(-1, 1),
+    lambda v, x: (x - x.mean(1, True)) * (x.var(1, unbiased=False, keepdim=True) + 0.1).rsqrt(),
+    written_out_layer_norm,
+    written_out_rms_norm,
+]
+
+
+def pixel_norm_block(norm):
+    def forward(m, x):
+        return m.second(F.silu(norm(m.v, m.first(x) + x)))
+
+    model = Model(forward, first=conv(), second=conv(), v=Vectors(8))
+    return check(model, randn(2, 8, 8, 8).contiguous(memory_format=torch.channels_last))
+
+
+@pytest.mark.parametrize("norm", PIXEL_NORMS)
+def test_a_norm_over_channels_is_in_the_epilogue_before_it(norm, worthwhile):
+    first, second = specs(pixel_norm_block(norm))
+    assert names(first.epilogue)[:2] == ["Residual", "PixelNorm"] and names(first.epilogue)[-1] == "Silu"
+    assert not second.prologue.steps
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_such_a_norm_is_a_pass_where_no_epilogue_can_take_it(dynamic):
+    def forward(m, x):
+        y = m.first(F.silu(PIXEL_NORMS[0](m.v, x))) + x
+        return m.second(PIXEL_NORMS[1](m.v, y)), y
+
+    x, other = (each.contiguous(memory_format=torch.channels_last) for each in (image(), randn(3, 8, 3, 6)))
+    model = Model(forward, first=conv(), second=conv(), v=Vectors(8))
+    outcome = check(model, x, dynamic=dynamic, later=[(other,)] * dynamic)
+    passes = [names(parse(text)) for name, text in outcome.operators if name == "elementwise"]
+    assert passes == [["PixelNorm", "Affine", "Normalize", "Silu"], ["PixelNorm", "Normalize"]]
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda v, x: F.layer_norm(x, (8,), v.a),
+        lambda v, x: F.normalize(x, p=1),
+        lambda v, x: x / (x.var(1, unbiased=False, keepdim=True) + 0.1).sqrt(),
+        lambda v, x: (x - x.mean(1, True)) / x.var(1, keepdim=True).sqrt(),
+        lambda v, x: x * x.square().mean(1, keepdim=True).rsqrt().transpose(2, 3),
+        lambda v, x: x * (factor := x.square().mean(1, keepdim=True).rsqrt()) + factor,
+        lambda v, x: F.normalize(x) + x,
+    ],
+)
+def test_what_only_looks_like_such_a_norm(norm, worthwhile):
+    assert not specs(pixel_norm_block(norm))[0].epilogue.spans_channels
 
 
 def test_squeeze_and_excite_scales_in_the_next_layer():
@@ -146,7 +240,7 @@ def test_a_dense_block_has_one_buffer_and_no_copy(forward, dynamic):
     assert not outcome.copies
 
 
-def test_a_skip_is_written_into_its_concatenation_with_its_statistics():
+def test_a_skip_is_written_into_its_concatenation_with_its_statistics(large_norms):
     def forward(m, x):
         skip = m.first(x)
         return m.last(torch.cat([m.middle(F.silu(m.norm(skip))).exp(), skip], 1))
@@ -154,6 +248,40 @@ def test_a_skip_is_written_into_its_concatenation_with_its_statistics():
     outcome = check(Model(forward, first=conv(), norm=nn.GroupNorm(2, 8), middle=conv(), last=conv(16)), image())
     first, middle, _ = specs(outcome)
     assert first.access.y_pitch == middle.access.x_pitch == 16 and first.epilogue.statistics and outcome.copies == 1
+
+
+@pytest.mark.parametrize("form", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("split", "pitch"),
+    [
+        (lambda y: y.chunk(3, 1)[1:], 24),
+        (lambda y: y.split([16, 8], -3)[::-1], 24),
+        (lambda y: (y[:, -16:-8], y[:, :8]), 24),
+        (lambda y: (y[:, 3:11], y), 0),
+        (lambda y: (y[:, ::3], y), 0),
+        (lambda y: (y[1:, :8], y[:1]), 0),
+    ],
+)
+def test_a_chunk_of_channels_is_read_where_it_is(split, pitch, form):
+    def forward(m, x):
+        part, other = split(m.first(x))
+        return torch.cat([other, part, m.second(part) + part], 1)
+
+    _, second = specs(check(Model(forward, first=conv(8, 24), second=conv()), image().contiguous(memory_format=form)))
+    assert second.access.x_pitch == second.access.operand_pitch == pitch
+
+
+@pytest.mark.parametrize(("width", "copies"), [(8, 0), (64, 1)])
+def test_a_skip_is_copied_where_its_buffer_would_raise_the_peak_of_memory(width, copies):
+    def forward(m, x):
+        skip = m.first(x)
+        return m.last(torch.cat([m.narrow(m.middle(m.wide(skip))), skip], 1))
+
+    layers = {"first": conv(), "wide": conv(8, width, 1), "narrow": conv(width, 8, 1), "last": conv(16)}
+    x = image().contiguous(memory_format=torch.channels_last)
+    outcome = check(Model(forward, **layers, middle=conv(width, width, 1)), x)
+    first, _, _, narrow, _ = specs(outcome)
+    assert outcome.copies == copies and narrow.access.y_pitch and bool(first.access.y_pitch) != copies
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from convkit.compile import operators
+from convkit.compile.spec import Spec
+from convkit.compile.text import write
+from convkit.compile.with_torch import channels_last
 from tests.convkit.compile.rewritten import DEVICE, Model, check, randn
 
 EITHER = pytest.mark.parametrize("ours", [True, False], ids=["our kernel", "torch's kernel"])
@@ -196,14 +200,14 @@ def test_upsampling_is_folded(conv, upsample, backward, ours):
         (nn.BatchNorm2d(4), "a batch"),
     ],
 )
-def test_a_norm_takes_its_statistics_from_the_convolution(norm, name, backward):
+def test_a_norm_takes_its_statistics_from_the_convolution(norm, name, backward, large_norms):
     model = block(lambda m, x: F.silu(m.norm(y := m.conv(x))) * y, norm=norm).train()
     outcome = check(model, image(), backward=backward, tolerance=1e-4)
     assert outcome.fused == [f"statistics of {name} norm"]
     assert not [call for call in outcome.calls if call.endswith("_norm")]
 
 
-def test_statistics_stay_accurate_when_the_mean_is_large():
+def test_statistics_stay_accurate_when_the_mean_is_large(large_norms):
     model = block(lambda m, x: m.norm(m.conv(x) + x), norm=nn.GroupNorm(2, 4))
     nn.init.constant_(model.conv.bias, 3000)  # summed squares would leave no digit of the variance
     assert check(model, image(), tolerance=1e-3).fused == ["residual, statistics of a group norm"]
@@ -268,7 +272,7 @@ def test_a_checkpointed_block():
     assert outcome.fused == ["statistics of a group norm"]
 
 
-def test_one_graph_takes_other_sizes():
+def test_one_graph_takes_other_sizes(large_norms):
     def forward(m, x):
         y = m.conv(F.interpolate(x, scale_factor=2))
         return m.norm((m.conv(F.pad(y, (1, 0, 1, 0))[..., 1:, 1:]) + y).relu())
@@ -310,6 +314,26 @@ def test_a_frozen_weight_is_packed_by_an_operator_of_its_own(layer):
     later = [[randn(3, 4, 9, 8)], [randn(1, 4, 40, 33)]]
     assert check(model, image(), later=later, dynamic=True).count("packed_weight")
     assert not check(model, image(), frozen=False).count("packed_weight")
+
+
+@pytest.mark.parametrize(
+    ("layer", "is_view"),
+    [
+        (nn.ConvTranspose2d(18, 16, (4, 2), 2), True),
+        (nn.Conv1d(18, 16, 3), True),
+        (nn.ConvTranspose2d(18, 3, 4, 2), False),
+        (nn.ConvTranspose2d(36, 32, 3, groups=2), False),
+    ],
+    ids=str,
+)
+def test_a_packed_weight_can_serve_as_the_plain_one(layer, is_view):
+    """So a folded weight is stored once."""
+    w, rank = channels_last(layer.weight.detach().to(DEVICE, torch.float16)), len(layer.stride)
+    options = (layer.stride, layer.padding, layer.padding, layer.dilation, layer.output_padding, layer.groups)
+    spec = Spec(*options, layer.transposed, packed_for=(2, layer.in_channels, *[9] * rank))
+    packed = operators.packed_weight(w, False, write(spec))
+    found = operators.weight_within(packed, w, False, spec)
+    assert torch.equal(found, w) and (found.data_ptr() == packed.data_ptr()) == is_view
 
 
 def test_what_our_operator_cannot_take_is_left_to_inductor():

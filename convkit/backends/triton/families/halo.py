@@ -71,6 +71,8 @@ class Halo(Dense):
         layer, single = g.layer, replace(self, cluster=1)
         if g.history and (g.prologue.steps or layer.channels % g.vector or layer.transposed):
             return []
+        if g.epilogue.spans_channels and self.filters < layer.filters:
+            return []
         columns = self.pixels if self.swap else self.filters
         fits = (
             self.can_prepare(g)
@@ -78,7 +80,7 @@ class Halo(Dense):
             and columns <= _MAX_PREPARED_COLUMNS
         )
         found = [self] if g.border is Border.CONSTANT else [single] if fits and not layer.transposed else []
-        if found and fits and g.prologue.steps and not g.prologue.tensors and not g.keeps:
+        if found and fits and g.prologue.steps and not (g.prologue.tensors or g.prologue.spans_pixels or g.keeps):
             found.append(replace(single, runs_prologue=True))
         return found
 

@@ -37,6 +37,58 @@ def store_rows(
 
 
 @triton.jit
+def store_whole_rows(
+    y: Tensor, operands: Ints, pixels: Ints, pitches: Ints, filters: Ints, panels: Ints, E: tl.constexpr
+) -> None:
+    """As `store_rows`, for an epilogue with a `PixelNorm`. Side by side, the `panels` have all the filters.
+
+    `pixels` holds the rows and their mask, and `filters` those of the first panel and the number of all.
+    """
+    rows, inside, count = pixels[0].to(tl.int64)[:, None], pixels[1][:, None], filters[1]
+    WIDTH: tl.constexpr = panels[0].shape[1]
+    NORM: tl.constexpr = E.steps[E.pixel_norm]
+    values: Ints = ()
+    for n in tl.static_range(len(panels)):
+        k = filters[0] + n * WIDTH
+        x = _run_on_panel(panels[n].to(tl.float32), operands, rows * pitches[1], inside, (k, count), E, 0, E.pixel_norm)
+        values += (tl.where(k < count, x, 0.0),)
+    if NORM.centred:
+        mean, uncentred, values = _sum_of_rows(values, False) / count, values, ()
+        for n in tl.static_range(len(panels)):
+            values += (tl.where(filters[0] + n * WIDTH < count, uncentred[n] - mean, 0.0),)
+    factor = NORM.factor_kernel(_sum_of_rows(values, True), count, NORM)
+    for n in tl.static_range(len(panels)):
+        k = filters[0] + n * WIDTH
+        x = values[n] * factor
+        x = _run_on_panel(x, operands, rows * pitches[1], inside, (k, count), E, E.pixel_norm + 1, len(E.steps))
+        tl.store(y + (rows * pitches[0] + k), x.to(panels[n].dtype), inside & (k < count))
+
+
+@triton.jit
+def _run_on_panel(
+    x: Tensor,
+    operands: Ints,
+    starts: Tensor,
+    inside: Tensor,
+    filters: Ints,
+    E: tl.constexpr,
+    FIRST: tl.constexpr,
+    END: tl.constexpr,
+) -> Tensor:
+    k, count = filters
+    tensors = load_operands(operands, 0, E.tensors, starts + k, inside & (k < count))
+    return run_some_steps(x, tensors, load_operands(operands, E.tensors, E.vectors, k, k < count), E, FIRST, END)
+
+
+@triton.jit
+def _sum_of_rows(panels: Ints, SQUARED: tl.constexpr) -> Tensor:
+    total = panels[0] * panels[0] if SQUARED else panels[0]
+    for n in tl.static_range(1, len(panels)):
+        total += panels[n] * panels[n] if SQUARED else panels[n]
+    return tl.sum(total, 1)[:, None]
+
+
+@triton.jit
 def run_epilogue(operands: Ints, offset: Tensor, filters: Ints, tile: Tensor, mask: Tensor, E: tl.constexpr) -> Tensor:
     if E.changes_values:
         tensors = load_operands(operands, 0, E.tensors, offset, mask)
@@ -56,7 +108,15 @@ def load_operands(operands: Ints, FIRST: tl.constexpr, COUNT: tl.constexpr, offs
 
 @triton.jit
 def run_steps(x: Tensor, tensors: Ints, vectors: Ints, C: tl.constexpr) -> Tensor:
-    for n in tl.static_range(len(C.steps)):
+    return run_some_steps(x, tensors, vectors, C, 0, len(C.steps))
+
+
+@triton.jit
+def run_some_steps(
+    x: Tensor, tensors: Ints, vectors: Ints, C: tl.constexpr, FIRST: tl.constexpr, END: tl.constexpr
+) -> Tensor:
+    """`tensors` and `vectors` are those of the whole chain. The compiler drops the loads of those that go unused."""
+    for n in tl.static_range(FIRST, END):
         x = C.steps[n].kernel(x, tensors[C.first_tensors[n] :], vectors[C.first_vectors[n] :], C.steps[n])
     return x
 

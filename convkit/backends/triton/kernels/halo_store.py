@@ -9,7 +9,7 @@ from triton.experimental.gluon import language as gl
 
 from . import ptx
 from .common import Ints, Tensor
-from .epilogue import store_moments, store_result, store_rows, tile_moments
+from .epilogue import store_moments, store_result, store_rows, store_whole_rows, tile_moments
 
 
 @gluon.jit
@@ -75,32 +75,62 @@ def store(
     width = gl.minimum(patch.width, columns - w)
     PIXELS: gl.constexpr = narrowed[0].shape[0]
     FILTERS: gl.constexpr = narrowed[0].shape[1]
-    for panel in gl.static_range(T.filters // FILTERS):
-        k = first_filter + panel * FILTERS + gl.arange(0, FILTERS, gl.SliceLayout(0, LAYOUT))
-        stored: Ints = ()
-        insides: Ints = ()
+    corner = (w, h, d, phase, height, width)
+    if E.spans_channels:
         for piece in gl.static_range(T.pixels // PIXELS):
-            pixel = (piece * PIXELS if T.swap else 0) + gl.arange(0, PIXELS, gl.SliceLayout(1, LAYOUT))
-            row = ptx.opaque(patch.block_rows[0 if T.swap else piece]) + (pixel >> 3) * patch.group_rows + (pixel & 7)
-            down = row * patch.inverse_pitch >> 20
-            along = row - down * patch.pitch
-            inside = (down < height) & (along < width)
-            if T.phased:
-                line, column = (h + down) * taps.stride[0] + phase[0], (w + along) * taps.stride[1] + phase[1]
-                pixel = (d * out.height + line) * out.width + column
-            else:
-                pixel = (d * out.height + h + down) * out.width + w + along
-            tile = gl.convert_layout(narrowed[piece if T.swap else piece * T.parts + panel], LAYOUT)
-            own = (k[None, :], (k < filters)[None, :])
-            mask = inside[:, None] & own[1]
-            if T.y_last:
-                stored += (store_rows(y, operands, sample * plane + pixel, pitches, own, tile, mask, E),)
-            else:
-                offset = pixel[:, None] + ((sample * plane).to(gl.int64) * filters + k.to(gl.int64) * plane)[None, :]
-                stored += (store_result(y, operands, offset, own, tile, mask, E),)
-            insides += (inside,)
-        if moments is not None:
-            store_moments(moments, number, tile_moments(stored, insides), k, (k < filters, filters))
+            pixel, inside = _locate_pixels(corner, patch, taps, out, piece, PIXELS, LAYOUT, T)
+            panels: Ints = ()
+            for panel in gl.static_range(T.filters // FILTERS):
+                panels += (gl.convert_layout(narrowed[piece if T.swap else piece * T.parts + panel], LAYOUT),)
+            k = gl.arange(0, FILTERS, gl.SliceLayout(0, LAYOUT))[None, :]
+            store_whole_rows(y, operands, (sample * plane + pixel, inside), pitches, (k, filters), panels, E)
+    else:
+        for panel in gl.static_range(T.filters // FILTERS):
+            k = first_filter + panel * FILTERS + gl.arange(0, FILTERS, gl.SliceLayout(0, LAYOUT))
+            stored: Ints = ()
+            insides: Ints = ()
+            for piece in gl.static_range(T.pixels // PIXELS):
+                pixel, inside = _locate_pixels(corner, patch, taps, out, piece, PIXELS, LAYOUT, T)
+                tile = gl.convert_layout(narrowed[piece if T.swap else piece * T.parts + panel], LAYOUT)
+                own = (k[None, :], (k < filters)[None, :])
+                mask = inside[:, None] & own[1]
+                if T.y_last:
+                    stored += (store_rows(y, operands, sample * plane + pixel, pitches, own, tile, mask, E),)
+                else:
+                    planes = (sample * plane).to(gl.int64) * filters + k.to(gl.int64) * plane
+                    stored += (store_result(y, operands, pixel[:, None] + planes[None, :], own, tile, mask, E),)
+                insides += (inside,)
+            if moments is not None:
+                store_moments(moments, number, tile_moments(stored, insides), k, (k < filters, filters))
+
+
+@gluon.jit
+def _locate_pixels(
+    corner: Ints,
+    patch: Ints,
+    taps: Ints,
+    out: Ints,
+    PIECE: gl.constexpr,
+    PIXELS: gl.constexpr,
+    LAYOUT: gl.constexpr,
+    T: gl.constexpr,
+) -> Ints:
+    """The numbers in their sample of the pixels of one piece of a tile, and which of them are real.
+
+    `corner` is the tile's first column, line, plane and phase, and its height and width.
+    """
+    w, h, d, phase, height, width = corner
+    pixel = (PIECE * PIXELS if T.swap else 0) + gl.arange(0, PIXELS, gl.SliceLayout(1, LAYOUT))
+    row = ptx.opaque(patch.block_rows[0 if T.swap else PIECE]) + (pixel >> 3) * patch.group_rows + (pixel & 7)
+    down = row * patch.inverse_pitch >> 20
+    along = row - down * patch.pitch
+    inside = (down < height) & (along < width)
+    if T.phased:
+        line, column = (h + down) * taps.stride[0] + phase[0], (w + along) * taps.stride[1] + phase[1]
+        pixel = (d * out.height + line) * out.width + column
+    else:
+        pixel = (d * out.height + h + down) * out.width + w + along
+    return pixel, inside
 
 
 @gluon.constexpr_function

@@ -74,7 +74,7 @@ def scratch_limit(g: Geometry) -> int:
 
 def takes_moments_by_tile(g: Geometry) -> bool:
     """Whether a kernel that can should take the statistics of each tile. After a short reduction a pass costs less."""
-    statistics = g.epilogue.statistics
+    statistics = None if g.epilogue.spans_channels else g.epilogue.statistics
     return bool(statistics and statistics.centred) and g.layer.phase_reduction >= _MIN_REDUCTION_FOR_MOMENTS
 
 
@@ -95,7 +95,8 @@ class Pointers(NamedTuple):
             table, size = next(buffers) if step.vectors else None, 4 * channels * (samples if step.by_sample else 1)
             kind = dtype if step.has_narrow_vector else "float32"
             vectors += [Pointer(table, kind, n * size) for n in range(step.vectors)] if table else []
-        return cls(tensors, tuple(vectors), tuple(Pointer(next(buffers), "float32") for _ in range(chain.parameters)))
+        kinds = [dtype if step.has_narrow_parameters else "float32" for step in chain for _ in range(step.parameters)]
+        return cls(tensors, tuple(vectors), tuple(Pointer(next(buffers), kind) for kind in kinds))
 
     @property
     def all(self) -> tuple[Pointer, ...] | None:
@@ -162,6 +163,7 @@ class Builder(Launches):
         self.moments: Pointer | None = None
         self.moment_entries = 0
         self._once = Builder(g, gpu) if frozen else None  # packs the weight
+        self._weight_strides: Shape = ()
 
     @property
     def tensors(self) -> dict[str, Any]:
@@ -220,6 +222,10 @@ class Builder(Launches):
         args |= {"w": self.w, "packed_w": packed, "w_blocks": blocks, "W": packing}
         args["L"] = replace(g.layer, pitches=(0, 0, 0), wide=False)  # it serves wherever the other tensors lie
         self.add(Launch(pack, (blocks, 1), args, warps=4))
+        is_own_layer = g.layer.filters == self.g.layer.filters  # and not `products`, with a filter for every tap
+        if is_own_layer and g.layer.groups == 1 and not packing.tf32:
+            filters, *taps = (prod(g.layer.kernel[axis:]) * packing.width for axis in range(4))
+            self._weight_strides = (1, filters, *taps) if packing.swapped else (filters, 1, *taps)
 
     def put_taps_first(self) -> None:
         """Copy a depthwise weight to taps × channels. To the pack kernel it is one sample of an input."""
@@ -249,7 +255,7 @@ class Builder(Launches):
 
     def plan(self) -> Plan:
         packing = self._once.plan() if self._once and self._once.launches else None
-        return Plan(tuple(self.launches), self._scratch_bytes, packing)
+        return Plan(tuple(self.launches), self._scratch_bytes, packing, self._weight_strides)
 
 
 def _must_transpose(g: Geometry, operands: Operands) -> bool:

@@ -32,8 +32,8 @@ class Geometry:
 
     @property
     def needs_halo(self) -> bool:
-        """Whether it reads its input in a way that only the halo kernel can."""
-        return self.history > 0 or self.border is not Border.CONSTANT
+        """Whether it reads its input, or finishes its result, in a way that only the halo kernel can."""
+        return self.history > 0 or self.border is not Border.CONSTANT or self.epilogue.spans_channels
 
     @property
     def has_two_pitches(self) -> bool:

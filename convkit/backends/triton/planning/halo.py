@@ -199,6 +199,8 @@ def add_halo(b: Builder, c: Halo) -> None:
     g, layer = b.g, b.g.layer
     if (found := schedule(g, c, b.gpu)) is None:
         raise UnsupportedError("its patches do not fit in shared memory")
+    if g.epilogue.spans_channels and c.filters < layer.filters:
+        raise UnsupportedError("its tile does not hold all the filters of a pixel")
     tile, patch, work, memory, blocks = found
     box_width, inverse = patch.pitch // patch.boxes, ceil_div(2**20, patch.pitch)
     x_box = (1, 1, patch.lines, box_width, c.depth)

@@ -68,3 +68,4 @@ class Plan:
     launches: tuple[Launch, ...]
     scratch_bytes: int
     packing: "Plan | None" = None  # run once beforehand, it leaves in its scratch memory what this one takes as weight
+    weight_strides: Shape = ()  # of a packing: those of the weight, as a 3D one, in the copy, if that is a view of it

@@ -15,7 +15,8 @@ def make_operands(chain, like):
         for step in chain
         if step.vectors
     ]
-    return tensors + tables + [torch.randn(like.size(1), device=like.device) for _ in range(chain.parameters)]
+    dtype = like.dtype if any(step.has_narrow_parameters for step in chain) else torch.float32
+    return tensors + tables + [torch.randn(like.size(1), device=like.device).to(dtype) for _ in range(chain.parameters)]
 
 
 def assert_chain(chain, x, operands, results, tolerance):

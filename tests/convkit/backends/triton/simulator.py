@@ -17,7 +17,7 @@ import torch
 from convkit.backends.triton.planning.launch import Pointer, RawTensorMap
 from convkit.backends.triton.runtime.runner import interpret
 from convkit.problem import CONTIGUOUS, ITEM_BYTES, dense_strides
-from convkit.steps import Chain, Step, activations, affine, normalization, residual, snake
+from convkit.steps import Chain, Step, activations, affine, normalization, pixel_norm, residual, snake
 
 PATIENCE = 20  # seconds
 MATE, ROLES = 2**24, 5
@@ -76,6 +76,7 @@ class Language:
             "exp2",
             "abs",
             "floor",
+            "sqrt",
             "reshape",
             "min",
             "max",
@@ -287,7 +288,7 @@ class Memory:
 
 
 # Converted before the roles start, which would race to do it.
-STEPS = (activations, affine, normalization, residual, snake)
+STEPS = (activations, affine, normalization, pixel_norm, residual, snake)
 ALWAYS_REPLACED = {"await_inputs": ignore, "prefetch_weight": ignore, "range": lambda *args: map(value, range(*args))}
 
 

@@ -22,7 +22,8 @@ from convkit.backends.triton.runtime.runner import fused_runner
 from convkit.steps import PLAIN, Chain
 from convkit.steps.activations import Relu, Sigmoid, Silu
 from convkit.steps.affine import Affine
-from convkit.steps.normalization import Moments, Normalize
+from convkit.steps.normalization import MeasureAndNormalize, Moments, Normalize
+from convkit.steps.pixel_norm import PixelNorm
 from convkit.steps.residual import Residual
 from convkit.steps.snake import Snake
 from tests.convkit.backends.triton.chains import assert_chain, make_operands
@@ -133,6 +134,28 @@ def test_a_history(frames, history, padding):
     sides = [60, 52] if ON_GPU else [5, 9]
     layer = {"x": [2, 32, history + frames, *sides], "w": [8, 32, 3, 3, 3], "padding": [padding, 1, 1]}
     check(layer, halo((128, 8, False)), Access(history=history))
+
+
+PIXEL_NORMS = [
+    Chain((PixelNorm(eps=1e-12, to_unit_length=True), Affine(9.0), Normalize(), Silu())),
+    Chain((Residual(), PixelNorm(centred=True, eps=0.1), Normalize(), Residual())),
+    Chain((Relu(), PixelNorm(eps=0.1)), Moments(True, 4)),
+]
+WHOLE_TILES = [(128, 96, False), (192, 64, True), (64, 32, False), (128, 192, False), (256, 96, False)]
+
+
+@pytest.mark.parametrize("seed", range(15 if ON_GPU else 3))
+def test_a_norm_over_channels_in_the_halo_kernel(seed):
+    r, tile, epilogue = random.Random(seed), WHOLE_TILES[seed % 5], PIXEL_NORMS[seed % 3]
+    layer = random_layer(r, r.choice([24, 96]) if ON_GPU else 16, tile[1] - r.choice([0, 8]), [1])
+    access = Access(y_pitch=tile[1] + 16) if seed % 2 else Access()
+    check(layer, halo(tile), access, PLAIN, epilogue, r.choice(["float16", "bfloat16"]) if ON_GPU else "float16")
+
+
+def test_a_small_norm_reads_a_slice():
+    layer = {"x": [2, 24, 7, 9], "w": [8, 24, 3, 3], "padding": 1}
+    prologue = Chain((MeasureAndNormalize(Moments(True, 4, has_weight=True)), Silu()))
+    check(layer, lambda g: Gemm.tile(g, GPU, 64, 32), Access(x_pitch=40), prologue)
 
 
 FAMILIES = {

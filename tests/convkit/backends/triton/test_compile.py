@@ -59,13 +59,14 @@ from convkit.backends.triton.runtime.compiler import compile_launch
 from convkit.problem import Problem
 from convkit.steps import PLAIN, Chain
 from convkit.steps.activations import Silu
-from convkit.steps.normalization import Moments, Normalize, NormSums
+from convkit.steps.normalization import MeasureAndNormalize, Moments, Normalize, NormSums
+from convkit.steps.pixel_norm import PixelNorm
 
-def plan(x, w, stride, prologue, transposed=False, **access):
+def plan(x, w, stride, prologue, transposed=False, steps=(), **access):
     options = [(size,) * (len(x) - 2) for size in (stride, 1, 1)]
     problem = Problem(x, w, *options, 1, "float16", True, "channels_last", transposed, (0, 0) * transposed)
     call = FusedCall(problem, torch.device("cuda"), *["channels_last"] * 2, access=Access(keeps=False, **access))
-    return select.untuned_plan(call, config.H100, Chain(statistics=Moments(True, 4, shifted=True)), prologue)
+    return select.untuned_plan(call, config.H100, Chain(steps, Moments(True, 4, shifted=True)), prologue)
 
 norm, image = Chain((Normalize(True), Silu())), (1, 128, 512, 512)
 for found in (
@@ -74,6 +75,8 @@ for found in (
     plan((1, 32, 6, 64, 64), (32, 32, 3, 3, 3), 1, PLAIN, history=2),
     plan(image, (128, 64, 4, 4), 2, PLAIN, True),
     plan_elementwise(image, "float16", Chain(statistics=NormSums(activation=Silu(), rebuilds=True)), config.H100),
+    plan((1, 96, 64, 64), (96, 96, 3, 3), 1, Chain((MeasureAndNormalize(Moments(True, 2)),)), steps=(PixelNorm(),)),
+    plan_elementwise(image, "float16", Chain((PixelNorm(centred=True), Normalize())), config.H100),
 ):
     print(*(compile_launch(launch, config.H100).name for launch in found.launches))
 """
@@ -87,6 +90,8 @@ def test_the_kernels_compile_with_steps_and_slices():
         "halo merge",
         "pack halo condense merge",
         "elementwise merge",
+        "small_norm halo elementwise merge",
+        "pixel_norm",
     ]
 
 

@@ -12,7 +12,8 @@ from convkit.backends.call import in_layout
 from convkit.backends.triton.planning import passes
 from convkit.steps import Chain
 from convkit.steps.activations import Activation, ActivationGradient, Relu, Silu
-from convkit.steps.normalization import Moments, Normalize, NormGradient, NormSums
+from convkit.steps.normalization import MeasureAndNormalize, Moments, Normalize, NormGradient, NormSums
+from convkit.steps.pixel_norm import PixelNorm
 from convkit.steps.residual import Residual
 from convkit.steps.snake import Snake
 from tests.convkit.backends.triton.chains import assert_chain, make_operands
@@ -87,8 +88,48 @@ def test_many_entries_of_moments_are_condensed_first(monkeypatch):
     assert_chain(chain, x, operands, run(chain, x, operands), 1e-6)
 
 
-def test_a_shift_may_be_a_slice():
-    chain, x = Chain(statistics=Moments(True, 2, shifted=True, vector_pitch=19)), randn((3, 6, 20), torch.float32)
+@pytest.mark.parametrize(
+    ("shape", "group", "dtype", "launches"),
+    [
+        ((3, 48, 5, 7), 24, torch.float16, 1),
+        ((2, 13, 70), 1, torch.float32, 1),
+        ((2, 20, 3, 3), 10, torch.float32, 1),
+        ((1, 16, 1030), 8, torch.float16, 3),
+        pytest.param((4, 256, 32, 32), 8, torch.bfloat16, 1, marks=pytest.mark.gpu),
+        pytest.param((8, 1024, 8, 8), 32, torch.float16, 1, marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def test_a_small_norm_is_one_launch(shape, group, dtype, launches):
+    moments = Moments(True, group, has_weight=True, has_bias=group > 1, shifted=group > 1, has_narrow_parameters=True)
+    chain, x = Chain((MeasureAndNormalize(moments), Normalize(True), Residual(), Silu())), randn(shape, dtype) + 5
+    assert len(passes.plan_elementwise(shape, "float16", chain, GPU).launches) == launches
+    operands = make_operands(chain, x)
+    assert_chain(chain, x, operands, run(chain, x, operands), max(torch.finfo(dtype).eps, 3e-6))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((2, 96, 9, 5), torch.float16),
+        ((3, 75, 7), torch.float32),
+        pytest.param((1, 384, 2, 60, 104), torch.bfloat16, marks=pytest.mark.gpu),
+        pytest.param((2, 3000, 77), torch.float16, marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("norm", [PixelNorm(eps=1e-12, to_unit_length=True), PixelNorm(centred=True, eps=0.1)], ids=str)
+def test_a_norm_over_channels_is_its_reference(norm, shape, dtype):
+    chain, x = Chain((norm, Normalize(), Silu(), Residual())), randn(shape, dtype) + 3
+    x[0, :, 1] = 0
+    operands = make_operands(chain, x)
+    assert_chain(chain, x, operands, run(chain, x, operands), max(torch.finfo(dtype).eps, 3e-6))
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_shift_may_be_a_slice(at_once):
+    moments, x = Moments(True, 2, shifted=True, vector_pitch=19), randn((3, 6, 20), torch.float32)
+    chain = Chain((MeasureAndNormalize(moments),)) if at_once else Chain(statistics=moments)
     operands = [torch.randn(1, 3, 19, device=DEVICE)[..., 5:11]]
     assert_chain(chain, x, operands, run(chain, x, operands), 1e-6)
 
