@@ -63,9 +63,10 @@ def _passes(call: Call, backward: bool) -> Iterator[tuple[str, Call]]:
 def _on_gpu(call: Call) -> dict[str, Any]:
     from convkit.backends.cutlass import select as cutlass_select
     from convkit.backends.triton import select
+    from convkit.backends.triton.task import Task
 
     select.check_supported(call)
-    if (tuned := select.tuned_for(call)) is None:
+    if (tuned := select.tuned_for(Task(call))) is None:
         raise UnsupportedError("there is too little GPU memory")
     seconds, kernels = {"torch": tuned.torch_seconds, "triton": tuned.seconds}, {"triton": tuned.config.summary}
     with contextlib.suppress(UnsupportedError):

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule
 
+from ..backends import triton
 from ..backends.triton import ahead
 from ..backends.triton.runtime import shelf
 from ..files import source_hash
@@ -49,7 +50,7 @@ class _Backend:
         originals = {part: copy_of_graph(part.graph) for part in graph.modules() if isinstance(part, GraphModule)}
         try:
             with _compiling_kernels():
-                if rewrite(graph, inputs, frozen, off):
+                if rewrite(graph, inputs, frozen, off, tuned=inductor.get_compiler_config()["max_autotune"]):
                     _finish_after_autograd(inductor, off)
                 return inductor(graph, inputs)
         except Exception as error:
@@ -98,7 +99,7 @@ def _finish_after_autograd(inductor: Any, off: frozenset[str]) -> None:
             unlist_results(graph)
         introduce_operators(graph)
 
-    key = f"{source_hash(sys.modules['convkit'])} {sorted(off)}"
+    key = f"{source_hash(sys.modules['convkit'])} {sorted(off)} {triton.choice_key()}"
     after_autograd(inductor, finish, key)
     if "recomputation" not in off:
         before_partition(inductor, recomputation.mark, key)

@@ -30,6 +30,7 @@ class Context:
     real: RealTensors
     frozen: bool  # whatever is computed from weights alone is computed once
     off: frozenset[str]  # the kinds of rewrite that the user switched off
+    tuned: bool = False  # as in `Spec`
     claimed: set[Node] = field(default_factory=set)
     results: set[Node] = field(default_factory=set)  # of the layers so far that run on our kernels
 

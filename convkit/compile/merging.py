@@ -189,7 +189,7 @@ def _is_addition(node: Node) -> bool:
 
 
 def request_kernels(graph: Graph) -> None:
-    """Starts compiling the kernels that the graph will launch."""
+    """Starts compiling the kernels that the graph will launch, after tuning them if its mode asks for that."""
     for node in graph.nodes:
         if node.target not in _OURS:
             continue
@@ -199,11 +199,13 @@ def request_kernels(graph: Graph) -> None:
             ahead.request_elementwise(tuple(map(size_hint, x.shape)), x.dtype, x.device, parse(chain))
         elif node.target in (fused_convolution, fused_convolution_into):
             arguments: Any = node.args[-6:]
-            ahead.request_fused(*calls.convolution_of(*arguments).for_kernels, frozen=arguments[-1] is not None)
+            for prepare in (triton.tune, ahead.request_fused):
+                prepare(*calls.convolution_of(*arguments).for_kernels, frozen=arguments[-1] is not None)
         else:
             x, _, shape, bias, text = given
-            call = parse(text).call(x.shape, shape, False, x.dtype, x.device)
-            ahead.request(call.for_weight_gradient(bias), only_if_faster=False)
+            call = parse(text).call(x.shape, shape, False, x.dtype, x.device).for_weight_gradient(bias)
+            triton.tune(call)
+            ahead.request(call, only_if_faster=False)
 
 
 _OURS = (fused_convolution, fused_convolution_into, elementwise, weight_gradient)

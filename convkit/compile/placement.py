@@ -43,7 +43,7 @@ def why_not_ours(fusion: ConvolutionFusion) -> str | None:
         wins = triton.is_expected_to_win(replace(call, problem=replace(call.problem, bias=saves_a_pass)), head_start)
     except UnsupportedError as error:
         return str(error)
-    return None if wins else "cuDNN is expected to be faster"
+    return None if wins else "cuDNN is expected to be faster" if call.deterministic else "cuDNN was faster"
 
 
 def _bias_costs_a_pass(fusion: ConvolutionFusion) -> bool:

@@ -1,6 +1,7 @@
 """Plan a fusion for each convolution and norm of a Dynamo graph, say what was decided, and put them in."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -20,7 +21,9 @@ from .report import label, log
 from .spec import Runner
 
 
-def rewrite(module: GraphModule, inputs: Sequence[Any], frozen: bool, off: frozenset[str] = frozenset()) -> bool:
+def rewrite(
+    module: GraphModule, inputs: Sequence[Any], frozen: bool, off: frozenset[str] = frozenset(), tuned: bool = False
+) -> bool:
     """Rewrites the graph in place, and the bodies of its activation checkpoints. Says whether anything changed."""
     changed = False
     for part, real, can_fuse in _parts(module, inputs, True):
@@ -30,7 +33,7 @@ def rewrite(module: GraphModule, inputs: Sequence[Any], frozen: bool, off: froze
         elif obstacle := effects.obstacle(part.graph):
             _leave_all(part, real, f"its graph calls {graph.name(obstacle)}")
         elif any(map(convolutions.is_convolution, part.graph.nodes)):
-            changed |= _fuse(part, Context(effects.Effects(part.graph), real, frozen, off))
+            changed |= _fuse(part, Context(effects.Effects(part.graph), real, frozen, off, tuned))
         part.graph.lint()
         part.recompile()
     return changed
@@ -135,5 +138,12 @@ def _start(node: Node, context: Context, runner: Runner) -> ConvolutionFusion:
     if graph.is_empty(x) or graph.is_empty(node):
         raise LeftAloneError("its size is 0, or depends on data")
     return ConvolutionFusion(
-        context=context, runner=runner, node=node, nodes=[node], x=x, w=w, bias=bias, geometry=spec
+        context=context,
+        runner=runner,
+        node=node,
+        nodes=[node],
+        x=x,
+        w=w,
+        bias=bias,
+        geometry=replace(spec, tuned=context.tuned),
     )

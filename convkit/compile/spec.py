@@ -12,7 +12,7 @@ from ..backends.call import FusedCall
 from ..describe import rounds_to_tf32
 from ..problem import CHANNELS_LAST, Problem, Shape, UnevenProblem
 from ..steps import PLAIN, Chain
-from ..torch_internals import size_hint
+from ..torch_internals import cudnn_deterministic, deterministic_algorithms, size_hint
 from .text import as_text
 
 
@@ -39,6 +39,7 @@ class Spec:
     packed_for: Shape = ()  # the input's shape, if the weight also comes packed for its kernel
     packed_with: Chain = PLAIN  # the epilogue that was foreseen then
     access: Access = DENSE
+    tuned: bool = False  # its kernels are chosen by timing them
 
     @property
     def rank(self) -> int:
@@ -89,11 +90,14 @@ class Spec:
     ) -> FusedCall:
         """The call on these shapes, channels-last. Dynamic sizes count as they were in the first call.
 
-        It is never tuned, which would take far longer than compiling.
+        A deterministic call is never tuned, and takes no stored tuning.
         """
         options = (self.stride, self.padding, self.dilation, self.groups, str(dtype).removeprefix("torch."))
         shapes = tuple(map(size_hint, self.with_history(x))), tuple(map(size_hint, w))
         fields = (*shapes, *options, bias, CHANNELS_LAST, self.transposed, self.output_padding)
         problem = UnevenProblem(*fields, self.padding_end) if self.uneven else Problem(*fields)
-        tf32 = rounds_to_tf32(device, dtype)
-        return FusedCall(problem, device, CHANNELS_LAST, CHANNELS_LAST, tf32, deterministic=True, access=self.access)
+        tf32, untuned = (
+            rounds_to_tf32(device, dtype),
+            not self.tuned or cudnn_deterministic() or deterministic_algorithms(),
+        )
+        return FusedCall(problem, device, CHANNELS_LAST, CHANNELS_LAST, tf32, deterministic=untuned, access=self.access)

@@ -1,6 +1,7 @@
 """Check and time the candidates for a GPU call, against torch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from math import prod
 from time import monotonic
 from typing import TypeVar
@@ -20,31 +21,57 @@ _CHECKS = 3
 _FINALISTS = 3
 
 
-def finalists(call: Call, candidates: Iterable[tuple[Name, Runner]]) -> tuple[dict[Name, float], float]:
-    """The device time of the fastest right candidates, and torch's, interleaved.
+class Trial:
+    """Tensors on which to check and time the candidates for one call. Use it without gradients and autocast.
 
-    On random tensors of its own: the caller's may be all zeros, or hold a NaN.
+    They are random: the caller's may be all zeros, or hold a NaN.
     """
-    with torch.cuda.device(call.device), torch.no_grad(), torch.autocast("cuda", enabled=False):
-        inputs = _inputs(call)
-        rotated = timing.rotation(inputs)
-        torchs = _torchs_weight_gradient(call) if call.weight_gradient else timing.torch_runner(call)
-        expected = torchs(*inputs)
 
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.inputs = _inputs(call)
+        self.rotated = timing.rotation(self.inputs)
+        self.torchs = _torchs_runner(call)
+        self._graphs = timing.Graphs(self.rotated)
+
+    def sampler(self, run: Runner) -> timing.Sampler:
+        return self._graphs.sampler(run)
+
+    def right_ones(self, candidates: Iterable[tuple[Name, Runner]], bare: bool) -> Iterator[tuple[Name, Runner]]:
+        """Those that agree with torch, or with the first of them if they compute more than the `bare` convolution."""
+        expected = self.torchs(*self.inputs) if bare else None
+        for name, run in candidates:
+            expected = run(*self.inputs) if expected is None else expected
+            if is_right(run, self.inputs, expected, self.call.tf32):
+                yield name, run
+
+    def finalists(
+        self, candidates: Iterable[tuple[Name, Runner]], bare: bool = True
+    ) -> tuple[dict[Name, float], float]:
+        """The device time of the fastest right candidates, and that of torch's convolution, interleaved."""
         deadline = monotonic() + _TIMING_SECONDS
         best: list[tuple[float, Name, timing.Sampler]] = []
-        for name, run in candidates:
-            if is_right(run, inputs, expected, call.tf32):
-                sampler = timing.graph_sampler(run, rotated)
-                best = sorted([*best, (sampler(), name, sampler)], key=lambda entry: entry[0])[:_FINALISTS]
-            if best and monotonic() > deadline:
+        for name, run in self.right_ones(candidates, bare):
+            sampler = self.sampler(run)
+            best = sorted([*best, (sampler(), name, sampler)], key=lambda entry: entry[0])[:_FINALISTS]
+            if monotonic() > deadline:
                 break
         if not best:
             raise UnsupportedError("none of its kernels gave the right answer while tuning")
-
-        samplers = [timing.graph_sampler(torchs, rotated), *(entry[2] for entry in best)]
+        samplers = [self.sampler(self.torchs), *(entry[2] for entry in best)]
         torch_seconds, *seconds = timing.interleaved_medians(samplers, 8, seconds=0.5, least=2)
-    return {name: time for (_, name, _), time in zip(best, seconds, strict=True)}, torch_seconds
+        return {name: time for (_, name, _), time in zip(best, seconds, strict=True)}, torch_seconds
+
+
+@contextmanager
+def trial(call: Call) -> Iterator[Trial]:
+    with torch.cuda.device(call.device), torch.no_grad(), torch.autocast("cuda", enabled=False):
+        yield Trial(call)
+
+
+def finalists(call: Call, candidates: Iterable[tuple[Name, Runner]]) -> tuple[dict[Name, float], float]:
+    with trial(call) as t:
+        return t.finalists(candidates)
 
 
 def _inputs(call: Call) -> Inputs:
@@ -65,10 +92,12 @@ def _inputs(call: Call) -> Inputs:
     return x, random(p.w, (p.flops / 2 / prod(p.y)) ** -0.5, call.w_layout), bias
 
 
-def _torchs_weight_gradient(call: Call) -> Runner:
+def _torchs_runner(call: Call) -> Runner:
+    if not call.weight_gradient:
+        return timing.torch_runner(call)
     p = call.problem
     w = torch.empty_strided(*call.result, dtype=getattr(torch, p.dtype), device=call.device)
-    return lambda x, dy, db: aten.torchs_gradients(p, dy, x, w, (False, True, p.bias))[1]
+    return lambda x, dy, db: aten.torchs_gradients(p, dy, x, w, (False, True, db is not None))[1]
 
 
 def is_right(run: Runner, inputs: Inputs, expected: torch.Tensor, tf32: bool = False) -> bool:

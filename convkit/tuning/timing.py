@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import cycle, islice
 from statistics import median
 from time import perf_counter
@@ -16,7 +17,7 @@ Inputs = tuple[Tensor, Tensor, Tensor | None]
 Sampler = Callable[[], float]  # takes one sample, in seconds a call
 
 _SAMPLE_SECONDS = 0.001
-_GRAPH_CALLS = 20
+_GRAPH_CALLS, _FEWEST_GRAPH_CALLS = 20, 6
 _ROTATED_BYTES = 100 * 2**20  # twice the L2 cache of an H100
 _TF32_ULP = 2.0**-10
 
@@ -57,30 +58,43 @@ def rotation(inputs: Inputs) -> list[Inputs]:
     return [inputs, *((x.clone(), w.clone(), bias) for _ in range(copies - 1))]
 
 
-def graph_sampler(run: Runner, rotated: Sequence[Inputs]) -> Sampler:
-    """Device time, from replaying a CUDA graph of calls. The caller keeps `rotated` alive."""
-    graph = torch.cuda.CUDAGraph()
-    run(*rotated[0])
-    torch.cuda.synchronize()
-    # Not `torch.cuda.graph`: it empties the allocator's cache first, which takes longer than the timing.
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin(capture_error_mode="thread_local")
-        try:
-            for inputs in islice(cycle(rotated), _GRAPH_CALLS):
-                run(*inputs)
-        finally:
-            graph.capture_end()
+class Graphs:
+    """CUDA graphs of calls on the same arguments. They share their memory, since no result is kept."""
 
-    def sample() -> float:
+    def __init__(self, rotated: Sequence[Inputs]) -> None:
+        self._rotated, self._pool = rotated, torch.cuda.graph_pool_handle()
+        self._calls = max(_FEWEST_GRAPH_CALLS, len(rotated))  # large calls have few copies, and need few repeats
+        self._graphs: list[torch.cuda.CUDAGraph] = []  # torch cannot use a pool again after its last graph is gone
+
+    def sampler(self, run: Runner) -> Sampler:
+        """Device time, from replaying a graph."""
+        self._graphs.append(graph := torch.cuda.CUDAGraph())
+        run(*self._rotated[0])
+        torch.cuda.synchronize()
+        # Not `torch.cuda.graph`: it empties the allocator's cache first, which takes longer than the timing.
+        with torch.cuda.stream(_capture_stream(torch.cuda.current_device())):
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                for inputs in islice(cycle(self._rotated), self._calls):
+                    run(*inputs)
+            finally:
+                graph.capture_end()
+        return partial(self._replay, graph, run)
+
+    def _replay(self, graph: torch.cuda.CUDAGraph, run: Runner) -> float:
+        """`run` is passed to keep alive the tensors that it holds."""
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         graph.replay()  # keeps the GPU busy while the host queues the timed replay
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end) / 1000 / _GRAPH_CALLS
+        return start.elapsed_time(end) / 1000 / self._calls
 
-    return sample
+
+@cache
+def _capture_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def interleaved_medians(samplers: Sequence[Sampler], rounds: int, seconds: float, least: int) -> list[float]:

@@ -1,5 +1,6 @@
 """Our own kernels. This file imports no Triton: the first call that needs it does."""
 
+import contextlib
 import importlib.util
 import os
 from functools import cache
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ...calibration import store
 from ...problem import Shape
 from ...steps import PLAIN, Chain
 from ..call import Call, Runner, UnsupportedError
@@ -41,7 +43,7 @@ def prepare(call: Call, only_if_faster: bool = False) -> Runner:
 
 
 def prepare_fused(call: Call, epilogue: Chain, prologue: Chain = PLAIN, frozen: bool = False) -> FusedRunner:
-    """A forward call and its steps, on the untuned choice of kernel. Raises UnsupportedError.
+    """A forward call and its steps. Raises UnsupportedError.
 
     If it is `frozen` and has a `packing`, the runner takes the result of `pack_weight` as its weight.
     """
@@ -115,10 +117,25 @@ def pack_weight(call: Call, packing: Plan, w: torch.Tensor) -> torch.Tensor:
 
 
 def is_expected_to_win(call: Call, head_start: float = 0) -> bool:
-    """Whether the untuned kernel should beat torch, given a head start in microseconds. Raises UnsupportedError."""
+    """Whether our kernel should beat torch, given a head start in microseconds. Raises UnsupportedError."""
     from .select import is_expected_to_win
 
     return is_expected_to_win(call, head_start)
+
+
+def tune(call: Call, epilogue: Chain = PLAIN, prologue: Chain = PLAIN, frozen: bool = False) -> None:
+    """Times the candidates for a compiled graph's call, if its mode asks for that. Its runner then takes the best."""
+    from .select import tuned_for_graph
+    from .task import Task
+
+    with contextlib.suppress(UnsupportedError):
+        tuned_for_graph(Task(call, epilogue, prologue, frozen), may_tune=True)
+
+
+def choice_key() -> str:
+    """What the choice of kernels depends on, besides our source: the user's own calibrations."""
+    paths = sorted(store.users_folder().glob("gpu-*.json"))
+    return repr([(path.name, path.stat().st_mtime_ns) for path in paths])
 
 
 @cache

@@ -1,11 +1,12 @@
 """What a kernel is compiled for: the GPU and the layer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import gcd, prod
 
 from torch import Tensor
 
+from ...calibration.gpu import GpuModel, shipped
 from ...problem import Shape
 
 
@@ -14,6 +15,14 @@ class Gpu:
     capability: int  # 90 for sm_90
     multiprocessors: int
     shared_bytes: int  # the most that one block may ask for
+    calibration: GpuModel | None = field(default=None, compare=False, repr=False)  # no kernel depends on it
+
+    @property
+    def model(self) -> GpuModel | None:
+        """What is known of its speed."""
+        if self.calibration and self.calibration.capability == self.capability:
+            return self.calibration
+        return shipped(self.capability)
 
     @property
     def is_hopper(self) -> bool:

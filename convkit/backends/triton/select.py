@@ -1,5 +1,6 @@
 """From a call to its runner: by tuning where there is any, and otherwise by rule."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -10,20 +11,21 @@ from torch import Tensor
 from ...problem import CHANNELS_LAST, CONTIGUOUS, Shape
 from ...steps import PLAIN, Chain
 from ...tuning import cache
-from ..access import Border
-from ..call import Call, Runner, UnsupportedError
+from ..access import Access, Border
+from ..call import Call, FusedCall, Runner, UnsupportedError
 from . import tuning, tuning_cache
 from .config import FusedRunner, Gpu
 from .families import Pointwise
 from .heuristics import rule
 from .heuristics.against_torch import beats_torch, surely_beats_torch
 from .heuristics.candidates import candidates
-from .heuristics.estimate import START, pass_over_input, transfer_time
+from .heuristics.estimate import pass_over_input, pass_time
 from .planning.geometry import MAX_INDEX, geometry
 from .planning.launch import Plan
 from .planning.passes import plan_elementwise
 from .planning.plan import build
 from .runtime.runner import fused_runner, gpu_of, gpu_runner, interpreted_runner
+from .task import Task
 from .tuning_cache import Tuned
 
 INTERPRETER = Gpu(80, 8, 166_912)  # few multiprocessors, so that small tests reach the large tiles
@@ -43,7 +45,7 @@ def select_runner(call: Call, only_if_faster: bool = False) -> Runner:
 def gpu_plan(call: Call, only_if_faster: bool) -> Plan:
     check_supported(call)
     g, gpu = geometry(call), gpu_of(call.device)
-    tuned = tuned_for(call)
+    tuned = tuned_for(Task(call))
     if only_if_faster and not (tuned.winner == "triton" if tuned else surely_beats_torch(g, gpu)):
         raise UnsupportedError("torch is expected to be faster")
     return build(g, tuned.config, gpu) if tuned else untuned_plan(call, gpu)
@@ -51,6 +53,9 @@ def gpu_plan(call: Call, only_if_faster: bool) -> Plan:
 
 def select_fused_runner(call: Call, epilogue: Chain, prologue: Chain, frozen: bool) -> FusedRunner:
     plan = fused_plan(call, epilogue, prologue, frozen)
+    if tuned := tuned_for_graph(Task(call, epilogue, prologue, frozen), may_tune=False):
+        with contextlib.suppress(UnsupportedError):  # its kernel may take no slices
+            plan = build(geometry(call, epilogue, prologue), tuned.config, gpu_of(call.device), frozen)
     if _is_widened(call):
         if any(call.access.pitches):
             raise UnsupportedError("the interpreter's bfloat16 arithmetic is wrong")
@@ -82,13 +87,13 @@ def time_saved(call: Call, epilogue: Chain, prologue: Chain) -> float:
     check_supported(call)
     g, gpu = geometry(call, epilogue, prologue), gpu_for(call.device)
     if epilogue.spans_channels:  # the pass would come after the call
-        plain, passing = replace(g, epilogue=PLAIN), START + transfer_time(2 * g.result_bytes)
+        plain, passing = replace(g, epilogue=PLAIN), pass_time(2 * g.result_bytes, gpu)
         return rule.choose(plain, gpu).with_passes(plain, gpu) + passing - rule.choose(g, gpu).with_passes(g, gpu)
     if not (prologue.steps or g.needs_halo):
         return 0
     plain = replace(g, prologue=PLAIN, history=0, border=Border.CONSTANT)
     # Whatever makes the later planes can write them in their place, so only the history is copied.
-    copying = pass_over_input(replace(g, size=(g.history, *g.size[1:])) if g.history else g)
+    copying = pass_over_input(replace(g, size=(g.history, *g.size[1:])) if g.history else g, gpu)
     config = rule.choose(g, gpu)
     if not (config.runs_prologue or g.needs_halo):
         return 0
@@ -104,8 +109,10 @@ def gpu_for(device: torch.device) -> Gpu:
 
 
 def is_expected_to_win(call: Call, head_start: float) -> bool:
-    """Whether the untuned kernel should beat torch. In the interpreter it always does, so that the kernels run."""
+    """Whether our kernel should beat torch. In the interpreter it always does, so that the kernels run."""
     check_supported(call)
+    if tuned := tuned_for_graph(Task(call), may_tune=True):
+        return tuned.seconds - head_start * 1e-6 < tuned.torch_seconds
     return call.device.type == "cpu" or beats_torch(geometry(call), gpu_of(call.device), head_start)
 
 
@@ -119,21 +126,32 @@ def untuned_plan(call: Call, gpu: Gpu, epilogue: Chain = PLAIN, prologue: Chain 
         return build(g, rule.without_scratch(g, gpu), gpu, frozen)
 
 
-def tuned_for(call: Call) -> Tuned | None:
-    """The call's stored tuning, or new tuning if torch's `benchmark` flag asks for it."""
+def tuned_for(task: Task) -> Tuned | None:
+    """The task's stored tuning, or new tuning if its call's `benchmark` flag asks for it."""
+    call = task.call
     if call.deterministic or (cache.is_ignored(call) and not call.benchmark):
         return None
-    path = tuning_cache.path_of(call, torch.cuda.get_device_name(call.device))
-    tuned = tuning_cache.load(path, candidates(geometry(call), gpu_of(call.device))) if path.exists() else None
+    path = tuning_cache.path_of(task, torch.cuda.get_device_name(call.device))
+    tuned = tuning_cache.load(path, candidates(task.geometry, gpu_of(call.device))) if path.exists() else None
     if tuned is None and call.benchmark and not torch.cuda.is_current_stream_capturing():
         try:
-            tuned = tuning.tune(call)
+            tuned = tuning.tune(task)
         except torch.OutOfMemoryError:
             return None
         finally:
-            torch.cuda.empty_cache()  # the graphs that timed the candidates each had a pool of their own
+            torch.cuda.empty_cache()  # the graphs that timed the candidates had a pool of their own
         tuning_cache.store(path, call, tuned)
     return tuned
+
+
+def tuned_for_graph(task: Task, *, may_tune: bool) -> Tuned | None:
+    """The tuning of a compiled graph's call, if its mode asks for any. Slices are tuned as whole tensors."""
+    call = task.call
+    if not isinstance(call, FusedCall) or call.device.type == "cpu" or cache.is_ignored(call) or call.access.history:
+        return None
+    check_supported(call)
+    access = Access(border=call.access.border, keeps=call.access.keeps)
+    return tuned_for(replace(task, call=replace(call, access=access, benchmark=may_tune)))
 
 
 def check_supported(call: Call) -> None:

@@ -1,39 +1,53 @@
 """Find the fastest config of a call by compiling, checking and timing candidates."""
 
+import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from ...tuning.gpu import finalists
-from ..call import Call, UnsupportedError
+from ...tuning.gpu import trial
+from ..call import UnsupportedError
 from .config import Gpu
 from .families.family import Config
 from .heuristics.candidates import candidates
-from .planning.geometry import Geometry, geometry
 from .planning.launch import Plan
 from .planning.plan import build
 from .runtime.compiler import compile_variant, variant
-from .runtime.runner import gpu_of, gpu_runner
+from .runtime.runner import gpu_of
+from .task import Task
 from .tuning_cache import Tuned
 
 _COMPILE_SECONDS = 6.0  # on 16 cores; fewer cores get longer
 _LAUNCH_PENALTY = 0.3e-6  # a launch costs the host microseconds, so it must gain more than noise
 
 
-def tune(call: Call) -> Tuned:
-    plans = _compiled_plans(geometry(call), gpu_of(call.device))
-    seconds, torch_seconds = finalists(call, ((config, gpu_runner(call, plan)) for config, plan in plans.items()))
+def tune(task: Task) -> Tuned:
+    """It works in a thread of its own, where no tracer or dispatch mode of the caller's is active."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_tune, task).result()
+
+
+def _tune(task: Task) -> Tuned:
+    plans = _compiled(_plans(task), gpu_of(task.call.device))
+    with trial(task.call) as t:
+        operands = task.operands()
+        runners = ((config, task.runner(plan, t, operands)) for config, plan in plans.items())
+        seconds, torch_seconds = t.finalists(runners, task.is_bare)
     best = min(seconds, key=lambda config: seconds[config] + _LAUNCH_PENALTY * len(plans[config].launches))
     return Tuned(best, seconds[best], torch_seconds)
 
 
-def _compiled_plans(g: Geometry, gpu: Gpu) -> dict[Config, Plan]:
-    """The candidates that fit the GPU and compiled in time. Triton's compiler releases the GIL."""
-    plans = {}
+def _plans(task: Task) -> dict[Config, Plan]:
+    """Those of the candidates that can run. A frozen weight is packed for the first, so the others must take that."""
+    g, gpu, plans = task.geometry, gpu_of(task.call.device), {}
     for config in candidates(g, gpu):
-        try:
-            plans[config] = build(g, config, gpu)
-        except UnsupportedError:
-            continue
+        with contextlib.suppress(UnsupportedError):
+            plans[config] = build(g, config, gpu, task.frozen)
+    first = next(iter(plans.values()), None)
+    return {config: plan for config, plan in plans.items() if first and plan.packing == first.packing}
+
+
+def _compiled(plans: dict[Config, Plan], gpu: Gpu) -> dict[Config, Plan]:
+    """The plans that fit the GPU and compiled in time. Triton's compiler releases the GIL."""
     needs = {config: [variant(launch, gpu) for launch in plan.launches] for config, plan in plans.items()}
     threads = min(16, os.cpu_count() or 1)
     pool = ThreadPoolExecutor(threads)

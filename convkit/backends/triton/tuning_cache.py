@@ -12,6 +12,7 @@ from ...tuning import cache
 from ..call import Call
 from .families import FAMILIES
 from .families.family import Config
+from .task import Task
 
 # The first two releases kept every family's config in one set of fields. These had another name there.
 _EARLIER_NAMES = {
@@ -52,9 +53,12 @@ def _source() -> str:
     return cache.digest("".join(path.read_text(encoding="utf-8") for path in paths))
 
 
-def path_of(call: Call, gpu_name: str) -> Path:
+def path_of(task: Task, gpu_name: str) -> Path:
     versions = f"torch{torch.__version__}-triton{triton.__version__}-cudnn{torch.backends.cudnn.version()}"
-    return cache.path_of(call, f"{gpu_name}-{versions}-{_source()}")
+    path = cache.path_of(task.call, f"{gpu_name}-{versions}-{_source()}")
+    if task.is_bare and not task.frozen:
+        return path
+    return path.with_stem(cache.digest(repr((path.stem, task.epilogue, task.prologue, task.call.access, task.frozen))))
 
 
 def load(path: Path, allowed: list[Config]) -> Tuned | None:

@@ -1,6 +1,7 @@
 """`torch.compile(model, backend="convkit")` with the real Inductor."""
 
 import copy
+import json
 import logging
 import os
 import shutil
@@ -325,3 +326,30 @@ def test_a_benchmarks_model_may_have_parameters_of_several_ranks():
     with torch.backends.cudnn.flags():
         model = CompiledModel(catalog.Spec("compiled", "video-blocks-cpu", "convkit", problem, model="video-blocks"))
         assert model.prepare("eager").call(*model.subject.inputs).shape == problem.x
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("training", [False, True])
+def test_max_autotune_times_the_candidates_and_follows_the_result(training, tmp_path, monkeypatch, caplog):
+    def answer(call):
+        for _ in range(3):  # the third call replays a CUDA graph
+            model.zero_grad()
+            with torch.set_grad_enabled(training):
+                y = call(x)
+            if training:
+                y.float().square().mean().backward()
+        return [y.detach().clone(), *([model.first.weight.grad.clone()] if training else [])]
+
+    monkeypatch.setenv("CONVKIT_CACHE_DIR", str(tmp_path))
+    model, x = decoder(64).train(training).bfloat16(), randn(2, 64, 40, 56).bfloat16()
+    wanted = answer(model)
+    with config.patch(freezing=not training, force_disable_caches=True):
+        found = answer(torch.compile(model, backend=backend, mode="max-autotune"))
+        assert all(error(each, exact.double()) < 0.05 for each, exact in zip(found, wanted, strict=True))
+        stored = list(tmp_path.glob("tuning/*/*.json"))
+        assert stored and "cuDNN was faster" not in caplog.text
+        for path in stored:
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"seconds": 1.0}))
+        torch.compiler.reset()
+        answer(torch.compile(model, backend=backend, mode="max-autotune"))
+    assert "cuDNN was faster" in caplog.text

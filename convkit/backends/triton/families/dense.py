@@ -1,41 +1,49 @@
-"""What the families share that run a layer as a GEMM of pixels × filters × (taps · channels).
-
-Their estimates' constants are fitted to timings of 500 layers on an H100 and 1,000 on an H200, each on several tiles.
-Times are in microseconds, and rates are for each microsecond and multiprocessor.
-"""
+"""What the families share that run a layer as a GEMM of pixels × filters × (taps · channels)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import ceil, gcd, prod
+from math import ceil, gcd
 
 from ..config import Gpu
-from ..heuristics.estimate import packing
+from ..heuristics.estimate import Costs, overlapped, packing, single_inputs
 from ..kernels.reduce import reduce
 from ..planning.builder import Builder, Operands, packed_channels
 from ..planning.geometry import Geometry, ceil_div, power_of_two
 from ..planning.launch import Launch, Pointer
 from .family import Config
 
-_MMA_RATE = 6.23e6  # pixels × filters × bytes of depth
-_STORE_TIME = 6.37e-5  # for each result
-_SCATTER_TIME = 4.48e-5  # more, where lines are no whole vectors
-_TILE_TIME = 0.156
-_REDUCE_LAUNCH = 1.69
-_REDUCE_TIME = 1.61e-6  # for each partial sum
-_CROWDED_START = 0.4  # more, if no multiprocessor is left free for the next kernel to start on
-_SINGLE_LOAD_RATE = 1.37e6  # bytes of the whole GPU: more time, to pack planes that are no whole vectors
-
-# Loading a row of a box.
-_ROW_TIME, _PARTIAL_ROW_TIME = 5e-4, 1.36e-3  # TMA's; more if the channels end within the row
-_SHARED_LOAD_RATE = 8.73e4  # bytes, when every multiprocessor loads at once
-_SPLIT_LINE_COST, _SPLIT_SECTOR_COST = 0.674, 0.619  # how much more a row costs that starts within one
-
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
+
+
+@dataclass(frozen=True)
+class DenseCosts(Costs):
+    """Each family fits its own. Rates are for each multiprocessor."""
+
+    start: float = 1.5
+    crowded_start: float = 0.4  # more, if no multiprocessor is left free for the next kernel to start on
+    multiply_rate: float = 6e6  # pixels × filters × bytes of depth
+    tile_time: float = 0.2
+    store_time: float = 3e-5  # for each result of a tile
+    write_time: float = 3e-5  # more, for each that is inside the tensor
+    scatter_time: float = 5e-5  # more, where lines are no whole vectors
+    step_time: float = 1e-5  # more, for each instruction of the epilogue
+    # Loading a row of a box.
+    row_time: float = 5e-4
+    partial_row_time: float = 1e-3  # more, if the channels end within the row
+    load_rate: float = 9e4  # bytes, when every multiprocessor loads at once
+    split_line_cost: float = 0.6  # how much more a row costs that starts within a cache line
+    split_sector_cost: float = 0.6
+    # Adding up a split reduction.
+    reduce_start: float = 1.7
+    reduce_time: float = 1.6e-6  # for each partial sum
+    reduce_scatter_time: float = 1e-6  # more, if the result is contiguous
+    split_time: float = 0.03  # for each split, however few sums it has
 
 
 @dataclass(frozen=True)
 class Dense(Config):
     takes_slices = True
+    estimated = True
 
     pixels: int
     filters: int
@@ -45,33 +53,47 @@ class Dense(Config):
     def operands(self) -> Operands:
         return Operands()
 
-    def packing_time(self, g: Geometry) -> float:
+    def packing_time(self, g: Geometry, gpu: Gpu) -> float:
         layer, operands = g.layer, self.operands
         if not operands.packed:
             return 0
         padded = packed_channels(g, operands) != layer.channels * operands.merge
-        copies_input, copies_weight = padded or not layer.x_last, padded or not layer.w_last or layer.w_swapped
+        rewritten = operands.merge > 1 or (layer.tf32 and operands.gathered)
+        copies_input = padded or not layer.x_last
+        copies_weight = padded or rewritten or not layer.w_last or layer.w_swapped
         size = g.input_bytes * copies_input + g.weight_bytes * copies_weight
-        singly = not layer.x_last and prod(g.size) % 8 != 0
-        return (packing(size) if size else 0) + (g.input_bytes / _SINGLE_LOAD_RATE if singly else 0)
+        return packing(size, gpu, single_inputs(g)) if size else 0
 
-    def row_time(self, g: Geometry, busy: float) -> float:
+    def row_time(self, g: Geometry, costs: DenseCosts, busy: float) -> float:
         """The mean time to load `depth` of a pixel's channels, while a share `busy` of the multiprocessors do so."""
         pitch, size = packed_channels(g, self.operands) * g.item_bytes, self.depth * g.item_bytes
-        issuing = _ROW_TIME + (pitch % size != 0) * _PARTIAL_ROW_TIME / ceil_div(pitch, size)
-        misalignment = _SPLIT_LINE_COST * (1 - gcd(pitch, size) / size) + _SPLIT_SECTOR_COST * (pitch % 32 != 0)
-        return max(issuing, busy * size / _SHARED_LOAD_RATE) * (1 if self.operands.gathered else 1 + misalignment)
+        issuing = costs.row_time + (pitch % size != 0) * costs.partial_row_time / ceil_div(pitch, size)
+        misalignment = costs.split_line_cost * (1 - gcd(pitch, size) / size) + costs.split_sector_cost * (
+            pitch % 32 != 0
+        )
+        return overlapped(issuing, busy * size / costs.load_rate) * (1 + misalignment)
 
-    def multiplying_time(self, g: Geometry) -> float:
+    def multiplying_time(self, g: Geometry, costs: DenseCosts) -> float:
         """The tensor cores' time for one step."""
-        return self.pixels * self.filters * self.depth * g.item_bytes / _MMA_RATE
+        return self.pixels * self.filters * self.depth * g.item_bytes / costs.multiply_rate
 
-    def store_time(self, g: Geometry) -> float:
-        singly = not g.layer.y_last and g.out[2] % g.vector != 0
-        return self.pixels * self.filters * (_STORE_TIME + singly * _SCATTER_TIME) + _TILE_TIME
+    def store_time(self, g: Geometry, costs: DenseCosts, singly: bool | None = None) -> float:
+        if singly is None:
+            singly = (g.all_filters if g.layer.y_last else g.out[2]) % g.vector != 0
+        instructions = g.epilogue.cost if self.takes_statistics(g) else sum(step.cost for step in g.epilogue.steps)
+        each = costs.store_time + singly * costs.scatter_time + instructions * costs.step_time
+        results = self.pixels * self.filters
+        return results * each + self.live_results(g) * costs.write_time + costs.tile_time
 
-    def reduce_time(self, g: Geometry) -> float:
-        return _REDUCE_LAUNCH + _REDUCE_TIME * self.splits * g.pixels * g.all_filters if self.splits > 1 else 0
+    def live_results(self, g: Geometry) -> float:
+        """Those of a tile that are inside the result."""
+        filters = g.layer.filters * self.operands.merge
+        return min(self.pixels, g.pixels) * filters / ceil_div(filters, self.filters)
+
+    def reduce_time(self, g: Geometry, costs: DenseCosts) -> float:
+        each_sum = costs.reduce_time + (not g.layer.y_last) * costs.reduce_scatter_time
+        each_split = costs.split_time + each_sum * g.pixels * g.all_filters
+        return costs.reduce_start + self.splits * each_split if self.splits > 1 else 0
 
     def splits_in_one_wave(self, tiles: int, steps: float, blocks: int) -> Iterator[Config]:
         """This tile, and every split of it whose `tiles` still fit in the `blocks` that run at once."""
@@ -81,8 +103,8 @@ class Dense(Config):
                 yield replace(self, splits=splits)  # type: ignore[call-arg]
 
 
-def crowding(items: int, gpu: Gpu) -> float:
-    return _CROWDED_START * min(1, items / gpu.multiprocessors)
+def start_time(items: int, gpu: Gpu, costs: DenseCosts) -> float:
+    return costs.start + costs.crowded_start * min(1, items / gpu.multiprocessors)
 
 
 def planes_of_busiest(planes: float, waves: int) -> float:

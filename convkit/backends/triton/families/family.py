@@ -7,7 +7,7 @@ from enum import Enum
 from typing import ClassVar
 
 from ..config import Gpu
-from ..heuristics.estimate import START, memory_time, pass_over_input, transfer_time
+from ..heuristics.estimate import MemoryCosts, memory_time, pass_over_input, pass_time
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry
 
@@ -27,6 +27,7 @@ class Config(ABC):
     name: ClassVar[str]  # as tuning stores it
     weight_gradient: ClassVar[bool] = False  # it computes those, and no convolutions
     ranked: ClassVar[bool] = False  # tuning pools its candidates with other such families', and tries the best few
+    estimated: ClassVar[bool] = False  # its estimate is fitted, and good enough to compare with other such families'
     takes_slices: ClassVar[bool] = False  # its tensors may have a pitch
 
     splits = 1  # blocks that share one tile's reduction. It is a field in the families that can split
@@ -48,7 +49,7 @@ class Config(ABC):
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
         """The estimated time of the whole call, infinite for a tile that does not fit. By default, memory bounds it."""
-        return START + memory_time(g)
+        return MemoryCosts.of(gpu).start + memory_time(g, gpu)
 
     def takes_statistics(self, g: Geometry) -> bool:
         """Whether its kernel measures the result. If not, a pass after it does."""
@@ -58,13 +59,15 @@ class Config(ABC):
         """The estimated time, with that of the passes for the steps that its kernel does not run."""
         time = self.microseconds(g, gpu)
         if g.prologue.steps and not self.runs_prologue:
-            time += pass_over_input(g)
-        if g.epilogue.statistics and not self.takes_statistics(g):
-            time += START + transfer_time(g.result_bytes * (1 + g.epilogue.statistics.tensors + g.epilogue.rebuilds))
+            time = time + pass_over_input(g, gpu)
+        if statistics := g.epilogue.statistics:
+            time = time + MemoryCosts.of(gpu).merge_start
+            if not self.takes_statistics(g):
+                time = time + pass_time(g.result_bytes * (1 + statistics.tensors + g.epilogue.rebuilds), gpu)
         return time
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict | None:
-        """How it compares with torch on a Hopper GPU, or None to leave that to the model of cuDNN's dense kernels."""
+        """How it compares with torch, if its family has a rule for that."""
         return None
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator["Config"]:
@@ -75,11 +78,6 @@ class Config(ABC):
     def summary(self) -> str:
         split = f", split in {self.splits}" if self.splits > 1 else ""
         return f"{self.name} {'×'.join(map(str, astuple(self)[:3]))}{split}"
-
-
-def fastest(g: Geometry, gpu: Gpu, menu: Iterable[Config]) -> Config:
-    """The tile and split with the lowest estimate."""
-    return min((split for c in menu for split in c.with_splits(g, gpu)), key=lambda c: c.microseconds(g, gpu))
 
 
 def most_promising(g: Geometry, gpu: Gpu, menu: Iterable[Config], tiles: int, splits: int = 3) -> list[Config]:

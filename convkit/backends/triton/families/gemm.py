@@ -6,17 +6,25 @@ from math import gcd, prod
 from typing import Any
 
 from ..config import Gpu, Layer
-from ..heuristics.estimate import START, memory_time, overlapped
+from ..heuristics.estimate import memory_time, overlapped
 from ..kernels.gemm import gemm
 from ..planning.builder import Builder, Operands, intermediate, packed_channels
 from ..planning.geometry import Geometry, ceil_div, power_of_two
 from ..planning.launch import Launch
-from .dense import Dense, add_reduce, crowding
+from .dense import Dense, DenseCosts, add_reduce, start_time
 from .family import Config, most_promising
 from .hopper import Hopper
 
 MAX_UNROLLED = 192  # the longest reduction that the kernel unrolls
-_STEP_LATENCY = 0.125  # microseconds; fitted as in dense.py
+
+
+@dataclass(frozen=True)
+class GemmCosts(DenseCosts):
+    step_latency: float = 0.1  # which the blocks on a multiprocessor hide from each other
+    # For each value of the input.
+    gather_time: float = 1e-4  # if it is loaded singly
+    unrolled_gather_time: float = 2e-5
+    transpose_time: float = 1e-4  # if it is fp32 and contiguous, which tensor cores cannot read
 
 
 @dataclass(frozen=True)
@@ -97,13 +105,22 @@ class Gemm(Dense):
         return self.splits_in_one_wave(*self._count_work(g), gpu.multiprocessors)
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        tiles, steps = self._count_work(g)
+        costs, (tiles, steps) = GemmCosts.of(gpu), self._count_work(g)
         items = tiles * self.splits
         waves = ceil_div(items, gpu.multiprocessors)
-        loading = (self.pixels + self.filters) * self.row_time(g, items / waves / gpu.multiprocessors)
-        step = overlapped(self.multiplying_time(g), loading, _STEP_LATENCY)
-        running = waves * (steps / self.splits * step + self.store_time(g)) + self.reduce_time(g) + crowding(items, gpu)
-        return self.packing_time(g) + START + overlapped(running, memory_time(g))
+        together = min(waves, 4 if self.pixels * self.filters <= 64 * 128 else 2 if self.warps == 4 else 1)
+        loading = (self.pixels + self.filters) * self.row_time(g, costs, items / waves / gpu.multiprocessors)
+        loading = loading + self.pixels * self.depth * self._value_time(g, costs)
+        step = overlapped(self.multiplying_time(g, costs), loading, costs.step_latency / together)
+        running = waves * (steps / self.splits * step + self.store_time(g, costs)) + self.reduce_time(g, costs)
+        return self.packing_time(g, gpu) + start_time(items, gpu, costs) + overlapped(running, memory_time(g, gpu))
+
+    def _value_time(self, g: Geometry, costs: GemmCosts) -> float:
+        """What each value of the input costs beyond loading its row."""
+        contiguous = not (self.pack or g.layer.x_last)
+        if pixel_alignment(g) == 1 if contiguous else packed_channels(g, self.operands) % 4:
+            return costs.gather_time if self.stages > 1 else costs.unrolled_gather_time
+        return (contiguous and g.item_bytes == 4) * costs.transpose_time
 
     def _count_work(self, g: Geometry) -> tuple[int, int]:
         """The number of tiles, and the steps in the reduction of each."""

@@ -6,7 +6,7 @@ from math import gcd, prod
 from typing import Any
 
 from ..config import Gpu
-from ..heuristics.estimate import memory_time, overlapped, packing
+from ..heuristics.estimate import Costs, memory_time, overlapped, packing, single_inputs
 from ..kernels.gradient import gradient
 from ..planning.builder import Builder, Operands
 from ..planning.geometry import Geometry, ceil_div, power_of_two
@@ -17,22 +17,36 @@ from .gemm import mergeable_groups
 
 # filters, taps × channels, pixels in a step
 _MENU = [(64, 64, 128), (128, 64, 64), (128, 128, 64)]
-_MORE = [(64, 64, 64), (64, 128, 64), (128, 256, 64), (64, 256, 32), (128, 128, 32), (32, 32, 128)]
-
-# Fitted to H100 timings of 48 layers. Rates are bytes a microsecond, and times are microseconds.
-_LOAD_RATE = 8.5e4  # of a multiprocessor
-_STEP_LATENCY, _ISSUE_RATE = 0.22, 1.1e5  # of a block; other blocks on its multiprocessor hide these
-_STORE_TIME, _SCATTER_TIME = 8e-5, 1.5e-3  # for each result of a block; a contiguous weight is stored singly
-_SUM_LAUNCH, _SUM_TIME, _SUM_SCATTER_TIME = 1.4, 1.6e-6, 1.1e-5  # the last two for each partial sum, and each weight
-_START, _GATHER_TIME = 1.85, 9.57e-5  # the second for each gradient that is loaded singly
+_SMALL = [(32, 32, 128)]
+_MORE = [(64, 64, 64), (64, 128, 64), (128, 256, 64), (64, 256, 32), (128, 128, 32)]
 
 _MAX_PARTIAL_SUMS = 14e6
+
+
+@dataclass(frozen=True)
+class GradientCosts(Costs):
+    start: float = 2
+    load_rate: float = 9e4  # bytes of a multiprocessor
+    split_line_cost: float = 0.3  # how much more a row costs that starts within a cache line
+    # Of a block. Other blocks on its multiprocessor hide these two.
+    step_latency: float = 0.2
+    issue_rate: float = 1e5
+    gather_time: float = 1e-4  # for each value of the result's gradient that is loaded singly
+    input_gather_time: float = 1e-4
+    transpose_time: float = 1e-5  # for each fp32 value, which tensor cores cannot transpose themselves
+    store_time: float = 8e-5  # for each result of a block
+    scatter_time: float = 1e-3  # more, for a contiguous weight, which is stored singly
+    sum_start: float = 1.5
+    sum_time: float = 2e-6  # for each partial sum
+    sum_scatter_time: float = 1e-5  # for each value of a contiguous weight
+    split_time: float = 0.003  # for each split, however few sums it has
 
 
 @dataclass(frozen=True)
 class Gradient(Config):
     name = "gradient"
     weight_gradient = True
+    estimated = True
 
     pixels: int  # in a step
     filters: int
@@ -62,7 +76,7 @@ class Gradient(Config):
     @classmethod
     def menu(cls, g: Geometry, gpu: Gpu) -> list[Config]:
         """The tiles that an untuned call chooses from."""
-        return [cls.tile(g, gpu, *sides) for sides in (_MENU if g.item_bytes == 2 else _MENU[:1])]
+        return [cls.tile(g, gpu, *sides) for sides in (_MENU if g.item_bytes == 2 else _MENU[:1]) + _SMALL]
 
     @classmethod
     def without_scratch(cls, g: Geometry, gpu: Gpu) -> Config:
@@ -71,7 +85,7 @@ class Gradient(Config):
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> Iterator[Config]:
         """The two most promising splits of each tile."""
-        for sides in _MENU + _MORE:
+        for sides in _MENU + _SMALL + _MORE:
             yield from sorted(cls.tile(g, gpu, *sides).with_splits(g, gpu), key=lambda c: c.microseconds(g, gpu))[:2]
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
@@ -96,21 +110,36 @@ class Gradient(Config):
             add_sum(b, partial, self.splits, unmerged)
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        return self.pack * packing(g.input_bytes) + _START + overlapped(self._running_time(g, gpu), memory_time(g))
+        packed = packing(g.input_bytes, gpu, single_inputs(g)) if self.pack else 0
+        return packed + GradientCosts.of(gpu).start + overlapped(self._running_time(g, gpu), memory_time(g, gpu))
 
     def _running_time(self, g: Geometry, gpu: Gpu) -> float:
+        costs, layer = GradientCosts.of(gpu), g.layer
         blocks = ceil_div(self._count_tiles(g) * self.splits, gpu.multiprocessors)  # on one multiprocessor
-        loaded, area = (self.filters + self.columns) * self.pixels * g.item_bytes, self.filters * self.columns
+        values, area = (self.filters + self.columns) * self.pixels, self.filters * self.columns
+        loaded = values * g.item_bytes
         by_registers = 1 if self.warps == 8 else 2 if area >= 128 * 128 else 4
         together = min(blocks, by_registers, max(1, gpu.shared_bytes // (loaded * self.stages)))
-        step = loaded / _LOAD_RATE + (_STEP_LATENCY + loaded / _ISSUE_RATE) / together
-        step += _gathers(g) * self.filters * self.pixels * _GATHER_TIME
+        in_vectors = layer.channels * self.merge % 4 == 0 if layer.x_last or self.pack else layer.pointwise
+        gathering = (
+            _gathers(g) * self.filters * costs.gather_time + (not in_vectors) * self.columns * costs.input_gather_time
+        )
+        split_lines = 1 - gcd(layer.channels * g.item_bytes, 64) / 64 if layer.x_last else 0
+        step = loaded / costs.load_rate * (1 + split_lines * costs.split_line_cost)
+        step = step + (costs.step_latency + loaded / costs.issue_rate) / together
+        step = (
+            step
+            + self.pixels * gathering
+            + (g.item_bytes == 4 and (layer.x_last or self.pack)) * values * costs.transpose_time
+        )
         steps = ceil_div(ceil_div(g.pixels, self.pixels), self.splits)
-        weights, scattered = g.all_filters * g.layer.reduction, not g.layer.w_last
+        weights, scattered = g.all_filters * layer.reduction, not layer.w_last
         if self.splits == 1:
-            return blocks * (steps * step + area * (_STORE_TIME + scattered * _SCATTER_TIME))
-        adding = _SUM_LAUNCH + weights * (self.splits * _SUM_TIME + scattered * _SUM_SCATTER_TIME)
-        return blocks * (steps * step + area * _STORE_TIME) + adding
+            return blocks * (steps * step + area * (costs.store_time + scattered * costs.scatter_time))
+        adding = (
+            self.splits * (costs.split_time + weights * costs.sum_time) + scattered * weights * costs.sum_scatter_time
+        )
+        return blocks * (steps * step + area * costs.store_time) + costs.sum_start + adding
 
     def _count_tiles(self, g: Geometry) -> int:
         layer = g.layer

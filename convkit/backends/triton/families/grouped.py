@@ -1,6 +1,7 @@
 """Layers of small groups and their gradients on the rolling kernels, on tensor cores."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Self
 
 from ..config import Gpu
@@ -8,6 +9,7 @@ from ..planning.geometry import Geometry, power_of_two, round_up
 from ..planning.sweep import WARP_FILTERS, Sweep, can_sweep
 from .family import Config, Verdict
 from .gemm import mergeable_groups
+from .hopper import Hopper
 from .sweeping import Sweeping, blocks_by_registers, filter_parts
 
 _STRIPS = 16  # in a block: the smallest side of a product
@@ -18,6 +20,7 @@ _WARP_SHARED_BYTES = 6 * 1024  # for its weights and its changes of layout
 _MIN_LINES = 4  # to repay loading the weights
 # With fewer results the implicit GEMM is quicker. It stays so for longer where this kernel loads halves one by one.
 _SMALL, _SMALL_IN_SINGLE_HALVES = 1e6, 6e6
+_SMALL_BESIDE_HOPPER = 3e6  # which is at its best on the widest groups
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Grouped(Sweeping):
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
         small = _SMALL if g.layer.x_last or g.item_bytes == 4 else _SMALL_IN_SINGLE_HALVES
+        if g.layer.channels > 16 and Hopper.takes(g, gpu):
+            small = inf if max(g.layer.input_stride) > 1 else max(small, _SMALL_BESIDE_HOPPER)
         return cls.best(g, gpu) if g.pixels * g.all_filters >= small and g.out[1] >= _MIN_LINES else None
 
     def sweep(self, g: Geometry) -> Sweep:
@@ -73,7 +78,7 @@ class GroupedGradient(Sweeping):
 
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        small = not g.layer.x_last and g.pixels * g.all_filters < _SMALL
+        small = (not g.layer.x_last or g.layer.channels > 16) and g.pixels * g.all_filters < _SMALL
         return cls.best(g, gpu) if not small and g.out[1] >= _MIN_LINES else None
 
     def sweep(self, g: Geometry) -> Sweep:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import inf, prod
+from typing import TYPE_CHECKING
 
 from ...access import Border
 from ..config import Gpu
@@ -9,8 +10,11 @@ from ..heuristics.estimate import memory_time, overlapped
 from ..planning.boxes import live_along
 from ..planning.builder import Builder, takes_moments_by_tile
 from ..planning.geometry import Geometry, ceil_div, one_phase, power_of_two, round_up
-from .dense import Dense, crowding, planes_of_busiest
+from .dense import Dense, DenseCosts, planes_of_busiest, start_time
 from .family import Config
+
+if TYPE_CHECKING:
+    from ..planning.halo import Schedule
 
 # pixels, filters, swap
 TILES = [
@@ -23,19 +27,25 @@ TILES = [
 ]
 _UNCACHED_BYTES = 8e6
 
-# Fitted as in dense.py. Times are in microseconds.
-_CLOCK = 1490.0  # cycles, as they pass under load
-_TAP_LATENCY, _POINTWISE_LATENCY, _TURN_TIME = 0.121, 0.166, 0.076
-_STORE_TIME, _SINGLE_STORE_TIME, _BROKEN_RUN_TIME = 5.66e-5, 5.44e-5, 4.75e-5  # the second where not in vectors
-_TILE_TIME = 0.51
-_START = 1.43
-_CLUSTER_START, _CLUSTER_STEP_TIME = 0.114, 0.02
-# Preparing a patch: each time; for each value; and more for each of its instructions.
-_PATCH_TIME, _VALUE_TIME, _INSTRUCTION_TIME = 0.2, 1e-5, 1.8e-5
-_BORDER_TIME = 0.3
-_PREPARED_COST = 1.09  # the wgmmas wait for shared memory more often
 # A larger tile, or a wider wgmma, does not fit in the registers that a third warpgroup leaves.
 _MAX_PREPARED_SUMS, _MAX_PREPARED_COLUMNS = 128 * 128, 192
+
+
+@dataclass(frozen=True)
+class HaloCosts(DenseCosts):
+    clock: float = 1500  # cycles, as they pass under load
+    tap_latency: float = 0.1
+    pointwise_latency: float = 0.2
+    turn_time: float = 0.1
+    broken_run_time: float = 5e-5  # more, for each result
+    cluster_start: float = 0.1
+    cluster_step_time: float = 0.02
+    # Preparing a patch.
+    patch_time: float = 0.2
+    value_time: float = 1e-5
+    instruction_time: float = 2e-5  # more, for each instruction on each value
+    border_time: float = 0.3
+    prepared_cost: float = 1.1  # a factor: the wgmmas wait for shared memory more often
 
 
 @dataclass(frozen=True)
@@ -108,37 +118,39 @@ class Halo(Dense):
         return takes_moments_by_tile(g)
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        return self.packing_time(g) + _START + overlapped(self._running_time(g, gpu), memory_time(g))
-
-    def _running_time(self, g: Geometry, gpu: Gpu) -> float:
         from ..planning.halo import schedule
 
         if (found := schedule(g, self, gpu)) is None:
             return inf
-        g, (tile, patch, work, memory, blocks) = one_phase(g), found
-        waves, clustered = ceil_div(work.items, blocks), self.cluster > 1
+        costs = HaloCosts.of(gpu)
+        start = start_time(found.work.items, gpu, costs) + (self.cluster > 1) * costs.cluster_start
+        running = self._running_time(one_phase(g), gpu, found)
+        return self.packing_time(g, gpu) + start + overlapped(running, memory_time(g, gpu))
+
+    def _running_time(self, g: Geometry, gpu: Gpu, schedule: "Schedule") -> float:
+        costs, (tile, patch, work, memory, blocks) = HaloCosts.of(gpu), schedule
+        waves = ceil_div(work.items, blocks)
         planes = planes_of_busiest(max(1, live_along(g, 0, 1)), waves) if tile.skips_planes else g.layer.kernel[0]
         steps = planes * prod(g.layer.kernel[1:]) * work.chunks
-        row = self.row_time(g, work.items / waves / gpu.multiprocessors)
+        row = self.row_time(g, costs, work.items / waves / gpu.multiprocessors)
         patches = planes * work.chunks * patch.lines * patch.pitch * row / self.cluster
         weights = steps * self.filters * row
-        step = overlapped(tile.tap_cycles / _CLOCK, _TAP_LATENCY if g.layer.taps > 1 else _POINTWISE_LATENCY)
-        multiplying = steps * (step + clustered * _CLUSTER_STEP_TIME) + _TURN_TIME
-        each_result = _STORE_TIME + (tile.vector == 1) * _SINGLE_STORE_TIME + patch.broken_runs(g) * _BROKEN_RUN_TIME
-        store = self.pixels * self.filters * each_result + _TILE_TIME
-        start = clustered * _CLUSTER_START + crowding(work.items, gpu)
+        latency = costs.tap_latency if g.layer.taps > 1 else costs.pointwise_latency
+        step = overlapped(tile.tap_cycles / costs.clock, latency) + (self.cluster > 1) * costs.cluster_step_time
+        multiplying = steps * step + costs.turn_time
+        broken_runs = self.pixels * self.filters * patch.broken_runs(g) * costs.broken_run_time
+        store = self.store_time(g, costs, singly=tile.vector == 1) + broken_runs
+        each_patch = 0.0
         if tile.prepares:
-            each_patch = self._preparing_time(g, patch.lines * patch.pitch * self.depth)
-            multiplying = overlapped(multiplying * _PREPARED_COST, planes * work.chunks * each_patch)
-            start += each_patch
+            each_patch = self._preparing_time(g, costs, patch.lines * patch.pitch * self.depth)
+            multiplying = overlapped(multiplying * costs.prepared_cost, planes * work.chunks * each_patch)
+        first = each_patch + overlapped(multiplying, patches + weights)
         later = overlapped(multiplying, patches + (not memory.resident) * weights, (multiplying + store) / 2)
-        return start + overlapped(multiplying, patches + weights) + (waves - 1) * later + store
+        return first + (waves - 1) * later + store
 
-    def _preparing_time(self, g: Geometry, values: int) -> float:
-        steps = (
-            round_up(values, 2048) * (_VALUE_TIME + g.prologue.cost * _INSTRUCTION_TIME) if self.runs_prologue else 0
-        )
-        return _PATCH_TIME + steps + (g.border is not Border.CONSTANT) * _BORDER_TIME
+    def _preparing_time(self, g: Geometry, costs: HaloCosts, values: int) -> float:
+        steps = round_up(values, 2048) * (costs.value_time + g.prologue.cost * costs.instruction_time)
+        return costs.patch_time + self.runs_prologue * steps + (g.border is not Border.CONSTANT) * costs.border_time
 
 
 def _has_even_phases(g: Geometry) -> bool:

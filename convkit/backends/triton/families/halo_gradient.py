@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ..config import Gpu
-from ..heuristics.estimate import memory_time, overlapped, packing
+from ..heuristics.estimate import Costs, memory_time, overlapped, packing, single_inputs
 from ..planning.boxes import MAX_STRIDE
 from ..planning.builder import Builder, scratch_limit
 from ..planning.geometry import Geometry, ceil_div, round_up
@@ -13,21 +13,36 @@ from ..planning.gradient import split_size
 from ..planning.gradient_boxes import CHANNELS, FILTERS
 from .family import Config
 
-# Fitted to H100 timings of about 150 layers. Times are in microseconds, and rates are for each.
-_CLOCK, _SHARED_CLOCK = 1650.0, 1810.0  # cycles of the tensor cores, and of shared memory
-_SHARED_LOAD_RATE = 8.62e4  # bytes of a multiprocessor, when all load at once
-_ROW_TIME, _PARTIAL_ROW_TIME = 5.42e-4, 1.14e-3  # TMA's, for a row of a box; more if the channels end within it
-_START, _STEP_LATENCY, _BOX_LATENCY = 1.41, 0.0195, 0.334
-_STORE_TIME, _SCATTER_TIME = 4.78e-5, 9e-4  # for each result of a block; a contiguous weight is stored singly
-_SUM_LAUNCH, _SUM_TIME, _SUM_SCATTER_TIME = 3.04, 1.93e-6, 3.73e-6  # the last two for each partial sum, and each weight
-
 _MAX_PARTIAL_BYTES = 56e6
+
+
+@dataclass(frozen=True)
+class HaloGradientCosts(Costs):
+    start: float = 1.5
+    clock: float = 1700  # cycles of the tensor cores
+    shared_clock: float = 1800  # cycles of shared memory
+    load_rate: float = 9e4  # bytes of a multiprocessor, when all load at once
+    row_time: float = 5e-4  # TMA's, for a row of a box
+    partial_row_time: float = 1e-3  # more, if the channels end within the row
+    step_latency: float = 0.02
+    box_latency: float = 0.3
+    block_time: float = 0.5  # for each block after the first on a multiprocessor
+    store_time: float = 5e-5  # for each result of a block
+    scatter_time: float = 1e-3  # instead, for a contiguous weight, which is stored singly
+    sum_start: float = 3
+    sum_time: float = 2e-6  # for each partial sum
+    split_time: float = 0.01  # for each split, however few sums it has
+    sum_scatter_time: float = 4e-6  # for each value of a contiguous weight
+
+    def of_row(self, channels: int, depth: int) -> float:
+        return self.row_time + (channels % depth != 0) * self.partial_row_time / ceil_div(channels, depth)
 
 
 @dataclass(frozen=True)
 class HaloGradient(Config):
     name = "halo_gradient"
     weight_gradient = True
+    estimated = True
 
     pixels: int  # the most in a box
     filters: int
@@ -87,6 +102,7 @@ class HaloGradient(Config):
 
         layer, splits, found = g.layer, self.splits, arrange(g, self, gpu)
         assert found
+        costs = HaloGradientCosts.of(gpu)
         d, _, box = found
         items, weights = prod(d.tiles(layer)) * splits, layer.filters * layer.reduction
         waves = ceil_div(items, gpu.multiprocessors)
@@ -95,17 +111,26 @@ class HaloGradient(Config):
         steps = box.pixels / 16
         passing = steps * d.groups * (16 + columns / 4) + box.stage_bytes(d) / 128
         cycles = steps * d.groups * columns / 2
-        multiplying = overlapped(cycles / _CLOCK, passing / _SHARED_CLOCK, steps * _STEP_LATENCY)
-        loading = box.pixels * d.extent[FILTERS] / 64 * _row_time(row_length, 64)
-        loading += box.patch_rows * box.phases * d.extent[CHANNELS] / d.chunk * _row_time(layer.channels, d.chunk)
-        sharing = box.stage_bytes(d) * items / waves / gpu.multiprocessors / _SHARED_LOAD_RATE
-        summing = ceil_div(box.count(g), splits) * overlapped(multiplying, loading, sharing, _BOX_LATENCY)
+        multiplying = overlapped(cycles / costs.clock, passing / costs.shared_clock, steps * costs.step_latency)
+        loading = box.pixels * d.extent[FILTERS] / 64 * costs.of_row(row_length, 64)
+        loading = loading + box.patch_rows * box.phases * d.extent[CHANNELS] / d.chunk * costs.of_row(
+            layer.channels, d.chunk
+        )
+        sharing = box.stage_bytes(d) * items / waves / gpu.multiprocessors / costs.load_rate
+        summing = ceil_div(box.count(g), splits) * overlapped(multiplying, loading, sharing, costs.box_latency)
         scattered = not layer.w_last
-        store = 64 * d.groups * columns * (_SCATTER_TIME if scattered and splits == 1 else _STORE_TIME)
-        adding = _SUM_LAUNCH + weights * (splits * _SUM_TIME + scattered * _SUM_SCATTER_TIME) if splits > 1 else 0
+        store = 64 * d.groups * columns * (costs.scatter_time if scattered and splits == 1 else costs.store_time)
+        adding = (
+            costs.sum_start
+            + splits * costs.split_time
+            + weights * (splits * costs.sum_time + scattered * costs.sum_scatter_time)
+            if splits > 1
+            else 0
+        )
 
-        moving = overlapped(waves * summing, memory_time(g))
-        return sum(map(packing, _packed_bytes(g))) + _START + moving + waves * store + adding
+        moving = overlapped(waves * summing, memory_time(g, gpu))
+        packed = sum(packing(size, gpu, bool(single_inputs(g)) * size // 2) for size in _packed_bytes(g))
+        return packed + costs.start + moving + waves * store + (waves - 1) * costs.block_time + adding
 
 
 def _packed_bytes(g: Geometry) -> list[int]:
@@ -113,7 +138,3 @@ def _packed_bytes(g: Geometry) -> list[int]:
     layer, row_length = g.layer, round_up(g.layer.filters, g.vector)
     dy_misfits = not layer.y_last or row_length > layer.filters
     return [g.input_bytes] * (not layer.x_last) + [2 * g.pixels * row_length] * dy_misfits
-
-
-def _row_time(channels: int, depth: int) -> float:
-    return _ROW_TIME + (channels % depth != 0) * _PARTIAL_ROW_TIME / ceil_div(channels, depth)

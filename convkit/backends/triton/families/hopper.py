@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import ceil
 
 from ..config import Gpu
-from ..heuristics.estimate import START, memory_time, overlapped
+from ..heuristics.estimate import memory_time, overlapped
 from ..planning.boxes import MAX_STRIDE, choose_box, count_boxes, live_along, live_taps
-from ..planning.builder import Builder, packed_channels, takes_moments_by_tile
+from ..planning.builder import Builder, is_prefetched, packed_channels, takes_moments_by_tile
 from ..planning.geometry import Geometry, ceil_div, power_of_two
-from .dense import Dense, add_reduce, crowding, planes_of_busiest
+from .dense import Dense, DenseCosts, add_reduce, planes_of_busiest, start_time
 from .family import Config
 
 # pixels, filters, swap
@@ -20,11 +21,18 @@ TILES = [
     (128, 64, True),
     (256, 128, True),
 ]
+_CACHED_BYTES = 25e6
 
-# Fitted as in dense.py.
-_LOAD_LATENCY = 0.912  # microseconds, which the stages of a ring share
-_STORE_OVERLAP = 1.17  # how much of the store a second resident block hides
-_TAIL_COST, _NARROW_BOX_COST = 1.11, 1.29  # factors, for a second accumulator and for a box one pixel wide
+
+@dataclass(frozen=True)
+class HopperCosts(DenseCosts):
+    load_latency: float = 1  # which the stages of a ring share
+    cold_latency: float = 0.5  # more, for a weight that is too large to prefetch
+    short_run_time: float = 1e-4  # for each run of a contiguous result that is shorter than a sector
+    uncached_run_time: float = 1e-4  # more, where the result is larger than the L2 cache
+    store_overlap: float = 1.2  # how much of the store a second resident block hides
+    tail_cost: float = 1.1  # a factor, for a second accumulator
+    narrow_box_cost: float = 1.3  # a factor, for a box one pixel wide
 
 
 @dataclass(frozen=True)
@@ -90,22 +98,31 @@ class Hopper(Dense):
         return self.splits_in_one_wave(*self._count_work(g), gpu.multiprocessors * self.resident)
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        (tiles, steps), box = self._count_work(g), choose_box(g, self.pixels)
+        costs, (tiles, steps), box = HopperCosts.of(gpu), self._count_work(g), choose_box(g, self.pixels)
         items = tiles * self.splits
         waves = ceil_div(items, gpu.multiprocessors)
         together = min(self.resident, waves)
         if g.layer.kernel[0] > 1:
             planes = max(1, live_along(g, 0, box[1]))
             steps *= planes_of_busiest(planes, waves) / planes
-        loading = (self.pixels + self.filters) * self.row_time(g, items / waves / gpu.multiprocessors)
+        if g.layer.phases > 1:  # the phase with the most taps ends last
+            steps *= 1 + (g.layer.phase_taps * g.layer.phases / g.layer.taps - 1) / waves
+        loading = (self.pixels + self.filters) * self.row_time(g, costs, items / waves / gpu.multiprocessors)
         if g.layer.taps > 1 and box[3] == 1:
-            loading *= _NARROW_BOX_COST
-        step = overlapped(self.multiplying_time(g), loading, _LOAD_LATENCY / self.stages / together)
+            loading = loading * costs.narrow_box_cost
+        latency = costs.load_latency + (not is_prefetched(g, min(items, gpu.multiprocessors))) * costs.cold_latency
+        step = overlapped(self.multiplying_time(g, costs), loading, latency / self.stages / together)
         if self.filters.bit_count() > 1:
-            step *= _TAIL_COST
-        store = self.store_time(g) / (_STORE_OVERLAP if together > 1 else 1)
-        running = waves * (steps / self.splits * step + store) + self.reduce_time(g) + crowding(items, gpu)
-        return self.packing_time(g) + START + overlapped(running, memory_time(g))
+            step = step * costs.tail_cost
+        store = self.store_time(g, costs) / (costs.store_overlap if together > 1 else 1)
+        run = box[3] if g.layer.output_stride[2] == 1 else 1
+        if not g.layer.y_last and self.splits == 1 and run * g.item_bytes < 32:
+            each_run = costs.short_run_time + (g.result_bytes > _CACHED_BYTES) * costs.uncached_run_time
+            store = store + self.live_results(g) / run * each_run
+        running = waves * ((ceil(steps / self.splits) if self.splits > 1 else steps) * step + store) + self.reduce_time(
+            g, costs
+        )
+        return self.packing_time(g, gpu) + start_time(items, gpu, costs) + overlapped(running, memory_time(g, gpu))
 
     def _count_work(self, g: Geometry) -> tuple[int, float]:
         """The number of tiles, and the steps in the reduction of an average one."""

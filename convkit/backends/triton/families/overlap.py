@@ -6,7 +6,7 @@ from ..config import Gpu
 from ..planning.builder import Builder, intermediate, scratch_limit
 from ..planning.geometry import Geometry, products
 from .depthwise import Depthwise
-from .family import Config
+from .family import Config, Verdict
 from .gemm import Gemm
 
 
@@ -52,6 +52,9 @@ class Overlap(Config):
         b.g = g
         collect = Depthwise(pixels=256, filters=1, unrolled_taps=min(adding.phase_taps, 16))
         b.add(collect.launch(replace(g, layer=adding), b.tensors | {"x": each_tap, "w": None}))
+
+    def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
+        return Verdict.WINS if g.on_tensor_cores else Verdict.LOSES
 
 
 def _has_room_for_products(g: Geometry) -> bool:

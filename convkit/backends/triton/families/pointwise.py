@@ -5,18 +5,24 @@ from typing import Any, NamedTuple
 
 from ....steps import PLAIN
 from ..config import Gpu
-from ..heuristics.estimate import START, overlapped, transfer_time
+from ..heuristics.estimate import Costs, MemoryCosts, overlapped
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry, ceil_div
 from ..planning.launch import Buffer, Launch, Pointer, TensorMap
 from .family import Config
 
 _SIDE, _DEPTH = 128, 64
-# What one multiprocessor does in a microsecond. The tensor cores reach nine tenths of their peak, and with so few
-# warps the other units reach half of theirs.
-_MULTIPLY_ADDS = 3.2e6
-_INSTRUCTIONS = 1.0e5  # on one value each
-_MOVING_A_VALUE = 4  # instructions, to load it from shared memory, convert it both ways and store it
+
+
+@dataclass(frozen=True)
+class PointwiseCosts(Costs):
+    """Rates are for each multiprocessor."""
+
+    start: float = 2
+    multiply_rate: float = 3e6
+    instruction_rate: float = 1e5  # on one value each
+    moving_a_value: float = 4  # instructions, to load it from shared memory, convert it both ways and store it
+    memory_cost: float = 1  # a factor on the time that a plain pass would take
 
 
 class Matrices(NamedTuple):
@@ -31,6 +37,7 @@ class Matrices(NamedTuple):
 class Pointwise(Config):
     name = "pointwise"
     takes_slices = True
+    estimated = True
 
     pixels: int = _SIDE
     filters: int = _SIDE
@@ -88,15 +95,15 @@ class Pointwise(Config):
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
         """The same warps multiply and run the steps, while TMA loads."""
-        depth, prologue = ceil_div(g.layer.channels, _DEPTH) * _DEPTH, g.prologue
-        instructions = self.filters * (_MOVING_A_VALUE + g.epilogue.cost)
+        costs, depth, prologue = PointwiseCosts.of(gpu), ceil_div(g.layer.channels, _DEPTH) * _DEPTH, g.prologue
+        instructions = self.filters * (costs.moving_a_value + g.epilogue.cost)
         size = g.input_bytes + g.weight_bytes + g.result_bytes * (1 + g.epilogue.tensors + g.epilogue.rebuilds)
         if self.runs_prologue:
-            instructions += depth * (_MOVING_A_VALUE + prologue.cost)
+            instructions = instructions + depth * (costs.moving_a_value + prologue.cost)
             size += g.input_bytes * (g.keeps + prologue.tensors)
-        tile = _SIDE * (depth * self.filters / _MULTIPLY_ADDS + instructions / _INSTRUCTIONS)
+        tile = _SIDE * (depth * self.filters / costs.multiply_rate + instructions / costs.instruction_rate)
         waves = ceil_div(ceil_div(g.pixels, _SIDE), self._grid(g, gpu)[1])
-        return START + overlapped(waves * tile, transfer_time(size))
+        return costs.start + overlapped(waves * tile, size / MemoryCosts.of(gpu).pass_rate * costs.memory_cost)
 
     def _grid(self, g: Geometry, gpu: Gpu) -> tuple[int, int]:
         """The tiles along the filters, and the blocks that each of those has."""

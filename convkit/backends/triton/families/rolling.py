@@ -7,7 +7,7 @@ from typing import Self
 from ..config import Gpu
 from ..planning.geometry import Geometry, power_of_two, round_up
 from ..planning.sweep import Sweep, can_sweep, count_strips
-from .depthwise import is_band
+from .depthwise import is_aligned_band, is_band
 from .family import Config, Verdict
 from .strips import Strips
 from .sweeping import Sweeping, blocks_by_registers, filter_parts
@@ -38,7 +38,9 @@ class Rolling(Sweeping):
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
         layer = g.layer
-        if g.pixels * g.all_filters < (_SMALL if layer.taps <= 9 else _SMALL_FOR_WIDE_FILTERS):
+        is_small = g.pixels * g.all_filters < (_SMALL if layer.taps <= 9 else _SMALL_FOR_WIDE_FILTERS)
+        toeplitz_is_slow = is_band(g) and layer.kernel[2] >= 5 and not is_aligned_band(g)
+        if is_small and not toeplitz_is_slow:
             return None
         if is_band(g) and layer.kernel[2] > 7:
             return None

@@ -6,7 +6,7 @@ from math import prod
 from typing import Self
 
 from ..config import Gpu
-from ..heuristics.estimate import START, memory_time, overlapped
+from ..heuristics.estimate import MemoryCosts, memory_time, overlapped
 from ..kernels.rolling import rolling
 from ..kernels.rolling_gradient import rolling_gradient
 from ..planning.builder import Builder
@@ -77,7 +77,9 @@ class Sweeping(Config):
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
         products = g.pixels * g.all_filters * g.layer.taps / g.layer.phases if g.layer.is_depthwise else 0
-        return START + overlapped(memory_time(g), products / _MULTIPLY_ADDS / gpu.multiprocessors)
+        return MemoryCosts.of(gpu).start + overlapped(
+            memory_time(g, gpu), products / _MULTIPLY_ADDS / gpu.multiprocessors
+        )
 
     def _count_blocks(self, g: Geometry, t: Sweep) -> tuple[int, int]:
         """The stacks of pieces, and the blocks that share each piece."""

@@ -5,19 +5,17 @@ kernels that one layer compiles, however many lengths and batch sizes go through
 """
 
 from collections.abc import Sequence
-from functools import partial
 from math import isfinite
 
 from ....steps import PLAIN
 from ...call import UnsupportedError
 from ..config import Gpu
 from ..families import FAMILIES, Gemm, Gradient, Halo, HaloGradient, Hopper, Pointwise
-from ..families.family import Config, fastest
+from ..families.family import Config
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
 from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
-from .estimate import transfer_time
 
-_MAX_TILES = 6  # with one kernel that packs and one that reduces, a layer compiles eight at most
+_MAX_TILES = 10  # with one kernel that packs and one that reduces, a layer compiles twelve at most
 
 
 def families_for(g: Geometry) -> list[type[Config]]:
@@ -25,26 +23,24 @@ def families_for(g: Geometry) -> list[type[Config]]:
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
-    """The config of the first family that claims the call. The general families compete for the calls that are left."""
+    """The config on the call's menu that has the lowest estimate."""
+    return min(menu(g, gpu), key=lambda config: config.with_passes(g, gpu))
+
+
+def menu(g: Geometry, gpu: Gpu) -> list[Config]:
+    """The config of the first family that claims the call, or else the general families' tiles with their splits."""
     if g.needs_halo:
         if not (variants := _halo_variants(g, gpu)):
             raise UnsupportedError("only the halo kernel takes a history, or padding that is not zeros")
-        return min(variants, key=lambda config: config.with_passes(g, gpu))
+        return [*variants]
     for family in families_for(g):
         if config := family.claim(g, gpu):
-            return config
-    if g.gradient:
-        return fastest(g, gpu, Gradient.menu(g, gpu) + HaloGradient.menu(g, gpu))
-    plain = _dense(g, gpu)
+            return [config]
+    tiles = Gradient.menu(g, gpu) + HaloGradient.menu(g, gpu) if g.gradient else _dense(g, gpu)
+    found = [split for tile in tiles for split in tile.with_splits(g, gpu)]
     if g.prologue.steps and not g.keeps:
-        preparing = [config for config in _halo_variants(g, gpu) if config.runs_prologue]
-        plain = min([plain, *preparing], key=lambda config: config.with_passes(g, gpu))
-    if not (fusing := Pointwise.candidates(g, gpu)):
-        return plain
-    # The other families' estimates leave out the tensors that the epilogue's steps read.
-    reading = transfer_time(g.result_bytes * sum(step.tensors for step in g.epilogue.steps))
-    best = min(fusing, key=lambda config: config.with_passes(g, gpu))
-    return best if best.with_passes(g, gpu) < plain.with_passes(g, gpu) + reading else plain
+        found += [config for config in _halo_variants(g, gpu) if config.runs_prologue]
+    return found + Pointwise.candidates(g, gpu)
 
 
 def _halo_variants(g: Geometry, gpu: Gpu) -> list[Halo]:
@@ -56,21 +52,17 @@ def _halo_variants(g: Geometry, gpu: Gpu) -> list[Halo]:
     return [variant for size in sizes for variant in Halo.tile(g, *size).variants(g)]
 
 
-def _dense(g: Geometry, gpu: Gpu) -> Config:
+def _dense(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     layer = g.layer
     if layer.groups > 1 and layer.channels <= 16:
-        return _small_groups(g, gpu)
-    if layer.groups == 1 and layer.channels <= 16 and not layer.pointwise:
+        return [_small_groups(g, gpu)]
+    if layer.pointwise:
+        return _pointwise(g, gpu)
+    if layer.groups == 1 and layer.channels <= 16:
         return _few_channels(g, gpu)
-    if layer.pointwise and not layer.x_last:
-        return _contiguous_pointwise(g, gpu)
-    if layer.pointwise and layer.channels <= 32:  # a single step: all load and store, which many small blocks overlap
-        return Gemm.tile(g, gpu, 64, 64)
-    if layer.pointwise and layer.y_last and layer.filters % 8 and fills_gpu(g, gpu, 128, 128):
-        return Gemm.tile(g, gpu, 128, 128)  # storing rows that are not aligned is most of the work
     if Hopper.takes(g, gpu):
-        return fastest(g, gpu, _dense_menu(g, gpu))
-    return fastest(g, gpu, [Gemm.tile(g, gpu, 64, 64), Gemm.tile(g, gpu, 128, 128)])
+        return _tma_tiles(g, gpu)
+    return [Gemm.tile(g, gpu, *size) for size in [(64, 32), (64, 64), (128, 64), (128, 128)]]
 
 
 def without_scratch(g: Geometry, gpu: Gpu) -> Config:
@@ -78,22 +70,29 @@ def without_scratch(g: Geometry, gpu: Gpu) -> Config:
     return Gradient.without_scratch(g, gpu) if g.gradient else Gemm.tile(g, gpu, 128, 64, 64, pack=False)
 
 
-def _dense_menu(g: Geometry, gpu: Gpu) -> Sequence[Config]:
-    """The tiles that a dense layer chooses from. hopper is quicker on small calls, and halo on large."""
-    layer, sizes, hopper = g.layer, _hopper_menu(g.layer.filters), partial(Hopper.tile, g, gpu)
+def _tma_tiles(g: Geometry, gpu: Gpu) -> list[Config]:
+    """The tiles of hopper, which is quicker on small calls, and of halo, which is on large."""
+    layer, sizes = g.layer, _hopper_menu(g.layer.filters)
     if not Halo.takes(g, gpu):
-        return [hopper(*size) for size in sizes]
+        return [Hopper.tile(g, gpu, *size) for size in sizes]
     halo = [Halo.tile(g, *size) for size in _halo_menu(g)]
-    if layer.filters <= 96:
-        return [hopper(*size) for size in sizes[: _MAX_TILES - len(halo)]] + halo
-    small = [(64, 32), (64, 64)]
-    if layer.taps == 1:
-        small.append((64, 128))
-    elif not layer.y_last:
-        small.append((128, 128))
-    widest = sizes[3] if sizes[3][0] == 128 else (128, 128)
-    packs = not (layer.x_last and layer.w_last) or layer.w_swapped or layer.channels % g.vector
-    return [*(hopper(*size) for size in small), *halo, hopper(*widest)][: _MAX_TILES if packs else _MAX_TILES + 1]
+    room = _MAX_TILES - len(halo) - 2 * layer.pointwise
+    return [*(Hopper.tile(g, gpu, *size) for size in sizes[:room]), *halo]
+
+
+def _pointwise(g: Geometry, gpu: Gpu) -> list[Config]:
+    """gemm starts soonest, and reads a contiguous input without packing it if the rows are aligned."""
+    layer = g.layer
+    if not Hopper.takes(g, gpu) or layer.channels < 8:
+        sizes = [(64, 32, 256), (64, 64, 128), (128, 128, 128)]
+    elif not layer.x_last:
+        sizes = [(64, 64, 256), (128, 128, 128)] if pixel_alignment(g) > 1 else []
+    elif layer.filters % 8:  # storing rows that are not aligned is most of the work
+        sizes = [(64, 64, 128), (128, 128, 128)]
+    else:
+        sizes = [(64, 64, 128)] if layer.channels <= 32 else [(64, 32, 256)] if layer.channels <= 256 else []
+    gemm = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in sizes]
+    return [*gemm, *(_tma_tiles(g, gpu) if Hopper.takes(g, gpu) and layer.channels >= 8 else [])]
 
 
 def _halo_menu(g: Geometry) -> list[tuple[int, int, bool]]:
@@ -105,7 +104,7 @@ def _halo_menu(g: Geometry) -> list[tuple[int, int, bool]]:
         return [(pixels, width, False) for pixels in (128, 256, 512)[: 2 if width == 8 or pointwise else 3]]
     if filters <= 64:
         other = (256, 48, False) if filters <= 48 else (192, 64, True) if layer.y_last else (256, 64, False)
-        return [(128, 64, True), *[(224, 64, True), (256, 64, True), other] * (not pointwise)]
+        return [(128, 64, True), (64, 64, False), *[(224, 64, True), (256, 64, True), other] * (not pointwise)]
     if filters <= 96:
         return [(128, 96, False), *[(256, 96, False), (128, 64, True)] * (not pointwise)]
     first, second = sorted((128, 192, 160, 96), key=lambda width: round_up(filters, width))[:2]
@@ -113,7 +112,13 @@ def _halo_menu(g: Geometry) -> list[tuple[int, int, bool]]:
     if pointwise and first == 128 and _has_registers_to_spare(g):
         last = (192, 128, False)
     small = (64, 128, False) if pointwise or layer.y_last else (128, 64, True)
-    return [(128, first, False), small, *[(224, 64, True)] * (not pointwise), last]
+    return [
+        (128, first, False),
+        small,
+        *[(224, 64, True)] * (not pointwise),
+        last,
+        *[(192, 64, True)] * (layer.y_last and not pointwise),
+    ]
 
 
 def _has_registers_to_spare(g: Geometry) -> bool:
@@ -121,19 +126,21 @@ def _has_registers_to_spare(g: Geometry) -> bool:
     return g.layer.y_last and g.item_bytes == 2 and g.epilogue == PLAIN
 
 
-def _hopper_menu(filters: int) -> list[tuple[int, int]]:
-    """At most five tiles, as pixels × filters."""
+def _hopper_menu(filters: int) -> list[tuple[int, int, bool]]:
+    """The tiles as pixels, filters and whether they are swapped. Those that halo can stand in for come last."""
     if filters <= 16:
-        return [(64, 16), (256, 16)]
-    if filters <= 32:
-        return [(64, 16), (64, 32), (128, 32)]
-    if filters <= 64:
-        return [(64, 32), (64, 64), (128, 64), (256, 64)]
-    if filters <= 96:
-        return [(64, 32), (64, 64), (128, 96)]
-    least = min(round_up(filters, width) for width in (128, 160, 192, 256))
-    wide = [(128, width) for width in (256, 160, 192) if round_up(filters, width) <= least * 1.1]
-    return [(64, 64), (64, 128), (128, 128), *wide, (64, 32)][:5]
+        sizes = [(64, 16), (256, 16)]
+    elif filters <= 32:
+        sizes = [(64, 16), (64, 32), (128, 32)]
+    elif filters <= 64:
+        sizes = [(64, 32), (64, 64), (128, 64), (256, 64)]
+    elif filters <= 96:
+        sizes = [(64, 32), (64, 64), (128, 96), (128, 64)]
+    else:
+        least = min(round_up(filters, width) for width in (128, 160, 192, 256))
+        wide = [(128, width) for width in (256, 192, 160) if round_up(filters, width) <= least * 1.15]
+        sizes = [(64, 32), (64, 64), (64, 128), (128, 128), *wide[:2], (128, 64)]
+    return [(*size, False) for size in sizes] + [(32, 64, True)] * (filters > 32)
 
 
 def _small_groups(g: Geometry, gpu: Gpu) -> Config:
@@ -144,8 +151,8 @@ def _small_groups(g: Geometry, gpu: Gpu) -> Config:
     return Gemm.tile(g, gpu, 128 if fills_gpu(g, gpu, 128, 32) else 64, 64, merge=merge)
 
 
-def _few_channels(g: Geometry, gpu: Gpu) -> Config:
-    """The config for 16 channels or fewer.
+def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:
+    """The tiles for 16 channels or fewer.
 
     A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing.
     """
@@ -153,22 +160,14 @@ def _few_channels(g: Geometry, gpu: Gpu) -> Config:
     short = layer.phase_reduction <= MAX_UNROLLED
     fills_rows = layer.channels > 8 and (not short or (layer.x_last and layer.channels == 16))
     if fills_rows and Halo.takes(g, gpu) and fills_gpu(g, gpu, 512, 64):
-        halo = fastest(g, gpu, [Halo.tile(g, *size) for size in _halo_menu(g)[:3]])
-        if isfinite(halo.microseconds(g, gpu)):
+        halo = [Halo.tile(g, *size) for size in _halo_menu(g) if size[0] >= 128][:3]
+        if any(isfinite(tile.microseconds(g, gpu)) for tile in halo):
             return halo
     if short:
         gathers = not layer.x_last or layer.channels % 4
         step_bytes = (
             128 if g.item_bytes == 4 or (gathers and layer.phase_reduction > 96 and layer.filters <= 32) else 64
         )
-        return Gemm.tile(g, gpu, 128 if fills_gpu(g, gpu, 128, 64) else 64, 64, step_bytes, pack=False)
+        return [Gemm.tile(g, gpu, 128 if fills_gpu(g, gpu, 128, 64) else 64, 64, step_bytes, pack=False)]
     side = 128 if fills_gpu(g, gpu, 128, 128) else 64
-    return Gemm.tile(g, gpu, side, side)
-
-
-def _contiguous_pointwise(g: Geometry, gpu: Gpu) -> Config:
-    """A plain GEMM that needs no packing, if the rows of the input are aligned."""
-    side = 128 if fills_gpu(g, gpu, 128, 128) else 64
-    if pixel_alignment(g) == 1 and Hopper.takes(g, gpu):
-        return fastest(g, gpu, [Hopper.tile(g, gpu, side, power_of_two(g.layer.filters, 16, side))])
-    return Gemm.tile(g, gpu, side, side, 128 if side == 128 else 256, pack=False)
+    return [Gemm.tile(g, gpu, side, side)]

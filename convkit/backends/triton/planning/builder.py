@@ -72,6 +72,11 @@ def scratch_limit(g: Geometry) -> int:
     return g.input_bytes + g.weight_bytes + g.result_bytes + prologues_result + SPARE_SCRATCH_BYTES
 
 
+def is_prefetched(g: Geometry, blocks: int) -> bool:
+    """Whether the weight is small enough for this many blocks to prefetch."""
+    return g.weight_bytes <= blocks * _MAX_PREFETCHED_BYTES
+
+
 def takes_moments_by_tile(g: Geometry) -> bool:
     """Whether a kernel that can should take the statistics of each tile. After a short reduction a pass costs less."""
     statistics = None if g.epilogue.spans_channels else g.epilogue.statistics
@@ -183,8 +188,9 @@ class Builder(Launches):
 
     def prefetching(self, blocks: int) -> dict[str, Any]:
         """The arguments of `prefetch_weight`. A weight that was just packed is in the cache already."""
-        share = round_up(ceil_div(self.g.weight_bytes, min(blocks, self.gpu.multiprocessors)), 1024)
-        size, wanted = self.g.weight_bytes // 16 * 16, self.w.buffer is Buffer.W and share <= _MAX_PREFETCHED_BYTES
+        blocks = min(blocks, self.gpu.multiprocessors)
+        share = round_up(ceil_div(self.g.weight_bytes, blocks), 1024)
+        size, wanted = self.g.weight_bytes // 16 * 16, self.w.buffer is Buffer.W and is_prefetched(self.g, blocks)
         return {"w": self.w, "prefetched": Prefetched(size, share) if wanted else Prefetched(0, 0)}
 
     def pack(self, operands: Operands) -> None:

@@ -9,7 +9,7 @@ import importlib
 import inspect
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cache
 from math import prod
 from types import ModuleType
@@ -96,7 +96,7 @@ def variant(launch: Launch, gpu: Gpu) -> Variant:
     source = launch.kernel.fn
     aligned = tuple(_aligned_pointers(tuple(value for _, value in args)))
     settings = tuple(constants.items()), tuple(options.items())
-    return Variant(source.__module__, source.__name__, signature, aligned, *settings, gpu)
+    return Variant(source.__module__, source.__name__, signature, aligned, *settings, replace(gpu, calibration=None))
 
 
 def _aligned_pointers(values: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:

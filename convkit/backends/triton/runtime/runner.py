@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ....calibration import gpu
 from ....problem import CHANNELS_LAST, CONTIGUOUS, Shape, dense_strides
 from ....steps import PLAIN, Chain
 from ....torch_internals import allocator, current_raw_stream
@@ -30,7 +31,7 @@ class Output(NamedTuple):
 @cache
 def gpu_of(device: torch.device) -> Gpu:
     p: Any = torch.cuda.get_device_properties(device)
-    return Gpu(10 * p.major + p.minor, p.multi_processor_count, p.shared_memory_per_block_optin)
+    return Gpu(10 * p.major + p.minor, p.multi_processor_count, p.shared_memory_per_block_optin, gpu.find(p.name))
 
 
 def gpu_runner(call: Call, plan: Plan) -> Runner:

@@ -17,8 +17,11 @@ from convkit import dispatch
 from convkit.backends.call import Call
 from convkit.backends.triton import tuning, tuning_cache
 from convkit.backends.triton.families import Gemm
+from convkit.backends.triton.task import Task
 from convkit.backends.triton.tuning_cache import Tuned
 from convkit.describe import call_of
+from convkit.steps import Chain
+from convkit.steps.activations import Relu
 from convkit.tuning import gpu
 from tests.convkit.places import parse_problem
 
@@ -37,16 +40,18 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def path():
-    path = tuning_cache.path_of(CALL, "Some GPU")
+    path = tuning_cache.path_of(Task(CALL), "Some GPU")
     tuning_cache.store(path, CALL, TUNED)
     return path
 
 
 def test_the_key_is_the_call_and_the_gpu(path):
     assert tuning_cache.load(path, [TUNED.config]) == TUNED
-    assert tuning_cache.path_of(replace(CALL, benchmark=True), "Some GPU") == path
-    assert tuning_cache.path_of(replace(CALL, x_layout="channels_last"), "Some GPU") != path
-    assert tuning_cache.path_of(CALL, "Another GPU") != path
+    assert tuning_cache.path_of(Task(replace(CALL, benchmark=True)), "Some GPU") == path
+    assert tuning_cache.path_of(Task(replace(CALL, x_layout="channels_last")), "Some GPU") != path
+    assert tuning_cache.path_of(Task(CALL), "Another GPU") != path
+    assert tuning_cache.path_of(Task(CALL, Chain((Relu(),))), "Some GPU") != path
+    assert tuning_cache.path_of(Task(CALL, frozen=True), "Some GPU") != path
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:40], lambda text: "[]", lambda text: text.replace("64", "63")])

@@ -1,0 +1,114 @@
+"""The steps of `convkit calibrate` for a GPU."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import geometric_mean
+from time import monotonic
+from typing import Any
+
+import torch
+
+from convkit.backends import triton
+from convkit.backends.triton.config import Gpu
+from convkit.backends.triton.families.family import Config, Verdict
+from convkit.backends.triton.heuristics import against_torch, rule
+from convkit.backends.triton.runtime.runner import gpu_of
+from convkit.calibration import gpu as models
+from convkit.calibration import store
+from convtrack.errors import TrackError
+
+from . import gpu_cases, gpu_collect, gpu_costs, gpu_timings
+from .gpu_timings import Timing
+from .layers import is_held_out
+
+_FEWEST_TIMINGS = 60
+_LEAST_SPEEDUP = 0.95  # of a family that counts as a winner, in three quarters of its calls
+
+
+def collect(device: torch.device, folder: Path, seconds: float, update: Callable[[int, int], None]) -> Path:
+    _require_kernels(device)
+    path = folder / f"{store.name_of('', torch.cuda.get_device_name(device))}.jsonl.gz"
+    timings = gpu_timings.read(path) if path.exists() else []
+    cases = gpu_cases.draw(seed=len(timings))
+    start = monotonic()
+    try:
+        for timing in gpu_collect.collect(cases, device, seconds):
+            timings.append(timing)
+            update(round(monotonic() - start), round(seconds))
+    finally:
+        gpu_timings.write(path, timings)
+    return path
+
+
+def fit(timings: Path) -> dict[str, Any]:
+    return _fit(gpu_timings.read(timings))
+
+
+def check(timings: Path) -> list[dict[str, Any]]:
+    stored = gpu_timings.read(timings)
+    model = models.parse(_fit([timing for timing in stored if not is_held_out(timing.case.family)]))
+    unseen = (timing for timing in stored if is_held_out(timing.case.family))
+    return _figures(unseen, replace(stored[0].gpu, calibration=model))
+
+
+def verify(device: torch.device, seconds: float) -> list[dict[str, Any]]:
+    _require_kernels(device)
+    gpu_of.cache_clear()  # the model may be new
+    cases = (case for case in gpu_cases.draw(random.getrandbits(32), unseen=True) if is_held_out(case.family))
+    return _figures(gpu_collect.collect(cases, device, seconds), gpu_of(device))
+
+
+def _require_kernels(device: torch.device) -> None:
+    if reason := triton.missing(device):
+        raise TrackError(f"there is nothing to calibrate, since the triton backend cannot run: {reason}")
+
+
+def _fit(timings: Sequence[Timing]) -> dict[str, Any]:
+    if len(timings) < _FEWEST_TIMINGS:
+        raise TrackError(
+            f"{len(timings)} timed calls are too few to fit: it takes {_FEWEST_TIMINGS}. "
+            "They are kept, so run `convkit calibrate` again, with more --seconds"
+        )
+    content = {"capability": timings[0].gpu.capability, "costs": gpu_costs.fit(timings), "winners": []}
+    return content | {"winners": _winners(timings, replace(timings[0].gpu, calibration=models.parse(content)))}
+
+
+def _winners(timings: Sequence[Timing], gpu: Gpu) -> list[str]:
+    """The families that beat torch on the calls where their rule says that they do."""
+    speedups: dict[str, list[float]] = {}
+    for timing in timings:
+        config = _untuned(timing, gpu)
+        for g, torchs in timing.torchs if config and not timing.case.fusion else ():
+            if config and against_torch.by_rule(g, gpu, config) is Verdict.WINS:
+                speedups.setdefault(config.name, []).append(torchs / timing.ours[config])
+    return sorted(name for name, found in speedups.items() if sorted(found)[len(found) // 4] >= _LEAST_SPEEDUP)
+
+
+def _untuned(timing: Timing, gpu: Gpu) -> Config | None:
+    """The rule's choice among the configs that were timed."""
+    timed = [config for config in rule.menu(timing.geometry, gpu) if config in timing.ours]
+    return min(timed, key=lambda config: config.with_passes(timing.geometry, gpu), default=None)
+
+
+def _figures(timings: Iterable[Timing], gpu: Gpu) -> list[dict[str, Any]]:
+    tuned: dict[str, list[float]] = {}
+    against: dict[str, list[float]] = {}
+    for timing in timings:
+        if (config := _untuned(timing, gpu)) is None:
+            continue
+        kind, ours = "fused" if timing.case.fusion else timing.case.direction, timing.ours[config]
+        for row in (kind, "all"):
+            tuned.setdefault(row, []).append(min(timing.ours.values()) / ours)
+            for g, torchs in () if timing.case.fusion else timing.torchs:
+                against.setdefault(row, []).append(torchs / ours if against_torch.surely_beats_torch(g, gpu) else 1)
+    if not tuned:
+        raise TrackError("no call was timed: give more --seconds")
+    rows = sorted(tuned, key=lambda row: (row == "all", row))
+    return [{"calls": row, "count": len(tuned[row])} | _columns(tuned[row], against.get(row)) for row in rows]
+
+
+def _columns(tuned: list[float], against: list[float] | None) -> dict[str, Any]:
+    columns = {"tuned ÷ untuned": geometric_mean(tuned), "worst": min(tuned), "under 0.8": sum(r < 0.8 for r in tuned)}
+    return columns | ({"torch ÷ auto": geometric_mean(against), "auto's worst": min(against)} if against else {})

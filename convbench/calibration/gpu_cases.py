@@ -1,0 +1,126 @@
+"""The calls that a GPU is timed on: layers of public models, in all passes, at random batch sizes."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+
+from convkit.backends.access import Access, Border
+from convkit.backends.call import FusedCall
+from convkit.backends.triton.task import Task
+from convkit.problem import CHANNELS_LAST, CONTIGUOUS, Problem, seen_layout
+from convkit.steps import PLAIN, Chain
+from convkit.steps.activations import Relu, Silu
+from convkit.steps.normalization import Moments, Normalize, NormGradient, NormSums
+from convkit.steps.residual import Residual
+
+from . import layers
+
+FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT = "forward", "input gradient", "weight gradient"
+_BATCHES = (1, 1, 2), (4, 8, 16, 32), (32, 64, 128, 128)
+_MAX_BYTES, _MAX_FLOPS = 6e8, 3e11
+
+
+class Fusion(NamedTuple):
+    epilogue: Chain = PLAIN
+    prologue: Chain = PLAIN
+    access: Access = Access(keeps=False)
+
+
+# What the compiler backend most often asks for. Timings name them, so a name keeps its meaning.
+FUSIONS = {
+    "": Fusion(),
+    "residual": Fusion(Chain((Residual(), Relu()))),
+    "statistics": Fusion(Chain(statistics=Moments())),
+    "batch norm before": Fusion(prologue=Chain((Normalize(), Relu()))),
+    "group norm before": Fusion(prologue=Chain((Normalize(per_sample=True), Silu()))),
+    "reflection": Fusion(access=Access(keeps=False, border=Border.REFLECT)),
+    "training": Fusion(Chain(statistics=Moments()), Chain((Normalize(), Relu())), Access()),
+    "norm gradients": Fusion(
+        Chain(statistics=NormSums(activation=Relu())), Chain((NormGradient(activation=Relu()),)), Access()
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    family: str  # of models
+    problem: Problem
+    direction: str = FORWARD
+    fusion: str = ""
+
+    def task(self, device: torch.device) -> Task:
+        """fp32 is rounded to TF32, as it is by default in torch."""
+        p, fusion = self.problem, FUSIONS[self.fusion]
+        layouts = seen_layout(p.x, p.layout), seen_layout(p.w, p.layout)
+        call = FusedCall(p, device, *layouts, tf32=p.dtype == "float32", access=fusion.access)
+        if self.direction == INPUT_GRADIENT:
+            return Task(call.for_input_gradient(), fusion.epilogue, fusion.prologue)
+        if self.direction == WEIGHT_GRADIENT:
+            return Task(call.for_weight_gradient(p.bias))
+        return Task(call, fusion.epilogue, fusion.prologue)
+
+
+def draw(seed: int, *, unseen: bool = False) -> Iterator[Case]:
+    """Cases without end. Each layer comes at a small, a middling and a large batch size, which share their kernels.
+
+    The `unseen` ones have batch sizes that no other has.
+    """
+    r = random.Random(seed)
+    kinds: dict[str, list[layers.Layer]] = {kind: [] for kind in _SHARES}
+    for layer in layers.read():
+        kinds[_kind(Problem(**vars(layer.problem)))].append(layer)
+    while True:
+        layer = r.choice(kinds[r.choices(list(_SHARES), list(_SHARES.values()))[0]])
+        case = _case(r, layer.family, Problem(**vars(layer.problem)))
+        for batches in _BATCHES:
+            sizes = (
+                replace(case.problem, x=(3 * batch if unseen else batch, *case.problem.x[1:])) for batch in batches
+            )
+            if fitting := [p for p in sizes if p.bytes <= _MAX_BYTES and p.flops <= _MAX_FLOPS]:
+                yield replace(case, problem=r.choice(fitting))
+
+
+# Most layers in the table are 1×1, but they are no more worth knowing for that.
+_SHARES = {"pointwise": 22, "one pixel": 3, "dense": 24, "few channels": 7, "1D": 7, "3D": 7, "transposed": 4}
+_SHARES |= {"depthwise": 9, "wide depthwise": 7, "1D depthwise": 1, "grouped": 4, "small groups": 5}
+
+
+def _kind(p: Problem) -> str:
+    if 1 < p.groups == p.x[1]:
+        return "1D depthwise" if p.rank == 1 else "wide depthwise" if p.w[-1] >= 7 else "depthwise"
+    if p.groups > 1:
+        return "small groups" if p.x[1] <= 16 * p.groups else "grouped"
+    if p.transposed:
+        return "transposed"
+    if p.rank != 2:
+        return f"{p.rank}D"
+    if p.x[1] <= 16:
+        return "few channels"
+    if max(p.w[2:]) > 1:
+        return "dense"
+    return "pointwise" if max(p.x[2:]) > 1 else "one pixel"
+
+
+def _case(r: random.Random, family: str, p: Problem) -> Case:
+    """In dense layers fp16 takes as long as bf16, so one serves for both. cuDNN's grouped kernels differ."""
+    half = r.choice(["float16", "bfloat16"]) if p.groups > 1 else "bfloat16"
+    dtype = "float32" if r.random() < 0.2 else half
+    layout = CONTIGUOUS if r.random() < (0.6 if dtype == "float32" else 0.3) else CHANNELS_LAST
+    [direction] = r.choices([FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT], [60, 16, 24])
+    p = replace(p, dtype=dtype, layout=layout, bias=direction == FORWARD or p.bias)
+    may_fuse = dtype != "float32" and layout == CHANNELS_LAST and p.groups == 1 and p.x[1] >= 16 and not p.transposed
+    return Case(family, p, direction, r.choice(_fusions(p, direction)) if may_fuse and r.random() < 0.35 else "")
+
+
+def _fusions(p: Problem, direction: str) -> list[str]:
+    if direction == WEIGHT_GRADIENT or min(p.x[2:]) == 1:
+        return [""]
+    if direction == INPUT_GRADIENT:
+        return ["norm gradients"]
+    if max(p.w[2:]) == 1:
+        return ["residual", "statistics", "batch norm before", "training"]
+    may_reflect = max(p.stride) == 1 and 0 < max(p.padding) < min(p.x[2:])
+    return ["statistics", "group norm before", "batch norm before", "reflection" if may_reflect else "residual"]

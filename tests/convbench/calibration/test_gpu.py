@@ -1,0 +1,117 @@
+import json
+from dataclasses import replace
+from itertools import islice
+from math import isfinite
+from pathlib import Path
+from statistics import geometric_mean
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from convbench.calibration import gpu, gpu_cases, gpu_timings
+from convbench.calibration.gpu_timings import Timing
+from convkit.backends.triton.config import A100, H100
+from convkit.backends.triton.heuristics import rule, torch_estimate
+from convkit.backends.triton.heuristics.against_torch import surely_beats_torch
+from convkit.calibration import gpu as models
+from convkit.calibration import store
+from convtrack.errors import TrackError
+
+STORED = Path(__file__).parents[3] / "timings" / "gpu"
+NAME = "Some Other GPU"
+
+
+def modelled_timings(count, our_factor, torchs_factor):
+    """Those of an A100 on which our kernels and torch's take a multiple of their estimates for Hopper."""
+    cases = (case for case in gpu_cases.draw(1) if not case.fusion)
+    for case in islice(cases, count):
+        g = case.task(torch.device("cuda")).geometry
+        ours = {config: our_factor * config.with_passes(g, A100) for config in rule.menu(g, A100)[:4]}
+        yield Timing(A100, case, ours, torchs_factor * torch_estimate.microseconds(replace(g, bias=False), A100), None)
+
+
+@pytest.fixture
+def calibrate(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVKIT_CACHE_DIR", str(tmp_path))
+
+    def calibrate(timings):
+        gpu_timings.write(path := tmp_path / "some.jsonl.gz", timings)
+        return store.save(store.users_folder(), store.name_of("gpu", NAME), gpu.fit(path))
+
+    return calibrate
+
+
+@pytest.mark.parametrize(("ours", "torchs", "least", "most"), [(1.5, 15, 0.7, 1), (6, 1, 0, 0.25)])
+def test_another_gpu_gets_our_kernels_where_its_calibration_says_that_they_win(calibrate, ours, torchs, least, most):
+    calibrate(list(modelled_timings(70, ours, torchs)))
+    calibrated = replace(A100, calibration=models.find(NAME))
+    unseen = [case.task(torch.device("cuda")).geometry for case in islice(gpu_cases.draw(2), 80) if not case.fusion]
+    assert not any(surely_beats_torch(g, A100) for g in unseen)
+    assert least <= sum(surely_beats_torch(g, calibrated) for g in unseen) / len(unseen) <= most
+    dense = [(g, config) for g in unseen if (config := rule.choose(g, A100)).estimated]
+    factor = geometric_mean(config.with_passes(g, calibrated) / config.with_passes(g, A100) for g, config in dense)
+    assert factor == pytest.approx(ours, rel=0.25)
+
+
+def test_too_few_timings_are_not_fitted(calibrate):
+    with pytest.raises(TrackError, match="5 timed calls are too few"):
+        calibrate(list(modelled_timings(5, 1, 1)))
+    assert models.find(NAME) is None
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content | {"costs": {"HaloCosts": {"clock": 0}}},
+        lambda content: content | {"costs": {"HaloCosts": {"clock": "fast"}}},
+        lambda content: content | {"costs": []},
+        lambda content: content | {"name": "gpu-yet-another"},
+    ],
+)
+def test_a_damaged_or_foreign_calibration_is_passed_over_with_one_warning(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("CONVKIT_CACHE_DIR", str(tmp_path))
+    content = {"capability": 80, "costs": {}, "winners": []}
+    path = store.save(store.users_folder(), store.name_of("gpu", NAME), content)
+    path.write_text(json.dumps(damage(json.loads(path.read_text()))))
+    with pytest.warns(UserWarning, match=path.name) as warned:
+        assert [models.find(NAME), models.find(NAME)] == [None, None]
+    assert len(warned) == 1
+
+
+def test_a_calibration_of_a_release_with_other_constants_still_serves():
+    model = models.parse({"capability": 80, "costs": {"GemmCosts": {"gone": 1}, "Gone": {}}, "winners": ["gone"]})
+    g = next(gpu_cases.draw(0)).task(torch.device("cuda")).geometry
+    calibrated = replace(A100, calibration=model)
+    assert isfinite(rule.choose(g, calibrated).with_passes(g, calibrated))
+
+
+def test_timings_come_back_as_they_were_written_and_a_cut_file_is_named(tmp_path):
+    gpu_timings.write(path := tmp_path / "some.jsonl.gz", timings := list(modelled_timings(20, 1, 1)))
+    assert gpu_timings.read(path) == timings
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(TrackError, match=r"some\.jsonl\.gz cannot be read"):
+        gpu_timings.read(path)
+
+
+def test_the_shipped_model_has_every_constant_of_the_estimates():
+    fitted = gpu.gpu_costs.fit(list(modelled_timings(1, 1, 1)))
+    assert {kind: set(each) for kind, each in H100.model.costs.items()} == {k: set(each) for k, each in fitted.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("timings", sorted(STORED.glob("*.gz")), ids=lambda path: path.name)
+def test_refitting_gives_the_shipped_model(timings, tmp_path):
+    refitted = store.save(tmp_path, store.name_of("gpu", timings.name.split(".")[0]), gpu.fit(timings))
+    assert refitted.read_text() == (store.SHIPPED / refitted.name).read_text()
+
+
+@pytest.mark.gpu
+def test_collecting_again_adds_to_the_timings(tmp_path):
+    paths = [gpu.collect(torch.device("cuda", 0), tmp_path, 25, lambda done, total: None)]
+    first = gpu_timings.read(paths[0])
+    paths.append(gpu.collect(torch.device("cuda", 0), tmp_path, 15, lambda done, total: None))
+    both = gpu_timings.read(paths[1])
+    assert paths[0] == paths[1] and first == both[: len(first)] != both
+    assert all(time > 0 for timing in both for time in (timing.torch_bare, *timing.ours.values()))
