@@ -9,6 +9,7 @@ A buffer is needed whole from its first part on. Where that would take more memo
 can, the buffer is late: it is made for its last part, and the earlier ones are copied then.
 """
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -25,6 +26,7 @@ from .calls import OperatorCall
 from .operators import concatenation, fused_convolution, fused_convolution_into
 
 aten = torch.ops.aten
+_SPARE_MEMORY = 1.1  # times what copying needs. A copy is not worth its time to save less
 
 
 @dataclass(eq=False)
@@ -78,20 +80,24 @@ def _lay_out(graph: Graph) -> tuple[list[_Buffer], dict[Node, _Slice]]:
 
 
 def _make_late(graph: Graph, buffers: list[_Buffer], slices: dict[Node, _Slice], living: dict[Node, _Slice]) -> None:
-    """Makes buffers late, the emptiest first, until the graph needs no more memory than if all parts were copied."""
+    """Makes buffers late, the emptiest first, until the graph needs little more memory than if all parts were copied."""
     if not buffers:
         return
     own = lifetimes.of_stored_tensors(graph)
-    limit = lifetimes.peak(own.values())[0]
+    limit = lifetimes.peak(own.values())[0] * _SPARE_MEMORY
     shorter = (node for node, each in slices.items() if node.target is concatenation and node is not each.buffer.whole)
     read_early = {slices[node].buffer for node in shorter}
+
+    # Inductor computes a part straight into its slice, if nothing else reads it.
+    computed = (node for node in slices if node.target is not operator.getitem and len(node.users) == 1)
+    placed = living | {node: slices[node] for node in computed if node.target is not concatenation}
 
     def unwritten_bytes(buffer: _Buffer, position: int) -> int:
         waiting = [part for part in buffer.parts if own[part].first > position]
         return sum(own[part].bytes for part in waiting) if len(waiting) < len(buffer.parts) else 0
 
     while True:
-        inside = {node: each.buffer for node, each in living.items() if not _comes_before_buffer(node, each.buffer)}
+        inside = {node: each.buffer for node, each in placed.items() if not _comes_before_buffer(node, each.buffer)}
         inside |= {buffer.whole: buffer for buffer in buffers}
         used = [lifetime for node, lifetime in own.items() if node not in inside]
         for buffer in buffers:

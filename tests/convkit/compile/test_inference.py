@@ -329,6 +329,6 @@ def test_each_can_be_switched_off(option, worthwhile):
     def forward(m, x):
         return torch.cat([m.other(x), m.conv(x.relu()) * 0.5], 1)
 
-    other, spec = specs(check(Model(forward, conv=conv(), other=conv()), image(), off=[option]))
+    other, spec = specs(check(Model(forward, conv=conv(kernel=1), other=conv(kernel=1)), image(), off=[option]))
     found = {"prologue": spec.prologue.steps, "scaling": spec.epilogue.steps, "concatenation": other.access.y_pitch}
     assert [kind for kind, fused in found.items() if not fused] == [option]
