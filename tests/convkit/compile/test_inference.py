@@ -271,7 +271,7 @@ def test_a_chunk_of_channels_is_read_where_it_is(split, pitch, form):
     assert second.access.x_pitch == second.access.operand_pitch == pitch
 
 
-@pytest.mark.parametrize(("width", "copies"), [(8, 0), (64, 1)])
+@pytest.mark.parametrize(("width", "copies"), [(8, 0), (24, 1)])
 def test_a_skip_is_copied_where_its_buffer_would_raise_the_peak_of_memory(width, copies):
     def forward(m, x):
         skip = m.first(x)
