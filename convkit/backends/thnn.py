@@ -6,7 +6,7 @@ from torch import Tensor
 from ..problem import Problem, Shape, dense_strides
 from ..torch_internals import thnn_ops, without_python
 from . import aten
-from .call import Call, Runner
+from .call import Call, Runner, in_layout
 
 _raw_backward = without_python(torch.ops.aten._slow_conv2d_backward.output_mask)
 
@@ -44,6 +44,8 @@ def _one_group(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
     aten.fill_bias_gradient(dy, db)
     if _has_raw_backward(p) and p.groups == 1 and x.element_size() > 2:  # it rounds after each sample
+        # The operator reads the input as if it were dense in the layout that its strides suggest.
+        x = in_layout(x, p.layout).as_strided(p.x, dense_strides(p.x, p.layout))
         return _raw_backward(dy, x, _empty(x, p.w, p.layout), p.w[2:], p.stride, p.padding, (False, True, False))[1]
     # The same im2col and GEMM, spelled out.
     columns = aten.padded(p, x)

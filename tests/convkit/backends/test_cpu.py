@@ -48,3 +48,20 @@ def test_a_torch_without_mkldnn_keeps_the_rest(monkeypatch):
     with pytest.raises(convkit.UnsupportedError, match="built without MKLDNN"):
         convkit.conv1d(x, w, backend="mkldnn")
     torch.testing.assert_close(convkit.conv1d(x, w, backend="thnn"), torch.conv1d(x, w))
+
+
+LAYOUTS = {
+    "contiguous": lambda tensor: tensor,
+    "channels-last": lambda tensor: tensor.contiguous(memory_format=torch.channels_last),
+    "with gaps": lambda tensor: torch.stack([tensor, tensor], -1)[..., 0],
+}
+
+
+@pytest.mark.parametrize("w_layout", LAYOUTS)
+@pytest.mark.parametrize("x_layout", LAYOUTS)
+def test_thnns_gradients_take_input_and_weight_in_any_layouts(x_layout, w_layout):
+    x, w = LAYOUTS[x_layout](torch.randn(2, 3, 8, 11)), LAYOUTS[w_layout](torch.randn(2, 3, 3, 2))
+    inputs = x.requires_grad_(), w.requires_grad_()
+    results = convkit.conv2d(*inputs, stride=2, backend="thnn"), torch.conv2d(*inputs, stride=2)
+    found, expected = (torch.autograd.grad(y.square().sum(), inputs) for y in results)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
