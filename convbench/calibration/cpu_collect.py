@@ -39,7 +39,7 @@ _TASK_SECONDS = 10  # how much an interruption loses
 _MAX_PROCESSES = 16
 _TRAINING_SHARE = 2  # one layer in so many has its gradients timed too
 _SAMPLE_SECONDS, _PASS_SECONDS, _ROUNDS = 3e-4, 0.02, 9
-_HOPELESS = 2.5  # times torch's time: one sample is enough to tell
+_HOPELESS = 2.5  # times torch's time: two calls are enough to tell
 
 
 def collect(device: torch.device, folder: Path, seconds: float, update: Callable[[int, int], None]) -> Path:
@@ -142,6 +142,9 @@ def race(
     for run in sides.values():
         run()  # oneDNN generates its kernel
     samples = {name: [_sample(run, 1)] for name, run in sides.items()}
+    if len(sides) == 1 or max(first for [first] in samples.values()) > _HOPELESS * samples["torch"][0]:
+        # An early call may touch new memory, which takes several times as long.
+        samples = {name: [min(*samples[name], _sample(run, 1))] for name, run in sides.items()}
     close = [name for name in sides if name == "auto" or samples[name][0] < _HOPELESS * samples["torch"][0]]
     if len(close) > 1:
         calls = math.ceil(_SAMPLE_SECONDS / samples["torch"][0])

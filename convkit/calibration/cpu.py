@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from ..problem import CHANNELS_LAST, ITEM_BYTES, Problem
-from ..torch_internals import has_amx
 from .trees import Forest
 
 FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT = PASSES = ("forward", "input gradient", "weight gradient")
@@ -31,8 +30,8 @@ def processor() -> str:
 def hardware() -> str:
     """The kind of CPU, such as "amd-avx2". oneDNN picks kernels by the instruction set, and MKL by the maker too."""
     maker = re.search("intel|amd", processor().lower())
-    instructions = torch.backends.cpu.get_cpu_capability().lower()
-    return re.sub(r"\W+", "-", f"{maker[0] if maker else platform.machine()} {'amx' if has_amx() else instructions}")
+    kind = f"{maker[0] if maker else platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return re.sub(r"\W+", "-", kind.lower())
 
 
 def features(p: Problem, threads: int) -> dict[str, float]:
@@ -92,7 +91,7 @@ def forest_name(which: str, side: str) -> str:
     return f"{which}, {side}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     """For each pass, a forest for torch's time over `nominal_seconds`, and one for each backend's over torch's.
 
@@ -110,6 +109,7 @@ class Model:
         forests = {name: Forest.parse(content[name], known) for name in names if name in content}
         return cls(list(content["processors"]), list(content["dtypes"]), forests)
 
+    @functools.lru_cache(maxsize=8)  # noqa: B019 (a new call is asked about twice, and models last anyway)
     def expect(self, p: Problem, threads: int, which: str, backend: str) -> tuple[float, float] | None:
         """The seconds that torch takes for the pass, and the backend's time as a share of those, if they are known."""
         torchs, ours = (self.forests.get(forest_name(which, side)) for side in ("torch", backend))

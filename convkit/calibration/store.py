@@ -56,12 +56,12 @@ def save(folder: Path, name: str, content: dict[str, Any]) -> Path:
 
 def _load(path: Path, parse: Parse[Model]) -> Model | None:
     if path not in _loaded:
-        _loaded[path] = None  # stays so if the warning is raised as an error
         try:
             _loaded[path] = _read(path, parse)
         except (FileNotFoundError, NotADirectoryError):
-            pass
+            _loaded[path] = None
         except (OSError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            _loaded[path] = None
             warnings.warn(f"convkit passes over a calibration file: {_cause(path, error)}", stacklevel=2)
     return _loaded[path]
 
