@@ -149,18 +149,40 @@ class Runner:
         timeout = float(case.benchmark.get("timeout") or given or case.timeout)  # as in asv
         with self._starting:
             request = self._caches.request(case, self._launcher, max(case.cache_timeout, given))
-            return self._session(case.process or case), request, timeout
+            return self._session(case), request, timeout
 
-    def _session(self, process: object) -> Session:
+    def _session(self, case: Case) -> Session:
         if self._closed:
             raise NotMeasuredError(Outcome.ABSENT, "the run was stopped")
+        process = case.process or case
         if (session := self._sessions.get(process)) and not session.alive:
             self._sessions.pop(process).close()
         if process not in self._sessions:
-            self._sessions[process] = self._launcher.session()
+            self._sessions[process] = self._forked_after_imports(case) or self._launcher.session()
             if self._spawn:
                 self._launcher.close()
         return self._sessions[process]
+
+    def _forked_after_imports(self, case: Case) -> Session | None:
+        """A fork of a process that has imported the case's class and the commit, if the server has not.
+
+        That is only for a case that needs just a core. A fork cannot use a GPU that the import has started, and its
+        peak memory lacks the import's.
+        """
+        if not self._launcher.build.keeps_server or case.traits.uses is not Uses.CORE:
+            return None
+        if case.benchmark["type"] == "peakmemory":
+            return None
+        name = case.benchmark["name"]
+        if (key := ("server", name.rpartition(".")[0])) not in self._sessions:
+            self._sessions[key] = server = self._launcher.session()
+            with contextlib.suppress(NotMeasuredError):
+                seen = server.ask("become_server", case.timeout, names=[name], seed=None, profiled=False)
+                if seen["threads"] or seen["children"]:  # a fork would lack them
+                    server.kill()
+        with contextlib.suppress(NotMeasuredError):  # it may have been killed since, for want of memory
+            return Session(self._sessions[key], self._launcher, None) if self._sessions[key].alive else None
+        return None
 
     def close(self) -> None:
         self._closed = True

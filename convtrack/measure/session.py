@@ -58,7 +58,7 @@ class Session:
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
 
-    def become_server(self, names: list[str], seed: int, profiled: bool) -> dict[str, Any]:
+    def become_server(self, names: list[str], seed: int | None, profiled: bool) -> dict[str, Any]:
         """Imports these benchmarks, and with them the commit. From then on this process only forks sessions."""
         self._import_padding, profiler = _random_padding(), Profiler()
         _seed(seed)
