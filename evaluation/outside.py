@@ -1,6 +1,7 @@
 """`convtrack check` on another project's suite: on its real commits, or with slowdowns planted in its Python functions.
 
-Give it the config of a clone that you can throw away, since it edits the working tree.
+Give it the config of a clone that you can throw away, since it edits the working tree. Each planted slowdown is built up to
+three times while it is sized, so a project with compiled code needs a `build_command` that builds incrementally.
 """
 
 import ast
@@ -45,10 +46,10 @@ def _check(project: Project, bench: str, *commits: str) -> tuple[dict[str, Any],
 
 
 @app.command()
-def real(config: Path, count: int = 10, bench: str = "", paths: str = ".") -> None:
-    """Prints a line of JSON for each of the newest commits that touch `paths`."""
-    project = Project.find(config)
-    for commit in project.repository.git.rev_list("--first-parent", f"-{count}", "HEAD", "--", paths).split():
+def real(config: Path, count: int = 10, bench: str = "", paths: str = ".", skip: int = 0) -> None:
+    """Prints a line of JSON for each of the newest commits that touch `paths`, but the first `skip`."""
+    project, chosen = Project.find(config), ("--first-parent", f"-{count}", f"--skip={skip}")
+    for commit in project.repository.git.rev_list(*chosen, "HEAD", "--", paths).split():
         print(json.dumps({"commit": commit[:8]} | _check(project, bench, f"{commit}^", commit)[0]), flush=True)
 
 
