@@ -14,6 +14,7 @@ import convkit
 from convkit.backends import cpu_choice
 from convkit.calibration.cpu import FORWARD, PASSES
 from convkit.describe import call_of
+from convtrack.errors import TrackError
 
 from ..comparing.bench import library_problem
 from ..timing.inputs import make_gradient, make_inputs
@@ -28,9 +29,14 @@ _SUSPECT, _LONGER = 1.03, 5  # a layer on which auto seems this slow is timed af
 
 
 def verify(device: torch.device, seconds: float) -> list[dict[str, Any]]:
-    counts = sorted({1, torch.get_num_threads()})
-    batches = (batch for threads in counts for batch in side_by_side(_outcomes, "", threads, seconds / len(counts)))
-    return figures(outcome for batch in batches for outcome in batch)
+    shares = {threads: threads**0.5 for threads in (1, torch.get_num_threads())}  # fewer run side by side
+    outcomes: list[Outcome] = []
+    for threads, share in shares.items():
+        for batch in side_by_side(_outcomes, "verify", threads, seconds * share / sum(shares.values())):
+            outcomes += batch
+    if not outcomes:
+        raise TrackError("no layer could be timed: give it more --seconds, on an idle machine")
+    return figures(outcomes)
 
 
 def _outcomes(seed: str, seconds: float) -> list[Outcome]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 from dataclasses import asdict
 
 import pytest
@@ -39,7 +40,7 @@ def install(shares, folder=None, hardware=None, processor=None, slowness=1000):
     def constant(value):
         return asdict(Forest(["rank"], 1, round(math.log(value) / UNIT), [], [], []))
 
-    content = {"processors": [processor or cpu.processor()], "dtypes": ["float32"]}
+    content = {"processors": [processor or cpu.processor()], "dtypes": ["bfloat16", "float32"]}
     for which, share in zip(PASSES, shares, strict=False):
         for side, value in (("torch", slowness), ("mkldnn", share), ("thnn", share)):
             content[cpu.forest_name(which, side)] = constant(value)
@@ -140,6 +141,50 @@ def test_each_pass_of_a_training_call_has_its_own_backend(taken, layout, x):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
     assert [tensor.stride() for tensor in found[:2]] == [tensor.stride() for tensor in expected[:2]]
     assert ran(lambda: step(convkit)) != ran(lambda: step(F))
+
+
+def odd_call(generator):
+    """A function's name, the shapes of its tensors, a layout for each, and its options."""
+    rank, groups, transposed = generator.choice([1, 2, 2, 3]), generator.choice([1, 1, 2]), generator.random() < 0.3
+    channels, filters = generator.choices([1, 2, 3, 8, 17], k=2)
+    sizes, kernel, stride, padding, dilation = (
+        generator.choices(values, k=rank)
+        for values in ([1, 2, 5, 11], [1, 1, 2, 3], [1, 1, 2, 3], [0, 1], [1, 1, 1, 2])
+    )
+    w = (channels * groups, filters) if transposed else (filters * groups, channels)
+    layouts = [
+        lambda tensor: tensor,
+        lambda tensor: tensor.movedim(1, -1).contiguous().movedim(-1, 1),
+        lambda tensor: torch.stack([tensor, tensor], -1)[..., 0],
+    ]
+    shapes = (generator.choice([1, 1, 3]), channels * groups, *sizes), (*w, *kernel), (filters * groups,)
+    options = (stride, padding, 0, groups, dilation) if transposed else (stride, padding, dilation, groups)
+    return f"conv{'_transpose' * transposed}{rank}d", shapes, [*generator.choices(layouts, k=2), layouts[0]], options
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
+def test_the_other_backend_is_right_on_odd_layers_in_any_layouts(dtype, tolerance):
+    install([0.3] * 3)
+    generator, taken = random.Random(0), 0
+    torch.manual_seed(0)
+    for _ in range(500):
+        name, shapes, layouts, options = odd_call(generator)
+        inputs = [layout(torch.randn(shape, dtype=dtype)) for shape, layout in zip(shapes, layouts, strict=True)]
+        inputs = [tensor.requires_grad_() for tensor in inputs]
+        exact = [t.detach().double().clone(memory_format=torch.contiguous_format).requires_grad_() for t in inputs]
+        try:
+            expected = getattr(F, name)(*exact, *options)
+            dy = torch.randn_like(expected, dtype=dtype)
+            expected = expected, *torch.autograd.grad(expected, exact, dy.double())
+        except RuntimeError:  # the kernel or the padding is too large
+            continue
+        if dy.numel():
+            y = getattr(convkit, name)(*inputs, *options)
+            taken += y.grad_fn.name() == "_ConvolutionBackward"
+            for ours, truth in zip((y, *torch.autograd.grad(y, inputs, dy)), expected, strict=True):
+                assert (ours - truth).abs().max() <= tolerance * (truth.abs().max() + 1), (name, shapes, options)
+    assert taken > 200 or dtype is torch.bfloat16  # which MKLDNN runs only on some CPUs
 
 
 def test_only_the_gradients_that_are_needed_count():
