@@ -1,7 +1,7 @@
 """`convtrack check` on another project's suite: on its real commits, or with slowdowns planted in its Python functions.
 
-Give it the config of a clone that you can throw away, since it edits the working tree. Each planted slowdown is built up to
-three times while it is sized, so a project with compiled code needs a `build_command` that builds incrementally.
+Give it the config of a clone that you can throw away, since it edits the working tree. Each planted slowdown is built
+up to three times while it is sized, so a project with compiled code needs an incremental `build_command`.
 """
 
 import ast
