@@ -47,17 +47,22 @@ def fit(timings: Path) -> dict[str, Any]:
 
 
 def check(timings: Path) -> list[dict[str, Any]]:
-    stored = gpu_timings.read(timings)
-    model = models.parse(_fit([timing for timing in stored if not is_held_out(timing.case.family)]))
-    unseen = (timing for timing in stored if is_held_out(timing.case.family))
-    return _figures(unseen, replace(stored[0].gpu, calibration=model))
+    """Only held-out families are timed on every candidate. Each third of those is judged by a fit to all the rest."""
+    stored, judged = gpu_timings.read(timings), []
+    families = sorted({timing.case.family for timing in stored if is_held_out(timing.case.family)})
+    for unseen in (families[start::3] for start in range(3)):
+        model = models.parse(_fit([timing for timing in stored if timing.case.family not in unseen]))
+        judged += [
+            (timing, replace(timing.gpu, calibration=model)) for timing in stored if timing.case.family in unseen
+        ]
+    return _figures(judged)
 
 
 def verify(device: torch.device, seconds: float) -> list[dict[str, Any]]:
     _require_kernels(device)
     gpu_of.cache_clear()  # the model may be new
     cases = (case for case in gpu_cases.draw(random.getrandbits(32), unseen=True) if is_held_out(case.family))
-    return _figures(gpu_collect.collect(cases, device, seconds), gpu_of(device))
+    return _figures((timing, timing.gpu) for timing in gpu_collect.collect(cases, device, seconds))
 
 
 def _require_kernels(device: torch.device) -> None:
@@ -92,10 +97,10 @@ def _untuned(timing: Timing, gpu: Gpu) -> Config | None:
     return min(timed, key=lambda config: config.with_passes(timing.geometry, gpu), default=None)
 
 
-def _figures(timings: Iterable[Timing], gpu: Gpu) -> list[dict[str, Any]]:
+def _figures(judged: Iterable[tuple[Timing, Gpu]]) -> list[dict[str, Any]]:
     tuned: dict[str, list[float]] = {}
     against: dict[str, list[float]] = {}
-    for timing in timings:
+    for timing, gpu in judged:
         if (config := _untuned(timing, gpu)) is None:
             continue
         kind, ours = "fused" if timing.case.fusion else timing.case.direction, timing.ours[config]

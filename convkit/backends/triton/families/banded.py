@@ -69,7 +69,7 @@ class Banded(Config):
         if not cls.takes(g, gpu) or g.layer.taps < 40 or g.pixels * g.all_filters < _SMALL:
             return None
         computed = _count_stacks(g) * _STRIPS * _LENGTH * g.out[1] * round_up(g.all_filters, _CHANNELS)
-        return cls.candidates(g, gpu)[0] if g.pixels * g.all_filters >= 0.8 * computed else None
+        return cls.candidates(g, gpu)[0] if g.pixels * g.all_filters >= 0.7 * computed else None
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:

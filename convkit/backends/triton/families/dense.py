@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import ceil, gcd
 
 from ..config import Gpu
-from ..heuristics.estimate import Costs, overlapped, packing, single_inputs
+from ..heuristics.estimate import Costs, MemoryCosts, overlapped, packing, single_inputs
 from ..kernels.reduce import reduce
 from ..planning.builder import Builder, Operands, packed_channels
 from ..planning.geometry import Geometry, ceil_div, power_of_two
@@ -29,6 +29,7 @@ class DenseCosts(Costs):
     step_time: float = 1e-5  # more, for each instruction of the epilogue
     # Loading a row of a box.
     row_time: float = 5e-4
+    byte_time: float = 3e-6  # more, for each of its bytes
     partial_row_time: float = 1e-3  # more, if the channels end within the row
     load_rate: float = 9e4  # bytes, when every multiprocessor loads at once
     split_line_cost: float = 0.6  # how much more a row costs that starts within a cache line
@@ -53,6 +54,10 @@ class Dense(Config):
     def operands(self) -> Operands:
         return Operands()
 
+    def with_passes(self, g: Geometry, gpu: Gpu) -> float:
+        moments = g.pixels / self.pixels * g.all_filters if g.epilogue.statistics and self.takes_statistics(g) else 0
+        return super().with_passes(g, gpu) + moments * MemoryCosts.of(gpu).merge_time
+
     def packing_time(self, g: Geometry, gpu: Gpu) -> float:
         layer, operands = g.layer, self.operands
         if not operands.packed:
@@ -67,7 +72,8 @@ class Dense(Config):
     def row_time(self, g: Geometry, costs: DenseCosts, busy: float) -> float:
         """The mean time to load `depth` of a pixel's channels, while a share `busy` of the multiprocessors do so."""
         pitch, size = packed_channels(g, self.operands) * g.item_bytes, self.depth * g.item_bytes
-        issuing = costs.row_time + (pitch % size != 0) * costs.partial_row_time / ceil_div(pitch, size)
+        partial = (pitch % size != 0) * costs.partial_row_time / ceil_div(pitch, size)
+        issuing = costs.row_time + size * costs.byte_time + partial
         misalignment = costs.split_line_cost * (1 - gcd(pitch, size) / size) + costs.split_sector_cost * (
             pitch % 32 != 0
         )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..config import Gpu
+from ..heuristics.estimate import Costs, memory_time, overlapped
 from ..kernels.collect import collect
 from ..kernels.depthwise import depthwise
 from ..planning.builder import Builder
@@ -13,8 +14,20 @@ from .family import Config, Verdict
 
 
 @dataclass(frozen=True)
+class DepthwiseCosts(Costs):
+    """The times of values are those that they take of a multiprocessor."""
+
+    start: float = 1.5
+    tap_latency: float = 0.03
+    tap_time: float = 1e-4  # for each tap of each result
+    index_time: float = 1e-4  # more, for each tap of each pixel
+    contiguous_cost: float = 1.5  # a factor
+
+
+@dataclass(frozen=True)
 class Depthwise(Config):
     name = "depthwise"
+    estimated = True
 
     pixels: int
     filters: int
@@ -48,6 +61,13 @@ class Depthwise(Config):
     def launch(self, g: Geometry, tensors: dict[str, Any]) -> Launch:
         grid = (ceil_div(g.pixels, self.pixels) * ceil_div(g.all_filters, self.filters), 1)
         return Launch(collect if g.layer.transposed else depthwise, grid, tensors | g.arguments | {"T": self}, warps=4)
+
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        costs, taps = DepthwiseCosts.of(gpu), g.layer.phase_taps
+        blocks = ceil_div(ceil_div(g.pixels, self.pixels) * ceil_div(g.all_filters, self.filters), gpu.multiprocessors)
+        each = self.pixels * taps * (self.filters * costs.tap_time + costs.index_time)
+        working = blocks * each * (1 if g.layer.x_last else costs.contiguous_cost)
+        return costs.start + overlapped(taps * costs.tap_latency, working, memory_time(g, gpu))
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         layer, results = g.layer, g.pixels * g.all_filters

@@ -16,9 +16,9 @@ from .family import Config
 from .gemm import mergeable_groups
 
 # filters, taps × channels, pixels in a step
-_MENU = [(64, 64, 128), (128, 64, 64), (128, 128, 64)]
-_SMALL = [(32, 32, 128)]
-_MORE = [(64, 64, 64), (64, 128, 64), (128, 256, 64), (64, 256, 32), (128, 128, 32)]
+_MENU = [(64, 64, 128), (128, 64, 64), (128, 128, 64), (64, 64, 64)]
+_FLOAT32_MENU = [(64, 64, 128), (32, 32, 128)]
+_MORE = [(64, 128, 64), (128, 256, 64), (64, 256, 32), (128, 128, 32)]
 
 _MAX_PARTIAL_SUMS = 14e6
 
@@ -76,16 +76,16 @@ class Gradient(Config):
     @classmethod
     def menu(cls, g: Geometry, gpu: Gpu) -> list[Config]:
         """The tiles that an untuned call chooses from."""
-        return [cls.tile(g, gpu, *sides) for sides in (_MENU if g.item_bytes == 2 else _MENU[:1]) + _SMALL]
+        return [cls.tile(g, gpu, *sides) for sides in (_MENU if g.item_bytes == 2 else _FLOAT32_MENU)]
 
     @classmethod
     def without_scratch(cls, g: Geometry, gpu: Gpu) -> Config:
-        return replace(cls.tile(g, gpu, *_MORE[0]), pack=False)
+        return replace(cls.tile(g, gpu, 64, 64, 64), pack=False)
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> Iterator[Config]:
         """The two most promising splits of each tile."""
-        for sides in _MENU + _SMALL + _MORE:
+        for sides in dict.fromkeys(_MENU + _FLOAT32_MENU + _MORE):
             yield from sorted(cls.tile(g, gpu, *sides).with_splits(g, gpu), key=lambda c: c.microseconds(g, gpu))[:2]
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:

@@ -44,6 +44,8 @@ class Grouped(Sweeping):
         small = _SMALL if g.layer.x_last or g.item_bytes == 4 else _SMALL_IN_SINGLE_HALVES
         if g.layer.channels > 16 and Hopper.takes(g, gpu):
             small = inf if max(g.layer.input_stride) > 1 else max(small, _SMALL_BESIDE_HOPPER)
+        if g.layer.x_last and max(g.layer.dilation) > 1:  # its window leaves registers for short strips only
+            return None
         return cls.best(g, gpu) if g.pixels * g.all_filters >= small and g.out[1] >= _MIN_LINES else None
 
     def sweep(self, g: Geometry) -> Sweep:

@@ -5,9 +5,10 @@ from math import gcd
 from typing import Self
 
 from ..config import Gpu
-from ..planning.geometry import Geometry, power_of_two, round_up
+from ..heuristics.estimate import Costs, memory_time, overlapped, summing_time
+from ..planning.geometry import Geometry, ceil_div, power_of_two, round_up
 from ..planning.sweep import Sweep, can_sweep, count_strips
-from .depthwise import is_aligned_band, is_band
+from .depthwise import is_band
 from .family import Config, Verdict
 from .strips import Strips
 from .sweeping import Sweeping, blocks_by_registers, filter_parts
@@ -17,12 +18,39 @@ _LOOKAHEAD = 3
 _MAX_REGISTERS = 255
 _MAX_PRODUCTS, _MAX_LOADS = 400, 56  # in a step, all of which are unrolled: more take too long to compile
 # A call of fewer results is all latency, of which the kernels that take no steps have less.
-_SMALL, _SMALL_FOR_WIDE_FILTERS = 3e5, 1e6
+_SMALL = 1e6
+
+
+@dataclass(frozen=True)
+class SweepCosts(Costs):
+    """The two families each fit their own. Work is the time that one warp takes of its multiprocessor."""
+
+    start: float = 1.5
+    product_work: float = 3e-4  # of a multiply-add
+    load_work: float = 1e-3  # of one column
+    contiguous_load_work: float = 1e-3  # more, for each sector that a thread has to itself
+    weight_work: float = 2e-3  # of one tap, once in a block
+    float32_cost: float = 1.3  # a factor
+    lone_warp_cost: float = 6  # how much longer the work takes a warp that waits for nothing but itself
+    step_latency: float = 0.2
+    piece_latency: float = 0.5
+    memory_cost: float = 1.1  # a factor
+
+
+@dataclass(frozen=True)
+class RollingCosts(SweepCosts):
+    pass
+
+
+@dataclass(frozen=True)
+class RollingGradientCosts(SweepCosts):
+    pass
 
 
 @dataclass(frozen=True)
 class Rolling(Sweeping):
     name = "rolling"
+    estimated = True
 
     vector: int = 1  # neighbouring channels in a thread
     lookahead: int = 0  # steps by which the L2 cache is filled ahead
@@ -38,11 +66,7 @@ class Rolling(Sweeping):
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
         layer = g.layer
-        is_small = g.pixels * g.all_filters < (_SMALL if layer.taps <= 9 else _SMALL_FOR_WIDE_FILTERS)
-        toeplitz_is_slow = is_band(g) and layer.kernel[2] >= 5 and not is_aligned_band(g)
-        if is_small and not toeplitz_is_slow:
-            return None
-        if is_band(g) and layer.kernel[2] > 7:
+        if g.pixels * g.all_filters < _SMALL or (is_band(g) and layer.kernel[2] > 7):
             return None
         # A thread loads its own weights, which takes long if there are many, or only a few lines to repay it.
         # And in fp32, strips loads a small filter's input in wider vectors.
@@ -63,6 +87,9 @@ class Rolling(Sweeping):
         """Where memory is the limit, short pieces keep the blocks at work on neighbouring lines, which it prefers."""
         return 16 if g.layer.taps <= 9 else super().tallest(g)
 
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        return _estimate(self, g, gpu, RollingCosts.of(gpu))
+
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         return Verdict.WINS
 
@@ -70,6 +97,7 @@ class Rolling(Sweeping):
 @dataclass(frozen=True)
 class RollingGradient(Sweeping):
     name = "rolling_gradient"
+    estimated = True
     weight_gradient = True
 
     vector: int  # neighbouring channels in a thread
@@ -100,8 +128,7 @@ class RollingGradient(Sweeping):
 
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        small = g.pixels * g.all_filters < _SMALL and g.layer.taps <= 9 and g.item_bytes == 2
-        return None if small and not g.layer.x_last else cls.best(g, gpu)
+        return cls.best(g, gpu)
 
     def sweep(self, g: Geometry) -> Sweep:
         shape = (self.length, 32 * self.warps // self.lanes, self.warps, self.planes, self.lines, self.vector)
@@ -110,10 +137,34 @@ class RollingGradient(Sweeping):
     def resident(self, g: Geometry, gpu: Gpu) -> int:
         return blocks_by_registers(_registers(self.sweep(g), g), self.warps)
 
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        return _estimate(self, g, gpu, RollingGradientCosts.of(gpu)) + summing_time(g, gpu, self.splits)
+
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         """cuDNN has good kernels for contiguous fp16 images, which we beat only with enough strips to fill a warp."""
         tailored = not g.layer.x_last and g.dtype == "float16" and g.layer.rank == 2 and not g.bias
         return Verdict.LOSES if tailored and count_strips(g, self.length) < 32 else Verdict.WINS
+
+
+def _estimate(tile: Sweeping, g: Geometry, gpu: Gpu, costs: SweepCosts) -> float:
+    """A small call takes as long as one warp needs by itself, and a large one as long as all warps' work."""
+    t = tile.sweep(g)
+    (stacks, sharers), each = tile.count_blocks(g, t), ceil_div(g.out[1], tile.height)
+    blocks = sharers * (tile.splits if g.gradient else stacks * each)
+    pieces = ceil_div(stacks * each, tile.splits) if g.gradient else 1  # of a block
+    steps = tile.height / t.lines_out + (t.slots - 1) * (each - 1) / each
+
+    each_column = costs.load_work + (not g.layer.x_last) * t.length / t.x_run * costs.contiguous_load_work
+    products = t.vector * t.taps * t.length / g.layer.output_stride[2]
+    step_work = products * costs.product_work + (t.step_values + t.length * t.lines_out) * each_column
+    work = t.vector * t.taps * costs.weight_work + pieces * steps * step_work
+    if g.item_bytes == 4:
+        work = work * costs.float32_cost
+
+    on_busiest = ceil_div(blocks, gpu.multiprocessors)
+    alone = pieces * (costs.piece_latency + steps * costs.step_latency) + work * costs.lone_warp_cost
+    running = overlapped(ceil_div(on_busiest, tile.resident(g, gpu)) * alone, on_busiest * t.warps * work)
+    return costs.start + overlapped(running, memory_time(g, gpu) * costs.memory_cost)
 
 
 def _shapes(g: Geometry) -> list[tuple[int, int]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..config import Gpu
+from ..heuristics.estimate import Costs, memory_time, overlapped
 from ..kernels.strips import strips
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry, as_plain, ceil_div, round_up
@@ -12,8 +13,20 @@ from .family import Config, Verdict
 
 
 @dataclass(frozen=True)
+class StripsCosts(Costs):
+    """The times of values are those that they take of a multiprocessor."""
+
+    start: float = 2.5  # with the launch that transposes the weight
+    row_latency: float = 0.3  # for each row of the filter that is not unrolled
+    product_time: float = 1e-5
+    load_time: float = 3e-5
+    memory_cost: float = 1.1  # a factor
+
+
+@dataclass(frozen=True)
 class Strips(Config):
     name = "strips"
+    estimated = True
 
     strips: int  # in a block
     channels: int
@@ -39,8 +52,7 @@ class Strips(Config):
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
         layer = as_plain(g).layer
-        # A small call of few taps is over sooner than the launch that transposes its weight.
-        if not cls.takes(g) or (layer.taps <= 9 and g.pixels * g.all_filters < 1e6):
+        if not cls.takes(g):
             return None
         length = min((8, 7), key=lambda length: round_up(g.out[2], length))
         if layer.groups <= 16:
@@ -57,9 +69,20 @@ class Strips(Config):
     def add_launches(self, b: Builder) -> None:
         g, constants = as_plain(b.g), {"T": self, "REVERSED": b.g.layer.transposed}
         b.put_taps_first()
+        b.add(Launch(strips, (self._count_blocks(g), 1), b.tensors | g.arguments | constants, warps=4))
+
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        costs, layer = StripsCosts.of(gpu), as_plain(g).layer
+        rows, width = layer.taps // layer.kernel[2], layer.kernel[2]
+        loaded = (self.length - 1) * layer.stride[2] + 2 * width
+        each_row = self.length * width * costs.product_time + loaded * g.item_bytes / 2 * costs.load_time
+        working = ceil_div(self._count_blocks(g), gpu.multiprocessors) * self.strips * self.channels * rows * each_row
+        waiting = rows / self.unrolled_rows * costs.row_latency
+        return costs.start + overlapped(waiting, working, memory_time(g, gpu) * costs.memory_cost)
+
+    def _count_blocks(self, g: Geometry) -> int:
         count = g.pixels // g.out[2] * ceil_div(g.out[2], self.length)
-        grid = (ceil_div(count, self.strips) * ceil_div(g.all_filters, self.channels), 1)
-        b.add(Launch(strips, grid, b.tensors | g.arguments | constants, warps=4))
+        return ceil_div(count, self.strips) * ceil_div(g.all_filters, self.channels)
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         if is_level_with_cudnn(g):

@@ -6,7 +6,6 @@ from math import prod
 from typing import Self
 
 from ..config import Gpu
-from ..heuristics.estimate import MemoryCosts, memory_time, overlapped
 from ..kernels.rolling import rolling
 from ..kernels.rolling_gradient import rolling_gradient
 from ..planning.builder import Builder
@@ -18,7 +17,6 @@ from ..planning.sweep import Sweep, count_strips
 from .family import Config
 
 _STARTING_STEPS = 1.5  # the time to start on a piece
-_MULTIPLY_ADDS = 128 * 1750 * 0.6  # of a multiprocessor in a microsecond: lanes, MHz, and their share of the cycles
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Sweeping(Config):
     def with_cuts(self, g: Geometry, gpu: Gpu) -> list[Self]:
         """The tile with each height of its pieces, best first."""
         t = self.sweep(g)
-        stacks, sharers = self._count_blocks(g, t)
+        stacks, sharers = self.count_blocks(g, t)
         capacity, start = self.resident(g, gpu) * gpu.multiprocessors, _STARTING_STEPS * t.lines_out
         tallest = self.tallest(g)
         found = cuts(
@@ -66,7 +64,7 @@ class Sweeping(Config):
         g, t = b.g, self.sweep(b.g)
         args = g.arguments | {"height": self.height, "T": t}
         if not self.weight_gradient:
-            blocks = prod(self._count_blocks(g, t)) * ceil_div(g.out[1], self.height)
+            blocks = prod(self.count_blocks(g, t)) * ceil_div(g.out[1], self.height)
             b.add(_spread(b, Launch(rolling, (blocks, 1), args | b.tensors, t.warps)))
             return
         partial = b.partial_sums(self.splits * split_size(g.layer))
@@ -75,13 +73,7 @@ class Sweeping(Config):
         b.add(_spread(b, Launch(rolling_gradient, (t.channel_blocks * t.parts, self.splits), args, t.warps)))
         add_sum(b, partial, self.splits, g.layer, taps_first=True)
 
-    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        products = g.pixels * g.all_filters * g.layer.taps / g.layer.phases if g.layer.is_depthwise else 0
-        return MemoryCosts.of(gpu).start + overlapped(
-            memory_time(g, gpu), products / _MULTIPLY_ADDS / gpu.multiprocessors
-        )
-
-    def _count_blocks(self, g: Geometry, t: Sweep) -> tuple[int, int]:
+    def count_blocks(self, g: Geometry, t: Sweep) -> tuple[int, int]:
         """The stacks of pieces, and the blocks that share each piece."""
         if t.grouped or g.gradient:
             return ceil_div(count_strips(g, t.length), t.strips), t.channel_blocks * t.parts

@@ -45,6 +45,6 @@ def by_rule(g: Geometry, gpu: Gpu, config: Config) -> Verdict | None:
     if g.gradient:
         wins = g.item_bytes == 2 and (layer.channels > 1 or layer.taps <= 9)
     else:  # cuDNN has kernels of its own for large calls of small groups
-        small_groups = layer.channels <= 16 and g.item_bytes == 2 and not layer.w_swapped
+        small_groups = layer.channels <= 16 and (g.item_bytes == 2 or max(layer.dilation) > 1) and not layer.w_swapped
         wins = not (small_groups and layer.x_last and not g.bias) or g.pixels * g.all_filters < 1e6
     return Verdict.WINS if wins else Verdict.LOSES

@@ -17,4 +17,4 @@ def candidates(g: Geometry, gpu: Gpu) -> list[Config]:
     count = _MAX_NARROW_TILES if g.layer.channels <= 16 else _MAX_RANKED_TILES
     ranked = most_promising(g, gpu, (c for c in found if c.ranked), count)
     preparing = [c for c in menu if c.runs_prologue]
-    return list(dict.fromkeys([menu[0], *preparing, *(c for c in found if not c.ranked), *ranked]))
+    return list(dict.fromkeys([*menu[:3], *preparing, *(c for c in found if not c.ranked), *ranked]))

@@ -42,6 +42,10 @@ class MemoryCosts(Costs):
     pass_start: float = 1.5
     pass_rate: float = 3e6
     merge_start: float = 2  # of the kernel that finishes statistics
+    merge_time: float = 5e-5  # for each filter of each tile that left moments
+    sum_start: float = 1.5  # of the kernel that adds up a weight's partial gradients
+    sum_time: float = 2e-6  # for each partial sum
+    split_time: float = 0.005  # for each split, however few sums it has
 
 
 def memory_time(g: Geometry, gpu: Gpu) -> float:
@@ -62,6 +66,12 @@ def pass_time(size: float, gpu: Gpu) -> float:
 def pass_over_input(g: Geometry, gpu: Gpu) -> float:
     """The time to copy the input, with the prologue on the way."""
     return pass_time(g.input_bytes * (2 + g.prologue.tensors), gpu)
+
+
+def summing_time(g: Geometry, gpu: Gpu, splits: int) -> float:
+    """The time to add up the partial gradients that a sweep leaves."""
+    costs = MemoryCosts.of(gpu)
+    return costs.sum_start + splits * (costs.split_time + g.all_filters * g.layer.reduction * costs.sum_time)
 
 
 def packing(size: int, gpu: Gpu, single_values: int = 0) -> float:

@@ -10,11 +10,25 @@ from math import isfinite
 from ....steps import PLAIN
 from ...call import UnsupportedError
 from ..config import Gpu
-from ..families import FAMILIES, Gemm, Gradient, Halo, HaloGradient, Hopper, Pointwise
-from ..families.family import Config
+from ..families import (
+    FAMILIES,
+    Depthwise,
+    Gemm,
+    Gradient,
+    Halo,
+    HaloGradient,
+    Hopper,
+    Pointwise,
+    Rolling,
+    RollingGradient,
+    Strips,
+)
+from ..families.depthwise import is_aligned_band, is_band
+from ..families.family import Config, Verdict
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
 from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
 
+_SMALL_DEPTHWISE = 3e6  # results
 _MAX_TILES = 10  # with one kernel that packs and one that reduces, a layer compiles twelve at most
 
 
@@ -33,6 +47,8 @@ def menu(g: Geometry, gpu: Gpu) -> list[Config]:
         if not (variants := _halo_variants(g, gpu)):
             raise UnsupportedError("only the halo kernel takes a history, or padding that is not zeros")
         return [*variants]
+    if g.layer.is_depthwise and (found := _small_depthwise(g, gpu)):
+        return found
     for family in families_for(g):
         if config := family.claim(g, gpu):
             return [config]
@@ -52,10 +68,24 @@ def _halo_variants(g: Geometry, gpu: Gpu) -> list[Halo]:
     return [variant for size in sizes for variant in Halo.tile(g, *size).variants(g)]
 
 
+def _small_depthwise(g: Geometry, gpu: Gpu) -> list[Config]:
+    """The tiles for a call that is mostly latency, on which no family is always the best. Others get none."""
+    layer = g.layer
+    suits_toeplitz = is_band(g) and layer.kernel[2] >= (5 if is_aligned_band(g) else 8) and not g.gradient
+    if g.pixels * g.all_filters >= _SMALL_DEPTHWISE or layer.taps > 49 or suits_toeplitz:
+        return []
+    tiles = RollingGradient.menu(g)[:3] if g.gradient else Rolling.menu(g)[:2]
+    rolling: list[Config] = [cut for tile in tiles for cut in tile.with_cuts(g, gpu)[:3]]
+    if g.gradient:
+        return rolling + [*Gradient.menu(g, gpu)[0].with_splits(g, gpu)] * (not layer.x_last and layer.taps <= 9)
+    others = filter(None, (Strips.claim(g, gpu), Depthwise.claim(g, gpu)))
+    return rolling + [config for config in others if not rolling or config.verdict(g, gpu) is Verdict.WINS]
+
+
 def _dense(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     layer = g.layer
     if layer.groups > 1 and layer.channels <= 16:
-        return [_small_groups(g, gpu)]
+        return _small_groups(g, gpu)
     if layer.pointwise:
         return _pointwise(g, gpu)
     if layer.groups == 1 and layer.channels <= 16:
@@ -143,12 +173,12 @@ def _hopper_menu(filters: int) -> list[tuple[int, int, bool]]:
     return [(*size, False) for size in sizes] + [(32, 64, True)] * (filters > 32)
 
 
-def _small_groups(g: Geometry, gpu: Gpu) -> Config:
+def _small_groups(g: Geometry, gpu: Gpu) -> list[Config]:
     layer = g.layer
     if not layer.x_last and layer.phase_reduction <= MAX_UNROLLED:
-        return Gemm.tile(g, gpu, 128, 64, 64, pack=False)
-    merge = mergeable_groups(layer, 32 if layer.filters <= layer.channels <= 8 else 16)
-    return Gemm.tile(g, gpu, 128 if fills_gpu(g, gpu, 128, 32) else 64, 64, merge=merge)
+        return [Gemm.tile(g, gpu, 128, 64, 64, pack=False)]
+    merges = dict.fromkeys(mergeable_groups(layer, channels) for channels in (32, 16))
+    return [Gemm.tile(g, gpu, pixels, 64, merge=merge) for pixels in (64, 128) for merge in merges]
 
 
 def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:

@@ -1,5 +1,6 @@
 """Run a plan on tensors: on the GPU, or in Triton's interpreter."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from math import gcd
@@ -31,7 +32,8 @@ class Output(NamedTuple):
 @cache
 def gpu_of(device: torch.device) -> Gpu:
     p: Any = torch.cuda.get_device_properties(device)
-    return Gpu(10 * p.major + p.minor, p.multi_processor_count, p.shared_memory_per_block_optin, gpu.find(p.name))
+    calibration = None if os.environ.get("CONVKIT_TUNING") == "off" else gpu.find(p.name)
+    return Gpu(10 * p.major + p.minor, p.multi_processor_count, p.shared_memory_per_block_optin, calibration)
 
 
 def gpu_runner(call: Call, plan: Plan) -> Runner:

@@ -122,7 +122,7 @@ def test_auto_leaves_to_torch_what_cudnn_does_best(layer, ours):
 
 
 def test_a_close_call_is_the_compilers_to_make_but_not_autos():
-    g = planned_geometry(x=[8, 96, 28, 28], w=[96, 1, 5, 5], groups=96, stride=2)
+    g = planned_geometry(x=[32, 256, 28, 28], w=[256, 1, 9, 9], groups=256, stride=2, padding=4)
     assert beats_torch(g, H100) and not surely_beats_torch(g, H100)
 
 
