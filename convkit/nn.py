@@ -75,7 +75,8 @@ def _unless_patched(method: Method) -> Method:
     @wraps(method)
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
         if not patches.replaced_function(layer):
-            return method(layer, *args, **kwargs)
+            is_usual = len(args) == 1 and not kwargs  # Python makes a call without stars more cheaply
+            return method(layer, args[0]) if is_usual else method(layer, *args, **kwargs)
         torchs = getattr(layer._convkit_torchs, name)
         if is_compiling() or name != "forward":  # which has begun the rerouting already
             return torchs(layer, *args, **kwargs)

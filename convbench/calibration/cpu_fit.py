@@ -27,7 +27,7 @@ _FOLDS = 3
 def fit(timings: Path) -> dict[str, Any]:
     model = _fitted(cpu_timings.read(timings), timings)
     forests = {name: asdict(forest) for name, forest in model.forests.items()}
-    return {"processors": model.processors, "dtypes": model.dtypes, **forests}
+    return {"processors": model.processors, "threads": model.threads, "dtypes": model.dtypes, **forests}
 
 
 def check(timings: Path) -> list[dict[str, Any]]:
@@ -60,7 +60,8 @@ def _fitted(timings: Sequence[Timing], source: Path) -> Model:
         raise TrackError(f"{source} has too few timings to fit: collect for more --seconds, on an idle machine")
     dtypes = [timing.problem.dtype for timing in timings]
     usual = sorted(dtype for dtype in set(dtypes) if dtypes.count(dtype) >= _LEAST_TIMINGS)
-    return Model(sorted({timing.processor for timing in timings}), usual, forests)
+    threads = max(timing.threads for timing in timings)
+    return Model(sorted({timing.processor for timing in timings}), threads, usual, forests)
 
 
 def _target(timing: Timing, which: str, side: str) -> float:

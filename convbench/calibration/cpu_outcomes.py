@@ -8,7 +8,7 @@ from typing import Any
 
 from .cpu_layers import RANDOM
 
-_LARGE_SECONDS = 1e-3  # such a call empties the processor's nearer caches
+_SHORT_SECONDS = 1e-3  # in a longer call, noise hides a few microseconds
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,6 @@ def _summary(outcomes: list[Outcome]) -> dict[str, Any]:
     }
     if any(each.uncalibrated for each in outcomes):
         row["uncalibrated ÷ auto"] = geometric_mean((each.uncalibrated or each.auto) / each.auto for each in outcomes)
-    for title, is_large in (("µs added under 1 ms", False), ("over", True)):
-        handed_on = [each for each in outcomes if each.is_handed_on and (each.torch > _LARGE_SECONDS) == is_large]
-        if handed_on:
-            row[title] = round(median(each.auto - each.torch for each in handed_on) * 1e6)
+    if short := [each for each in outcomes if each.is_handed_on and each.torch < _SHORT_SECONDS]:
+        row["µs added"] = round(median(each.auto - each.torch for each in short) * 1e6)
     return row

@@ -24,7 +24,7 @@ from .cpu_outcomes import Outcome, figures
 from .layers import Layer
 
 _TRAINING_SHARE = 4  # one layer in so many
-_ROUNDS, _SECONDS, _LEAST_ROUNDS = 40, 0.03, 5
+_ROUNDS, _SECONDS, _LEAST_ROUNDS = 40, 0.03, 4
 _SUSPECT, _LONGER = 1.03, 5  # a layer on which auto seems this slow is timed afresh, for so many times as long
 
 
@@ -76,5 +76,5 @@ def _outcome(layer: Layer, is_training: bool) -> Outcome:
 def _against_torch(sides: Mapping[str, Callable[[], object]], name: str, longer: int) -> tuple[float, float]:
     """torch's seconds, and the median of the side's time over torch's in the same round."""
     pair = {"torch": sides["torch"], name: sides[name]}
-    samples = race(pair, _ROUNDS * longer, _SECONDS * longer, _LEAST_ROUNDS * longer)
+    samples = race(pair, _ROUNDS * longer, _SECONDS * longer, _LEAST_ROUNDS + longer)
     return median(samples["torch"]), median(map(operator.truediv, samples[name], samples["torch"]))

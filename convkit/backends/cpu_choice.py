@@ -19,9 +19,8 @@ from ..tuning import cpu as cpu_tuning
 from . import aten, mkldnn, torch_faults
 from .call import Call
 
-# By how much a backend must be expected to beat torch: on a processor that was timed, on another of its kind, and on
-# a kind without a model, where every shipped model must agree.
-MARGIN, _SAME_KIND_MARGIN, _OTHER_KIND_MARGIN = 1.05, 1.15, 1.4
+# By how much a backend must be expected to beat torch: where it was timed, near that, and far from it.
+MARGIN, _NEAR_MARGIN, _FAR_MARGIN = 1.05, 1.15, 1.4
 TRAINING_SECONDS = 120e-6  # what an autograd function in Python adds to a step
 
 _MAX_UNFOLDED_BYTES = 2**26  # THNN copies the input once for each tap
@@ -54,8 +53,9 @@ def choose(call: Call, passes: Sequence[str] = (FORWARD,)) -> Choice:
         return Choice({}, "torch is set to round fp32, which each backend does differently")
     if list(passes) == [FORWARD] and (tuned := cpu_tuning.load(call)):
         return Choice({} if tuned.winner == "torch" else {FORWARD: tuned.winner}, "stored tuning found that fastest")
-    advisers = _advisers(p, shipped_only=cache.is_ignored(call))
-    return by_model(advisers, p, torch.get_num_threads(), torchs_backend(p), passes)
+    threads = torch.get_num_threads()
+    advisers = _advisers(p, threads, shipped_only=cache.is_ignored(call))
+    return by_model(advisers, p, threads, torchs_backend(p), passes)
 
 
 def by_model(advisers: Advisers, p: Problem, threads: int, torchs: str, passes: Sequence[str]) -> Choice:
@@ -84,17 +84,21 @@ def _speed(share: float) -> str:
     return f"{1 / share:.2f}×" if share < 2 else "under 0.5×"  # the fit does not tell slower ones apart
 
 
-def _advisers(p: Problem, shipped_only: bool) -> Advisers:
-    model = store.find("cpu", calibration.hardware(), Model.parse, shipped_only=shipped_only)
+def _advisers(p: Problem, threads: int, shipped_only: bool) -> Advisers:
+    own = store.find("cpu", calibration.hardware(), Model.parse, shipped_only=shipped_only)
     name = f"the calibration for {calibration.hardware()}"
-    if model and calibration.processor() in model.processors:
-        return Advisers([model], MARGIN, name)
-    if p.dtype != "float32":  # half precision depends on instructions that a kind does not tell
+    was_timed = own is not None and calibration.processor() in own.processors
+    if p.dtype != "float32" and not was_timed:  # half precision depends on instructions that a kind does not tell
         return Advisers([], MARGIN, name)
-    if model:
-        return Advisers([model], _SAME_KIND_MARGIN, name)
+    if own and threads <= own.threads:
+        return Advisers([own], MARGIN if was_timed else _NEAR_MARGIN, name)
+
     others = store.shipped("cpu", Model.parse) if torch.backends.mkl.is_available() else []  # THNN's speed is MKL's
-    return Advisers(others, _OTHER_KIND_MARGIN, "the most cautious calibration of other CPUs")
+    if not own:
+        return Advisers(others, _FAR_MARGIN, "the most cautious calibration of other CPUs")
+    others = [model for model in others if model.threads > own.threads]
+    margin = _NEAR_MARGIN if any(threads <= model.threads for model in others) else _FAR_MARGIN
+    return Advisers([own, *others], margin, "the most cautious calibration for so many threads")
 
 
 def round_faults(call: Call, *, backward: bool) -> str | None:

@@ -99,6 +99,7 @@ class Model:
     """
 
     processors: list[str]  # on which it was timed
+    threads: int  # the most on which it was timed
     dtypes: list[str]
     forests: dict[str, Forest]
 
@@ -107,7 +108,9 @@ class Model:
         known = features(Problem((1, 1, 1), (1, 1, 1), (1,), (0,), (1,)), 1)
         names = [forest_name(which, side) for which in PASSES for side in ("torch", "mkldnn", "thnn")]
         forests = {name: Forest.parse(content[name], known) for name in names if name in content}
-        return cls(list(content["processors"]), list(content["dtypes"]), forests)
+        if (threads := int(content["threads"])) < 1:
+            raise ValueError("it was timed on no threads")
+        return cls(list(content["processors"]), threads, list(content["dtypes"]), forests)
 
     @functools.lru_cache(maxsize=8)  # noqa: B019 (a new call is asked about twice, and models last anyway)
     def expect(self, p: Problem, threads: int, which: str, backend: str) -> tuple[float, float] | None:
@@ -115,6 +118,7 @@ class Model:
         torchs, ours = (self.forests.get(forest_name(which, side)) for side in ("torch", backend))
         if not torchs or not ours or p.dtype not in self.dtypes:
             return None
+        threads = min(threads, self.threads)
         asked = features(p, threads)
         logarithms = [min(forest.predict(asked), 20) for forest in (torchs, ours)]
         return nominal_seconds(p, threads) * exp(logarithms[0]), exp(logarithms[1])

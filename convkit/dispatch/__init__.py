@@ -84,6 +84,9 @@ def convolve(
     if backend == "auto" and (why := left_to_torch.why(x, w, bias, options)):
         if record:
             record.backend, record.why = "torch", why
+        if len(options) == 4:  # as `by_torch` does, without the cost of calling it
+            stride, padding, dilation, groups = options
+            return _PLAIN_TORCH[rank](x, w, bias, stride, padding, dilation, groups)
         return by_torch(rank, x, w, bias, options)
     return look_up_and_convolve(rank, backend, x, w, bias, options, record)
 

@@ -34,13 +34,13 @@ def _no_models(tmp_path, monkeypatch):
     dispatch.forget()
 
 
-def install(shares, folder=None, hardware=None, processor=None, slowness=1000):
+def install(shares, folder=None, hardware=None, processor=None, slowness=1000, threads=4096):
     """A model by which the backend that torch does not pick takes that share of torch's time, for each pass."""
 
     def constant(value):
         return asdict(Forest(["rank"], 1, round(math.log(value) / UNIT), [], [], []))
 
-    content = {"processors": [processor or cpu.processor()], "dtypes": ["bfloat16", "float32"]}
+    content = {"processors": [processor or cpu.processor()], "threads": threads, "dtypes": ["bfloat16", "float32"]}
     for which, share in zip(PASSES, shares, strict=False):
         for side, value in (("torch", slowness), ("mkldnn", share), ("thnn", share)):
             content[cpu.forest_name(which, side)] = constant(value)
@@ -94,6 +94,15 @@ def test_an_unknown_kind_takes_only_what_wins_clearly_on_every_other(shares, tak
     for kind, share in zip(("first", "second"), shares, strict=True):
         install([share], hardware=kind, processor=kind)
     assert bool(choice().backends) == taken
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")
+@pytest.mark.parametrize(("others", "threads", "taken"), [(0.8, 2, True), (2, 2, False), (0.8, 3, False), (2, 1, True)])
+def test_more_threads_than_were_timed_need_the_word_of_other_kinds(others, threads, taken):
+    install([0.8], threads=1)
+    install([others], hardware="another", processor="another", threads=2)
+    with setting(torch.set_num_threads, threads, torch.get_num_threads()):
+        assert bool(choice().backends) == taken
 
 
 def test_a_gain_must_pay_for_our_python():
