@@ -20,7 +20,7 @@ from . import aten, mkldnn, torch_faults
 from .call import Call
 
 # By how much a backend must be expected to beat torch: where it was timed, near that, and far from it.
-MARGIN, _NEAR_MARGIN, _FAR_MARGIN = 1.05, 1.15, 1.4
+MARGIN, _NEAR_MARGIN, _FAR_MARGIN = 1.1, 1.2, 1.4
 TRAINING_SECONDS = 120e-6  # what an autograd function in Python adds to a step
 
 _MAX_UNFOLDED_BYTES = 2**26  # THNN copies the input once for each tap

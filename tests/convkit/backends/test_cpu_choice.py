@@ -79,7 +79,7 @@ def test_auto_takes_whichever_backend_torch_does_not_pick():
 
 
 @pytest.mark.parametrize(
-    ("share", "timed", "same_kind"), [(0.97, False, False), (0.91, True, False), (0.8, True, True)]
+    ("share", "timed", "same_kind"), [(0.93, False, False), (0.87, True, False), (0.8, True, True)]
 )
 def test_a_processor_that_was_not_timed_needs_a_clearer_win(share, timed, same_kind):
     install([share])
