@@ -103,7 +103,8 @@ def _epilogue(node: Node) -> None:
 
 def _pays_for_whole_pixels(call: OperatorCall, chain: Chain) -> bool:
     """Whether the convolution should run a chain with a `PixelNorm`, which limits its choice of tile."""
-    return not call.epilogue.chain.spans_channels and triton.time_saved(call.for_kernels[0], chain, PLAIN) > 0
+    norm = Chain((chain.steps[chain.pixel_norm],))  # the other steps cost a pass as much
+    return not call.epilogue.chain.spans_channels and triton.time_saved(call.for_kernels[0], norm, PLAIN) > 0
 
 
 def _with_vector_pitch(bound: Bound) -> Bound:

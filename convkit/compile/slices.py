@@ -80,7 +80,7 @@ def _lay_out(graph: Graph) -> tuple[list[_Buffer], dict[Node, _Slice]]:
 
 
 def _make_late(graph: Graph, buffers: list[_Buffer], slices: dict[Node, _Slice], living: dict[Node, _Slice]) -> None:
-    """Makes buffers late, the emptiest first, until the graph needs little more memory than if all parts were copied."""
+    """Makes buffers late, the emptiest first, until the graph needs little more memory than copying would."""
     if not buffers:
         return
     own = lifetimes.of_stored_tensors(graph)
