@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from ..backends import triton
-from ..backends.access import DENSE
+from ..backends.access import DENSE, Border
 from ..backends.call import Call, UnsupportedError
 from ..backends.triton import ahead
 from ..steps import PLAIN, Chain
@@ -82,6 +82,22 @@ def prepare_frozen(fusion: ConvolutionFusion) -> None:
     with contextlib.suppress(UnsupportedError):
         if triton.packing(call, epilogue):
             fusion.packed_for = call.problem.x
+
+
+def request_later_frames(fusion: ConvolutionFusion) -> None:
+    """Starts compiling a causal 3D layer's kernels, and those that its next calls will need.
+
+    A video decoder replaces the padding with earlier frames, call by call. Each of those calls is a graph of its own,
+    and would wait for its kernels in turn.
+    """
+    spec = fusion.geometry
+    is_causal = spec.rank == 3 and spec.padding[0] > spec.padding_end[0] == 0
+    if not is_causal or spec.transposed or spec.access.border is not Border.CONSTANT or fusion.before:
+        return
+    for planes in range(spec.padding[0] + 1):
+        access = replace(spec.access, history=spec.access.history + planes)
+        later = replace(spec, padding=(spec.padding[0] - planes, *spec.padding[1:]), access=access)
+        ahead.request_fused(_call(replace(fusion, geometry=later)), fusion.foreseen, PLAIN, fusion.context.frozen)
 
 
 def is_worth_rewriting(fusion: ConvolutionFusion) -> bool:

@@ -123,8 +123,10 @@ def _plan(node: Node, context: Context) -> tuple[ConvolutionFusion, str | None]:
         absorb_all(fusion := _start(node, context, Runner.TORCH))
         if not placement.is_worth_rewriting(fusion):
             raise LeftAloneError(reason)
-    elif context.frozen and not fusion.training:
-        placement.prepare_frozen(fusion)
+    elif not fusion.training:
+        placement.request_later_frames(fusion)
+        if context.frozen:
+            placement.prepare_frozen(fusion)
     return fusion, reason
 
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from convkit.backends import triton
+from convkit.backends.triton import ahead
 from convkit.compile.text import parse
 from tests.convkit.compile.rewritten import Model, check, randn
 
@@ -322,6 +323,14 @@ def test_earlier_frames_are_read_where_they_are(planes, worthwhile):
 
     outcome = check(Model(forward, conv=nn.Conv3d(8, 8, 3)), randn(2, 8, 3, 3, 4), randn(2, 8, planes, 3, 4))
     assert outcome.fused == ["padding, earlier frames"] and specs(outcome)[0].access.history == planes
+
+
+def test_the_kernels_for_a_videos_later_frames_are_compiled_with_the_first(monkeypatch):
+    requested = []
+    monkeypatch.setattr(ahead, "request_fused", lambda call, *steps: requested.append(call))
+    model = Model(lambda m, x: m.conv(F.pad(x, (0, 0, 0, 0, 2, 0))), conv=nn.Conv3d(8, 8, (3, 1, 1)))
+    check(model, randn(1, 8, 1, 2, 2), frozen=False)
+    assert [(call.access.history, call.problem.padding[0]) for call in requested] == [(0, 2), (1, 1), (2, 0)]
 
 
 @pytest.mark.parametrize("option", ["prologue", "scaling", "concatenation"])
