@@ -18,7 +18,7 @@ from .cpu_outcomes import Outcome, figures
 from .cpu_timings import Timing
 
 _TORCHS_TIME = boosting.Settings(trees=25, depth=4, rate=0.3, outlier=1)
-_BACKENDS_SHARE = boosting.Settings(trees=150, depth=5, rate=0.12, outlier=0.25)
+_BACKENDS_SHARE = boosting.Settings(trees=150, depth=5, rate=0.18, least_samples=3, outlier=0.6)
 _LEAST_TIMINGS = 60  # for a forest, and for a dtype
 _LOG_SHARE_RANGE = -1.4, 0.8  # beyond it the choice is plain, and the trees need not be exact
 _FOLDS = 3
@@ -54,7 +54,7 @@ def _fitted(timings: Sequence[Timing], source: Path) -> Model:
                 samples = [features(timing.problem, timing.threads) for timing in timed]
                 targets = [_target(timing, which, side) for timing in timed]
                 settings = _TORCHS_TIME if side == "torch" else _BACKENDS_SHARE
-                settings = replace(settings, trees=min(settings.trees, 20 + len(timed) // 20))
+                settings = replace(settings, trees=min(settings.trees, 20 + len(timed) // 10))
                 forests[forest_name(which, side)] = boosting.fit(samples, targets, settings=settings)
     if forest_name(FORWARD, "thnn") not in forests:
         raise TrackError(f"{source} has too few timings to fit: collect for more --seconds, on an idle machine")

@@ -16,6 +16,8 @@ from .trees import Forest
 
 FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT = PASSES = ("forward", "input gradient", "weight gradient")
 
+_ELEMENTS_OF_A_CALL = 100_000  # roughly what could be copied in the time that any call of MKLDNN takes
+
 
 @functools.cache
 def processor() -> str:
@@ -37,49 +39,77 @@ def hardware() -> str:
 def features(p: Problem, threads: int) -> dict[str, float]:
     """What the trees may ask about a layer. A transposed one is described by the plain layer whose gradient it is."""
     wide, narrow = (p.y, p.x) if p.transposed else (p.x, p.y)
-    taps, pixels, filters = prod(p.w[2:]), prod(narrow[2:]), p.w[0] // p.groups
+    batch, channels, filters, is_channels_last = p.x[0], p.w[1], p.w[0] // p.groups, p.layout == CHANNELS_LAST
+    taps, pixels, flops = prod(p.w[2:]), prod(narrow[2:]), p.flops
+    inputs, weights, results = prod(wide), prod(p.w), prod(narrow)
     is_one_gemm = taps == max(p.stride) == 1 and not max(p.padding)  # THNN then unfolds nothing
-    unfolded = 0 if is_one_gemm else p.x[0] * pixels * wide[1] * taps
+    unfolded = 0 if is_one_gemm else batch * pixels * wide[1] * taps
+    moved_by_thnn = unfolded + weights * (batch - 1)
+    reordered_by_mkldnn = weights + (0 if is_channels_last else inputs + results)
     return {
+        # The call
         "threads": threads,
         "rank": p.rank,
         "transposed": p.transposed,
-        "channels last": p.layout == CHANNELS_LAST,
+        "channels last": is_channels_last,
         "item bytes": ITEM_BYTES[p.dtype],
         "bias": p.bias,
-        "batch": p.x[0],
-        "batch per thread": p.x[0] / threads,
+        "batch": batch,
         "groups": p.groups,
-        "channels": p.w[1],
+        "depthwise": channels == 1 and p.groups > 1,
+        "channels": channels,
+        "channels of all groups": wide[1],
         "filters": filters,
         "taps": taps,
         "kernel width": p.w[-1],
         "stride": max(p.stride),
         "padding": max(p.padding),
         "dilation": max(p.dilation),
+        "input width": wide[-1],
+        "result width": narrow[-1],
+        "kernel per image": taps / prod(wide[2:]),
+        "padding per width": max(p.padding) / wide[-1],
+        # Its GEMMs
+        "gemms": batch * p.groups,
+        "batch per thread": batch / threads,
         "pixels": pixels,
-        "width": narrow[-1],
-        "pixels of the batch": p.x[0] * pixels,
-        "reduction": p.w[1] * taps,
-        "filters per channel": filters / p.w[1],
-        "channels in whole blocks": _used_share(p.w[1]),
-        "filters in whole blocks": _used_share(filters),
-        "pixels in whole blocks": _used_share(pixels),
-        "flops per thread": p.flops / threads,
-        "flops per gemm": p.flops / (p.x[0] * p.groups),
-        "flops per byte": p.flops / p.bytes,
-        "input": prod(wide),
-        "weight": prod(p.w),
-        "result": prod(narrow),
-        "weight per activation": prod(p.w) / (prod(p.x) + prod(p.y)),
+        "pixels of the batch": batch * pixels,
+        "reduction": channels * taps,
+        "filters per channel": filters / channels,
+        "channels in blocks of 8": _used_share(channels, 8),
+        "channels in blocks of 16": _used_share(channels, 16),
+        "filters in blocks of 8": _used_share(filters, 8),
+        "filters in blocks of 16": _used_share(filters, 16),
+        "pixels in blocks of 16": _used_share(pixels, 16),
+        "flops": flops,
+        "flops per thread": flops / threads,
+        "flops per gemm": flops / (batch * p.groups),
+        # Its memory
+        "bytes": p.bytes,
+        "input": inputs,
+        "weight": weights,
+        "weight of a group": weights / p.groups,
+        "result": results,
         "unfolded": unfolded,
-        "unfolded per flop": unfolded / p.flops,
+        "unfolded of a sample": unfolded / batch,
+        "largest buffer": max(inputs, results, unfolded),
+        "flops per byte": flops / p.bytes,
+        "input per flop": inputs / flops,
+        "weight per flop": weights / flops,
+        "result per flop": results / flops,
+        "activations per flop": (inputs + results) / flops,
+        "unfolded per flop": unfolded / flops,
+        "input per result": inputs / results,
+        "weight per activation": weights / (inputs + results),
+        "unfolded per input": unfolded / inputs,
+        "unfolded per element": unfolded / (inputs + weights + results),
+        "thnn's copies per mkldnn's": (moved_by_thnn + 1) / (reordered_by_mkldnn + _ELEMENTS_OF_A_CALL),
     }
 
 
-def _used_share(count: int) -> float:
-    """How much of a vector of 16 is used, on average."""
-    return count / (count + -count % 16)
+def _used_share(count: int, block: int) -> float:
+    """How much of a vector of that many is used, on average."""
+    return count / (count + -count % block)
 
 
 def nominal_seconds(p: Problem, threads: int) -> float:
