@@ -4,16 +4,11 @@ A concatenation becomes a buffer, and each convolution that gives a part writes 
 is copied there, which Inductor fuses with whatever computes it. A shorter concatenation of neighbouring parts, as in a
 dense block, is a slice too. Each slice is written once, before anything reads it. A convolution also reads a
 chunk of a tensor's channels where it is.
-
-A buffer is needed whole from its first part on. Where that would take more memory than copying, as a U-Net's skips
-can, the buffer is late: it is made for its last part, and the earlier ones are copied then.
 """
 
-import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node, Proxy, map_arg
@@ -21,38 +16,21 @@ from torch.fx.proxy import GraphAppendingTracer
 
 from ..backends import triton
 from ..torch_internals import is_view_operator
-from . import calls, chunks, lifetimes
+from . import calls, chunks
+from .buffers import Buffer, Slice, comes_before_buffer, lay_out, make_late, slices_of_parts
 from .calls import OperatorCall
 from .operators import concatenation, fused_convolution, fused_convolution_into
 
 aten = torch.ops.aten
-_SPARE_MEMORY = 1.1  # times what copying needs. A copy is not worth its time to save less
-
-
-@dataclass(eq=False)
-class _Buffer:
-    whole: Node  # the concatenation that fills it
-    parts: list[Node]
-    late: bool = False
-
-
-class _Slice(NamedTuple):
-    buffer: _Buffer
-    start: int
-    end: int
-
-    @property
-    def pitch(self) -> int:
-        return _channels(self.buffer.whole)
 
 
 def place(graph: Graph) -> None:
-    buffers, slices = _lay_out(graph)
+    buffers, slices = lay_out(graph)
     # The values that will exist only as a slice. Any other part is also a tensor of its own, and any other short
     # concatenation is copied out of its buffer.
     living = {node: found for node, found in slices.items() if _can_be_slice(node, found)}
-    _make_late(graph, buffers, slices, living)
-    living = {node: found for node, found in living.items() if not _comes_before_buffer(node, found.buffer)}
+    make_late(graph, buffers, slices, living)
+    living = {node: found for node, found in living.items() if not comes_before_buffer(node, found.buffer)}
     living |= _chunks_in_place(graph, living)
     convolutions = {node: call for node in graph.nodes if (call := calls.read(node)) and call.convolution}
     while refused := [each for node, call in convolutions.items() for each in _refused(node, call, living)]:
@@ -60,81 +38,17 @@ def place(graph: Graph) -> None:
     _Writer(graph, buffers, slices, living).write(convolutions)
 
 
-def _lay_out(graph: Graph) -> tuple[list[_Buffer], dict[Node, _Slice]]:
-    """The buffers, and a slice for each concatenation and each part. A part of several buffers lives in the longest."""
-    parts: dict[Node, list[Node]] = {}
-    for node in graph.find_nodes(op="call_function", target=concatenation):
-        parts[node] = [part for given in node.args[0] for part in parts.get(given, [given])]
-    buffers: list[_Buffer] = []
-    slices: dict[Node, _Slice] = {}
-    for node in sorted(parts, key=lambda each: -len(parts[each])):
-        own = parts[node]
-        holders = ((each, n) for each in buffers for n in range(len(each.parts)) if each.parts[n : n + len(own)] == own)
-        buffer, first = next(holders, (_Buffer(node, own), 0))
-        found = _slices_of_parts(buffer)
-        slices[node] = _Slice(buffer, found[first].start, found[first + len(own) - 1].end)
-        if buffer.whole is node:
-            buffers.append(buffer)
-            slices = dict(zip(own[::-1], found[::-1], strict=True)) | slices
-    return buffers, slices
-
-
-def _make_late(graph: Graph, buffers: list[_Buffer], slices: dict[Node, _Slice], living: dict[Node, _Slice]) -> None:
-    """Makes buffers late, the emptiest first, until the graph needs little more memory than copying would."""
-    if not buffers:
-        return
-    own = lifetimes.of_stored_tensors(graph)
-    limit = lifetimes.peak(own.values())[0] * _SPARE_MEMORY
-    shorter = (node for node, each in slices.items() if node.target is concatenation and node is not each.buffer.whole)
-    read_early = {slices[node].buffer for node in shorter}
-
-    # Inductor computes a part straight into its slice, if nothing else reads it.
-    computed = (node for node in slices if node.target is not operator.getitem and len(node.users) == 1)
-    placed = living | {node: slices[node] for node in computed if node.target is not concatenation}
-
-    def unwritten_bytes(buffer: _Buffer, position: int) -> int:
-        waiting = [part for part in buffer.parts if own[part].first > position]
-        return sum(own[part].bytes for part in waiting) if len(waiting) < len(buffer.parts) else 0
-
-    while True:
-        inside = {node: each.buffer for node, each in placed.items() if not _comes_before_buffer(node, each.buffer)}
-        inside |= {buffer.whole: buffer for buffer in buffers}
-        used = [lifetime for node, lifetime in own.items() if node not in inside]
-        for buffer in buffers:
-            first = (max if buffer.late else min)(own[part].first for part in buffer.parts)
-            last = max(own[node].last for node, holder in inside.items() if holder is buffer)
-            used.append(own[buffer.whole]._replace(first=first, last=last))
-        needed, position = lifetimes.peak(used)
-        wasted = {each: unwritten_bytes(each, position) for each in buffers if not each.late and each not in read_early}
-        if needed <= limit or not any(wasted.values()):
-            return
-        max(wasted, key=wasted.__getitem__).late = True
-
-
-def _chunks_in_place(graph: Graph, living: dict[Node, _Slice]) -> dict[Node, _Slice]:
+def _chunks_in_place(graph: Graph, living: dict[Node, Slice]) -> dict[Node, Slice]:
     """The copies of a chunk that could be views. The chunked tensor is then a buffer that has no parts."""
     found = {
-        copy: _Slice(_Buffer(whole, []), start, end)
+        copy: Slice(Buffer(whole, []), start, end)
         for copy, (whole, start, end) in chunks.find(graph).items()
         if whole not in living
     }
     return {copy: each for copy, each in found.items() if _can_be_read(copy, each)}
 
 
-def _comes_before_buffer(part: Node, buffer: _Buffer) -> bool:
-    return buffer.late and part is not max(buffer.parts)
-
-
-def _slices_of_parts(buffer: _Buffer) -> list[_Slice]:
-    ends = list(accumulate(map(_channels, buffer.parts)))
-    return [_Slice(buffer, start, end) for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def _channels(node: Node) -> int:
-    return int(node.meta["val"].size(1))
-
-
-def _can_be_slice(node: Node, found: _Slice) -> bool:
+def _can_be_slice(node: Node, found: Slice) -> bool:
     """Whether its producer and its users could work on a slice, if our kernels agree."""
     if node is found.buffer.whole:
         return False
@@ -145,7 +59,7 @@ def _can_be_slice(node: Node, found: _Slice) -> bool:
     return _can_be_read(node, found)
 
 
-def _can_be_read(node: Node, found: _Slice) -> bool:
+def _can_be_read(node: Node, found: Slice) -> bool:
     return found.start % 8 == found.pitch % 8 == 0 and all(_reads_slice(user, node) for user in node.users)
 
 
@@ -161,7 +75,7 @@ def _reads_slice(user: Node, node: Node) -> bool:
     return not is_view_operator(user.target) and "as_strided" not in str(user.target)
 
 
-def _refused(node: Node, call: OperatorCall, living: dict[Node, _Slice]) -> Iterator[Node]:
+def _refused(node: Node, call: OperatorCall, living: dict[Node, Slice]) -> Iterator[Node]:
     """The values that a convolution cannot take as slices."""
     result = calls.outputs(node, call).get("result")
     living = {each: living[each] for each in (call.x, result, *call.epilogue.tensors) if each in living}
@@ -173,7 +87,7 @@ def _refused(node: Node, call: OperatorCall, living: dict[Node, _Slice]) -> Iter
         living = {each: found for each, found in living.items() if each not in group}
 
 
-def _pitched(call: OperatorCall, result: Node | None, living: dict[Node, _Slice]) -> OperatorCall:
+def _pitched(call: OperatorCall, result: Node | None, living: dict[Node, Slice]) -> OperatorCall:
     assert call.convolution
     values = (call.x, result, next(iter(call.epilogue.tensors), None))
     x, y, operand = (living[each].pitch if each in living else 0 for each in values)
@@ -182,15 +96,15 @@ def _pitched(call: OperatorCall, result: Node | None, living: dict[Node, _Slice]
 
 class _Writer:
     def __init__(
-        self, graph: Graph, buffers: list[_Buffer], slices: dict[Node, _Slice], living: dict[Node, _Slice]
+        self, graph: Graph, buffers: list[Buffer], slices: dict[Node, Slice], living: dict[Node, Slice]
     ) -> None:
         self._graph, self._slices, self._living = graph, slices, living
         self._tracer = GraphAppendingTracer(graph)
         self._new: dict[Node, Node] = {}  # what stands for an old node
-        self._allocated: dict[_Buffer, Node] = {}
-        self._copies: dict[Node, list[tuple[Node, _Slice]]] = {}  # the parts that are copied after each node
+        self._allocated: dict[Buffer, Node] = {}
+        self._copies: dict[Node, list[tuple[Node, Slice]]] = {}  # the parts that are copied after each node
         for buffer in buffers:
-            for part, found in zip(buffer.parts, _slices_of_parts(buffer), strict=True):
+            for part, found in zip(buffer.parts, slices_of_parts(buffer), strict=True):
                 if living.get(part) != found:
                     self._copies.setdefault(max(buffer.parts) if buffer.late else part, []).append((part, found))
 
@@ -248,7 +162,7 @@ class _Writer:
             copy = self._add(aten.clone.default, rows, memory_format=torch.contiguous_format)
             self._new[node] = self._channels_second(copy)
 
-    def _view(self, found: _Slice, shape: Any) -> Node:
+    def _view(self, found: Slice, shape: Any) -> Node:
         """`shape` is that of any part. The buffer is allocated when its first part is written."""
         if found.buffer not in self._allocated:
             whole = found.buffer.whole

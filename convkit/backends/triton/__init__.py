@@ -62,7 +62,7 @@ def prepare_elementwise(shape: Shape, dtype: torch.dtype, device: torch.device, 
 
 def is_small_norm(shape: Shape, dtype: torch.dtype, moments: Any) -> bool:
     """Whether one launch can both measure and normalize a tensor of that shape."""
-    from .planning.passes import held_by_block
+    from .planning.norms import held_by_block
 
     return bool(held_by_block((shape[0], prod(shape[2:]), shape[1]), str(dtype).removeprefix("torch."), moments))
 

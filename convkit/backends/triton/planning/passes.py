@@ -10,21 +10,16 @@ from ....steps.normalization import MeasureAndNormalize, Moments, Normalize
 from ...call import UnsupportedError
 from ..config import Gpu
 from ..kernels.elementwise import elementwise
-from ..kernels.pixel_norm import pixel_norm
-from ..kernels.small_norm import small_norm
 from ..kernels.statistics import condense, merge
 from .builder import Builder, Launches, Pointers
-from .geometry import MAX_INDEX, ceil_div, power_of_two, round_up
+from .geometry import MAX_INDEX, ceil_div, power_of_two
 from .launch import Buffer, Launch, Plan, Pointer
+from .norms import add_pixel_norm, add_small_norm, held_by_block
 
 _STATISTICS = Pointer(Buffer.STATISTICS, "float32")
 _MAX_GROUP = 4096
 _MAX_ENTRIES, _SPAN = 768, 32  # beyond which a launch of its own first merges each span of entries
 _BYTES_IN_FLIGHT = 64 * 1024  # on each multiprocessor, which keeps the memory busy
-_MAX_HELD = 8192  # values, in a block's registers
-# The blocks of a small norm read narrow pieces of rows. On an H200, three launches are as fast beyond these limits.
-_MAX_SMALL_BYTES, _MAX_SMALL_PIECES = 4 * 2**20, 2**17
-_MAX_PANELS = 6
 
 
 class Occupancy(NamedTuple):
@@ -63,32 +58,6 @@ class Rows(NamedTuple):
     pitch: int
 
 
-@dataclass(frozen=True)
-class Held:
-    """What a block of `small_norm` or `pixel_norm` holds in registers: `width` channels, in panels of `columns`."""
-
-    rows: int
-    columns: int
-    width: int
-    align: int  # divides the width, the channels and the pitch
-
-
-def held_by_block(shape: Shape, dtype: str, moments: Moments) -> Held | None:
-    """One group, or some channels that are each a group. None if the norm is not small.
-
-    `shape` is the samples, the pixels in each, and the channels.
-    """
-    _, pixels, channels = shape
-    vector = 16 // ITEM_BYTES[dtype]
-    width = moments.group if moments.group > 1 else vector
-    columns = power_of_two(width)
-    rows = power_of_two(pixels, least=max(1, 1024 // columns))
-    is_small = prod(shape) <= min(_MAX_SMALL_BYTES // ITEM_BYTES[dtype], _MAX_SMALL_PIECES * width)
-    if not (moments.per_sample and is_small and rows * columns <= _MAX_HELD):
-        return None
-    return Held(rows, columns, width, gcd(width, channels, vector))
-
-
 def plan_elementwise(shape: Shape, dtype: str, chain: Chain, gpu: Gpu) -> Plan:
     launches = Launches(gpu)
     x, y = Pointer(Buffer.X, dtype), Pointer(Buffer.Y, dtype)
@@ -124,38 +93,21 @@ def add_pass(
     if any(step.vectors and not step.by_sample for step in chain) and chain.by_sample:
         raise UnsupportedError("its steps take vectors both for each sample and for the whole batch")
     if chain.spans_channels:
-        _add_pixel_norm(launches, chain, x, y, operands, shape, pitch)
+        add_pixel_norm(launches, chain, x, y, operands, shape, pitch)
     elif chain.spans_pixels:
         _add_norm(launches, chain, x, y, operands, shape, pitch)
     else:
         _add_elementwise(launches, chain, x, y, operands, shape, pitch)
 
 
-def _add_pixel_norm(
-    launches: Launches, chain: Chain, x: Pointer, y: Pointer, operands: Pointers, shape: Shape, pitch: int
-) -> None:
-    pixels, channels = shape[0] * shape[1], shape[2]
-    if chain.by_sample or chain.statistics or channels > _MAX_HELD or pixels > MAX_INDEX:
-        raise UnsupportedError("a norm over a pixel's channels takes no steps by sample, and no statistics")
-    columns = max(min(channels & -channels, 256), power_of_two(ceil_div(channels, _MAX_PANELS), least=32))
-    width, align = round_up(channels, columns), gcd(channels, 16 // ITEM_BYTES[x.dtype])
-    held = Held(_MAX_HELD // power_of_two(width), columns, width, align)
-    args: dict[str, Any] = {"x": x, "y": y, "operands": operands.all, "C": chain, "T": held}
-    args |= {"pixels": pixels, "channels": channels, "pitch": pitch or channels}
-    launches.add(Launch(pixel_norm, (ceil_div(pixels, held.rows), 1), args, warps=4))
-
-
 def _add_norm(
     launches: Launches, chain: Chain, x: Pointer, y: Pointer, operands: Pointers, shape: Shape, pitch: int
 ) -> None:
     """Runs a chain that starts with a `MeasureAndNormalize`."""
-    (norm, *later), (samples, pixels, channels) = chain.steps, shape
+    (norm, *later), (samples, _, channels) = chain.steps, shape
     assert isinstance(norm, MeasureAndNormalize) and not chain.statistics
     if held := held_by_block(shape, x.dtype, norm.moments):
-        args: dict[str, Any] = {"x": x, "y": y, "operands": operands.all, "parameters": operands.parameters or None}
-        args |= {"pixels": pixels, "channels": channels, "pitch": pitch or channels, "C": chain, "T": held}
-        blocks, warps = samples * ceil_div(channels, held.width), max(4, held.rows * held.columns // 1024)
-        launches.add(Launch(small_norm, (blocks, 1), args, warps, min_shared_bytes=launches.spreading(blocks)))
+        add_small_norm(launches, chain, held, x, y, operands, shape, pitch)
         return
     # A dynamic size has grown since the graph was compiled.
     size = 4 * samples * channels
