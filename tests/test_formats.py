@@ -10,7 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from convbench import workloads
+from convbench.calibration import cpu_timings
 from convbench.tracking.extension import EXTENSION
+from convkit.calibration import store
+from convkit.calibration.cpu import Model
 from convkit.tuning import cache, cpu
 from convtrack.store import comparisons, history, triage
 from convtrack.verdict import Status
@@ -99,6 +102,15 @@ def test_gpu_tuning_of_every_family(path, tmp_path):
     }
     tuned = tuning_cache.load(Path(shutil.copy(path, tmp_path)), list(configs.values()))
     assert tuned == tuning_cache.Tuned(configs[path.stem.split("-")[1]], 3e-6, 9e-6)
+
+
+def test_cpu_calibration(monkeypatch):
+    monkeypatch.setenv("CONVKIT_CACHE_DIR", str(SAMPLES))
+    first, *others = cpu_timings.read(SAMPLES / "calibration/amd-avx2.csv.gz")
+    assert (first.problem.x, len(others)) == ((1, 3, 28, 28), 2)
+    assert first.seconds["forward"]["torch"] == pytest.approx(0.000108)
+    expected = store.find("cpu", "amd-avx2", Model.parse).expect(first.problem, 1, "forward", "thnn")
+    assert expected == pytest.approx((3.69e-05, 1.06), rel=1e-3)
 
 
 def test_speedups():
