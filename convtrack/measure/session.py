@@ -157,6 +157,7 @@ class Session:
             "parallel": seen["parallel"] and turns.is_timed(benchmark) and not turns.is_raw(benchmark),
             "seconds": seen["seconds"] - seen["waited"],
             "turns": turns.limits(benchmark),
+            "wall_time": turns.in_wall_time(benchmark),
             "version": benchmark.version,
             "device_code": device_code,
         }

@@ -51,6 +51,7 @@ class Trial:
             case.series, Status.UNDECIDED, metric=case.metric.name, higher_is_better=case.higher_is_better
         )
         self.uses = case.traits.uses or Uses.CORE
+        self._in_device_time = self.uses is Uses.GPU  # until its profile shows a wall clock, which times the host too
         self.profiled = self._tried_apart = False
         # whether it is profiled while other cases use the GPU
         self.in_crowd = self.uses is Uses.GPU and case.traits.parallel_setup and not case.cache
@@ -67,7 +68,7 @@ class Trial:
 
     @property
     def standing(self) -> schedule.Standing:
-        steady = not self.case.metric.timed or self.uses is Uses.GPU
+        steady = not self.case.metric.timed or self._in_device_time
         cost, alone = self._pair_cost, self.apart or self.uses is not Uses.CORE
         return schedule.Standing(self.verdict, self.threshold, self.spent, self._expected, steady, cost, alone)
 
@@ -79,7 +80,7 @@ class Trial:
     @property
     def wants_profiles(self) -> bool:
         """Whether it has changed, and more profiles would say better why."""
-        most = 1 if self.uses is Uses.GPU else _PROFILED_PAIRS
+        most = 1 if self._in_device_time else _PROFILED_PAIRS
         enough = self._profiled_pairs >= most or self._profiled_seconds > _PROFILED_SECONDS
         decided = self.verdict.status.changed and not schedule.wants_pair(self.standing)
         return decided and self.case.metric.timed and not enough
@@ -107,6 +108,7 @@ class Trial:
             self.verdict = replace(self._first_verdict, detail="its benchmark was edited, and runs on one side only")
             return
         self._checked, self._childless = True, not (old["whole"] or new["whole"])
+        self._in_device_time &= not (old["wall_time"] or new["wall_time"])
         self.apart |= self.case.metric.timed and max(old["turns"][1], new["turns"][1]) == 1
         if not self.case.traits.uses and (old["parallel"] or new["parallel"]):
             self.uses = Uses.MACHINE
@@ -125,7 +127,7 @@ class Trial:
     def pair(self, sides: Sequence[Side], seconds: float = 0) -> None:
         """Adds the ratio of one pair of fresh processes."""
         thorough, start = schedule.is_thorough(self.standing), monotonic()
-        seconds = seconds or schedule.pair_seconds(self.standing) * (_GPU_SHARE if self.uses is Uses.GPU else 1)
+        seconds = seconds or schedule.pair_seconds(self.standing) * (_GPU_SHARE if self._in_device_time else 1)
         if not (values := self._turns(sides, Side.sample, seconds, settle=thorough)):
             self._without_values(sides)
             return
@@ -147,7 +149,7 @@ class Trial:
         turns = self._turns(sides, Side.sample_profile, _PROFILED_TURN_SECONDS, facts=facts if asks else None)
         self._profiled_pairs += 1
         self._profiled_seconds += monotonic() - start
-        if turns and self.uses is not Uses.GPU:  # no function on the host takes a device's time
+        if turns and not self._in_device_time:  # no function on the host takes a device's time
             old, new = self._profiles = [earlier + more for earlier, more in zip(self._profiles, turns, strict=True)]
             functions = blame.culprits(changes, old, new, self.verdict.ratio or 1, median(self.base_values))
             self.verdict = replace(self.verdict, functions=functions)

@@ -24,6 +24,11 @@ def is_raw(benchmark: Any) -> bool:
     return hasattr(benchmark, "_timeraw_env")
 
 
+def in_wall_time(benchmark: Any) -> bool:
+    timer = getattr(benchmark, "timer", None)
+    return timer is time.perf_counter or bool(getattr(timer, "is_wall_clock", False))
+
+
 def limits(benchmark: Any) -> tuple[int, int]:
     """The least and the most turns that a benchmark's `repeat` lets one process take."""
     repeat = benchmark.repeat if is_timed(benchmark) else 1
@@ -47,8 +52,7 @@ def prepare(benchmark: Any, run: Callable[[], Any], settle: bool, own_time: bool
     calls, counted, warmup_time = fixed_calls(benchmark), bool(benchmark.repeat), benchmark.warmup_time
     turn = SimpleNamespace(min_run_count=1)  # the attributes that take the place of the benchmark's
     benchmark._attr_sources.insert(0, turn)
-    timer = getattr(benchmark, "timer", None)
-    if own_time and (timer is time.perf_counter or getattr(timer, "is_wall_clock", False)):
+    if own_time and in_wall_time(benchmark):
         turn.timer = OwnClock(benchmark.timer)
 
     # Where a benchmark leaves its warm-up open, one sample does in place of asv's tenth of a second.

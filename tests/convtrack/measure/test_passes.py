@@ -73,6 +73,9 @@ def test_changed_code_is_decided_and_explained_everywhere_and_the_rest_is_screen
 def test_threads_and_new_interpreters_are_explained_too(tmp_path):
     source = """
         import threading
+        def time_beside_a_gpu():
+            toy.render()
+        time_beside_a_gpu.uses = "gpu"
         def time_thread():
             (thread := threading.Thread(target=toy.render)).start()
             thread.join()
