@@ -61,6 +61,7 @@ class Coverage(NamedTuple):
     on_gpu: bool
     series: int
     older: int  # of those, the series that were last measured before `position`
+    newer: int  # and those that were measured after it
     position: int
     behind: int  # the later commits that touch the library
     late: bool
@@ -85,8 +86,13 @@ class Standing:
 
     @property
     def slower(self) -> list[Against]:
-        """What is slower than the baseline or broken, the worst first."""
-        return sorted((each for each in self.against if each.verdict.bad), key=lambda each: each.verdict.rank)
+        """What is slower than the baseline or broken: what is not accepted first, then times, and the worst first."""
+
+        def order(each: Against) -> tuple[object, ...]:
+            accepted = bool(each.causes) and all(finding in alert.settled for alert, finding in each.causes)
+            return accepted, not (each.verdict.timed or each.verdict.status.broken), each.verdict.rank
+
+        return sorted((each for each in self.against if each.verdict.bad), key=order)
 
     @property
     def unbounded(self) -> list[Verdict]:
@@ -170,4 +176,5 @@ class Standing:
                 waited = time.time() - branch.log[branch.commits[later[0]]].time if later else 0
                 late = len(later) > LATE_CHANGES or waited > LATE_DAYS * 86400
                 older = sum(bool(branch.library_range(position, middle)) for position in positions)
-                yield Coverage(on_gpu, len(positions), older, middle, len(later), late)
+                newer = sum(bool(branch.library_range(middle, position)) for position in positions)
+                yield Coverage(on_gpu, len(positions), older, newer, middle, len(later), late)

@@ -74,8 +74,13 @@ def duration(seconds: float) -> str:
 
 
 def reason(verdict: Verdict) -> str:
-    """The cause of a failure, or the functions and facts behind a change."""
-    return "; ".join(filter(None, [verdict.detail, *map(_culprit, verdict.functions), changes(verdict.differences)]))
+    """The cause of a failure, or the functions and facts behind a change.
+
+    A fact that only one side has, such as the registers of a kernel that is gone, is left out beside others.
+    """
+    on_both = {fact: values for fact, values in verdict.differences.items() if None not in values}
+    facts = {fact: _without_shared_settings(*values) for fact, values in (on_both or verdict.differences).items()}
+    return "; ".join(filter(None, [verdict.detail, *map(_culprit, verdict.functions), changes(facts)]))
 
 
 def _culprit(function: Culprit) -> str:
@@ -85,6 +90,15 @@ def _culprit(function: Culprit) -> str:
 
 def changes(differences: Mapping[str, Sequence[object]]) -> str:
     return "; ".join(f"{fact}: {_fact(old)} → {_fact(new)}" for fact, (old, new) in differences.items())
+
+
+def _without_shared_settings(old: object, new: object) -> tuple[object, object]:
+    """Of two texts such as "rows=64 warps=4", the words that differ."""
+    if not (isinstance(old, str) and isinstance(new, str) and all("=" in word for word in f"{old} {new}".split())):
+        return old, new
+    shared = set(old.split()) & set(new.split())
+    before, after = (" ".join(word for word in text.split() if word not in shared) for text in (old, new))
+    return before, after
 
 
 def _fact(value: object) -> str:

@@ -1,5 +1,6 @@
 """The top of the front page and the badge: what is slower, and what a green answer covers."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from ...analysis import baseline
 from ...analysis.findings import State
 from ...analysis.overview import Overview
 from ...analysis.standing import Against, Coverage, Standing, leans_slower
-from ...verdict import Basis, Status
+from ...verdict import THRESHOLD, Basis, Status
 from .. import tally, wording
 from . import cards, machines
 from .suite import Suite
@@ -131,7 +132,8 @@ class Front:
         kind = self._kind(c.on_gpu)
         age = f"{wording.count(c.behind, 'change')} ago" if c.behind else "the newest code"
         older = f" Older results stand for another {c.older}." * bool(c.older)
-        return f"{c.series - c.older} {kind}series, last measured at {self._name(c.position)}, {age}.{older}"
+        newer, count = f" Another {c.newer} have newer results." * bool(c.newer), c.series - c.older - c.newer
+        return f"{count} {kind}series, last measured at {self._name(c.position)}, {age}.{older}{newer}"
 
     def _slower(self, each: Against) -> Row:
         v, causes = each.verdict, []
@@ -140,6 +142,9 @@ class Front:
             commits = str(alert.upgrade) or self._range(finding.base, finding.head)
             causes.append(Cause(alert.name, commits, cards.status(alert, finding), decided.note if decided else ""))
         why = next(filter(None, map(wording.reason, [*(f.verdict for _, f in each.causes), v])), "")
+        steps = math.prod(finding.ratio or 1 for _, finding in each.causes)
+        if v.basis is Basis.EXACT and why and not math.isclose(steps, v.ratio or steps, rel_tol=THRESHOLD):
+            why += " at that commit"  # and the count has moved again since
         change = v.status.value if v.status.broken else f"{wording.change(v) or wording.word(v)} {v.metric}"
         evidence = wording.interval(v) if v.basis is Basis.INTERLEAVED else "unconfirmed" * v.unconfirmed
         judged = v.series.judged(v.metric)
