@@ -26,7 +26,7 @@ def conv1d(
 ) -> Tensor:
     """`torch.nn.functional.conv1d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups)
-    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+    if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
         return torch.conv1d(input, weight, bias, stride, padding, dilation, groups)
     return _convolve(1, backend, input, weight, bias, options)
 
@@ -44,7 +44,7 @@ def conv2d(
 ) -> Tensor:
     """`torch.nn.functional.conv2d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups)
-    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+    if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
         return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
     return _convolve(2, backend, input, weight, bias, options)
 
@@ -62,7 +62,7 @@ def conv3d(
 ) -> Tensor:
     """`torch.nn.functional.conv3d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups)
-    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+    if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
         return torch.conv3d(input, weight, bias, stride, padding, dilation, groups)
     return _convolve(3, backend, input, weight, bias, options)
 
@@ -81,7 +81,7 @@ def conv_transpose1d(
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose1d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups, output_padding)
-    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+    if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
         return torch.conv_transpose1d(input, weight, bias, stride, padding, output_padding, groups, dilation)
     return _convolve(1, backend, input, weight, bias, options)
 
@@ -100,7 +100,7 @@ def conv_transpose2d(
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose2d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups, output_padding)
-    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+    if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
         return torch.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
     return _convolve(2, backend, input, weight, bias, options)
 
@@ -119,7 +119,7 @@ def conv_transpose3d(
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose3d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups, output_padding)
-    if not is_dynamo_compiling() and backend == "auto" and why_left_to_torch(input, weight, bias, options):
+    if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
         return torch.conv_transpose3d(input, weight, bias, stride, padding, output_padding, groups, dilation)
     return _convolve(3, backend, input, weight, bias, options)
 

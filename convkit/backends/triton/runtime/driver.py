@@ -175,20 +175,25 @@ class Program:
     def __init__(self, plan: Plan, gpu: Gpu, device_index: int) -> None:
         self._context = _context(device_index)
         self._push, self._pop = _cuda().cuCtxPushCurrent_v2, _cuda().cuCtxPopCurrent_v2
-        self._popped = byref(c_void_p())
+        self._get_current, self._current = _cuda().cuCtxGetCurrent, c_void_p()
+        self._current_pointer = byref(self._current)
         self._lock = threading.Lock()  # the argument slots are shared
         _check(self._push(self._context))
         try:
             self._kernels = [_Kernel(launch, gpu, device_index) for launch in plan.launches]
         finally:
-            self._pop(self._popped)
+            self._pop(self._current_pointer)
 
     def launch(self, addresses: Sequence[int], stream: int) -> None:
         """Launches the plan's kernels on `stream`. `addresses` has one entry for each `Buffer`."""
         with self._lock:
-            self._push(self._context)
+            self._get_current(self._current_pointer)
+            is_elsewhere = self._current.value != self._context.value
+            if is_elsewhere:
+                self._push(self._context)
             try:
                 for kernel in self._kernels:
                     kernel.launch(addresses, stream)
             finally:
-                self._pop(self._popped)
+                if is_elsewhere:
+                    self._pop(self._current_pointer)
