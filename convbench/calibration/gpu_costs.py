@@ -71,7 +71,7 @@ def _our_errors(timing: Timing, model: GpuModel) -> list[Array]:
         return []
     times = np.array([timing.ours[config] for config in fitting])
     errors = np.log(np.array([estimates[config] for config in fitting]) / times[:, None])
-    shares = (times.min() / times) ** 2  # the slow configs matter less
+    shares = (times.min() / times) ** 4  # the slow configs matter less
     shares /= shares.sum()
     errors -= (1 - _LEVEL_WEIGHT) * (shares @ errors)
     return [_weighted(error, share) for error, share in zip(errors, shares, strict=True)]

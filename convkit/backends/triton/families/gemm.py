@@ -21,6 +21,7 @@ MAX_UNROLLED = 192  # the longest reduction that the kernel unrolls
 @dataclass(frozen=True)
 class GemmCosts(DenseCosts):
     step_latency: float = 0.1  # which the blocks on a multiprocessor hide from each other
+    store_latency: float = 1e-4  # for each result of a tile, and hidden in the same way
     # For each value of the input.
     gather_time: float = 1e-4  # if it is loaded singly
     unrolled_gather_time: float = 2e-5
@@ -112,7 +113,8 @@ class Gemm(Dense):
         loading = (self.pixels + self.filters) * self.row_time(g, costs, items / waves / gpu.multiprocessors)
         loading = loading + self.pixels * self.depth * self._value_time(g, costs)
         step = overlapped(self.multiplying_time(g, costs), loading, costs.step_latency / together)
-        running = waves * (steps / self.splits * step + self.store_time(g, costs)) + self.reduce_time(g, costs)
+        store = overlapped(self.store_time(g, costs), self.pixels * self.filters * costs.store_latency / together)
+        running = waves * (steps / self.splits * step + store) + self.reduce_time(g, costs)
         return self.packing_time(g, gpu) + start_time(items, gpu, costs) + overlapped(running, memory_time(g, gpu))
 
     def _value_time(self, g: Geometry, costs: GemmCosts) -> float:

@@ -27,6 +27,7 @@ _CACHED_BYTES = 25e6
 @dataclass(frozen=True)
 class HopperCosts(DenseCosts):
     load_latency: float = 1  # which the stages of a ring share
+    issue_time: float = 0.13  # the least that one warp takes to start a step's loads
     cold_latency: float = 0.5  # more, for a weight that is too large to prefetch
     short_run_time: float = 1e-4  # for each run of a contiguous result that is shorter than a sector
     uncached_run_time: float = 1e-4  # more, where the result is larger than the L2 cache
@@ -111,7 +112,8 @@ class Hopper(Dense):
         if g.layer.taps > 1 and box[3] == 1:
             loading = loading * costs.narrow_box_cost
         latency = costs.load_latency + (not is_prefetched(g, min(items, gpu.multiprocessors))) * costs.cold_latency
-        step = overlapped(self.multiplying_time(g, costs), loading, latency / self.stages / together)
+        waiting = overlapped(costs.issue_time, latency / self.stages) / together
+        step = overlapped(self.multiplying_time(g, costs), loading, waiting)
         if self.filters.bit_count() > 1:
             step = step * costs.tail_cost
         store = self.store_time(g, costs) / (costs.store_overlap if together > 1 else 1)

@@ -121,7 +121,8 @@ def _pointwise(g: Geometry, gpu: Gpu) -> list[Config]:
         sizes = [(64, 64, 128), (128, 128, 128)]
     else:
         sizes = [(64, 64, 128)] if layer.channels <= 32 else [(64, 32, 256)] if layer.channels <= 256 else []
-    gemm = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in sizes]
+    filling = [size for size in sizes if size[0] == 64 or fills_gpu(g, gpu, *size[:2])]
+    gemm = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in filling]
     return [*gemm, *(_tma_tiles(g, gpu) if Hopper.takes(g, gpu) and layer.channels >= 8 else [])]
 
 
