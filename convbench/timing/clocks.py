@@ -13,6 +13,7 @@ from .inputs import Inputs
 from .references import Convolution
 
 SAMPLE_SECONDS = 0.001
+_SURELY_LONG = 1.0  # seconds
 GRAPH_CALLS = 20
 ROTATED_BYTES = 100 * 2**20  # twice the L2 cache of an H100
 
@@ -40,11 +41,14 @@ class WallClock:
     def calibrated(cls, convolution: Convolution, inputs: Inputs, first_call: float) -> "WallClock":
         """A clock with enough calls that a sample dwarfs its reading.
 
-        A long `first_call` shows that a single call is enough.
+        Only a very long `first_call` shows that a single call is enough: it pays for imports and page faults too.
         """
-        if first_call < 10 * SAMPLE_SECONDS or inputs.x.is_cuda:
-            first_call = min(cls(inputs).sample(convolution) for _ in range(2))
-        return cls(inputs, math.ceil(SAMPLE_SECONDS / first_call))
+        seconds = first_call
+        if first_call < _SURELY_LONG or inputs.x.is_cuda:
+            seconds = cls(inputs).sample(convolution)
+        if seconds < 20 * SAMPLE_SECONDS:  # that one may have waited for a core
+            seconds = min(seconds, cls(inputs).sample(convolution))
+        return cls(inputs, math.ceil(SAMPLE_SECONDS / seconds))
 
 
 class GraphClock:
