@@ -126,6 +126,9 @@ class Program(nn.Module):
         return self.random.choice(["{} * " + other, "{} + " + other, "{}.mul_(" + other + ")"])
 
     def _norm(self, channels):
+        if self.random.random() < 0.2:
+            layer_norm = self._layer("LayerNorm", channels) + "({}.movedim(1, -1)).movedim(-1, 1)"
+            return self.random.choice([layer_norm, "F.normalize({})"])
         kind, arguments = self.random.choice(
             [("BatchNorm{}d", [channels])] * 3 + [("GroupNorm", [2, channels]), ("InstanceNorm{}d", [channels])]
         )
@@ -139,6 +142,7 @@ class Program(nn.Module):
             f"{new} = torch.cat([{other}, {value}, v{self._any()}], 1)",
             f"{new} = {value}.flatten(1).view({value}.shape)",
             f"{new} = {value}[..., 1:]",
+            f"{new} = {value}.split({self.channels}, 1)[{r.choice([0, -1])}]",
             f"{new} = {value}.contiguous()",
             f"{new} = F.max_pool2d({value}, 3, {r.randint(1, 2)}, 1)" if self.rank == 2 else f"{new} = {value} / 1",
             f"{new} = {value}.relu_()",

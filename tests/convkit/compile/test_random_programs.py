@@ -60,7 +60,7 @@ def test_a_random_program(seed, monkeypatch):
         exact = run(program, x, torch.float64, None)
         try:
             inductors = run(program, x, dtype, "inductor")
-        except torch._dynamo.exc.BackendCompilerFailed as error:
+        except (torch._dynamo.exc.BackendCompilerFailed, AssertionError) as error:  # its own check of strides may fail
             pytest.skip(f"torch cannot compile it: {error}")
         ours, eagers = run(program, x, dtype, backend), run(program, x, dtype, None)
     for found, peer, eager, wanted in zip(ours, inductors, eagers, exact, strict=True):

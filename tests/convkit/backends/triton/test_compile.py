@@ -75,7 +75,7 @@ for found in (
     plan((1, 32, 6, 64, 64), (32, 32, 3, 3, 3), 1, PLAIN, history=2),
     plan(image, (128, 64, 4, 4), 2, PLAIN, True),
     plan_elementwise(image, "float16", Chain(statistics=NormSums(activation=Silu(), rebuilds=True)), config.H100),
-    plan((1, 96, 64, 64), (96, 96, 3, 3), 1, Chain((MeasureAndNormalize(Moments(True, 2)),)), steps=(PixelNorm(),)),
+    plan((1, 96, 32, 32), (96, 96, 3, 3), 1, Chain((MeasureAndNormalize(Moments(True, 2)),)), steps=(PixelNorm(),)),
     plan_elementwise(image, "float16", Chain((PixelNorm(centred=True), Normalize())), config.H100),
 ):
     print(*(compile_launch(launch, config.H100).name for launch in found.launches))
