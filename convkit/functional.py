@@ -12,6 +12,11 @@ from .describe import Sizes
 from .dispatch import operators
 from .dispatch.left_to_torch import why as why_left_to_torch
 
+# Bound here, since a look-up in torch's large namespace is slow with empty caches.
+_torch_conv1d, _torch_conv_transpose1d = torch.conv1d, torch.conv_transpose1d
+_torch_conv2d, _torch_conv_transpose2d = torch.conv2d, torch.conv_transpose2d
+_torch_conv3d, _torch_conv_transpose3d = torch.conv3d, torch.conv_transpose3d
+
 
 def conv1d(
     input: Tensor,
@@ -27,7 +32,7 @@ def conv1d(
     """`torch.nn.functional.conv1d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups)
     if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
-        return torch.conv1d(input, weight, bias, stride, padding, dilation, groups)
+        return _torch_conv1d(input, weight, bias, stride, padding, dilation, groups)
     return _convolve(1, backend, input, weight, bias, options)
 
 
@@ -45,7 +50,7 @@ def conv2d(
     """`torch.nn.functional.conv2d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups)
     if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
-        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+        return _torch_conv2d(input, weight, bias, stride, padding, dilation, groups)
     return _convolve(2, backend, input, weight, bias, options)
 
 
@@ -63,7 +68,7 @@ def conv3d(
     """`torch.nn.functional.conv3d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups)
     if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
-        return torch.conv3d(input, weight, bias, stride, padding, dilation, groups)
+        return _torch_conv3d(input, weight, bias, stride, padding, dilation, groups)
     return _convolve(3, backend, input, weight, bias, options)
 
 
@@ -82,7 +87,7 @@ def conv_transpose1d(
     """`torch.nn.functional.conv_transpose1d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups, output_padding)
     if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
-        return torch.conv_transpose1d(input, weight, bias, stride, padding, output_padding, groups, dilation)
+        return _torch_conv_transpose1d(input, weight, bias, stride, padding, output_padding, groups, dilation)
     return _convolve(1, backend, input, weight, bias, options)
 
 
@@ -101,7 +106,7 @@ def conv_transpose2d(
     """`torch.nn.functional.conv_transpose2d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups, output_padding)
     if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
-        return torch.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
+        return _torch_conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
     return _convolve(2, backend, input, weight, bias, options)
 
 
@@ -120,7 +125,7 @@ def conv_transpose3d(
     """`torch.nn.functional.conv_transpose3d` on `backend`: "auto", or a name from `available_backends`."""
     options = (stride, padding, dilation, groups, output_padding)
     if backend == "auto" and not is_dynamo_compiling() and why_left_to_torch(input, weight, bias, options):
-        return torch.conv_transpose3d(input, weight, bias, stride, padding, output_padding, groups, dilation)
+        return _torch_conv_transpose3d(input, weight, bias, stride, padding, output_padding, groups, dilation)
     return _convolve(3, backend, input, weight, bias, options)
 
 
