@@ -353,3 +353,17 @@ def test_max_autotune_times_the_candidates_and_follows_the_result(training, tmp_
         torch.compiler.reset()
         answer(torch.compile(model, backend=backend, mode="max-autotune"))
     assert "cuDNN was faster" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", [None, "max-autotune-no-cudagraphs"])
+def test_only_max_autotune_asks_for_the_tuning_of_every_pass(mode, monkeypatch):
+    asked = []
+    monkeypatch.setattr(triton, "tune", lambda call, *steps, frozen=False: asked.append(call))
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
+    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3)).to(DEVICE)
+    with config.patch(force_disable_caches=True):
+        torch.compile(model, backend=backend, mode=mode)(randn(2, 8, 8, 8)).sum().backward()
+    passes = {(call.problem.transposed, call.weight_gradient) for call in asked}
+    assert passes == {(False, False), (True, False), (False, True)}
+    assert {call.deterministic for call in asked} == {mode is None}

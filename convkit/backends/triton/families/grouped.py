@@ -44,7 +44,8 @@ class Grouped(Sweeping):
         small = _SMALL if g.layer.x_last or g.item_bytes == 4 else _SMALL_IN_SINGLE_HALVES
         if g.layer.channels > 16 and Hopper.takes(g, gpu):
             small = inf if max(g.layer.input_stride) > 1 else max(small, _SMALL_BESIDE_HOPPER)
-        if g.layer.x_last and max(g.layer.dilation) > 1:  # its window leaves registers for short strips only
+        # A dilated window leaves registers for short strips only. With a stride, the implicit GEMM is slower still.
+        if g.layer.x_last and max(g.layer.dilation) > 1 and max(g.layer.stride) == 1:
             return None
         return cls.best(g, gpu) if g.pixels * g.all_filters >= small and g.out[1] >= _MIN_LINES else None
 

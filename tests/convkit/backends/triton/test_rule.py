@@ -121,6 +121,13 @@ def test_auto_leaves_to_torch_what_cudnn_does_best(layer, ours):
     assert (surely_beats_torch(g, H100), surely_beats_torch(g, A100)) == (ours, False)
 
 
+def test_the_input_gradient_of_a_strided_and_dilated_layer_of_small_groups_stays_on_the_rolling_kernel():
+    layer = {"x": [32, 512, 28, 28], "w": [512, 16, 3, 3], "groups": 32, "stride": 2, "dilation": 2, "padding": 2}
+    problem = parse_problem(layer | {"dtype": "float16", "layout": "channels_last"})
+    call = Call(problem, torch.device("cpu"), "channels_last", "channels_last").for_input_gradient()
+    assert [launch.kernel.__name__ for launch in untuned_plan(call, H100).launches] == ["rolling"]
+
+
 def test_a_close_call_is_the_compilers_to_make_but_not_autos():
     g = planned_geometry(x=[32, 256, 28, 28], w=[256, 1, 9, 9], groups=256, stride=2, padding=4)
     assert beats_torch(g, H100) and not surely_beats_torch(g, H100)
