@@ -85,16 +85,6 @@ def against_fused(case: Workload) -> Times:
     return {"torch": min(times.pop("plain"), times.pop("fused")), **times}
 
 
-def auto_on_gpu(case: Workload) -> Times:
-    """`auto`, untuned. torch may tune."""
-    subject = Subject(case.problem, "cuda")
-    with tuning(True):
-        sides = {"torch": subject.prepare(subject.reference, None)}
-        check = partial(accuracy.require_close, expected=subject.reference(*subject.inputs))
-    with tuning(False):
-        return _medians(sides | {"auto": subject.prepare(bind(convkit, case.problem), check)})
-
-
 def weight_gradient(case: Workload) -> Times:
     """The weight's gradient alone, on the untuned Triton kernels. torch may tune."""
     p, subject = case.problem, Subject(case.problem, "cuda", backward=True)

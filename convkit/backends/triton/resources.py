@@ -92,7 +92,11 @@ def _of_launch(launch: Launch, gpu: Gpu) -> dict[str, Any]:
 def _in_words(tile: Any) -> str:
     """The fields of a config that are set. Of a tile that a plan made, which has many more, only the sizes."""
     values = {} if tile is None else asdict(tile)
-    shown = [key for key in values if key != "splits"] if isinstance(tile, Config) else _TILE_FIELDS
+    shown = (
+        [key for key in values if key != "splits" and (key, values[key]) != ("merge", 1)]
+        if isinstance(tile, Config)
+        else _TILE_FIELDS
+    )
     return " ".join(f"{key}={values[key]}" for key in shown if values.get(key))
 
 
