@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -80,7 +81,8 @@ def test_gpu_tuning(checkout):
     from convkit.backends.triton.families import Hopper
 
     config = Hopper(64, 64, 64, stages=6, resident=2)
-    assert tuning_cache.load(checkout.root / "tuning/triton.json", [config]).winner == "triton"
+    tuned = tuning_cache.load(checkout.root / "tuning/triton.json")
+    assert (tuned.config, tuned.winner) == (config, "triton")
     assert cache.load(checkout.root / "tuning/cutlass.json", select.parse).kernel.summary == "64×64×64"
 
 
@@ -100,8 +102,21 @@ def test_gpu_tuning_of_every_family(path, tmp_path):
         "gradient": families.Gradient(pixels=128, filters=16, columns=64, stages=4, splits=7, pack=False, merge=2),
         "halo_gradient": families.HaloGradient(pixels=128, filters=64, chunk=32, chunks=2, splits=29),
     }
-    tuned = tuning_cache.load(Path(shutil.copy(path, tmp_path)), list(configs.values()))
+    tuned = tuning_cache.load(Path(shutil.copy(path, tmp_path)))
     assert tuned == tuning_cache.Tuned(configs[path.stem.split("-")[1]], 3e-6, 9e-6)
+
+
+def test_gpu_calibration(monkeypatch):
+    pytest.importorskip("triton")
+    from convbench.calibration import gpu_timings
+    from convkit.backends.triton.config import A100
+    from convkit.backends.triton.families.gemm import GemmCosts
+    from convkit.calibration import gpu
+
+    monkeypatch.setenv("CONVKIT_CACHE_DIR", str(SAMPLES))
+    timings = gpu_timings.read(SAMPLES / "calibration/sample.jsonl.gz")
+    assert len(timings) == 3 and all(timing.ours and timing.geometry.pixels for timing in timings)
+    assert GemmCosts.of(replace(A100, calibration=gpu.find("Sample"))) != GemmCosts.of(A100)
 
 
 def test_cpu_calibration(monkeypatch):

@@ -23,7 +23,7 @@ from . import gpu_cases, gpu_collect, gpu_costs, gpu_timings
 from .gpu_timings import Timing
 from .layers import is_held_out
 
-_FEWEST_TIMINGS = 60
+_FEWEST_TIMINGS, _SAVED_EVERY = 60, 50
 _LEAST_SPEEDUP = 0.95  # of a family that counts as a winner, in three quarters of its calls
 
 
@@ -36,6 +36,8 @@ def collect(device: torch.device, folder: Path, seconds: float, update: Callable
     try:
         for timing in gpu_collect.collect(cases, device, seconds):
             timings.append(timing)
+            if len(timings) % _SAVED_EVERY == 0:
+                gpu_timings.write(path, timings)
             update(round(monotonic() - start), round(seconds))
     finally:
         gpu_timings.write(path, timings)
@@ -71,6 +73,11 @@ def _require_kernels(device: torch.device) -> None:
 
 
 def _fit(timings: Sequence[Timing]) -> dict[str, Any]:
+    if faulty := next((timing for timing in timings if timing.wrong), None):
+        raise TrackError(
+            f"no model is fitted, since the kernel {faulty.wrong[0]} gave a wrong result on this GPU. "
+            f"Please report it, with this case: {faulty.case}"
+        )
     if len(timings) < _FEWEST_TIMINGS:
         raise TrackError(
             f"{len(timings)} timed calls are too few to fit: it takes {_FEWEST_TIMINGS}. "
@@ -84,9 +91,10 @@ def _winners(timings: Sequence[Timing], gpu: Gpu) -> list[str]:
     """The families that beat torch on the calls where their rule says that they do."""
     speedups: dict[str, list[float]] = {}
     for timing in timings:
-        config = _untuned(timing, gpu)
-        for g, torchs in timing.torchs if config and not timing.case.fusion else ():
-            if config and against_torch.by_rule(g, gpu, config) is Verdict.WINS:
+        if timing.case.fusion or (config := _untuned(timing, gpu)) is None:
+            continue
+        for g, torchs in timing.torchs:
+            if against_torch.by_rule(g, gpu, config) is Verdict.WINS:
                 speedups.setdefault(config.name, []).append(torchs / timing.ours[config])
     return sorted(name for name, found in speedups.items() if sorted(found)[len(found) // 4] >= _LEAST_SPEEDUP)
 

@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -114,10 +113,9 @@ def _time(waiting: _Waiting, plans: dict[Config, Plan], gpu: Gpu) -> Timing:
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True), trial(task.call) as t:
         operands = task.operands()
         runners = dict(t.right_ones(((c, task.runner(plan, t, operands)) for c, plan in plans.items()), task.is_bare))
-        for config in plans.keys() - runners.keys():
-            warnings.warn(f"{config} gives a wrong result on {waiting.case}", RuntimeWarning, stacklevel=2)
         sides = [lambda x, w, bias: t.torchs(x, w, None), *[t.torchs] * task.call.problem.bias, *runners.values()]
         seconds = timing.interleaved_medians([t.sampler(run) for run in sides], _ROUNDS, seconds=0.1, least=2)
     bare, *times = (float(f"{each * 1e6:.4g}") for each in seconds)
     with_bias = times.pop(0) if task.call.problem.bias else None
-    return Timing(gpu, waiting.case, dict(zip(runners, times, strict=True)), bare, with_bias)
+    wrong = tuple(config.summary for config in plans if config not in runners)
+    return Timing(gpu, waiting.case, dict(zip(runners, times, strict=True)), bare, with_bias, wrong)

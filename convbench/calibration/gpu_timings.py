@@ -29,6 +29,7 @@ class Timing:
     ours: dict[Config, float]
     torch_bare: float  # of the bare convolution, with `cudnn.benchmark`
     torch_with_bias: float | None  # if the case has one
+    wrong: tuple[str, ...] = ()  # the configs whose result was not torch's
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -62,7 +63,7 @@ def _line(timing: Timing) -> dict[str, Any]:
         "case": [case.family, astuple(case.problem), case.direction, case.fusion],
         "torch": [timing.torch_bare, timing.torch_with_bias],
         "ours": [[config.name, *astuple(config), time] for config, time in timing.ours.items()],
-    }
+    } | ({"wrong": timing.wrong} if timing.wrong else {})
 
 
 def _timing(line: dict[str, Any]) -> Timing:
@@ -70,4 +71,12 @@ def _timing(line: dict[str, Any]) -> Timing:
     values: list[Any] = [tuple(field) if isinstance(field, list) else field for field in fields]
     kernels = {each.name: each for each in FAMILIES}
     ours = {kernels[name](*tile): time for name, *tile, time in line["ours"]}
-    return Timing(Gpu(*line["gpu"]), Case(family, Problem(*values), direction, fusion), ours, *line["torch"])
+    bare, with_bias = line["torch"]
+    return Timing(
+        Gpu(*line["gpu"]),
+        Case(family, Problem(*values), direction, fusion),
+        ours,
+        bare,
+        with_bias,
+        tuple(line.get("wrong", ())),
+    )

@@ -18,7 +18,6 @@ from .config import FusedRunner, Gpu
 from .families import Pointwise
 from .heuristics import rule
 from .heuristics.against_torch import beats_torch, surely_beats_torch
-from .heuristics.candidates import candidates
 from .heuristics.estimate import pass_over_input, pass_time
 from .planning.geometry import MAX_INDEX, geometry
 from .planning.launch import Plan
@@ -55,7 +54,9 @@ def select_fused_runner(call: Call, epilogue: Chain, prologue: Chain, frozen: bo
     plan = fused_plan(call, epilogue, prologue, frozen)
     if tuned := tuned_for_graph(Task(call, epilogue, prologue, frozen), may_tune=False):
         with contextlib.suppress(UnsupportedError):  # its kernel may take no slices
-            plan = build(geometry(call, epilogue, prologue), tuned.config, gpu_of(call.device), frozen)
+            faster = build(geometry(call, epilogue, prologue), tuned.config, gpu_of(call.device), frozen)
+            if faster.packing == plan.packing:  # a frozen weight was packed for the untuned plan
+                plan = faster
     if _is_widened(call):
         if any(call.access.pitches):
             raise UnsupportedError("the interpreter's bfloat16 arithmetic is wrong")
@@ -132,7 +133,7 @@ def tuned_for(task: Task) -> Tuned | None:
     if call.deterministic or (cache.is_ignored(call) and not call.benchmark):
         return None
     path = tuning_cache.path_of(task, torch.cuda.get_device_name(call.device))
-    tuned = tuning_cache.load(path, candidates(task.geometry, gpu_of(call.device))) if path.exists() else None
+    tuned = tuning_cache.load(path)
     if tuned is None and call.benchmark and not torch.cuda.is_current_stream_capturing():
         try:
             tuned = tuning.tune(task)

@@ -41,6 +41,7 @@ class Tuned:
 class _Stored:
     family: str
     config: dict[str, Any]
+    digest: str
     seconds: float
     torch_seconds: float
 
@@ -61,18 +62,27 @@ def path_of(task: Task, gpu_name: str) -> Path:
     return path.with_stem(cache.digest(repr((path.stem, task.epilogue, task.prologue, task.call.access, task.frozen))))
 
 
-def load(path: Path, allowed: list[Config]) -> Tuned | None:
-    """The stored result, if there is one and it names a config that tuning could have picked."""
+def load(path: Path) -> Tuned | None:
+    """The stored result, if there is one. Its config must be the one that was checked: another could be wrong."""
 
     def parse(content: dict[str, Any]) -> Tuned:
-        config = allowed[allowed.index(_config(content))]
+        config = _config(content)
+        if "family" in content and content["digest"] != _digest(content["config"]):
+            raise ValueError("its config was changed")
         return Tuned(config, float(content["seconds"]), float(content["torch_seconds"]))
 
     return cache.load(path, parse)
 
 
 def store(path: Path, call: Call, tuned: Tuned) -> None:
-    cache.store(path, call, _Stored(tuned.config.name, asdict(tuned.config), tuned.seconds, tuned.torch_seconds))
+    config = tuned.config
+    cache.store(
+        path, call, _Stored(config.name, asdict(config), _digest(asdict(config)), tuned.seconds, tuned.torch_seconds)
+    )
+
+
+def _digest(config: dict[str, Any]) -> str:
+    return cache.digest(repr(sorted(config.items())))
 
 
 def _config(content: dict[str, Any]) -> Config:

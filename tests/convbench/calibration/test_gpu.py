@@ -55,6 +55,13 @@ def test_another_gpu_gets_our_kernels_where_its_calibration_says_that_they_win(c
     assert factor == pytest.approx(ours, rel=0.25)
 
 
+def test_a_gpu_on_which_a_kernel_was_wrong_gets_no_model(calibrate):
+    *right, last = modelled_timings(61, 1, 1)
+    with pytest.raises(TrackError, match="gemm 64×64×64 gave a wrong result"):
+        calibrate([*right, replace(last, wrong=("gemm 64×64×64",))])
+    assert models.find(NAME) is None
+
+
 def test_too_few_timings_are_not_fitted(calibrate):
     with pytest.raises(TrackError, match="5 timed calls are too few"):
         calibrate(list(modelled_timings(5, 1, 1)))

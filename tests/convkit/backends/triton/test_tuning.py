@@ -46,7 +46,7 @@ def path():
 
 
 def test_the_key_is_the_call_and_the_gpu(path):
-    assert tuning_cache.load(path, [TUNED.config]) == TUNED
+    assert tuning_cache.load(path) == TUNED
     assert tuning_cache.path_of(Task(replace(CALL, benchmark=True)), "Some GPU") == path
     assert tuning_cache.path_of(Task(replace(CALL, x_layout="channels_last")), "Some GPU") != path
     assert tuning_cache.path_of(Task(CALL), "Another GPU") != path
@@ -59,7 +59,7 @@ def test_a_damaged_file_is_set_aside(path, damage):
     damaged = damage(path.read_text())
     path.write_text(damaged)
     with pytest.warns(UserWarning, match="unusable"):
-        assert tuning_cache.load(path, [TUNED.config]) is None
+        assert tuning_cache.load(path) is None
     assert [kept.read_text() for kept in path.parent.glob("*.damaged")] == [damaged]
 
 
@@ -74,7 +74,7 @@ def test_torch_is_timed_in_the_layout_of_the_users_call(layer, layout):
 def test_a_newer_file_is_refused_by_name_and_kept(path):
     path.write_text(json.dumps({"format": 99}))
     with pytest.warns(UserWarning, match=f"{path.name} has format 99"):
-        assert tuning_cache.load(path, [TUNED.config]) is None
+        assert tuning_cache.load(path) is None
     assert path.exists()
 
 
