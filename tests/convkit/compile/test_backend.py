@@ -129,7 +129,7 @@ def test_a_wrong_option_of_ours_is_named(options, message):
 
 
 @pytest.mark.slow
-def test_explain_says_what_became_of_each_layer_and_what_was_switched_off():
+def test_explain_says_what_became_of_each_layer_and_what_was_switched_off(large_norms):
     model = decoder()
     model.unused = nn.Conv2d(1, 1, 1)
     torch.nn.utils.parametrizations.weight_norm(model.third)
@@ -195,7 +195,7 @@ def test_a_models_floats_are_constants_under_dynamic_shapes(caplog, monkeypatch)
 
 
 @pytest.mark.slow
-def test_an_exported_program_is_fused(caplog):
+def test_an_exported_program_is_fused(caplog, large_norms):
     model, x = decoder(), randn(1, 4, 3, 4)
     with torch.no_grad():
         y = torch.compile(torch.export.export(model, (x,)).module(), backend=backend)(x)
