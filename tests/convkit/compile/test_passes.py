@@ -304,7 +304,7 @@ def test_results_of_one_pixel_keep_torchs_strides(memory_format):
     "layer",
     [
         lambda: nn.ConvTranspose2d(4, 16, 4, 2, 1),
-        lambda: nn.Conv2d(4, 4, 5, padding=2, groups=4),
+        lambda: nn.Conv2d(4, 4, (3, 17), padding=(1, 8), groups=4),
         lambda: nn.Conv2d(4, 8, 3, groups=2),
     ],
     ids=["transposed", "depthwise", "grouped"],
