@@ -30,7 +30,7 @@ FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
     "few-channels": ({"x": [32, 3, 224, 224], "w": [64, 3, 3, 3], "stride": 2, "padding": 1}, -1),
     "patch-embedding": ({"x": [32, 3, 224, 224], "w": [768, 3, 16, 16], "stride": 16}, -1),
     "small-groups": ({"x": [32, 128, 56, 56], "w": [128, 4, 3, 3], "groups": 32, "layout": CHANNELS_LAST}, -1),
-    "depthwise": ({"x": [1, 96, 56, 56], "w": [96, 1, 3, 3], "groups": 96, "layout": CHANNELS_LAST}, -1),
+    "depthwise": ({"x": [1, 96, 56, 56], "w": [96, 1, 3, 3], "groups": 96, "stride": 5, "layout": CHANNELS_LAST}, -1),
     "wide-depthwise": ({"x": [32, 96, 56, 56], "w": [96, 1, 7, 7], "groups": 96, "layout": CHANNELS_LAST}, -1),
     "long-depthwise": ({"x": [8, 512, 1000], "w": [512, 1, 31], "groups": 512, "padding": 15}, -1),
     "transposed": ({"x": [32, 256, 28, 28], "w": [256, 128, 4, 4], "stride": 2, "transposed": True}, -1),
