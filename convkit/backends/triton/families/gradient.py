@@ -127,11 +127,8 @@ class Gradient(Config):
         split_lines = 1 - gcd(layer.channels * g.item_bytes, 64) / 64 if layer.x_last else 0
         step = loaded / costs.load_rate * (1 + split_lines * costs.split_line_cost)
         step = step + (costs.step_latency + loaded / costs.issue_rate) / together
-        step = (
-            step
-            + self.pixels * gathering
-            + (g.item_bytes == 4 and (layer.x_last or self.pack)) * values * costs.transpose_time
-        )
+        is_transposed = g.item_bytes == 4 and (layer.x_last or self.pack)
+        step = step + self.pixels * gathering + is_transposed * values * costs.transpose_time
         steps = ceil_div(ceil_div(g.pixels, self.pixels), self.splits)
         weights, scattered = g.all_filters * layer.reduction, not layer.w_last
         if self.splits == 1:

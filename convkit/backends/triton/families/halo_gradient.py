@@ -112,24 +112,19 @@ class HaloGradient(Config):
         passing = steps * d.groups * (16 + columns / 4) + box.stage_bytes(d) / 128
         cycles = steps * d.groups * columns / 2
         multiplying = overlapped(cycles / costs.clock, passing / costs.shared_clock, steps * costs.step_latency)
-        loading = box.pixels * d.extent[FILTERS] / 64 * costs.of_row(row_length, 64)
-        loading = loading + box.patch_rows * box.phases * d.extent[CHANNELS] / d.chunk * costs.of_row(
-            layer.channels, d.chunk
-        )
+        dy_rows = box.pixels * d.extent[FILTERS] / 64
+        x_rows = box.patch_rows * box.phases * d.extent[CHANNELS] / d.chunk
+        loading = dy_rows * costs.of_row(row_length, 64) + x_rows * costs.of_row(layer.channels, d.chunk)
         sharing = box.stage_bytes(d) * items / waves / gpu.multiprocessors / costs.load_rate
         summing = ceil_div(box.count(g), splits) * overlapped(multiplying, loading, sharing, costs.box_latency)
         scattered = not layer.w_last
         store = 64 * d.groups * columns * (costs.scatter_time if scattered and splits == 1 else costs.store_time)
-        adding = (
-            costs.sum_start
-            + splits * costs.split_time
-            + weights * (splits * costs.sum_time + scattered * costs.sum_scatter_time)
-            if splits > 1
-            else 0
-        )
+        each_weight = splits * costs.sum_time + scattered * costs.sum_scatter_time
+        adding = costs.sum_start + splits * costs.split_time + weights * each_weight if splits > 1 else 0
 
         moving = overlapped(waves * summing, memory_time(g, gpu))
-        packed = sum(packing(size, gpu, bool(single_inputs(g)) * size // 2) for size in _packed_bytes(g))
+        loads_singly = single_inputs(g) > 0
+        packed = sum(packing(size, gpu, size // g.item_bytes if loads_singly else 0) for size in _packed_bytes(g))
         return packed + costs.start + moving + waves * store + (waves - 1) * costs.block_time + adding
 
 
