@@ -90,7 +90,7 @@ def surely_faster(first: list[float], second: list[float]) -> bool:
     """
     ratios = [math.log(b / a) for a, b in zip(first, second, strict=True)]
     apart = max(first) * (1 + THRESHOLD) < min(second)
-    return apart or judge(plain_series(""), ratios, THRESHOLD, 1).status is Status.SLOWER
+    return apart or judge(plain_series(""), ratios, THRESHOLD, family=1, looks=1).status is Status.SLOWER
 
 
 class Contender:

@@ -10,7 +10,10 @@ from ..series import Series
 from ..verdict import Status, Verdict
 
 LEAST_PAIRS = 4
-FALSE_ALARMS = 0.01  # the chance at one look that any unchanged series is flagged; a run looks several times
+FALSE_ALARMS = 0.01  # about the chance that a comparison calls any unchanged series slower
+# A noisy series is judged again after each of up to several hundred pairs. Those looks share most of their pairs, so
+# they give luck about as many chances as this many independent ones.
+_LOOKS = 20
 _RARE_CALLS = 0.08
 _TRIMMED = 0.15  # from each end: a disturbed pair must not decide
 
@@ -39,11 +42,11 @@ def log_ratios_of(pairs: list[Pair]) -> list[float]:
     return [pair.total if rare_calls else pair.usual for pair in pairs]
 
 
-def judge(series: Series, log_ratios: list[float], threshold: float, family: int) -> Verdict:
-    """Decides a series by its pairs so far. `family` is how many series are tested at once.
+def judge(series: Series, log_ratios: list[float], threshold: float, family: int, looks: int = _LOOKS) -> Verdict:
+    """Decides a series by its pairs so far. `family` is how many series are tested at once, and `looks` how often.
 
-    A change must be estimated above the threshold, and be surely above half of it after Bonferroni's
-    correction. "same" needs the whole interval within the threshold.
+    A change must be estimated above the threshold, surely above half of it after Bonferroni's correction for the
+    family, and surely above zero after that for the looks too. "same" needs the whole interval within the threshold.
     """
     from scipy import special  # here, since it would add a tenth of a second to the start of every command
 
@@ -53,10 +56,11 @@ def judge(series: Series, log_ratios: list[float], threshold: float, family: int
     mean, error, freedom = _trimmed(log_ratios)
     limit = math.log1p(threshold)
     margin = error * special.stdtrit(freedom, 0.975)
-    strict_margin = error * special.stdtrit(freedom, 1 - FALSE_ALARMS / 2 / family)
+    family_margin = error * special.stdtrit(freedom, 1 - FALSE_ALARMS / 2 / family)
+    looks_margin = error * special.stdtrit(freedom, 1 - FALSE_ALARMS / 2 / family / looks)
     status = Status.UNDECIDED
     if count >= LEAST_PAIRS:
-        if abs(mean) > limit and abs(mean) - strict_margin > limit / 2:
+        if abs(mean) > max(limit, limit / 2 + family_margin, looks_margin):
             status = Status.SLOWER if mean > 0 else Status.FASTER
         elif abs(mean) + margin < limit:
             status = Status.SAME

@@ -36,6 +36,14 @@ def test_looking_again_and_again_at_many_unchanged_series_rarely_flags_one():
     assert sum(map(flags, range(20 * 56))) <= 1
 
 
+def test_a_very_noisy_series_does_not_become_a_change_by_being_looked_at_after_every_pair():
+    def flags(seed):
+        values = pairs(0, 1.0, 60, seed)
+        return any(judge("s", values[:count], 0.02, 1).status == "slower" for count in range(4, 61))
+
+    assert sum(map(flags, range(200))) <= 3
+
+
 def test_a_disturbed_turn_is_passed_over_and_a_rare_slow_call_counts():
     calm, spiked = Pair.of([1] * 10, [1.0] * 10), Pair.of([1] * 10, [1.0] * 9 + [21])
     assert log_ratios_of([calm, spiked, calm]) == [0, 0, 0]

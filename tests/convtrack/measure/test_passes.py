@@ -129,12 +129,12 @@ def test_a_limit_is_kept_and_status_3_names_what_is_left(tmp_path):
 def test_an_interrupted_check_reports_and_stores_what_it_has(tmp_path):
     started = tmp_path / "started"
     source = f"""
-        import os, pathlib, random
+        import os, pathlib
         def track_count(): return 100 * toy.cost('count')
         def track_luck():
-            if int(os.environ["CONVTRACK_PAIR"]) > 6:
+            if (pair := int(os.environ["CONVTRACK_PAIR"])) > 6:
                 pathlib.Path({str(started)!r}).touch()
-            return 2 ** random.SystemRandom().uniform(-9, 9)
+            return toy.cost('count') ** (9 if pair % 2 else -9)
     """
     toy = Toy(tmp_path / "project", source)
     toy.commit(count=2)
@@ -149,11 +149,17 @@ def test_an_interrupted_check_reports_and_stores_what_it_has(tmp_path):
 
 @pytest.mark.slow
 def test_a_series_can_be_triaged_as_too_noisy(tmp_path):
-    source = "import os, time\ndef track_luck(): time.sleep(0.02); return 10 ** (os.urandom(1)[0] / 10)"
+    source = """
+        import os, time
+        def track_luck():
+            time.sleep(0.02)
+            return toy.cost("luck") ** (9 if int(os.environ["CONVTRACK_PAIR"]) % 2 else -9)
+    """
     toy = Toy(tmp_path / "project", source)
+    toy.commit(luck=2)
     for decision, status in ("noisy", 0), ("open", 3):
         toy.run("convtrack", "triage", "luck", decision, "--note", "by design").check_returncode()
-        done = toy.run("convtrack", "check", "HEAD", "HEAD", "--seconds", "4")
+        done = toy.run("convtrack", "check", "HEAD~1", "HEAD", "--seconds", "4")
         assert (done.returncode, "noisy: by design" in done.stdout) == (status, not status), done.stdout
 
 
