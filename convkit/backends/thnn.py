@@ -36,7 +36,11 @@ def _one_group(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         return transposed(x, w, p.w[2:], bias, p.stride, p.padding, p.extra, p.dilation)
     if max(p.dilation) > 1:
         dilated = thnn_ops.slow_conv_dilated2d if p.rank == 2 else thnn_ops.slow_conv_dilated3d
-        return dilated(x, w, p.w[2:], bias, p.stride, p.padding, p.dilation)
+        options = (p.stride, p.padding, p.dilation)
+        if bias is None or x.element_size() == 2:  # in half precision, adding it afterwards would round twice
+            return dilated(x, w, p.w[2:], bias, *options)
+        # The operator would fill in the bias with a call of a microsecond for each filter of each sample.
+        return dilated(x, w, p.w[2:], None, *options).add_(bias.view(-1, *[1] * p.rank))
     plain = thnn_ops.thnn_conv2d if p.rank == 2 else thnn_ops.slow_conv3d
     return plain(x, w, p.w[2:], bias, p.stride, p.padding)
 
