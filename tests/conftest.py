@@ -4,6 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+
+# Set before torch loads OpenMP. On busy cores, threads that spin while they wait make small operators far slower.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+
 import torch
 
 from tests.fixtures.sandbox import Sandbox
