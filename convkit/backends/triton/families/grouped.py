@@ -118,7 +118,9 @@ def _has_small_groups(g: Geometry) -> bool:
 
 def _lengths(g: Geometry) -> list[int]:
     """In a contiguous layer, the strips of a block must be neighbouring pixels to load together."""
-    lengths = (4, 2, 1) if g.layer.x_last else (1,)
+    lengths = [4, 2, 1] if g.layer.x_last else [1]
+    if g.gradient and g.item_bytes == 4:  # four columns would spill
+        lengths = lengths[-2:]
     return list(dict.fromkeys(round_up(length, g.layer.output_stride[2]) for length in lengths))
 
 

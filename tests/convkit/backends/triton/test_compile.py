@@ -40,6 +40,14 @@ def test_every_family_compiles_without_spills(gpu, kernels):
 
 
 @pytest.mark.slow
+def test_the_gradients_of_a_grouped_fp32_layer_do_not_spill():
+    layer = {"x": [32, 256, 28, 28], "w": [256, 8, 3, 3], "groups": 32, "layout": "channels_last", "dtype": "float32"}
+    script = "from convkit.backends.triton.resources import of_call\n"
+    script += f"print(sum(launch['spill_bytes'] for launch in of_call({layer}, backward=True)))"
+    assert int(python(script)) == 0
+
+
+@pytest.mark.slow
 def test_compiled_kernels_are_found_again_in_another_order(tmp_path):
     def cached_after(*families):
         python(SCRIPT, "H100", *families, TRITON_CACHE_DIR=str(tmp_path))
