@@ -69,6 +69,31 @@ def _segmentation_unet() -> nn.Module:
     return Unet("resnet34", encoder_weights=None, classes=4)
 
 
+def _segresnet() -> nn.Module:
+    from monai.networks.nets import SegResNet
+
+    return SegResNet(spatial_dims=3, init_filters=32, in_channels=4, out_channels=3)
+
+
+def _dynunet() -> nn.Module:
+    from monai.networks.nets import DynUNet
+
+    return DynUNet(
+        spatial_dims=3,
+        in_channels=1,
+        out_channels=3,
+        kernel_size=[3] * 5,
+        strides=[1, 2, 2, 2, 2],
+        upsample_kernel_size=[2] * 4,
+    )
+
+
+def _basic_unet() -> nn.Module:
+    from monai.networks.nets import BasicUNet
+
+    return BasicUNet(spatial_dims=2, in_channels=3, out_channels=4)
+
+
 def from_timm(name: str) -> nn.Module:
     import timm
 
@@ -81,5 +106,8 @@ MAKERS: dict[str, Callable[[], nn.Module]] = {
     "diffusers/flux-vae-decoder": partial(_vae_decoder, 16),
     "diffusers/wan-vae-decoder": _WanFirstFrame,
     "diffusers/unet": _DenoisingStep,
+    "monai/basic-unet": _basic_unet,
+    "monai/dynunet": _dynunet,
+    "monai/segresnet": _segresnet,
     "segmentation_models_pytorch/unet": _segmentation_unet,
 }

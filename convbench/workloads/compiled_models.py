@@ -6,7 +6,7 @@ PACKAGE/NAME needs that package.
 
 from typing import Any
 
-from .problem import CHANNELS_LAST
+from .problem import CHANNELS_LAST, CONTIGUOUS
 
 Case = tuple[str, dict[str, Any]]  # a model, and a layer that takes its input
 
@@ -16,15 +16,19 @@ _CLASSIFIERS = {  # of timm, each with the size of its images
     "cspdarknet53": 256,
     "densenet121": 224,
     "dla34": 224,
+    "dpn68": 224,
     "ese_vovnet39b": 224,
     "inception_v3": 299,
     "mobilenetv4_conv_medium": 256,
     "regnety_016": 224,
     "repvgg_a2": 224,
+    "resnetv2_50": 224,
     "resnext50_32x4d": 224,
     "rexnet_100": 224,
+    "vovnet39a": 224,
     "xception41": 299,
 }
+_TRAINED_CLASSIFIERS = ("cspdarknet53", "mobilenetv3_large_100", "resnet50_gn", "resnext50_32x4d")
 
 
 def taking(x: list[int], dtype: str = "float32") -> dict[str, Any]:
@@ -50,14 +54,20 @@ OWN: dict[str, Case] = {
 FURTHER: dict[str, Case] = {
     "resnet18-training-cpu": ("resnet18", taking([4, 3, 64, 64])),
     "resnet50-training-gpu": ("timm/resnet50", taking([128, 3, 224, 224], _BFLOAT)),
+    "resnet50-contiguous-training-gpu": ("timm/resnet50", taking([128, 3, 224, 224], _BFLOAT) | {"layout": CONTIGUOUS}),
     "convnext-training-gpu": ("timm/convnext_tiny", taking([128, 3, 224, 224], _BFLOAT)),
     "efficientnet-training-gpu": ("timm/efficientnet_b0", taking([128, 3, 224, 224], _BFLOAT)),
     "smp-unet-training-gpu": ("segmentation_models_pytorch/unet", taking([16, 3, 512, 512], _BFLOAT)),
     "vae-decoder-training-gpu": ("diffusers/flux-vae-decoder", taking([4, 16, 32, 32], _BFLOAT)),
+    "segresnet-training-gpu": ("monai/segresnet", taking([2, 4, 96, 96, 96], _BFLOAT)),
+    "dynunet-training-gpu": ("monai/dynunet", taking([2, 1, 96, 96, 96], _BFLOAT)),
+    **{f"{name}-training-gpu": (f"timm/{name}", taking([128, 3, 224, 224], _BFLOAT)) for name in _TRAINED_CLASSIFIERS},
     "sd-vae-decode-512-gpu": ("diffusers/sd-vae-decoder", taking([1, 4, 64, 64], _BFLOAT)),
     "flux-vae-decode-1024-gpu": ("diffusers/flux-vae-decoder", taking([1, 16, 128, 128], _BFLOAT)),
     "wan-vae-decode-1-frame-gpu": ("diffusers/wan-vae-decoder", taking([1, 16, 1, 60, 104], _BFLOAT)),
     "diffusion-unet-gpu": ("diffusers/unet", taking([8, 3, 64, 64], _HALF)),
     "upscaler-gpu": ("upscaler", taking([1, 3, 360, 640], _HALF)),
+    "segresnet-128-gpu": ("monai/segresnet", taking([1, 4, 128, 128, 128], _HALF)),
+    "basic-unet-512-gpu": ("monai/basic-unet", taking([8, 3, 512, 512], _HALF)),
     **{f"{name}-b32-gpu": (f"timm/{name}", taking([32, 3, size, size], _HALF)) for name, size in _CLASSIFIERS.items()},
 }
