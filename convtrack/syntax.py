@@ -59,8 +59,23 @@ def digest(source: bytes, stamped: bool = False) -> str:
         if (key := (hashlib.sha256(source).digest(), stamped)) not in _digests:
             if tree := _parsed(source):
                 tree.body = [node for node in tree.body if not (stamped and _is_version_stamp(node))]
-            _digests[key] = (hashlib.sha256(ast.dump(tree).encode()).digest() if tree else key[0]).hex()[:16]
+            _digests[key] = hashlib.sha256(_dump(tree).encode() if tree else source).hexdigest()[:16]
     return _digests[key]
+
+
+def _dump(node: ast.AST) -> str:
+    """The syntax as text. `ast.dump` cannot take a sum of some hundred terms, as generated code has them."""
+    try:
+        return ast.dump(node)
+    except RecursionError:
+        return repr([[_flat(part), *(_flat(value) for _, value in ast.iter_fields(part))] for part in ast.walk(node)])
+
+
+def _flat(value: object) -> object:
+    """The value of a field, with only their kind in place of nodes."""
+    if isinstance(value, list):
+        return list(map(_flat, value))
+    return type(value).__name__ if isinstance(value, ast.AST) else value
 
 
 def _is_version_stamp(node: ast.stmt) -> bool:
@@ -112,7 +127,7 @@ def _statements(source: bytes) -> dict[str, dict[str, ast.stmt]] | None:
             del node.body[0]
     found: dict[str, dict[str, ast.stmt]] = {}
     for name, statement in _parts(tree.body):
-        found.setdefault(name, {})[ast.dump(statement)] = statement
+        found.setdefault(name, {})[_dump(statement)] = statement
     return found
 
 

@@ -116,6 +116,13 @@ def test_changed_definitions_are_named():
     assert syntax.changed_definitions(old, b"def (") == ["top level"]
 
 
+def test_syntax_too_deep_for_python_to_dump_is_compared_too():
+    old = b"def f(x):\n if x == 0: return 1\n" + b" elif x == 1: return 2\n" * 400
+    new = old.replace(b"return 2", b"return 3", 1)
+    assert syntax.digest(old) == syntax.digest(b"# more\n" + old) != syntax.digest(new)
+    assert syntax.changed_definitions(old, new) == ["f"]
+
+
 @pytest.mark.slow
 def test_each_series_is_followed_by_the_code_that_it_loads(tmp_path):
     toy = Toy(tmp_path / "project", LAZY)
