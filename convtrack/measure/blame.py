@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
+from ..syntax import TOP_LEVEL
 from ..verdict import Culprit
 from .reach import Changes
 
@@ -71,7 +72,12 @@ def _named(changes: Changes | None, side: int, turn: Turn, changed: set[str]) ->
     """A profile by names that depend on neither build nor line. Adds those of changed functions to `changed`."""
     costs: dict[str, _Cost] = defaultdict(_Cost)
     for file, line, function, *cost in turn:
-        if changes and (module := changes.packages[side].name_of(file)):
+        module = changes.packages[side].name_of(file) if changes else None
+        if changes and module and function == "<module>":  # its import
+            name = f"{module}: {TOP_LEVEL}"
+            if changes.is_changed_outside_functions(changes.packages[side], file):
+                changed.add(name)
+        elif changes and module:
             outer = changes.function_at((file, line))
             nested = outer and outer.lines.start != line
             name = f"{module}: {outer.name if outer else function}" + (f".{function}" if nested else "")

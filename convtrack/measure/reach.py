@@ -49,13 +49,14 @@ def may_change_a_binary(paths: Iterable[str]) -> bool:
 class Changes:
     """What differs between two builds.
 
-    Two builds of one source seldom give the same binary. So files that are not Python count only if it was `rebuilt`.
+    Two builds of one source seldom give the same binary. So a file that a build may make counts only if `rebuilt`.
     """
 
     def __init__(self, base: Package, head: Package, rebuilt: bool) -> None:
         self.packages, files = (base, head), base.differences(head)
         self._modules = {name: syntax.difference(*both) for name, both in files.items() if name.endswith(".py")}
-        self._other_files = rebuilt and any(not name.endswith((".py", ".pyi")) for name in files)
+        others = [name for name in files if not name.endswith((".py", ".pyi"))]
+        self._other_files = any(rebuilt or name.endswith(_NOT_BUILT) for name in others)
         self._names = frozenset().union(*(module.names for module in self._modules.values()))
         self._outline = cache(lambda path: syntax.outline(Path(path).read_bytes()))
         self._is_touched = cache(self._touches)
@@ -91,14 +92,20 @@ class Changes:
         return any(place[0] in with_other_state or self._is_touched(package, place) for place in profile.ran)
 
     def _changed_at_import(self, package: Package, imported: frozenset[Place]) -> set[str]:
-        """The files in which a changed function ran at import, and may have left something else behind."""
-        return {place[0] for place in imported if self.is_changed(package, place)}
+        """The files that a changed function may have left in another state, as it ran at import.
+
+        Those are its own, and those that name it outside their functions, as to import it.
+        """
+        changed = {place for place in imported if self.is_changed(package, place)}
+        names = {function.name.partition(".")[0] for function in map(self.function_at, changed) if function}
+        files = {file for file, _ in imported if package.name_of(file)} if changed else set()
+        return {file for file, _ in changed} | {file for file in files if names & self._outline(file).words}
 
     def _touches(self, package: Package, place: Place) -> bool:
         """Whether a function changed, lies in a file that changed outside its functions, or names what did."""
-        if not (name := package.name_of(place[0])):
+        if not package.name_of(place[0]):
             return False
-        if self.is_changed(package, place) or (name in self._modules and self._modules[name].outside):
+        if self.is_changed(package, place) or self.is_changed_outside_functions(package, place[0]):
             return True
         if not self._names:
             return False
@@ -108,6 +115,10 @@ class Changes:
     def is_changed(self, package: Package, place: Place) -> bool:
         module = self._modules.get(package.name_of(place[0]) or "")
         return bool(module and (function := self.function_at(place)) and function.name in module.functions)
+
+    def is_changed_outside_functions(self, package: Package, file: str) -> bool:
+        module = self._modules.get(package.name_of(file) or "")
+        return bool(module and module.outside)
 
     def function_at(self, place: Place) -> syntax.Function | None:
         return self._outline(place[0]).at(place[1])

@@ -13,7 +13,7 @@ from convtrack.measure.side import Side, Version
 from convtrack.measure.suite import Suite
 
 FILES = {
-    "__init__.py": "from . import kernels, sizes\nfrom .a import one, two\nfrom .b import three",
+    "__init__.py": "from . import kernels, sizes\nfrom .a import one, two\nfrom .b import three\nfrom .c import five",
     "a.py": """
 def table():
     return [1]
@@ -44,13 +44,16 @@ def kernel(): return 1
 @jit
 def other(): pass
 """,
+    "c.py": "from .a import table\nOTHER = table()\ndef five(): return OTHER",
     "data.txt": "1",
+    "data.yaml": "1",
 }
 BENCHMARKS = """
 import subprocess, toy
 
 def time_one(): toy.one()
 def time_three(): toy.three()
+def time_five(): toy.five()
 def time_child(): subprocess.run("true")
 
 class InSetup:
@@ -66,6 +69,7 @@ class InCache:
     def time_it(self): pass
 """
 OF_A = {"one", "InSetup", "InCache", "child"}
+ALL = OF_A | {"three", "five", "OnADevice"}
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +78,15 @@ def profiled(tmp_path_factory):
     (suite := root / "suite").mkdir()
     (suite / "__init__.py").touch()
     (suite / "speed.py").write_text(BENCHMARKS)
+    cases = []
 
     def profile(name="data.txt", old="", new=""):
         (folder := tmp_path_factory.mktemp("build") / "toy").mkdir()
         for file, text in (FILES | {name: FILES[name].replace(old, new)}).items():
             (folder / file).write_text(text)
         build = Build(sys.executable, {}, suite, folder.parent, forks_suite=True)
-        version, cases, found = Version(build, root, Package(build, "toy")), Suite(build, Extension(), root).cases, {}
+        version, found = Version(build, root, Package(build, "toy")), {}
+        cases[:] = cases or Suite(build, Extension(), root).cases
         with closing(Side(version, warm=cases)) as side:
             for case in cases:
                 found[case.name.split(".")[1].removeprefix("time_")] = side.profile(case)[0]
@@ -98,13 +104,14 @@ def profiled(tmp_path_factory):
         (("b.py", "pass", "return 1"), {"child"}),
         (("a.py", "number for", "-number for"), {"one", "child"}),
         (("a.py", "return 2", "return 3"), {"InSetup", "InCache", "child"}),
-        (("a.py", "return [1]", "return [2]"), OF_A),  # which ran at import
+        (("a.py", "return [1]", "return [2]"), OF_A | {"five"}),  # which ran at import
         (("a.py", "def unused(self)", "def __getattr__(self, name)"), OF_A),
         (("sizes.py", "1", "2"), {"three", "child"}),
         (("__init__.py", "import one, two", "import four as one, two"), {"one", "child"}),
-        (("kernels.py", "return 1", "return 2"), OF_A | {"three", "OnADevice"}),
-        (("kernels.py", "pass", "return 3"), OF_A | {"three"}),
-        (("data.txt", "1", "2"), OF_A | {"three", "OnADevice"}),
+        (("kernels.py", "return 1", "return 2"), ALL),
+        (("kernels.py", "pass", "return 3"), ALL - {"OnADevice"}),
+        (("data.txt", "1", "2"), ALL),
+        (("data.yaml", "1", "2"), ALL),
     ],
 )
 def test_what_an_edit_reaches(profiled, edit, reached):
