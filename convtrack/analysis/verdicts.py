@@ -14,7 +14,7 @@ FALSE_ALARMS = 0.01  # about the chance that a comparison calls any unchanged se
 # A noisy series is judged again after each of up to several hundred pairs. Those looks share most of their pairs, so
 # they give luck about as many chances as this many independent ones.
 _LOOKS = 20
-_RARE_CALLS = 0.08
+_RARE_CALLS = 0.02  # the share of the time from which they count
 _TRIMMED = 0.15  # from each end: a disturbed pair must not decide
 
 

@@ -16,6 +16,7 @@ _PAIR_SECONDS, _LONGEST_PAIR = 0.15, 4  # the longest is so many times that
 _ODD = 0.05  # a screened series that seems to have moved by this much is treated like one that runs changed code
 _CLOSE, _PAIRS_TO_GET_CLOSE = 2.5, 12  # a bound of so many thresholds is worth so many pairs
 _PAIRS_TO_DECIDE = 40  # a series that has its bound but lies near the threshold
+_LOOKED_AGAIN = 1.25  # times the margin, for a bound that then holds in 95% of simulated runs or more
 _GROSS = 0.3
 _SMALL_ROUND = 12
 _PLANNED_SHARE = 0.9  # of the time that is left
@@ -123,8 +124,19 @@ def conclude(s: Standing) -> Verdict:
     """The verdict once sampling has ended. One that is still undecided did not get its bound."""
     near = is_thorough(s) and (s.verdict.ratio or 1) > 1 + s.threshold
     if s.verdict.status is Status.UNDECIDED and has_bound(s) and (is_capped(s) or not near):
-        return replace(s.verdict, status=Status.BOUNDED)
+        return replace(s.verdict, status=Status.BOUNDED, high=_stated_bound(s))
     return s.verdict
+
+
+def _stated_bound(s: Standing) -> float | None:
+    """The end of the interval, with more margin where sampling went on until that end was low.
+
+    It then tends to stop at a lucky moment. A suspect's interval stays as it is, since it is what refutes it.
+    """
+    v = s.verdict
+    if not (v.ratio and v.high and is_thorough(s) and v.pairs > LEAST_PAIRS and s.expected is None):
+        return v.high
+    return round(min(v.ratio * (v.high / v.ratio) ** _LOOKED_AGAIN, 1 + max(BOUND, s.threshold)), 4)
 
 
 def seconds_left(standings: Sequence[Standing], lanes: int = 1) -> float:

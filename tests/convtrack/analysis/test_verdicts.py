@@ -48,3 +48,5 @@ def test_a_disturbed_turn_is_passed_over_and_a_rare_slow_call_counts():
     calm, spiked = Pair.of([1] * 10, [1.0] * 10), Pair.of([1] * 10, [1.0] * 9 + [21])
     assert log_ratios_of([calm, spiked, calm]) == [0, 0, 0]
     assert log_ratios_of([spiked] * 3) == pytest.approx([math.log(3)] * 3)
+    slight = Pair.of([1] * 10, [1.0] * 9 + [1.5])
+    assert log_ratios_of([slight] * 3) == pytest.approx([math.log(1.05)] * 3)

@@ -78,17 +78,32 @@ def test_under_a_limit_only_as_many_go_on_as_can_be_finished():
     assert len(next_round([replace(each, alone=False) for each in begun], 11, lanes=2)) == 6
 
 
+def sampled(count, percent, noise, screened=False):
+    """The verdicts on `count` of 100 series that are all so many percent slower."""
+    r, ends = random.Random(0), []
+    for _ in range(count):
+        now, pairs = Standing(Verdict("s", Status.UNDECIDED, screened=screened), 0.02), []
+        while wants_pair(now):
+            pairs.append(r.gauss(math.log1p(percent / 100), noise))
+            now = Standing(replace(judge("s", pairs, 0.02, 100), screened=screened), 0.02, len(pairs))
+        ends.append(conclude(now))
+    return ends
+
+
 @pytest.mark.parametrize(
     ("percent", "screened", "flagged", "most_pairs"),
     [(0, False, (0, 0), 9), (0, True, (0, 0), 3.5), (5, False, (94, 100), 35), (12, True, (98, 100), 14)],
 )
 def test_what_the_rules_come_to_among_100_series_with_3_percent_of_noise(percent, screened, flagged, most_pairs):
-    r, ends = random.Random(0), []
-    for _ in range(100):
-        now, pairs = Standing(Verdict("s", Status.UNDECIDED, screened=screened), 0.02), []
-        while wants_pair(now):
-            pairs.append(r.gauss(math.log1p(percent / 100), 0.03))
-            now = Standing(replace(judge("s", pairs, 0.02, 100), screened=screened), 0.02, len(pairs))
-        ends.append(conclude(now))
+    ends = sampled(100, percent, 0.03, screened)
     assert flagged[0] <= sum(verdict.status.changed for verdict in ends) <= flagged[1]
     assert sum(verdict.pairs for verdict in ends) / 100 <= most_pairs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("percent", "noise", "screened"), [(5, 0.05, False), (10, 0.1, False), (2, 0.02, True), (10, 0.1, True)]
+)
+def test_a_stated_bound_holds_although_sampling_stops_once_it_is_low(percent, noise, screened):
+    passed = [v for v in sampled(1000, percent, noise, screened) if v.status in (Status.SAME, Status.BOUNDED)]
+    assert sum(verdict.high < 1 + percent / 100 for verdict in passed) <= 50
