@@ -122,8 +122,17 @@ def _compare_commits(o: Options, among: Callable[[Series], bool]) -> None:
     with progress("Decided") as update, checking.checker(project, o.bench, o.environment, say) as checker:
         checker.listed_with = [new, old]
         cases = checker.select(o.bench, among=among)
-        terms: dict[str, Any] = {"seconds": o.seconds, "changed_only": o.changed_only, "interruptible": True}
-        report = checker.check(old, new, cases, o.threshold, update, **terms)
+        report = checker.check(
+            old,
+            new,
+            cases,
+            o.threshold,
+            update,
+            seconds=o.seconds,
+            changed_only=o.changed_only,
+            edits_suite=checker.edits_suite(old, new),
+            interruptible=True,
+        )
     if o.store:
         comparisons.store(project, report)
     if o.accept is not None and triage.accept(project, report, o.accept):

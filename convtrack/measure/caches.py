@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .client import Launcher, NotMeasuredError
+from .client import Launcher, NotMeasuredError, Session
 from .footprint import Loaded
 from .reach import Profile
 from .suite import Case
@@ -65,9 +65,12 @@ class Caches:
         if isinstance(cache := self.made.pop(case.cache, None), Cache):
             shutil.rmtree(cache.folder, ignore_errors=True)
 
-    def request(self, case: Case, launcher: Launcher, timeout: float = 0) -> dict[str, Any]:
-        """How to name a case to a session."""
-        folder = self.get(case, launcher, timeout).folder if case.cache else self._new_folder()
+    def request(self, case: Case, cache: Cache | None, session: Session) -> dict[str, Any]:
+        """How to name a case to a session. Without a cache it runs in a new folder, which ends with that session."""
+        if cache:
+            folder = cache.folder
+        else:
+            session.folders.append(folder := self._new_folder())
         sizes = list(map(len, case.benchmark["params"]))
         places = [case.index // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
         axes = list(zip(case.params, places, sizes, strict=True))

@@ -1,5 +1,6 @@
 """Is this change slower? Builds two commits of a project and compares them."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -93,6 +94,16 @@ class Checker:
         verdicts += self.not_measured(cases)
         return Report(base, head, self.machine, threshold, files, verdicts, self.builder.environment_name, versions)
 
+    def edits_suite(self, base: str, head: str | None) -> bool:
+        """Whether the checkout's benchmarks are the head's, and not the base's."""
+        repository = self.project.repository
+
+        def differs_from_checkout(commit: str) -> bool:
+            paths = (repository.root / name for name in repository.changed_files(commit, None))
+            return any(path.suffix == ".py" and path.is_relative_to(self.project.suite) for path in paths)
+
+        return differs_from_checkout(base) and not (head and differs_from_checkout(head))
+
     def not_measured(self, cases: list[Case]) -> list[Verdict]:
         """The verdicts on those of these cases that this machine cannot run."""
         return [
@@ -145,6 +156,7 @@ def checker(
 
     `pattern` is the command's `--bench`, which may ask for cases that do not run otherwise.
     """
+    re.compile(pattern or "")  # a mistake in it should stop the command before anything is built
     request([pattern])
     with locks.scratch() as folder:
         yield Checker(project, environment, folder, say)

@@ -3,15 +3,15 @@
 import contextlib
 import importlib
 import json
-import math
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
@@ -24,6 +24,7 @@ from . import orphans
 CRASHED = "the measuring process crashed"
 _ALWAYS_LENT = ("convtrack", "asv_runner")  # an environment may hold any asv_runner, and we rely on its internals
 _START_SECONDS = 600.0  # for a server's imports
+_POLL_SECONDS = 0.25  # how soon a wait for an answer ends once the time is up
 # Imports each package from its own folder, and nothing else of the folders that hold them.
 _BOOTSTRAP = """
 import importlib, json, sys
@@ -46,7 +47,7 @@ class NotMeasuredError(Exception):
 
 
 class OutOfTimeError(Exception):
-    """The command's time limit came before the answer."""
+    """The command's time limit, or Ctrl-C, came before the answer."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ class Build:
 def with_settings(environ: Mapping[str, str], settings: Mapping[str, str | None]) -> dict[str, str]:
     """Environment variables with others laid over them. A setting of None removes one."""
     return {name: value for name, value in {**environ, **settings}.items() if value is not None}
+
+
+def never() -> bool:
+    return False
 
 
 def _log_file() -> IO[bytes]:
@@ -115,7 +120,8 @@ class Session:
     """The connection to one measuring process. That is ended after a failure, which may have left it in any state."""
 
     def __init__(self, server: "_Server | Session", launcher: "Launcher", cores: list[int] | None) -> None:
-        build, environ, self._deadline = launcher.build, launcher.environ, launcher.deadline
+        build, environ, self._time_is_up = launcher.build, launcher.environ, launcher.time_is_up
+        self.folders: list[Path] = []  # are removed with the process
         ours, theirs = socket.socketpair()
         lifeline, writer = os.pipe()
         self._connection, self._lifeline = Connection(ours.detach()), open(writer, "wb")  # noqa: SIM115
@@ -139,7 +145,7 @@ class Session:
 
     def ask(self, action: str, timeout: float, **arguments: Any) -> Any:
         """Calls a method of `session.Session` there. Raises NotMeasuredError."""
-        if time.monotonic() >= self._deadline:
+        if self._time_is_up():
             raise OutOfTimeError
         with contextlib.suppress(OSError):  # a dead session shows when the answer is read
             self._connection.send_bytes(json.dumps({"do": action, **arguments}).encode())
@@ -147,19 +153,27 @@ class Session:
 
     def _receive(self, timeout: float) -> Any:
         try:
-            answered = self._connection.poll(max(0, min(timeout, self._deadline - time.monotonic())))
-            reply = json.loads(self._connection.recv_bytes()) if answered else None
+            if self._answers_within(timeout):
+                reply = json.loads(self._connection.recv_bytes())
+            else:
+                reply = {"outcome": Outcome.FAILED, "detail": f"no answer in {timeout:g} s"}
         except (EOFError, OSError):
             reply = {"outcome": Outcome.FAILED, "detail": CRASHED}
-        if not reply and time.monotonic() >= self._deadline:
-            self.kill()
-            raise OutOfTimeError
-        reply = reply or {"outcome": Outcome.FAILED, "detail": f"no answer in {timeout:g} s"}
         if "value" in reply:
             return reply["value"]
         if reply["outcome"] == Outcome.FAILED:
             self.kill()
         raise NotMeasuredError(Outcome(reply["outcome"]), reply["detail"])
+
+    def _answers_within(self, timeout: float) -> bool:
+        end = time.monotonic() + timeout
+        while (left := end - time.monotonic()) > 0:
+            if self._connection.poll(min(left, _POLL_SECONDS)):
+                return True
+            if self._time_is_up():
+                self.kill()
+                raise OutOfTimeError
+        return False
 
     def exit(self, timeout: float) -> None:
         """Has the process end as an interpreter does, and waits for that."""
@@ -188,6 +202,8 @@ class Session:
         self.kill()
         self._connection.close()
         self.log.close()
+        for folder in self.folders:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def __enter__(self) -> Self:
         return self
@@ -202,9 +218,9 @@ class Launcher:
     _kept: dict[tuple[str, ...], _Server] = {}  # noqa: RUF012
     _lock = threading.Lock()
 
-    def __init__(self, build: Build, hash_seed: int | None = None, deadline: float = math.inf) -> None:
-        """`deadline` is on the monotonic clock. No session waits beyond it."""
-        self.build, self.deadline = build, deadline
+    def __init__(self, build: Build, hash_seed: int | None = None, time_is_up: Callable[[], bool] = never) -> None:
+        """No session waits for an answer once the time is up."""
+        self.build, self.time_is_up = build, time_is_up
         with self._lock:
             self.environ = build.environ | {orphans.MARK: orphans.watcher()[0]}
         if hash_seed is not None and not build.keeps_server:

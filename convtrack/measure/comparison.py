@@ -46,6 +46,7 @@ class Terms:
     deadline: float = math.inf  # on the monotonic clock
     suspects: Mapping[Case, float] = field(default_factory=dict)  # each with the ratio to confirm or refute
     changed_only: bool = False  # leaves out the cases whose footprints are the same, unless they are suspects
+    edits_suite: bool = False  # whether the head has brought the checkout's benchmarks, and answers for them
     explain: bool = True
     interruptible: bool = False  # whether Ctrl-C ends it as a limit would, with the verdicts so far
     family: int = 0  # how many cases are tested in all, where this comparison is one of several
@@ -67,7 +68,10 @@ class Comparison:
         terms, family = self._terms, max(self._terms.family, len(cases))
         self._deadline, self._progress, self._shown = min(terms.deadline, monotonic() + terms.seconds), progress, 0.0
         self._halfway = (monotonic() + self._deadline) / 2
-        self._trials = [Trial(c, self._suites, terms.threshold(c.series), terms.suspects.get(c), family) for c in cases]
+        self._trials = [
+            Trial(case, self._suites, terms.threshold(case.series), terms.suspects.get(case), family, terms.edits_suite)
+            for case in cases
+        ]
         if terms.changed_only and self._changes and self._changes.same_code([Profile(Loaded(whole=True))] * 2):
             for trial in (trial for trial in self._trials if trial.case not in terms.suspects):
                 trial.leave_out()  # no case need run to show that
@@ -129,8 +133,11 @@ class Comparison:
             try:
                 list(pool.map(partial(self._lane, queue, step, warm, until), lanes))
             except BaseException:
-                self._stopped = True  # the other lanes stop at their next case
+                self._stopped = True
                 raise
+
+    def _time_is_up(self) -> bool:
+        return self._stopped or monotonic() >= self._deadline
 
     def _lane(
         self, queue: deque[list[Trial]], step: Step, warm: list[Case], until: float, cores: list[int] | None
@@ -146,13 +153,13 @@ class Comparison:
                         side.end_process()
                 for version in trial.versions:
                     if version not in sides:
-                        sides[version] = Side(version, cores, seed, warm, self._deadline)
+                        sides[version] = Side(version, cores, seed, warm, self._time_is_up)
                         stack.callback(sides[version].close)
                 start = monotonic()
                 step(trial, [sides[version] for version in trial.versions])
                 trial.spent += monotonic() - start
                 self._show_progress()
-                if self._stopped or monotonic() > until:
+                if monotonic() > until:
                     break
 
     def _profile(self, trial: Trial, sides: Sequence[Side]) -> None:

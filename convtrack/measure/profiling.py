@@ -23,6 +23,7 @@ from typing import Any
 from .disturbance import OwnClock
 
 _opened: set[str] = set()  # the files that were read to be run
+_watched: dict[str, list[str]] = {}  # one folder, with the files outside it that were written to
 # Profiles the statement of a `timeraw_` benchmark in an interpreter of its own, as asv times it.
 _RAW = """
 import cProfile, json, sys
@@ -122,24 +123,38 @@ def has_had_children() -> bool:
     return True
 
 
-@contextlib.contextmanager
-def writes_elsewhere() -> Iterator[list[str]]:
-    """Collects the files outside the current folder that are written to. It slows the process for good.
+def watch_writes_elsewhere() -> list[str]:
+    """A list that collects the files outside the current folder that Python writes to, until the next call.
 
-    Python does not see compiled code open a file. If such code wrote, and the folder stays empty, "?" stands for it.
+    It slows the process for good.
     """
-    found: list[str] = []
-    here, before = os.getcwd() + os.sep, _bytes_written()
+    if not _watched:
+        sys.addaudithook(_note_write)
+    _watched.clear()
+    return _watched.setdefault(os.getcwd() + os.sep, [])
 
-    def note(event: str, arguments: tuple[Any, ...]) -> None:
-        writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        target = arguments[1] if event == "os.rename" else arguments[0] if writing or event == "sqlite3.connect" else 0
-        if isinstance(target, (str, bytes, os.PathLike)):
-            path = os.path.realpath(os.fsdecode(target))
-            if not path.startswith((here, "/dev/", "/proc/")) and "__pycache__" not in path:
+
+def _note_write(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "os.rename":
+        target = arguments[1]
+    elif event == "sqlite3.connect" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        target = arguments[0]
+    else:
+        return
+    if isinstance(target, (str, bytes, os.PathLike)) and not os.path.isdir(target):  # `tempfile` names its folder
+        path = os.path.realpath(os.fsdecode(target))
+        for folder, found in _watched.items():
+            if not path.startswith((folder, "/dev/", "/proc/")) and "__pycache__" not in path:
                 found.append(path)
 
-    sys.addaudithook(note)
+
+@contextlib.contextmanager
+def any_writes_elsewhere() -> Iterator[list[str]]:
+    """Collects the files outside the current folder that are written to, also by compiled code.
+
+    Python does not see such code open a file. If it wrote, and the folder stays empty, "?" stands for that file.
+    """
+    found, before = watch_writes_elsewhere(), _bytes_written()
     sys.dont_write_bytecode = True
     yield found
     if not found and not os.listdir() and _bytes_written() - before > os.fstat(1).st_size + 4096:

@@ -148,8 +148,9 @@ class Runner:
         given = float(attributes.get("timeout", 0))
         timeout = float(case.benchmark.get("timeout") or given or case.timeout)  # as in asv
         with self._starting:
-            request = self._caches.request(case, self._launcher, max(case.cache_timeout, given))
-            return self._session(case), request, timeout
+            cache = self._caches.get(case, self._launcher, max(case.cache_timeout, given)) if case.cache else None
+            session = self._session(case)
+            return session, self._caches.request(case, cache, session), timeout
 
     def _session(self, case: Case) -> Session:
         if self._closed:

@@ -31,6 +31,7 @@ from .profiling import Profiler
 # Optional attributes of a benchmark, each a value or a method of its parameters. `suite.Traits` says what they mean.
 _TRAITS = ("skip_reason", "shared_process", "uses", "parallel_setup", "stamp")
 _PROFILE_SECONDS = 0.01  # for which short calls are repeated under the profiler
+_SMALL_SIZES, _POOL_BYTES = range(16, 513, 16), 2**14  # CPython keeps objects of each of these sizes in such pools
 _CACHE = "cache.pickle"  # asv's name for what `setup_cache` returned
 
 
@@ -66,6 +67,7 @@ class Session:
             for name in names:
                 with contextlib.suppress(Exception):  # each session meets the error again, and reports it
                     get_benchmark_from_name(self._suite, name)
+        _seed(seed)  # whatever that imports, the sessions then need not
         threads, children = threading.active_count() > 1, profiling.has_had_children()
         return {"imported": profiler.rows(), "threads": threads, "children": children}
 
@@ -95,7 +97,7 @@ class Session:
         with imports if profiled else nothing:
             benchmark = get_benchmark_from_name(self._suite, name)
         _seed(seed)
-        with profiling.writes_elsewhere() if profiled else nothing as wrote, profiler if profiled else nothing:
+        with profiling.any_writes_elsewhere() if profiled else nothing as wrote, profiler if profiled else nothing:
             cache = benchmark.do_setup_cache()
         with open(_CACHE, "wb") as file:
             pickle.dump(cache, file)
@@ -134,6 +136,7 @@ class Session:
         with imports:
             benchmark = self._find({}, **case)
         _seed(seed)
+        wrote = profiling.watch_writes_elsewhere()
         try:
             start = time.perf_counter()
             with rest:
@@ -160,6 +163,7 @@ class Session:
             "wall_time": turns.in_wall_time(benchmark),
             "version": benchmark.version,
             "device_code": device_code,
+            "wrote": wrote,
         }
 
     def open(self, case: dict[str, Any], pair: int, seed: int, settle: bool, childless: bool) -> dict[str, Any]:
@@ -256,9 +260,10 @@ def _skipping() -> Iterator[None]:
 
 def _seed(seed: int | None) -> None:
     """Has both sides of a pair draw the same numbers, from the generators that a benchmark may leave unseeded."""
-    for name in ("random", "numpy.random") if seed is not None else ():
-        if module := sys.modules.get(name):
-            module.seed(seed)
+    if seed is not None:
+        random.seed(seed)
+        if "numpy" in sys.modules:  # which imports `random` only when that is first used
+            importlib.import_module("numpy.random").seed(seed)
 
 
 def import_suite(suite: str) -> None:
@@ -267,13 +272,16 @@ def import_suite(suite: str) -> None:
         list(disc_benchmarks(suite, ignore_import_errors=True))
 
 
-def _random_padding() -> list[bytes]:
-    """Moves whatever is allocated next.
+def _random_padding() -> list[object]:
+    """Moves whatever is allocated next, by malloc and in each of Python's pools for small objects.
 
     Every process of one build would otherwise lay its heap out alike, and any edit moves that layout. An unlucky
     alignment would then cost all of one side's processes 5% to 15%, and pass for a change in the code.
     """
-    return [bytes(random.SystemRandom().randrange(2**17)) for _ in range(16)]
+    draw = random.Random().randrange
+    large = [bytes(draw(2**17)) for _ in range(16)]
+    small = [bytearray(size - 1) for size in _SMALL_SIZES for _ in range(draw(_POOL_BYTES // size))]
+    return [large, small]
 
 
 def _attribute(benchmark: Any, name: str) -> Any:

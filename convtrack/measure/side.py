@@ -1,15 +1,14 @@
 """One side of a comparison: a build, and the processes in which one lane runs it."""
 
 import contextlib
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..series import Outcome
 from .caches import Cache, Caches, profiled_timeout
-from .client import Build, Launcher, NotMeasuredError, OutOfTimeError, Session
+from .client import Build, Launcher, NotMeasuredError, OutOfTimeError, Session, never
 from .footprint import Loaded, Package
 from .reach import Profile, places
 from .suite import Case
@@ -37,9 +36,9 @@ class Side:
         cores: list[int] | None = None,
         seed: int = 0,
         warm: Iterable[Case] = (),
-        deadline: float = math.inf,
+        time_is_up: Callable[[], bool] = never,
     ) -> None:
-        self.version, self._cores, self._seed, self._deadline = version, cores, seed, deadline
+        self.version, self._cores, self._seed, self._time_is_up = version, cores, seed, time_is_up
         self._warm = {case.benchmark["name"].rpartition(".")[0]: case.benchmark["name"] for case in warm}
         self._launcher: Launcher | None = None
         self._server: Session | None = None
@@ -51,7 +50,7 @@ class Side:
     def launcher(self) -> Launcher:
         if isinstance(self.version.build, NotMeasuredError):
             raise self.version.build
-        self._launcher = self._launcher or Launcher(self.version.build, self._seed, self._deadline)
+        self._launcher = self._launcher or Launcher(self.version.build, self._seed, self._time_is_up)
         return self._launcher
 
     def profile(self, case: Case) -> tuple[Profile, dict[str, Any]] | None:
@@ -75,10 +74,11 @@ class Side:
     def _begin(self, action: str, case: Case, **arguments: Any) -> Any:
         self._timeout, self.error = case.timeout, None
         try:
-            request = self.version.caches.request(case, self.launcher)
+            cache = self.version.caches.get(case, self.launcher) if case.cache else None
             if not (self._session and self._session.alive):
                 self.end_process()
                 self._session = self._fork(profiled=action == "profile")
+            request = self.version.caches.request(case, cache, self._session)
             return self._ask(action, case=request, seed=self._seed, **arguments)
         except NotMeasuredError as error:
             self.error = error

@@ -22,6 +22,7 @@ from .suite import Case, Uses
 
 SAME_CODE = "they run the same code"
 NEW_BENCHMARK = "the base does not have this benchmark"
+_NOT_FOUND = "ValueError: Could not find benchmark"  # as asv_runner says it
 _GPU_SHARE = 0.2  # of the time for a pair on a CPU
 _LONG_TURN = 0.1  # seconds, with its setup. A process may take just one such
 _PROFILED_PAIRS, _PROFILED_SECONDS = 4, 5.0  # at most, to explain a change
@@ -33,13 +34,20 @@ class Trial:
     """The evidence on one case so far.
 
     `suites` are the two versions with the checkout's benchmarks, and then those to try if the base cannot run them.
+    In the last of these each side has its own. `edits_suite` says that the head has brought the checkout's.
     """
 
     def __init__(
-        self, case: Case, suites: Sequence[Sequence[Version]], threshold: float, suspected: float | None, family: int
+        self,
+        case: Case,
+        suites: Sequence[Sequence[Version]],
+        threshold: float,
+        suspected: float | None,
+        family: int,
+        edits_suite: bool,
     ) -> None:
         self.case, self.threshold, self._suites, self._family = case, threshold, list(suites), family
-        self._suspected = suspected
+        self._suspected, self._edits_suite = suspected, edits_suite
         self._first_verdict: Verdict | None = None  # with the checkout's benchmarks, while others are tried
         self.spent = self._pair_cost = 0.0
         self._start_over()
@@ -110,8 +118,10 @@ class Trial:
         self._checked, self._childless = True, not (old["whole"] or new["whole"])
         self._in_device_time &= not (old["wall_time"] or new["wall_time"])
         self.apart |= self.case.metric.timed and max(old["turns"][1], new["turns"][1]) == 1
-        if not self.case.traits.uses and (old["parallel"] or new["parallel"]):
-            self.uses = Uses.MACHINE
+        if not self.case.traits.uses:
+            self.apart |= not set(old["wrote"]).isdisjoint(new["wrote"])  # or one side would read the other's file
+            if old["parallel"] or new["parallel"]:
+                self.uses = Uses.MACHINE
         same = bool(changes and changes.same_code(profiles))
         screened = self._suspected is None and bool(changes and (same or not changes.reach(profiles)))
         self.verdict = replace(self.verdict, same_code=same, screened=screened)
@@ -213,15 +223,24 @@ class Trial:
         if failed and not self._tried_apart:
             self.apart = self._tried_apart = True
             return
-        verdict = _of_errors(self.verdict, base, head)
-        if self._first_verdict:  # this was a try with the base's benchmarks
-            lacking = base and base.detail.startswith("ValueError: Could not find benchmark")
-            verdict = replace(self._first_verdict, detail=NEW_BENCHMARK) if lacking else self._first_verdict
-        self.verdict = verdict
-        # The base's benchmarks are tried on both sides, and if the head cannot run those, each side runs its own.
-        other_may_run = not base if self._first_verdict else verdict.status is Status.NEW and sides[0] in failed
-        if other_may_run and self._suites:
-            self._first_verdict = verdict
+        first = self._first_verdict
+        base_lacks_it = bool(base and base.detail.startswith(_NOT_FOUND))
+        if first is None:
+            self.verdict = _of_errors(self.verdict, base, head)
+            if sides[0] in failed and self.verdict.status is Status.NEW:
+                self._try_with(self._suites)
+            elif sides[0] in failed and self.verdict.status is Status.ALREADY_BROKEN and self._edits_suite:
+                self._try_with(self._suites[-1:])  # it was broken only if it is so with the base's own file
+        elif first.status is Status.ALREADY_BROKEN:
+            self.verdict = _of_errors(first, None if base_lacks_it else base, head)
+        else:
+            self.verdict = replace(first, detail=NEW_BENCHMARK) if base_lacks_it else first
+            if not base:  # the head cannot run the base's file, so each side gets its own
+                self._try_with(self._suites)
+
+    def _try_with(self, suites: list[Sequence[Version]]) -> None:
+        if suites:
+            self._first_verdict, self._suites = self.verdict, suites
             self._start_over()
 
 

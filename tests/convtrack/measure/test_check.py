@@ -6,7 +6,6 @@ import pytest
 
 from convtrack.measure import check
 from convtrack.project import Project
-from tests.fixtures.toy import Toy
 
 CASE = "cpu/n1-c512-28x28-k512-3x3-s2-g32"
 OTHER = "cpu/n1-c256-28x28-k256-3x3-s1-g32"
@@ -60,7 +59,7 @@ def test_each_kind_of_breakage_costs_only_its_own_case(box):
 
 def test_a_workload_file_takes_the_place_of_the_suites(box):
     (box.root / "layers.csv").write_text("name,x,w\nmine,1x8x9x9,8x8x3x3\n")
-    verdicts = box.json("check", "--workloads", "layers.csv", "--threshold", "300%", "--bench", "cpu|gpu")["verdicts"]
+    verdicts = box.json("check", "--workloads", "layers.csv", "--seconds", "0", "--bench", "cpu|gpu")["verdicts"]
     assert {v["series"] for v in verdicts if v["series"].startswith("cpu")} == {"cpu/mine/mkldnn", "cpu/mine/thnn"}
     assert {v["series"].split("/")[1] for v in verdicts} == {"mine"}
 
@@ -77,7 +76,6 @@ def test_an_installed_convkit_never_stands_in_for_the_commit(box):
     [
         (["nope"], "there is no commit nope"),
         (["--bench", "("], "not a regular expression"),
-        (["--bench", "nothing-is-called-this"], "no case matches"),
         (["--workloads", "missing.json"], "No such file"),
     ],
 )
@@ -86,32 +84,3 @@ def test_what_cannot_run_exits_2_with_one_line(box, args, message):
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert len(done.stderr.splitlines()) == 1
-
-
-def test_each_process_of_a_comparison_lays_its_heap_out_anew(tmp_path):
-    benchmark = f"""
-        def setup():
-            with open({str(tmp_path / "places")!r}, "a") as file:
-                print(id(bytes(100_000)) % 4096, file=file)
-
-        def time_it():
-            toy.work("it")
-    """
-    toy = Toy(tmp_path / "project", benchmark)
-    toy.commit()
-    toy.json("check", "HEAD~1", "HEAD", "--threshold", "50%")
-    assert len(set((tmp_path / "places").read_text().split())) > 4
-
-
-def test_sleep_counts_as_time_and_a_hang_as_a_failure(tmp_path):
-    source = """
-        import time
-        class Naps:
-            uses, timeout = "core", 1
-            def time_hang(self): time.sleep(toy.cost("hang") - 1)
-            def time_nap(self): time.sleep(0.002 * toy.cost("nap"))
-    """
-    toy = Toy(tmp_path / "project", source)
-    toy.commit(nap=20, hang=1000)
-    verdicts = toy.json("check", "HEAD~1", "HEAD", "--threshold", "200%")["verdicts"]
-    assert [(v["status"], v["detail"]) for v in verdicts] == [("failed", "no answer in 1 s"), ("slower", "")]

@@ -115,6 +115,8 @@ def test_changed_only_runs_nothing_where_the_whole_package_is_the_same(tmp_path)
     toy = Toy(tmp_path / "project", "def time_broken(): raise KeyError")
     status, _, verdicts = check(toy, "HEAD", "HEAD", "--changed-only")
     assert (status, verdicts["time_broken"]["detail"]) == (0, "they run the same code")
+    status, errors, _ = check(toy, "HEAD", "HEAD", "--bench", "nothing-is-called-this")
+    assert (status, errors) == (2, "convtrack: no case matches 'nothing-is-called-this'\n")
 
 
 def test_a_limit_is_kept_and_status_3_names_what_is_left(tmp_path):
@@ -170,6 +172,25 @@ def test_a_benchmark_file_that_imports_a_new_name_is_compared_as_the_base_has_it
     status, _, verdicts = check(toy, "HEAD~1", "HEAD")
     assert (status, verdicts["track_count"]["ratio"], verdicts["track_added"]["status"]) == (1, 10, "new")
     assert check(toy, "HEAD~1", "HEAD", "--bench", "added")[0] == 0
+
+
+@pytest.mark.slow
+def test_a_benchmark_that_a_change_edits_or_adds_and_breaks_was_not_already_broken(tmp_path):
+    source = "import toy\ndef track_never(): raise KeyError\ndef track_edited(): return toy.{}()\n"
+    toy = Toy(tmp_path / "project", source.format("old"))
+    toy.commit("def old(): return 1")
+    toy.write("perf/suite/speed.py", source.format("new") + "def track_added(): return toy.new()")
+    head = toy.commit("def new(): return 1 / 0")
+    status, _, verdicts = check(toy, "HEAD~1", "HEAD")
+    assert status == 1 and {name: (v["status"], v["detail"][:8]) for name, v in verdicts.items()} == {
+        "track_added": ("failed", "ZeroDivi"),
+        "track_edited": ("failed", "ZeroDivi"),
+        "track_never": ("already broken", "KeyError"),
+    }
+
+    # Two older commits do not answer for a benchmark that came after them.
+    toy.write("perf/suite/later.py", "import toy\ndef track_later(): return toy.newer()")
+    assert check(toy, f"{head}~1", head, "--bench", "later")[2]["later.track_later"]["status"] == "already broken"
 
 
 @pytest.mark.slow

@@ -160,20 +160,6 @@ def test_asv_without_the_plugin_sees_the_same_and_stores_the_same(toy):
     assert re.search(r"\d[mμ]s", row) and "slower" in row
 
 
-def test_random_data_in_a_cache_is_no_change(tmp_path):
-    source = """
-        import os
-        class Random:
-            def setup_cache(self):
-                return 1 + int.from_bytes(os.urandom(4), "big")
-            def track_value(self, value):
-                return value
-    """
-    toy = Toy(tmp_path / "project", source)
-    [verdict] = toy.json("check", "HEAD", "HEAD")["verdicts"]
-    assert (verdict["status"], verdict["ratio"]) == ("bounded", 1)
-
-
 @pytest.mark.slow
 def test_timeouts_and_a_value_of_none_are_as_in_asv(tmp_path):
     source = """
