@@ -35,7 +35,7 @@ _MEANINGS: dict[str, dict[str, Any]] = {
 _BRACKETS = re.compile(r"torch\.size\(\[(.*)\]\)|\((.*)\)|\[(.*)\]", re.DOTALL)
 _SEPARATOR = re.compile(r"\s*([x×*,;])\s*|\s+")
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.0{1,2})?", re.ASCII)
-_SCIENTIFIC = re.compile(r"[-+]?\d(\.\d{1,30})?e[-+]?\d{1,2}", re.ASCII | re.IGNORECASE)  # of spreadsheets and NumPy
+_SCIENTIFIC = re.compile(r"[-+]?\d(?:\.(\d{1,30}))?e([-+]?\d{1,2})", re.ASCII | re.I)  # of spreadsheets and NumPy
 
 
 class LineError(ValueError):
@@ -180,8 +180,9 @@ def whole_number(name: str, value: Any) -> int:
 
 
 def _from_scientific(value: Any) -> int | None:
-    """The whole number that text such as 2E+00 stands for, if any."""
-    if not (type(value) is str and _SCIENTIFIC.fullmatch(value.strip())):
+    """The whole number that text such as 2E+00 stands for, if it has every digit: 1.02E+03 may have been 1024."""
+    found = _SCIENTIFIC.fullmatch(value.strip()) if type(value) is str else None
+    if not found or len(found[1] or "") < int(found[2]):
         return None
     number = Fraction(value)
     return int(number) if number.denominator == 1 and abs(number) < 10**18 else None

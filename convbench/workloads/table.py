@@ -16,6 +16,7 @@ _MAX_TITLE_LINES = 50
 _MAX_COLUMNS = 16_384  # as many as a spreadsheet has
 _OPEN_QUOTE = 'a quote opens here and is not closed: close it, or write "" inside quotes'
 _SHAPE = re.compile(r"\d+(\s*[x×,]\s*\d+){2}")
+_COMMENT = re.compile(r"\s*#(?!(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!))")  # and not a spreadsheet's error
 _ESCAPE = re.compile(r"^'(?='*[-=+@#])")  # keeps a spreadsheet from running a cell, and us from skipping its row
 
 
@@ -70,7 +71,7 @@ def _rows(lines: Iterator[str], above: int, delimiter: str) -> Iterator[tuple[in
         """Yields the lines. The reader asks for a further line of one row only while a quote is open."""
         nonlocal start
         for number, line in enumerate(lines, above + 1):
-            if start or not width or not line.lstrip().startswith("#"):
+            if start or not width or not _COMMENT.match(line):
                 start = start or number
                 taken.append(line)
                 yield line
@@ -84,7 +85,7 @@ def _rows(lines: Iterator[str], above: int, delimiter: str) -> Iterator[tuple[in
             if len(taken) > 1:
                 _check_line_breaks(row, "".join(taken), start, delimiter, width)
             cells = list(map(str.strip, row))
-            if cells and (any(cells[1:]) or (cells[0] and not cells[0].startswith("#"))):
+            if cells and (any(cells[1:]) or (cells[0] and not _COMMENT.match(cells[0]))):
                 check_count(count := count + 1)
                 yield start, cells
                 width = width or len(cells)

@@ -286,6 +286,12 @@ def test_whole_numbers_in_scientific_notation(load):
         load("N,C,H,W,K,R,S\n2.5E+00,16,8,8,4,3,3\n")
 
 
+@pytest.mark.parametrize("cell", ["1.02E+03", "#REF!", "#N/A"])
+def test_a_size_that_a_spreadsheet_rounded_or_lost_is_refused(load, cell):
+    with pytest.raises(WorkloadError, match="line 3: N must be a whole number in plain digits"):
+        load(f"N,C,H,W,K,R,S\n2,16,8,8,4,3,3\n{cell},16,8,8,4,3,3\n")
+
+
 @pytest.mark.parametrize("text", ["x,w{}\n1x1x4,1x1x2\n", "x,w\n1x1x4,1x1x2{}\n"])
 def test_endless_columns_are_refused(load, text):
     with pytest.raises(WorkloadError, match="over 16,384 columns"):
