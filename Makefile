@@ -9,9 +9,10 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfil
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
+	@echo 'Installing torch and the other packages into .venv. That can take some minutes.'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet 'pip>=23.2' # an older one searches on and on where Python is too old
-	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
 # asv's status 2 is a failed case, which the site should show.

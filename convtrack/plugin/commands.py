@@ -16,7 +16,7 @@ from .. import locks, machine
 from ..jobs.confirm import time_limit
 from ..project import Project
 from ..store import quarantine
-from . import settle
+from . import settle, tables
 from .results import NotedResults
 from .selection import Selection
 
@@ -57,13 +57,17 @@ def run(command: Command, conf: Any, **options: Any) -> Any:
     """`asv run`. It ends by testing its suspects, and with a summary."""
     start, returns = time.monotonic(), options.setdefault("_returns", {})
     limit = time_limit(Project(conf))
-    status = measure(command, conf, **options)
+    conf.may_be_brief = not (options.get("dry_run") or options.get("show_stderr") or log.is_debug_enabled())
+    with tables.without_build_steps(lambda: getattr(returns.get("benchmarks"), "brief", False)):
+        status = measure(command, conf, **options)
     if isinstance(selection := returns.get("benchmarks"), Selection):
         name = returns["machine_params"]["machine"]
         # `asv continuous` goes on to compare just these.
         conf.selection, conf.measured_in = selection, (name, [env.name for env in returns["environments"]])
         lines = list(selection.tally.summary(time.monotonic() - start))
         pair = options["range_spec"] if isinstance(options.get("range_spec"), list) else None
+        if selection.brief and selection.tally.measured and not pair:
+            lines[0] += f" For the numbers: asv show {next(iter(selection.tally.measured))[:8]}"
         stored = options.get("set_commit_hash")  # without it, asv keeps nothing of an existing environment
         environments = [env for env in returns["environments"] if env.can_install_project() or (stored and not pair)]
         if limit and environments and not (options.get("dry_run") or options.get("quick")):

@@ -47,7 +47,8 @@ def run_benchmarks(
     build = builds.of_environment(project, env, method)
     attributes = dict(extra_params or {}) | (_QUICK if quick else {})
     commit = _Commit(benchmarks, results, attributes, append_samples, show_stderr)
-    log.info(f"Benchmarking {env.name}")
+    if not benchmarks.brief:
+        log.info(f"Benchmarking {env.name}")
     with log.indent(), locks.scratch() as folder, Launcher(build) as launcher:
         results.notes.software = _software_of(launcher, project.extension.preload, env.name)
         results.notes.skipped |= counted(benchmarks.tally.skipped)
@@ -58,7 +59,9 @@ def run_benchmarks(
                     commit.run_round(runner, number)
             except KeyboardInterrupt:
                 raise util.UserError("Interrupted.") from None
-        if commit.refused:
+        if benchmarks.brief:
+            log.add(f" {commit.outcome}" + f" in {env.name}." * project.has_matrix)
+        elif commit.refused:
             log.warning(wording.not_run(counted(commit.refused)))
     package = builds.package_of(project, build)  # now, when hashing it disturbs no measurement
     for series, loaded in commit.loaded.items():
@@ -109,23 +112,31 @@ class _Commit:
         self._ended: dict[Case, Measurement] = {}  # the cases that an earlier round could not measure
         self._seconds: dict[str, float] = defaultdict(float)
 
+    @property
+    def outcome(self) -> str:
+        """Such as "98 series, 2 failed"."""
+        measured = self._selection.tally.measured.get(self._results.commit_hash, set()) - self.broken
+        return f"{len(measured)} series" + f", {len(self.broken)} failed" * bool(self.broken)
+
     def run_round(self, runner: Runner, number: int) -> None:
         due = {name: self._selection.cases[name] for name in sorted(self._selection) if self.rounds[name] >= number}
         for name in self._stored - due.keys() - self._continued:  # a later call may add to this one's samples
             self._results.remove_samples(name, self._selection.benchmark_selection[name], self._selection[name])
         waiting = [case for cases in due.values() for case in cases if case not in self._ended]
         futures = runner.start(waiting, self._attributes_of)
-        if number > 1 and waiting:
+        shown = not self._selection.brief
+        if shown and number > 1 and waiting:
             log.info(f"Running {wording.count(len(waiting), 'case')}, with {wording.count(number - 1, 'round')} to go")
         for name in sorted(self._selection):
             log.step()
             if cases := due.get(name):
                 started = datetime.datetime.now(datetime.UTC)
-                if number == 1:
+                if shown and number == 1:
                     log.info(name, reserve_space=True)
                 found = {case: self._ended.get(case) or _result(futures[case.series])[case] for case in cases}
                 self.record(found, started)
-                if number == 1:
+                log.dot()
+                if shown and number == 1:
                     tables.log_measurements(self._results, found, self._verbose)
 
     def _attributes_of(self, case: Case) -> dict[str, Any]:

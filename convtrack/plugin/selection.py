@@ -22,7 +22,8 @@ from ..project import Project
 from ..report import wording
 from ..series import Outcome, Series, asv_name
 
-_MAX_FAILURES_SHOWN = 8
+_NAMED_FOR_EACH_CAUSE = 4  # failed series. A commit that does not build fails hundreds
+_LINES_OF_A_BUILD, _LINES_OF_A_TABLE, _MOST_LINES = 3, 5, 80  # that asv would print
 
 
 @dataclass
@@ -46,16 +47,24 @@ class Tally:
         series, commits = set().union(*self.measured.values()), wording.count(len(self.measured), "commit")
         took = wording.duration(seconds)
         yield f"Measured {len(series)} series at {commits} in {took}." if series else "Nothing was measured."
-        for failed, causes in list(self.failed.items())[:_MAX_FAILURES_SHOWN]:
-            commit, cause = next(iter(causes.items()))
-            where = f" at {commit[:8]}" * bool(commit) + f" and {len(causes) - 1} more" * (len(causes) > 1)
-            yield wording.plain(f"Failed: {failed}{where}: {cause[:200]}")
-        if len(self.failed) > _MAX_FAILURES_SHOWN:
-            yield f"Failed: {len(self.failed) - _MAX_FAILURES_SHOWN} more series"
+        yield from self._failures()
         if self.disturbed:
             yield f"The machine was busy or throttling for {wording.count(len(self.disturbed), 'point')}, now marked."
         if reasons := counted(self.skipped) + counted(self.refused):
             yield wording.not_run(reasons)
+
+    def _failures(self) -> Iterator[str]:
+        """Every cause, with the series that it failed and where."""
+        by_cause: dict[str, dict[Series, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for series, causes in self.failed.items():
+            for commit, cause in causes.items():
+                by_cause[cause[:200]][series].append(commit)
+        for cause, failed in by_cause.items():
+            for series, (commit, *others) in list(failed.items())[:_NAMED_FOR_EACH_CAUSE]:
+                where = f" at {commit[:8]}" * bool(commit) + f" and {len(others)} more" * bool(others)
+                yield wording.plain(f"Failed: {series}{where}: {cause}")
+            if len(failed) > _NAMED_FOR_EACH_CAUSE:
+                yield f"Failed: {len(failed) - _NAMED_FOR_EACH_CAUSE} more series, with the same cause"
 
 
 def counted(by_reason: dict[str, set[Series]]) -> Counter[str]:
@@ -63,9 +72,12 @@ def counted(by_reason: dict[str, set[Series]]) -> Counter[str]:
 
 
 class Selection(Benchmarks):
-    """asv's set of benchmarks, narrowed to the cases that match `--bench` by either name and can run here."""
+    """asv's set of benchmarks, narrowed to the cases that match `--bench` by either name and can run here.
 
-    def __init__(self, project: Project, suite: Suite, patterns: list[str]) -> None:
+    Where it is `brief`, each commit gets one line in place of asv's tables.
+    """
+
+    def __init__(self, project: Project, suite: Suite, patterns: list[str], builds_to_store: int) -> None:
         super().__init__(project.conf, suite.benchmarks)
         self.project, self.suite, self.tally = project, suite, Tally()
         self.cases: dict[str, list[Case]] = defaultdict(list)
@@ -81,10 +93,12 @@ class Selection(Benchmarks):
             del self[name]
         for name in self:
             self.benchmark_selection[name] = [case.index for case in self.cases[name]]
+        lines = _LINES_OF_A_BUILD + sum(len(cases) + _LINES_OF_A_TABLE for cases in self.cases.values())
+        self.brief = getattr(project.conf, "may_be_brief", False) and builds_to_store * lines > _MOST_LINES
 
     def filter_out(self, skip: Iterable[str]) -> "Selection":
         rest = super().filter_out(skip)
-        rest.project, rest.tally, rest.cases = self.project, self.tally, self.cases
+        rest.project, rest.tally, rest.cases, rest.brief = self.project, self.tally, self.cases, self.brief
         return rest
 
     @classmethod
@@ -105,7 +119,7 @@ class Selection(Benchmarks):
         request(patterns)
         cls.check_tree(conf.benchmark_dir)
         log.info("Discovering benchmarks")
-        errors = []
+        errors, stored = [], all(env.can_install_project() for env in environments)
         for env, commit in ((e, commit) for e in environments for commit in _candidates(conf, repo, e, commits)):
             env.create()
             try:
@@ -113,7 +127,7 @@ class Selection(Benchmarks):
                     env.install_project(conf, repo, commit)
                     build = builds.of_environment(project, env)
                     suite = Suite(build, project.extension, folder, conf.default_benchmark_timeout)
-                return cls(project, suite, patterns)
+                return cls(project, suite, patterns, len(commits) * len(environments) if stored else 0)
             except util.ProcessError:
                 errors.append("the project does not build")
             except NotMeasuredError as error:

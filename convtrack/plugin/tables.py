@@ -1,6 +1,8 @@
 """asv's own tables, narrowed to what ran, with one line for what did not."""
 
-from collections.abc import Callable, Collection
+import contextlib
+import logging
+from collections.abc import Callable, Collection, Iterator
 from itertools import product
 from typing import Any
 
@@ -16,6 +18,21 @@ from ..store.results import is_absent
 from .results import NotedResults
 
 Params = tuple[str, ...]
+
+
+@contextlib.contextmanager
+def without_build_steps(brief: Callable[[], bool]) -> Iterator[None]:
+    """While `brief` holds, leaves out the lines with which asv announces each step of a build."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        step = record.levelno == logging.INFO and str(record.msg).startswith(("Building ", "Installing ", "Uninst"))
+        return not (step and brief())
+
+    logging.getLogger().addFilter(is_shown)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeFilter(is_shown)
 
 
 def _narrowed(benchmark: dict[str, Any], cases: Collection[Params]) -> dict[str, Any]:

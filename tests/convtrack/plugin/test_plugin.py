@@ -66,6 +66,28 @@ def test_a_class_shares_one_process_which_is_restarted_after_a_crash(toy):
     assert shared != rows["speed.track_alone"]["result"][0]
 
 
+def test_a_long_run_prints_a_line_for_each_commit_and_every_cause_of_a_failure(tmp_path):
+    source = """
+        class Many:
+            params, shared_process = list(range(40)), True
+
+            def track_it(self, number):
+                assert number < 10 or toy.cost("broken") == 1, f"cause {min(number, 20)}"
+                return number
+    """
+    toy = Toy(tmp_path / "project", source)
+    broken = toy.commit(broken=2)[:8]
+    lines = toy.run("asv", "run", "ALL").stdout.splitlines()
+    assert [line.partition(">: ")[2] for line in lines if "For toy commit" in line] == [
+        "10 series, 30 failed",
+        "40 series",
+    ]
+    assert len(lines) < 26 and f"asv show {broken}" in "".join(lines)
+    assert {line[-8:] for line in lines if line.startswith("Failed: speed")} == {f"cause {n}" for n in range(10, 21)}
+    assert lines[-1] == "Failed: 16 more series, with the same cause"
+    assert "=====" in toy.run("asv", "run", "ALL", "--dry-run").stdout  # which stores nothing to show later
+
+
 @pytest.mark.slow
 def test_cases_that_were_left_out_are_no_failures_and_are_not_printed(toy):
     toy.run("asv", "run", "HEAD^!", "--bench", r"value\(1,").check_returncode()
