@@ -21,7 +21,7 @@ _CLIP = 2.0  # how many deviations a lone point may lie from its neighbours
 _TAILS = 4  # degrees of freedom of the noise, whose tails are heavier than a Gaussian's
 _FAR = 10.0  # deviations
 _REACH = 40  # points on each side that place a change
-_WINDOW = 21  # of the running median, from which spikes and flips stand out
+WINDOW = 21  # of the running median, from which spikes and flips stand out
 _NEAR = 60  # points on each side, since spikes come in bursts
 _SURPRISE = 4.0  # a change must be e to this power less likely than one in as many tries as there are points,
 _SPIKE, _LEAST_SPIKES = 4.0, 3  # if the series has this many spikes of this many deviations
@@ -64,12 +64,12 @@ def find_changes(values: Iterable[float | None], threshold: float = 0.02, strict
         return _large_enough(x, _partition(x, penalty, strictness * _SHORTNESS * sigma**2), math.log1p(threshold))
 
     bounds = levels(calm)
-    if len(bounds) > 2 and len(logs) >= _WINDOW:
-        trend = _running_median(logs)
+    if len(bounds) > 2 and len(logs) >= WINDOW:
+        trend = running_median(logs)
         if (kept := _beyond_chance(logs, trend, bounds, strictness)) != bounds:
             # The spikes have bent the other levels too, so those are found again without them.
             for start, end in pairwise(kept):
-                if end - start >= _WINDOW:
+                if end - start >= WINDOW:
                     calm[start:end] = np.clip(logs, trend - _CLIP * sigma, trend + _CLIP * sigma)[start:end]
             bounds = _beyond_chance(logs, trend, levels(calm), strictness) if len(kept) > 2 else kept
             bounds = _large_enough(calm, bounds, math.log1p(threshold))
@@ -127,9 +127,9 @@ def _large_enough(x: Values, bounds: list[int], least: float) -> list[int]:
     return bounds
 
 
-def _running_median(logs: Values) -> Values:
-    padded = np.pad(logs, _WINDOW // 2, mode="symmetric")
-    return np.median(np.lib.stride_tricks.sliding_window_view(padded, _WINDOW), axis=1)
+def running_median(logs: Values) -> Values:
+    padded = np.pad(logs, WINDOW // 2, mode="symmetric")
+    return np.median(np.lib.stride_tricks.sliding_window_view(padded, WINDOW), axis=1)
 
 
 def _beyond_chance(logs: Values, trend: Values, bounds: list[int], strictness: float) -> list[int]:
@@ -143,7 +143,7 @@ def _beyond_chance(logs: Values, trend: Values, bounds: list[int], strictness: f
     @cache
     def margin(start: int, cut: int, end: int) -> float:
         first, last = min((start, cut), (cut, end), key=lambda span: span[1] - span[0])
-        own = range(first, last if last - first < _WINDOW else first)  # a short level is all residual itself
+        own = range(first, last if last - first < WINDOW else first)  # a short level is all residual itself
         low, high = sorted(float(np.median(logs[a:b])) for a, b in ((start, cut), (cut, end)))
         # A spike beyond the two levels counts for no more than the other level would.
         level, reach = logs[start:end].clip(low - _CLIP * core, high + _CLIP * core), high - low + _CLIP * core

@@ -13,8 +13,8 @@ from ..verdict import THRESHOLD, Basis, Status
 from . import setups
 from .evidence import Track, way
 from .findings import BROKEN_AS, Finding, finding_at
-from .fixes import while_it_lasts, with_fixes
-from .steps import climb, gross_steps, steps_in, unseen
+from .fixes import while_they_last, with_fixes
+from .steps import SHORT, climb, gross_steps, steps_in, unseen
 from .verdicts import log_ratio
 
 _LEAST_BRIDGED = 0.05  # the smallest step that counts where it takes the points of two setups to see it
@@ -35,9 +35,10 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
                 f.open and f.kind is step.kind and f.overlaps(step.base, step.head) for f in steps
             ):
                 steps.append(step)
+    steps = [step for step in steps if not _is_a_dip(track, step)]
     steps += gross_steps(track, steps, threshold)
     steps = list(with_fixes([_against_device_time(finding, device_times) for finding in steps]))
-    steps = [while_it_lasts(track, bridged, finding) for finding in steps]
+    steps = while_they_last(track, bridged, steps)
     found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
     for rise in (rise for group in groups for rise in climb(track, group, threshold)):
         if not any(f.open and f.kind is Status.SLOWER and f.overlaps(rise.base, rise.head) for f in found):
@@ -46,6 +47,14 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
         found += steps_in(track, group, min(threshold, THRESHOLD), hinting=True)
         found += unseen(track, group)
     return found + (list(setups.steps_between(track)) if hints else [])
+
+
+def _is_a_dip(track: Track, step: Finding) -> bool:
+    """Whether a gain rests on nothing but dips."""
+    if step.kind is not Status.FASTER:
+        return False
+    after = [point.position for point in track.points if point.position >= step.head][:SHORT]
+    return all(position in track.dips for position in after)
 
 
 def _breakages(track: Track) -> Iterator[Finding]:
@@ -83,7 +92,7 @@ def _creeping(track: Track, jumps: list[Finding], threshold: float) -> Iterator[
     groups = setups.comparable(track) if track.key.metric.signal is not Signal.EXACT else []
     for finding in (finding for group in groups for finding in steps_in(track, group, threshold, hinting=False)):
         if not finding.weak and not any(finding.overlaps(jump.base, jump.head) for jump in jumps):
-            yield while_it_lasts(track, groups, finding)
+            yield from while_they_last(track, groups, [finding])
 
 
 def _against_device_time(finding: Finding, times: list[Point]) -> Finding:

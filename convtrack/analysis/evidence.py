@@ -18,6 +18,7 @@ from ..upgrade import Upgrade
 from ..verdict import THRESHOLD, Basis, Status, Verdict
 from . import pooling
 from .changes import Values, noise
+from .dips import habitual_dips
 from .pooling import ALWAYS_MARKED
 from .verdicts import log_ratio
 
@@ -143,6 +144,12 @@ class Track:
         unseen, least = _RATIO_NOISE if self.key.metric.signal is Signal.RATIO else _RAW_NOISE
         return max(noise(logs_of(self.points)), least if len(self.points) >= ENOUGH_POINTS else unseen)
 
+    @cached_property
+    def dips(self) -> dict[int, float]:
+        """By position, the depth of each low point that the machine explains: neither a gain nor a fix."""
+        found = {} if self.steady else habitual_dips(logs_of(self.points), self.deviation)
+        return {self.points[index].position: depth for index, depth in found.items()}
+
     def _repeats(self) -> dict[tuple[int, tuple[str, ...]], list[Point]]:
         """The points of each code and setup. Kept, they would be a fifth of a long history's memory."""
         repeats: dict[tuple[int, tuple[str, ...]], list[Point]] = defaultdict(list)
@@ -253,8 +260,9 @@ class Track:
             least = max(math.log(factor), self.reach) if factor else self.least_exact
             return self.verdict(way(step) if abs(step) > least else Status.SAME, Basis.EXACT, ratio)
         noise = max(MARKED_DEVIATIONS * error, self.explains(min(old.weight, new.weight))) if with_noise else 0
-        margin = SUSPECT_DEVIATIONS * error
-        if abs(step) > max(math.log(factor or FACTOR), min(noise, math.log(ALWAYS_MARKED))):
+        dip = self.dips.get(base if step > 0 else head, 0) if with_noise else 0
+        margin = SUSPECT_DEVIATIONS * error + dip
+        if abs(step) - dip > max(math.log(factor or FACTOR), min(noise, math.log(ALWAYS_MARKED))):
             return self.verdict(way(step), Basis.POINTS, ratio, margin)
         return self.verdict(
             Status.SAME if abs(step) + margin < LIMIT else Status.UNDECIDED, Basis.POINTS, ratio, margin

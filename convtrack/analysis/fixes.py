@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..store.history import Point
 from ..verdict import Status
+from .changes import WINDOW
 from .evidence import Track
 from .findings import Finding, undoes
 from .pooling import ALWAYS_MARKED
@@ -29,8 +30,17 @@ def with_fixes(steps: list[Finding]) -> Iterator[Finding]:
         yield finding
 
 
-def while_it_lasts(track: Track, groups: list[list[Point]], finding: Finding) -> Finding:
-    """Keeps a slowdown open for as long as the newest points are slower than those before it, and no longer.
+def while_they_last(track: Track, groups: list[list[Point]], steps: list[Finding]) -> list[Finding]:
+    """Keeps each slowdown open for as long as the newest points are slower than those before it, and no longer."""
+    found: list[Finding] = []
+    for step in sorted(steps, key=lambda finding: -finding.head):
+        next_rise = next((f.base for f in reversed(found) if f.open and f.kind is Status.SLOWER), None)
+        found.append(_while_it_lasts(track, groups, step, next_rise))
+    return found[::-1]
+
+
+def _while_it_lasts(track: Track, groups: list[list[Point]], finding: Finding, next_rise: int | None) -> Finding:
+    """A slowdown is also over if it was gone by `next_rise`, the position after which a later one begins.
 
     The sizes of later steps can mislead, since one that starts at a spike is too large. And a step up from one low
     point, to no more than the level before that, was never a slowdown.
@@ -43,7 +53,10 @@ def while_it_lasts(track: Track, groups: list[list[Point]], finding: Finding) ->
             break
     else:
         return finding
-    size, before = math.log(finding.ratio), _level_up_to(track, points, base)
+    usual = [point for point in points if point.position not in track.dips]
+    earlier = [point for point in usual if point.position <= finding.base] or points[: base + 1]
+    later = [point for point in usual if point.position >= finding.head] or points[head:]
+    size, before = math.log(finding.ratio), _level_at_the_end(track, earlier)
 
     def left(some: list[Point]) -> float:
         return log_ratio(before, middle(some))
@@ -52,25 +65,31 @@ def while_it_lasts(track: Track, groups: list[list[Point]], finding: Finding) ->
         gone = size - left(some)
         return undoes(math.exp(size), math.exp(-gone)) and gone > _BACK_DEVIATIONS * track.deviation
 
-    newest = points[head:][-SHORT:]
+    meanwhile = [point for point in later if next_rise is not None and point.position <= next_rise]
+    if len(meanwhile) > WINDOW and is_back(meanwhile[-WINDOW:]):
+        later = meanwhile
+    newest = later[-SHORT:]
     if finding.fixed_at is not None:
-        after_the_fix = [point for point in points[head:] if point.position >= finding.fixed_at][:SHORT]
+        after_the_fix = [point for point in later if point.position >= finding.fixed_at][:SHORT]
         if not after_the_fix or left(after_the_fix) < max(size / 2, _BACK_DEVIATIONS * track.deviation):
             return finding
         finding = replace(finding, fixed_at=None, fixed_after=None)
     if not is_back(newest):
         shrunk = size - left(newest) > max(size / 3, _BACK_DEVIATIONS * track.deviation) and not finding.change.detail
         return finding.with_detail(f"it has since shrunk to {math.expm1(left(newest)):+.0%}") if shrunk else finding
-    returns = (n for n in range(head, len(points)) if is_back([points[n]]) and is_back(points[n : n + SHORT]))
-    if (back := next(returns, len(points) - 1)) == head:
+    returns = (n for n, point in enumerate(later) if is_back([point]) and is_back(later[n : n + SHORT]))
+    if (back := next(returns, len(later) - 1)) == 0:
         return replace(finding, weak=True)
-    return finding.fixed(points[back - 1].position, points[back].position)
+    return finding.fixed(later[back - 1].position, later[back].position)
 
 
-def _level_up_to(track: Track, points: list[Point], last: int) -> float:
-    """The level at a point. One that was measured only once may be an outlier, unless it is a gross gain."""
-    level = track.levels[points[last].position]
-    if level.weight > 1 or last + 1 < SHORT:
+def _level_at_the_end(track: Track, points: list[Point]) -> float:
+    """The level at the last point. One that was measured only once may be an outlier, unless it is a gross gain."""
+    recent = points[-WINDOW:]
+    if sum(recent[0].position < dip < recent[-1].position for dip in track.dips) > SHORT:
+        return middle(recent)  # where dips crowd, not all of them stand out
+    level = track.levels[points[-1].position]
+    if level.weight > 1 or len(points) < SHORT:
         return level.value
-    usual = middle(points[last + 1 - SHORT : last + 1])
+    usual = middle(points[-SHORT:])
     return usual if log_ratio(level.value, usual) < math.log(ALWAYS_MARKED) else level.value

@@ -16,10 +16,14 @@ SERIES = naming.series_named("cpu/a/thnn")
 TIMED = """
 class Work:
     params = ["slowed", "sped", "steady"]
-    rounds, warmup_time, sample_time = 1, 0, 0.002
+    rounds, warmup_time, number, repeat = 1, 0, 1, 3
+    now = [0.0]  # a clock that only the work advances, so that a busy machine changes no verdict
+
+    def timer(self):
+        return self.now[0]
 
     def time_it(self, name):
-        toy.work(name)
+        self.now[0] += toy.cost(name) / 1000
 """
 
 

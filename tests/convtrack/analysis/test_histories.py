@@ -14,12 +14,16 @@ from convtrack.store.history import Key, Point
 from tests.fixtures.generated import add_results
 
 
-def slowdowns(values, method="time_it", stamps=None, series=None):
-    """Each as its position, its state and the position of its fix."""
+def track_of(values, method="time_it", stamps=None, series=None):
     series = series or plain_series(method)
-    metric = next(iter(series.metrics))
     points = [Point(n, value, stamp=stamps[n] if stamps else "") for n, value in enumerate(values)]
-    found = of_track(Track(Key("machine", "", series, metric), points, range(len(points))), metric.threshold, False, [])
+    return Track(Key("machine", "", series, next(iter(series.metrics))), points, range(len(points)))
+
+
+def slowdowns(*arguments, **options):
+    """Each as its position, its state and the position of its fix."""
+    track = track_of(*arguments, **options)
+    found = of_track(track, track.key.metric.threshold, False, [])
     return sorted((f.head, f.state, f.fixed_at) for f in found if f.kind == "slower" and not f.weak)
 
 
@@ -47,6 +51,29 @@ def test_the_way_back_from_one_low_point_is_no_slowdown():
 )
 def test_a_series_that_is_still_slower_stays_open(values):
     assert "suspected" in [state for _, state, _ in slowdowns(values)]
+
+
+def with_dips(values, depth=0.6, at=(20, 21, 33, 34, 47, 58, 59, 66, 67)):
+    """As a hosted runner gives them, which now and then lands on faster hardware."""
+    return [value * depth if n in at else value for n, value in enumerate(values)]
+
+
+@pytest.mark.parametrize("depth", [0.6, 0.02])
+def test_the_way_back_from_a_series_usual_dips_is_no_slowdown_in_any_view(depth):
+    values = with_dips(near(40, 69), depth)
+    assert slowdowns(values) == []
+    assert [track_of(values).between(*pair).status for pair in ((67, 68), (65, 66))] == ["undecided"] * 2
+
+
+@pytest.mark.parametrize("count", [67, 68, 69])
+def test_dips_neither_close_nor_hide_a_slowdown(count):
+    assert slowdowns(with_dips([*near(40, 40), *near(48, count - 40)])) == [(40, "suspected", None)]
+    assert slowdowns([*with_dips(near(40, count)), 60]) == [(count, "suspected", None)]
+
+
+def test_among_dips_a_fix_and_a_lost_gain_are_still_seen():
+    assert slowdowns(with_dips([*near(40, 12), *near(48, 28), *near(40, 29)])) == [(12, "fixed", 40)]
+    assert (12, "suspected", None) in slowdowns(with_dips([*near(40, 4), *near(24, 8), *near(40, 57)]))
 
 
 @pytest.mark.parametrize("before", [near(45, 12, 0.002), [45.0] * 12, [44.6] * 11 + [45.3]])
