@@ -103,7 +103,9 @@ class Alert:
 
 
 def certainty(finding: Finding) -> tuple[bool, bool, int]:
-    return finding.state is State.REFUTED, finding.state is State.SUSPECTED, finding.latest - finding.earliest
+    """The key that sorts the best placed finding first."""
+    untested = finding.state in (State.SUSPECTED, State.REMOVED)
+    return finding.state is State.REFUTED, untested, finding.latest - finding.earliest
 
 
 def severity(finding: Finding) -> tuple[bool, int, int, float]:

@@ -20,6 +20,7 @@ class State(StrEnum):
     CONFIRMED = "confirmed"
     SUSPECTED = "suspected"
     FIXED = "fixed"
+    REMOVED = "removed"
     REFUTED = "refuted"
     HINT = "hint"
 
@@ -44,6 +45,7 @@ class Finding:
     refutation: Verdict | None = None
     fixed_at: int | None = None
     fixed_after: int | None = None
+    removed: bool = False  # its benchmark has left the suite, so nothing can test it any more
 
     @property
     def series(self) -> Series:
@@ -79,7 +81,9 @@ class Finding:
             return State.REFUTED
         if self.fixed_at is not None:
             return State.FIXED
-        return State.SUSPECTED if self.change.basis is Basis.POINTS else State.CONFIRMED
+        if self.change.basis is not Basis.POINTS:
+            return State.CONFIRMED
+        return State.REMOVED if self.removed else State.SUSPECTED
 
     @property
     def open(self) -> bool:

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import pairwise
@@ -16,7 +15,7 @@ from ..errors import FormatError, TrackError
 from ..project import Project
 from ..series import Series, Signal, benchmark_of, higher_is_better
 from ..store import comparisons, history, quarantine, results, triage
-from ..store.history import Key, Point
+from ..store.history import Key, Point, Run
 from ..store.results import WHOLE_PACKAGE
 from ..verdict import Status
 from . import detection, grouping
@@ -51,7 +50,8 @@ class Analysis:
         near: Collection[int] = (),
     ) -> None:
         self.project, self.branch, self._with_hints = project, branch or project.branches[0], hints
-        inverse, warnings = _higher_is_better(project), list[str]()
+        self._listed = _listed_benchmarks(project)
+        inverse, warnings = _higher_is_better(self._listed), list[str]()
         self.trials = trials_of(comparisons.load(project, warnings), self.branch, inverse)
         proved = (t for trials in self.trials.values() for t in trials if t.verdict.status.changed)
         between = {at for t in proved for at in (t.base, t.head) if near and min(near) < at < max(near)}
@@ -90,7 +90,14 @@ class Analysis:
                 large = f.ratio is None or abs(math.log(f.ratio)) >= math.log1p(asked or 0)
                 if large and f.head > start and branch.library_range(f.earliest, f.latest):
                     found += self._with_its_fix_placed(f, own, tried)
-        return found
+        removed = {series for (series, _), own in tracks.items() if self._is_removed(series, own)}
+        return [replace(f, removed=True) if f.series in removed else f for f in found]
+
+    def _is_removed(self, series: Series, tracks: list[Track]) -> bool:
+        """Whether a benchmark has left the suite. The list alone may be stale, so later results must lack it too."""
+        if not (self._listed and tracks) or any(benchmark_of(name) in self._listed for name in series.metrics.values()):
+            return False
+        return max(track.all_points[-1].position for track in tracks) < self.history.runs[-1].position
 
     def _of_track(self, track: Track, threshold: float | None) -> list[Finding]:
         key = track.key
@@ -219,12 +226,16 @@ class Overview:
         return found
 
 
-def _higher_is_better(project: Project) -> Callable[[Series], bool]:
-    """Tells of a series what the benchmarks said when they were last measured."""
-    names: set[str] = set()
-    with suppress(FormatError, FileNotFoundError):
-        listed = results.read_listing(project.results / results.LISTING)
-        names = {name for name, entry in listed.items() if higher_is_better(asdict(entry))}
+def _listed_benchmarks(project: Project) -> dict[str, results.Listed]:
+    """The benchmarks as they were when they were last measured."""
+    try:
+        return results.read_listing(project.results / results.LISTING)
+    except (FormatError, FileNotFoundError):
+        return {}
+
+
+def _higher_is_better(listed: dict[str, results.Listed]) -> Callable[[Series], bool]:
+    names = {name for name, entry in listed.items() if higher_is_better(asdict(entry))}
     return lambda series: bool(names) and benchmark_of(series.name) in names
 
 
@@ -248,6 +259,11 @@ def _setup_changes(branch: Branch, stored: history.History) -> Iterator[SetupCha
                 seen.append(after.versions)
                 if all(run.versions != before.versions for run in runs[index:]):
                     names = before.versions | after.versions
-                    pairs = {name: [before.versions.get(name), after.versions.get(name)] for name in names}
+                    pairs = {name: [_version(before, name), _version(after, name)] for name in names}
                     commit = branch.commits[min(run.position for run in runs if run.versions == after.versions)]
                     yield SetupChange(machine, commit, {n: pair for n, pair in pairs.items() if pair[0] != pair[1]})
+
+
+def _version(run: Run, name: str) -> str | None:
+    """None for a package that the environment did not ask for. asv stores one that is not pinned as empty."""
+    return "any" if run.versions.get(name) == "" else run.versions.get(name)

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import groupby, pairwise
-from statistics import median, median_low
+from statistics import median_low
 from typing import NamedTuple
 
 from ..series import Series
@@ -16,6 +16,7 @@ from .alerts import Alert
 from .evidence import Track
 from .findings import Finding
 from .overview import Analysis
+from .steps import middle
 from .verdicts import log_ratio
 
 LATE_DAYS, LATE_CHANGES = 3, 10
@@ -47,12 +48,13 @@ def leans_slower(verdict: Verdict) -> bool:
 
 
 class Suspect(NamedTuple):
-    """A step up where both the code and the way of measuring changed, which no comparison has tested."""
+    """A step up or a failure where both the code and the way of measuring changed, which no comparison has tested."""
 
     key: Key
     before: Point
     after: Point
-    ratio: float
+    ratio: float | None  # None for a failure
+    earlier_environment: str  # that of `before`
 
 
 class Coverage(NamedTuple):
@@ -80,7 +82,8 @@ class Standing:
             for finding in alert.findings:
                 self._slowdowns[finding.series, finding.metric.quantity].append((alert, finding))
         self.against = [] if self.baseline is None else self._against(self.baseline)
-        self.suspects = sorted((s for track in self._tracks for s in self._suspects(track)), key=lambda s: -s.ratio)
+        self.suspects = sorted(self._suspects(), key=lambda suspect: -(suspect.ratio or math.inf))
+        self.has_comparable_points = bool(self._trials) or any(len(track.points) > 1 for track in self._tracks)
         self.measured = self._newest_positions()
         self.coverage = list(self._coverage())
 
@@ -137,26 +140,29 @@ class Standing:
                     found[key.series, key.metric.quantity].append(Against(verdict, key.machine, key.environment, last))
         return found
 
-    def _suspects(self, track: Track) -> Iterator[Suspect]:
-        """Those after the baseline, which answers for all before it."""
-        key, subject = track.key, (track.key.series, track.key.metric.quantity)
-        start = max(self.baseline or -1, self.analysis.project.first_position(key.series, self.branch))
-        runs = [list(run) for _, run in groupby(track.points, lambda point: point.setup)]
-        for earlier, later in pairwise(runs):
-            before, after = earlier[-1], later[0]
-            if after.position <= start or not self.analysis.changing([track], before.position, after.position):
-                continue
-            sides = earlier[-_LEVEL_POINTS:], later[:_LEVEL_POINTS], track.points[-_LEVEL_POINTS:][-len(runs[-1]) :]
-            old, new, now = (median(point.value or 0 for point in side) for side in sides)
-            error = track.deviation * math.sqrt(1 / len(sides[0]) + 1 / len(sides[1]))
-            least = max(math.log1p(track.threshold or key.metric.threshold), _DEVIATIONS * error)
-            tested = any(
-                trial.base <= before.position and after.position <= trial.head and trial.verdict.status in _TESTED
-                for trial in self._trials.get(subject, ())
-            )
-            known = any(f.overlaps(before.position, after.position) for _, f in self._slowdowns[subject])
-            if min(log_ratio(old, new), log_ratio(old, now)) > least and not (tested or known):
-                yield Suspect(key, before, after, math.exp(log_ratio(old, new)))
+    def _suspects(self) -> Iterator[Suspect]:
+        by_machine = defaultdict(list)
+        for track in self._tracks:
+            by_machine[track.key._replace(environment="")].append(track)
+        for tracks in by_machine.values():
+            for track in tracks:
+                ended = (other for other in tracks if other.points[-1].position < track.points[0].position)
+                replaced = max(ended, key=lambda other: other.points[-1].position, default=None)
+                for suspect in (*_rises(track, replaced), *_failure(track)):
+                    if self._is_untested(track, suspect):
+                        yield suspect
+
+    def _is_untested(self, track: Track, suspect: Suspect) -> bool:
+        """Only a place after the baseline counts, since that answers for all before it."""
+        series, base, head = track.key.series, suspect.before.position, suspect.after.position
+        subject = series, track.key.metric.quantity
+        start = max(self.baseline or -1, self.analysis.project.first_position(series, self.branch))
+        tested = any(
+            trial.base <= base and head <= trial.head and trial.verdict.status in _TESTED
+            for trial in self._trials.get(subject, ())
+        )
+        known = any(f.overlaps(base, head) for _, f in self._slowdowns[subject])
+        return head > start and not (tested or known) and bool(self.analysis.changing([track], base, head))
 
     def _newest_positions(self) -> dict[Series, int]:
         """Where each series was last measured or compared, on any machine."""
@@ -171,10 +177,34 @@ class Standing:
     def _coverage(self) -> Iterator[Coverage]:
         for on_gpu in (False, True):
             if positions := [position for series, position in self.measured.items() if series.on_gpu == on_gpu]:
-                middle, branch = median_low(positions), self.branch
-                later = [at for at in branch.library_range(middle, len(branch.commits)) if branch.is_on_line(at)]
+                usual, branch = median_low(positions), self.branch
+                later = [at for at in branch.library_range(usual, len(branch.commits)) if branch.is_on_line(at)]
                 waited = time.time() - branch.log[branch.commits[later[0]]].time if later else 0
                 late = len(later) > LATE_CHANGES or waited > LATE_DAYS * 86400
-                older = sum(bool(branch.library_range(position, middle)) for position in positions)
-                newer = sum(bool(branch.library_range(middle, position)) for position in positions)
-                yield Coverage(on_gpu, len(positions), older, newer, middle, len(later), late)
+                older = sum(bool(branch.library_range(position, usual)) for position in positions)
+                newer = sum(bool(branch.library_range(usual, position)) for position in positions)
+                yield Coverage(on_gpu, len(positions), older, newer, usual, len(later), late)
+
+
+def _rises(track: Track, replaced: Track | None) -> Iterator[Suspect]:
+    """The lasting steps up at a change of setup, or from the environment that this track's has `replaced`."""
+    tracks = [replaced, track] if replaced else [track]
+    runs = [(each.key.environment, list(run)) for each in tracks for _, run in groupby(each.points, lambda p: p.setup)]
+    newest = runs[-1][1][-_LEVEL_POINTS:]
+    for (environment, earlier), (_, later) in pairwise(runs):
+        if later[0].position < track.points[0].position:  # the replaced track reports its own
+            continue
+        sides = earlier[-_LEVEL_POINTS:], later[:_LEVEL_POINTS], newest
+        old, new, now = map(middle, sides)
+        error = track.deviation * math.sqrt(1 / len(sides[0]) + 1 / len(sides[1]))
+        least = max(math.log1p(track.threshold or track.key.metric.threshold), _DEVIATIONS * error)
+        if min(log_ratio(old, new), log_ratio(old, now)) > least:
+            yield Suspect(track.key, earlier[-1], later[0], math.exp(log_ratio(old, new)), environment)
+
+
+def _failure(track: Track) -> Iterator[Suspect]:
+    """A series that ran once and fails now. That raises no alert if its benchmark was edited just there."""
+    key, last_good = track.key, track.points[-1]
+    if track.all_points[-1].outcome.broken and key.metric.quantity == key.series.first_quantity:
+        first_bad = next(point for point in track.all_points if point.position > last_good.position)
+        yield Suspect(key, last_good, first_bad, None, key.environment)

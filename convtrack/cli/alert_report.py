@@ -62,7 +62,7 @@ def _as_json(project: Project, alert: Alert) -> dict[str, Any]:
         "branch": alert.branch.name,
         "findings": list(map(finding_as_json, alert.findings)),
         "triage": alert.triage and asdict(alert.triage),
-        "id": alert.id,
+        "id": alert.name,
         "state": alert.state,
         "open": alert.open,
         "command": alert_view.command_for(project, alert),

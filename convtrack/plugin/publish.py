@@ -12,7 +12,7 @@ from asv.console import log
 
 from .. import locks
 from ..analysis.overview import Overview
-from ..report import alert_view
+from ..report import alert_view, wording
 from . import commands, graphs
 
 
@@ -40,4 +40,6 @@ def publish(command: Callable[..., Any], conf: Any, **options: Any) -> None:
         gc.enable()
     log.flush()
     print("", *alert_view.summary(overview), sep="\n")
+    if not overview.open_alerts:
+        print(wording.plain(f"The badge says: {conf.badge}."))
     print(f"The site is {(project.site / 'index.html').as_uri()}")

@@ -35,7 +35,7 @@ class SitePublisher(OutputPublisher):
         back = '<ul class="nav navbar-nav"><li><a href="index.html">Alerts</a></li></ul></nav>'
         explorer = (folder / "index.html").read_text(encoding="utf-8").replace("</nav>", back, 1)
         (folder / "explorer.html").write_text(explorer, encoding="utf-8")
-        site.write(overview, benchmarks, folder)
+        conf.badge = site.write(overview, benchmarks, folder)
         listed = [row for each in overview.analyses for row in _regressions(each, benchmarks, graphs, revisions)]
         (folder / "regressions.json").write_text(json.dumps({"regressions": listed}))
         shutil.copy(folder / "alerts.xml", folder / "regressions.xml")

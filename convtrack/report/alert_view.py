@@ -17,7 +17,7 @@ from ..verdict import Basis, Status
 from . import wording
 
 MAX_FILES, MAX_FUNCTIONS = 8, 6
-_MAX_SUMMARISED = 5
+_MAX_SUMMARISED, _MAX_MARKDOWN_ROWS = 20, 60
 _TESTS = re.compile(r"/(tests?/|test_[^/]*$|conftest\.py$|[^/]*_test\.\w+$)")
 _BESIDE = re.compile(
     rf"{_TESTS.pattern}|/(\.|(docs?|examples?|samples?\w*|scripts|benchmarks?|tests?)(/|$))|\.(md|rst)$"
@@ -129,12 +129,19 @@ def summary(overview: Overview) -> Iterator[str]:
         yield wording.plain(
             f"  {alert.id}, {alert.state}: {_title(alert)}{f', in {alert.upgrade}' if alert.upgrade else ''}"
         )
+    if len(alerts) > _MAX_SUMMARISED:
+        yield f"  and {len(alerts) - _MAX_SUMMARISED} more"
 
 
 def _title(alert: Alert) -> str:
-    standing = {finding.series for finding in alert.findings if finding.state is not State.REFUTED}
-    others = len(standing or alert.series) - 1
-    return f"{change_of(alert.findings[0])}: {alert.findings[0].series}" + f" and {others} more" * bool(others)
+    return f"{change_of(alert.findings[0])}: {alert.findings[0].series}{and_the_others(alert)}"
+
+
+def and_the_others(alert: Alert) -> str:
+    """Ends a title that names the worst series. An open alert counts only those that are still slower."""
+    counted = {f.series for f in alert.findings if (f.open if alert.open else f.state is not State.REFUTED)}
+    others = len(counted or alert.series) - 1
+    return f" and {others} more" * bool(others)
 
 
 def changed_code(project: Project, alert: Alert) -> list[str]:
@@ -238,10 +245,11 @@ def _state(alert: Alert, f: Finding) -> str:
 def as_markdown(view: AlertView) -> str:
     text = wording.markdown
     where = f"[{text(view.where)}]({view.url})" if view.url else text(view.where)
-    rows = [row.cells for row in view.rows[:60]]
+    rows = [row.cells for row in view.rows[:_MAX_MARKDOWN_ROWS]]
     parts = [
         f"**{text(view.title)}** ({view.state}), in {where}: {text(view.subject[:300])}",
         wording.markdown_table(HEADERS, rows),
+        f"And {len(view.rows) - len(rows)} more rows." if len(view.rows) > len(rows) else "",
         f"Changed: {text('; '.join(view.changed))}" if view.changed else "",
         *(f"Triage: {text(words)}" for words in view.decisions),
         f"To reproduce:\n\n    {wording.plain(view.command)}",

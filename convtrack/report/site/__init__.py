@@ -41,8 +41,8 @@ _templates.filters["breakable"] = lambda name: Markup("<wbr>").join(_PARTS.split
 _templates.filters["counted"] = wording.count
 
 
-def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> None:
-    """Writes the site. `benchmarks` is asv's list of them."""
+def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> str:
+    """Writes the site, and returns what its badge says. `benchmarks` is asv's list of them."""
     project, suite = overview.project, Suite(overview.project, benchmarks)
     shutil.copytree(Path(__file__).parent / "static", folder / "static", dirs_exist_ok=True)
     if page := project.extension.page:
@@ -59,17 +59,17 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
         events += [] if alert.improvement else feeds[alert.branch].events(alert, card)
         section = sections[_section(alert)]
         section.append(card)
-        front = len(section) <= (_MAX_OPEN if alert.open else _MAX_CLOSED)
+        in_front = len(section) <= (_MAX_OPEN if alert.open else _MAX_CLOSED)
         place = {
             "anchor": card.anchor,
             "name": "" if alert.upgrade else alert.name.removesuffix(alert.id) + alert.head,
             "former": former,
-            "page": "index.html" if front else "all.html",
+            "page": "index.html" if in_front else "all.html",
         }
         places.append(place | {"heading": card.heading, "branch": alert.branch.name, "span": alert.span})
     data.write_script(folder, "alerts", places)
 
-    now = time.time()
+    now, front = time.time(), Front(overview, suite)
     context = sections | {
         "project": project.name,
         "views": in_menu | own_views,
@@ -79,7 +79,7 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
         "digits": project.conf.hash_length,
         "now": now,
         "head": project.branches[0].head,
-        "front": Front(overview, suite),
+        "front": front,
         "events": events,
         "most_rows": _MAX_LINES,
         "measured": overview.measured,
@@ -99,6 +99,7 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> No
     for name, template in (pages | {f"{view}.html": "view.html" for view in in_menu | own_views}).items():
         text = _templates.get_template(template).render(context, page=Path(name).stem)
         (folder / name).write_text(text + "\n", encoding="utf-8")
+    return front.answer.badge
 
 
 def _section(alert: Alert) -> str:

@@ -37,12 +37,8 @@ def status(alert: Alert, finding: Finding) -> str:
 def of_alert(analysis: Analysis, suite: Suite, alert: Alert, chart: dict[str, Any] | None) -> Card:
     view, first = alert_view.of_alert(analysis.project, alert), alert.findings[0]
     title, variant, words, _ = suite.describe(first.series)
-    others = len(alert.series) - 1
-    heading = (
-        f"{alert_view.change_of(first)}: {title}"
-        + f" ({variant})" * bool(variant)
-        + f" and {others} more" * bool(others)
-    )
+    series = f"{title} ({variant})" if variant else title
+    heading = f"{alert_view.change_of(first)}: {series}{alert_view.and_the_others(alert)}"
     state = status(alert, first)
     if alert.open:
         tone = "bad" if state == State.CONFIRMED else "warn"

@@ -43,12 +43,13 @@ def _pooled(analysis: Analysis, key: Key, points: list[Point]) -> list[float | N
 def _step(alert: Alert, finding: Finding) -> dict[str, Any]:
     """A mark at the commits that an alert names."""
     change = f"{finding.series.line} {alert_view.change_of(finding)}" + f" with {alert.upgrade}" * bool(alert.upgrade)
+    stands = finding.open and finding not in alert.settled
     return {
         "kind": "step",
         "name": alert.id if alert.upgrade else None,  # in place of the commit
         "from": alert.branch.positions[alert.base],
         "x": alert.branch.positions[alert.head],
-        "tone": "good" if alert.improvement else "bad" if alert.open else "muted",
+        "tone": "good" if alert.improvement else "bad" if stands else "muted",
         "text": f"{change.strip()}, {cards.status(alert, finding)}",
         "href": f"index.html#{alert.name}",
     }
@@ -169,5 +170,5 @@ def _thinned(points: list[Point], values: list[float | None]) -> list[list[float
 
 
 def shown(alerts: list[Alert]) -> list[Alert]:
-    """Whether the site shows it: an improvement only once it is confirmed, and unless it is marked as noise."""
+    """Those that the site shows: an improvement only once it is confirmed, and unless it is marked as noise."""
     return [a for a in alerts if not a.improvement or (a.state is State.CONFIRMED and a.findings[0] not in a.settled)]

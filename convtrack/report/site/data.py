@@ -58,7 +58,9 @@ def write(overview: Overview, suite: Suite, folder: Path) -> bool:
             for chart, content in charts.histories(analysis, suite, tracks, alerts):
                 write_script(folder, f"{name}/{_digest(chart)}", content)
             cases = {chart: _digest(chart) for chart in sorted({key.series.chart for key in tracks})}
-            first = min(tracks, key=lambda key: (not key.series.on_gpu, key.series.chart)).series
+            first = min(
+                tracks, key=lambda key: (not key.series.on_gpu, -tracks[key][-1].position, key.series.chart)
+            ).series
             setup = {"id": name, "machine": machine, "environment": environment, "branch": branch.name, "cases": cases}
             positions = sorted({point.position for track in judged for point in track.all_points})
             # The views open on the first setup: the GPU with the newest results, if there is one.

@@ -15,6 +15,8 @@ from .. import tally, wording
 from . import cards, machines
 from .suite import Suite
 
+_PLAINER = {"more": "worse", "less": "better"}  # "3 more" would read as three further series
+
 
 class Answer(NamedTuple):
     """The one thing that a visitor should know, most urgent first."""
@@ -83,6 +85,8 @@ class Front:
         if untested := len(self.suspects) + len(unexplained) + leaning:
             counted = wording.count(untested, "untested suspect")
             return Answer(f"No open alerts, but {counted}", counted, "warn")
+        if not standing.has_comparable_points:
+            return Answer("No open alerts, but nothing to compare yet", "nothing to compare yet", "muted")
         if late := [each for each in standing.coverage if each.late]:
             part = f" on the {'GPU' if late[0].on_gpu else 'CPU'}" * (len(late) < len(standing.coverage))
             return Answer(f"No open alerts, but not measured lately{part}", f"not measured lately{part}", "muted")
@@ -129,11 +133,10 @@ class Front:
         return ("GPU " if on_gpu else "CPU ") * any(each.on_gpu for each in self._standing.coverage)
 
     def _covered(self, c: Coverage) -> str:
-        kind = self._kind(c.on_gpu)
         age = f"{wording.count(c.behind, 'change')} ago" if c.behind else "the newest code"
-        older = f" Older results stand for another {c.older}." * bool(c.older)
-        newer, count = f" Another {c.newer} have newer results." * bool(c.newer), c.series - c.older - c.newer
-        return f"{count} {kind}series, last measured at {self._name(c.position)}, {age}.{older}{newer}"
+        others = [f"{count} {when}" for count, when in ((c.newer, "later"), (c.older, "earlier")) if count]
+        most = f"{c.series - c.older - c.newer} {self._kind(c.on_gpu)}series"
+        return "; ".join([f"{most}, last measured at {self._name(c.position)}, {age}", *others]) + "."
 
     def _slower(self, each: Against) -> Row:
         v, causes = each.verdict, []
@@ -153,23 +156,34 @@ class Front:
         return Row(v.series.name, link, machines.readable(each.machine), change, evidence, why, causes, remark)
 
     def _suspects(self) -> Iterator[Row]:
-        for key, before, after, ratio in self._standing.suspects:
+        for key, before, after, ratio, earlier in self._standing.suspects:
             link = cards.history_link(self._analysis, key.machine, key.environment, key.series, key.metric.name)
-            shown = 1 / ratio if self._analysis.tracks[key].higher_is_better else ratio
-            change, why = f"{wording.percent(shown)} {key.metric.quantity}", tally.what_differs(before, after)
+            shown = ratio and (1 / ratio if self._analysis.tracks[key].higher_is_better else ratio)
+            change = f"{wording.percent(shown)} {key.metric.quantity}" if shown else "fails"
+            why = tally.what_differs(before, after)
+            if earlier != key.environment:
+                why = f"environment: {earlier} → {key.environment}"
             since = self._range(before.position, after.position)
             yield Row(key.series.name, link, machines.readable(key.machine), change, "", why, [], since)
 
     def _comparisons(self) -> Iterator[str]:
-        """A sentence for each machine and commit that has the newest word on some series."""
-        groups = defaultdict(list)
-        for each in self._standing.against:
-            groups[each.head, each.machine].append(each.verdict)
-        for (head, machine), verdicts in sorted(groups.items(), reverse=True):
-            counts = Counter(tally.of_verdict(v).word for v in sorted(verdicts, key=lambda v: v.rank))
+        """A sentence for each machine that has the newest word on some series."""
+        by_machine = defaultdict(list)
+        for each in sorted(self._standing.against, key=lambda each: -each.head):
+            by_machine[each.machine].append(each)
+        for machine, own in by_machine.items():
+            verdicts = sorted((each.verdict for each in own), key=lambda v: v.rank)
+            words = (tally.of_verdict(v).word for v in verdicts)
+            counts = Counter(_PLAINER.get(word, word) for word in words)
             bounds = [v.high for v in verdicts if v.status is Status.BOUNDED and v.high]
             bounded = f"at most {max(bounds) - 1:.1%} slower" if bounds and max(bounds) > 1 else "not slower"
             parts = (f"{count} {bounded if word == Status.BOUNDED else word}" for word, count in counts.items())
-            behind = len(self._branch.library_range(head, self._branch.newest_library_position))
-            age = f" ({wording.count(behind, 'change')} ago)" * bool(behind)
-            yield f"{self._name(head)}{age} on {machines.readable(machine)}: {', '.join(parts)}."
+            yield f"{machines.readable(machine)}, {self._age(own[0].head, own[-1].head)}: {', '.join(parts)}."
+
+    def _age(self, newest: int, oldest: int) -> str:
+        least, most = (
+            len(self._branch.library_range(at, self._branch.newest_library_position)) for at in (newest, oldest)
+        )
+        if least != most:
+            return f"{least} to {most} changes ago"
+        return f"at {self._name(newest)}" + f", {wording.count(most, 'change')} ago" * bool(most)

@@ -20,7 +20,7 @@ from convtrack.store import comparisons
 from convtrack.store.comparisons import Report
 from convtrack.store.history import Key, Point
 from convtrack.verdict import Status, Verdict
-from tests.fixtures.generated import add_commits, add_results
+from tests.fixtures.generated import add_commits, add_results, add_series
 from tests.fixtures.toy import Toy
 
 A, B = "cpu/a/mkldnn", "cpu/b/mkldnn"
@@ -83,6 +83,17 @@ def test_a_later_commit_closes_an_alert_only_if_it_undoes_it(story):
     )
     [alert] = story.status.open_alerts
     assert {f.series.name: f.state for f in alert.findings} == {A: "fixed", B: "suspected"}
+
+
+def test_a_suspect_closes_when_its_benchmark_leaves_the_suite_and_a_proof_does_not(story):
+    story.measure(range(20), lambda case, n: step(5)(case, n) * step(10, 1.5, "b")(case, n))
+    story.compare(9, 10, "slower", 1.5, series=B)
+    listing = story.box.root / "results/benchmarks.json"
+    listing.write_text(json.dumps({"version": 2, "other": {"name": "other", "params": []}}))
+    assert story.told == [(10, "confirmed", [B]), (5, "suspected", [A])]  # the list may be stale
+    add_series(story.box, story.commits[25], {"overhead/tiny-cpu/thnn": {"time": 1e-5}})
+    assert story.told == [(10, "confirmed", [B]), (5, "removed", [A])]
+    assert len(story.status.open_alerts) == 1
 
 
 def test_a_failure_is_flagged_and_then_fixed(story):
@@ -305,6 +316,7 @@ def test_an_improvement_that_is_marked_as_noise_is_no_longer_claimed(story):
     story.compare(9, 10, "faster", 0.8, series=B)
     story.compare(9, 10, "slower", 1.2, series="cpu/c/mkldnn")
     name = f"faster-{story.commits[10][:8]}"
+    assert name in [alert["id"] for alert in story.box.json("regressions", "--all")["alerts"]]
     assert "is an improvement" in story.box.run("convkit", "triage", name, "accepted").stderr
     assert "for 1 of its 2 series" in story.box.run("convkit", "triage", name, "noise", "--bench", "/a/").stdout
     assert {a.findings[0].ratio: a.open for a in charts.shown(story.status.alerts)} == {1.2: True, 0.8: False}

@@ -51,6 +51,20 @@ def test_green_needs_recent_results_and_no_untested_step(page, box):
     assert badge(page, box) == "nothing is slower"
 
 
+def test_a_rise_at_a_new_environment_and_a_failure_at_an_edit_are_suspects(page, box):
+    commits = add_commits(box, [f"Commit {number}" for number in range(16)])
+    add_results(box, dict(enumerate(commits[:8])), ["a", "b"], started=time.time() - 60)
+    add_results(box, dict(list(enumerate(commits))[8:14]), ["a", "b"], lambda case, n: 1 + (case == "a"), torch="")
+    levels = {"a": 2, "b": None}
+    add_results(box, {15: commits[15]}, ["a", "b"], lambda case, n: levels[case], torch="", stamp="edited")
+    assert badge(page, box) == "2 untested suspects"
+    cells = [B, "fails", "its timer or its case changed", A, "time", commits[8][:8], "environment: hostenv"]
+    expect(page.locator("#suspects td")).to_contain_text(cells)
+    expect(page.locator("body")).to_contain_text("torch: 2.13.0 → any")
+    visit(page, box.root / "html", "overview.html?show=slower")
+    expect(page.locator(".sparks li")).to_contain_text(["failed"])
+
+
 def test_one_screen_says_what_is_slower_than_the_baseline_since_when_why_and_what_was_decided(page, box):
     commits = add_commits(box, [f"Commit {number}" for number in range(6)])
     add_results(box, {5: commits[5]}, ["a", "b"])
@@ -67,6 +81,8 @@ def test_one_screen_says_what_is_slower_than_the_baseline_since_when_why_and_wha
     cells = [A, "+21.0% time", commits[3][:8], "layout.py: repack", "accepted: the price of NaNs"]
     expect(section.locator("td")).to_contain_text(cells)
     assert sum(section.bounding_box()[part] for part in ("y", "height")) < page.viewport_size["height"]
+    page.set_viewport_size({"width": 800, "height": 700})
+    assert section.locator(".scroll").evaluate("table => table.scrollWidth <= table.clientWidth")
     whole, share = (bar.bounding_box()["width"] for bar in page.locator(".culprits rect").all())
     assert share / whole == pytest.approx(0.8, abs=0.01)
 
@@ -81,8 +97,7 @@ def test_one_screen_says_what_is_slower_than_the_baseline_since_when_why_and_wha
 
 def test_every_decision_is_shown_and_has_an_entry_in_the_feed(page, box):
     commits = add_commits(box, [f"Commit {number}" for number in range(3)])
-    add_results(box, {0: commits[0]}, ["a", "b"])
-    time.sleep(1)
+    add_results(box, {0: commits[0]}, ["a", "b"], started=time.time() - 60)
     start = int(time.time())
     store(box, commits[1], commits[2], verdict(A, "slower", 1.5), verdict(B, "slower", 1.2))
     for decision in (["noise"], ["open"], ["accepted", "--bench", "cpu/a/"], ["accepted", "--bench", "cpu/b/"]):

@@ -316,7 +316,7 @@ def test_the_explorers_list_has_the_same_step(site):
 
 
 def test_an_empty_history_and_then_one_commit(page, box):
-    for headline in ("Nothing is measured yet", "No open alerts"):
+    for headline in ("Nothing is measured yet", "nothing to compare yet"):
         folder = publish(box)
         for view in reversed(VIEWS):
             visit(page, folder, view)

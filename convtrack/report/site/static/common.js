@@ -191,7 +191,7 @@ function sortableTable(columns, rows, defaultSort = "") {
     const active = column === sorted;
     const onclick = () => go({ sort: active && direction > 0 ? `-${column.id}` : column.id });
     return el("th", { class: classOf(column), "aria-sort": active && (direction > 0 ? "ascending" : "descending") },
-      el("button", { id: `sort-${column.id}`, type: "button", onclick }, column.label, active && (direction > 0 ? " ↑" : " ↓")));
+      el("button", { id: `sort-${column.id}`, type: "button", onclick }, column.label, active && (direction > 0 ? "\u00a0↑" : "\u00a0↓")));
   });
   const cells = (row) => columns.map((column) => el("td", { class: classOf(column), "data-column": column.id, "data-caption": column.caption }, (column.show ?? column.key)(row) || null));
   return el("div", { class: "card scroll stacked", tabindex: 0, role: "group", "aria-label": "Results" },
@@ -199,7 +199,7 @@ function sortableTable(columns, rows, defaultSort = "") {
 }
 
 const figure = (value) => (Math.abs(value) >= 999.5 ? Math.round(value).toString() : value.toPrecision(3));
-const duration = (s) => (s >= 1 ? `${figure(s)} s` : s >= 1e-3 ? `${figure(s * 1e3)} ms` : s >= 1e-6 ? `${figure(s * 1e6)} µs` : `${figure(s * 1e9)} ns`);
+const duration = (s) => (s === 0 ? "0" : s >= 1 ? `${figure(s)} s` : s >= 1e-3 ? `${figure(s * 1e3)} ms` : s >= 1e-6 ? `${figure(s * 1e6)} µs` : `${figure(s * 1e9)} ns`);
 const bytes = (n) => (n >= 1e9 ? `${figure(n / 1e9)} GB` : n >= 1e6 ? `${figure(n / 1e6)} MB` : n >= 1e3 ? `${figure(n / 1e3)} kB` : `${Math.round(n)} B`);
 const times = (ratio) => `${figure(ratio)}×`;
 const percent = (ratio) => (ratio >= 2 ? times(ratio) : `${ratio >= 1 ? "+" : "−"}${Math.abs(100 * ratio - 100).toFixed(1)}%`);

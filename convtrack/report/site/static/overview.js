@@ -1,6 +1,8 @@
 // Every benchmark as a sparkline, on one machine or on whichever measured it last.
 "use strict";
 
+const fails = ({ value }) => value === "failed" || value === "wrong";
+
 function rowOf(row) {
   const { setup, variant, value, position, alert, device, disturbed } = row;
   const old = position < setup.positions.at(-1) && el("small", {}, `at ${site.branches[setup.branch][position][0].slice(0, 8)}`);
@@ -32,8 +34,8 @@ start(async () => {
   const urgent = (a, b) => !a.alert - !b.alert;
   const every = [...Map.groupBy(each.flat(), (row) => `${row.chart} ${row.variant}`).values()]
     .map((same) => same.sort((a, b) => urgent(a, b) || b.position - a.position || b.setup.positions.length - a.setup.positions.length)[0]);
-  const rows = every.filter((row) => (row.alert || !onlySlower) && passesFilter(row.series, row.title, row.words, row.variant, row.device, row.alert && "slower alert"));
-  const none = onlySlower && !query("filter") ? "No series has an open alert." : nothingMatches();
+  const rows = every.filter((row) => (row.alert || fails(row) || !onlySlower) && passesFilter(row.series, row.title, row.words, row.variant, row.device, row.alert && "slower alert"));
+  const none = onlySlower && !query("filter") ? "No series has an open alert, or fails." : nothingMatches();
   // Alerts come first, then benchmarks that the project's users wrote, then shapes, then an extension's counts.
   const kind = ({ family, unit }) => (Object.hasOwn(site.shapes, family) ? 1 : family.includes("/") && unit !== "seconds" ? 2 : 0);
   const order = (card) => `${+!card.some((row) => row.alert)}${kind(card[0])}${card[0].family}`;
