@@ -1,6 +1,12 @@
 import pytest
 
 from tests.fixtures.browsing import CHROMIUM
+from tests.fixtures.sandbox import BareSandbox
+
+
+@pytest.fixture
+def box(tmp_path):
+    return BareSandbox(tmp_path / "a clone")
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ from convtrack.store.comparisons import Report
 from convtrack.verdict import Status, Verdict
 from tests.fixtures.browsing import publish, served, visit
 from tests.fixtures.generated import add_commits, add_results
-from tests.fixtures.sandbox import CHECKOUT, Sandbox
+from tests.fixtures.sandbox import CHECKOUT, BareSandbox
 from tests.fixtures.toy import Toy
 
 HOSTILE = '</script><img src=x onerror=alert(1)> & "quoted" {{ 7 * 7 }}'
@@ -38,7 +38,7 @@ VIEWS = ["index.html", "all.html", "overview.html", "scoreboard.html", "case.htm
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    box = Sandbox(tmp_path_factory.mktemp("site") / "clone")
+    box = BareSandbox(tmp_path_factory.mktemp("site") / "clone")
     box.repo.create_remote("origin", "git@github.com:someone/fork.git")
     commits = add_commits(
         box, [f"{HOSTILE}\x1b\uffff\u202e" if number == 10 else f"Commit {number}" for number in range(20)]

@@ -17,7 +17,7 @@ from convtrack.report.site import comparing, data
 from convtrack.report.site.suite import Suite
 from tests.fixtures.browsing import publish, served, visit
 from tests.fixtures.generated import add_commits, add_results, add_series
-from tests.fixtures.sandbox import CHECKOUT, Sandbox
+from tests.fixtures.sandbox import CHECKOUT, BareSandbox
 
 SPECS = tracked(CHECKOUT).values()
 HALF, BRAIN, SINGLE = (
@@ -49,7 +49,7 @@ def values(number):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    box = Sandbox(tmp_path_factory.mktemp("views") / "clone")
+    box = BareSandbox(tmp_path_factory.mktemp("views") / "clone")
     commits = add_commits(box, [f"Commit {number}" for number in range(31)])
     for number in MEASURED:
         notes = {"cpu/a/thnn": {"disturbed": "it waited"}} if number == 29 else {}

@@ -12,11 +12,15 @@ import pytest
 from convtrack.project import Project, TrackError
 from convtrack.repository import IDENTITY
 from convtrack.store import comparisons, history, results_branch
-from tests.fixtures.sandbox import CHECKOUT
+from tests.fixtures.sandbox import CHECKOUT, BareSandbox
 
 
 @pytest.fixture
-def remote(box, tmp_path):
+def remote(tmp_path):
+    return remote_of(BareSandbox(tmp_path / "a clone"), tmp_path)
+
+
+def remote_of(box, tmp_path):
     remote = box.repo.clone(tmp_path / "remote.git", bare=True)
     hook(remote, '[ "$1" != refs/heads/main ]')
     return remote
@@ -117,8 +121,9 @@ def test_the_newer_list_of_benchmarks_wins(remote, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_workflows_own_commands_on_two_machines_at_once(box, remote, tmp_path):
+def test_the_workflows_own_commands_on_two_machines_at_once(box, tmp_path):
     """Its nightly is cut down to one series."""
+    remote = remote_of(box, tmp_path)
     workflow = (CHECKOUT / ".github/workflows/measure.yml").read_text()
     script = "\n".join(re.findall(r"^\s+run: (convkit .*)", workflow, re.MULTILINE))
     script = script.replace("convkit nightly", "convkit nightly --bench tiny-cpu/thnn")
