@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...problem import CHANNELS_LAST, Shape, UnevenProblem, dense_strides
+from ...problem import CHANNELS_LAST, UnevenProblem, dense_strides
 from ...steps import PLAIN, Chain
 from ...tuning.gpu import Trial
 from ..call import Call, Runner
@@ -33,9 +33,13 @@ class Task:
 
     def operands(self) -> list[Tensor]:
         """Seeded random operands for its steps."""
-        p, generator = self.call.problem, torch.Generator(self.call.device).manual_seed(1)
-        dtype = getattr(torch, p.dtype)
-        return _operands(self.prologue, p.x, dtype, generator) + _operands(self.epilogue, p.y, dtype, generator)
+        p, device, operands = self.call.problem, self.call.device, []
+        for chain, shape in ((self.prologue, p.x), (self.epilogue, p.y)):
+            strides = dense_strides(shape, CHANNELS_LAST)
+            like = torch.empty_strided(shape, strides, dtype=getattr(torch, p.dtype), device=device)
+            operands += empty_operands(chain, like)
+        generator = torch.Generator(device).manual_seed(1)
+        return [operand.uniform_(generator=generator) for operand in operands]
 
     def runner(self, plan: Plan, trial: Trial, operands: list[Tensor]) -> Runner:
         """A function that runs one of its plans on the trial's arguments."""
@@ -48,20 +52,15 @@ class Task:
         return lambda x, w, bias: run(x, packed[w.data_ptr()], bias, operands)[0]
 
 
-def _operands(chain: Chain, shape: Shape, dtype: torch.dtype, generator: torch.Generator) -> list[Tensor]:
-    def random(shape: Shape, dtype: torch.dtype) -> Tensor:
-        return torch.rand(shape, generator=generator, dtype=dtype, device=generator.device)
-
-    samples, channels = shape[:2]
-    tensors = [
-        random(shape, dtype).as_strided(shape, dense_strides(shape, CHANNELS_LAST)) for _ in range(chain.tensors)
-    ]
-    tables = [
-        random(
-            (step.vectors, samples if step.by_sample else 1, channels),
-            dtype if step.has_narrow_vector else torch.float32,
-        )
-        for step in chain
-        if step.vectors
-    ]
-    return tensors + tables + [random((channels,), torch.float32) for _ in range(chain.parameters)]
+def empty_operands(chain: Chain, like: Tensor) -> list[Tensor]:
+    """Operands with the shapes and types that the chain takes, for values such as `like`."""
+    samples, channels = like.shape[:2]
+    operands = [torch.empty_like(like) for _ in range(chain.tensors)]
+    for step in chain:
+        if step.vectors:
+            dtype = like.dtype if step.has_narrow_vector else torch.float32
+            operands.append(like.new_empty((step.vectors, samples if step.by_sample else 1, channels), dtype=dtype))
+    for step in chain:
+        dtype = like.dtype if step.has_narrow_parameters else torch.float32
+        operands += [like.new_empty(channels, dtype=dtype) for _ in range(step.parameters)]
+    return operands

@@ -3,20 +3,12 @@
 import torch
 
 from convbench.timing.accuracy import error
+from convkit.backends.triton.task import empty_operands
 from convkit.steps import Chain
 
 
 def make_operands(chain, like):
-    tensors = [torch.randn_like(like) for _ in range(chain.tensors)]
-    tables = [
-        torch.randn(step.vectors, len(like) if step.by_sample else 1, like.size(1), device=like.device).to(
-            like.dtype if step.has_narrow_vector else torch.float32
-        )
-        for step in chain
-        if step.vectors
-    ]
-    dtype = like.dtype if any(step.has_narrow_parameters for step in chain) else torch.float32
-    return tensors + tables + [torch.randn(like.size(1), device=like.device).to(dtype) for _ in range(chain.parameters)]
+    return [operand.normal_() for operand in empty_operands(chain, like)]
 
 
 def assert_chain(chain, x, operands, results, tolerance):
