@@ -23,6 +23,12 @@ def _own_cache_folder(tmp_path_factory):
     os.environ["CONVKIT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    """A test's random tensors are the same on every run, whichever tests came before it."""
+    torch.manual_seed(0)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

@@ -1,5 +1,4 @@
 import pytest
-import torch
 
 import convkit
 from tests.convkit.places import PLACES, Place
@@ -10,5 +9,4 @@ def place(request):
     backend, device = request.param
     if backend != "auto" and backend not in convkit.available_backends(device):
         pytest.skip(f"no {backend} on {device}")
-    torch.manual_seed(0)
     return Place(backend, device)
