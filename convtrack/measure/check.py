@@ -85,8 +85,10 @@ class Checker:
         with locks.scratch(self._scratch) as folder:
             built, versions = self.builder.build_both(base, head)
             old, new = (self._version(build, folder) for build in built)
-            rebuilt = may_change_a_binary(files) or bool(versions)
-            changes = Changes(old.package, new.package, rebuilt) if old.package and new.package else None
+            changes = None
+            if old.package and new.package:
+                rebuilt = bool(versions) or may_change_a_binary(files, new.package.compiled_modules)
+                changes = Changes(old.package, new.package, rebuilt)
             suites = [(old, new), *self._with_the_bases_suite(base, old, new, folder)]
             comparison = Comparison(suites, self.terms(threshold, **terms), changes)
             verdicts = comparison.run(list(filter(self.can_run, cases)), progress)
@@ -96,11 +98,13 @@ class Checker:
 
     def edits_suite(self, base: str, head: str | None) -> bool:
         """Whether the checkout's benchmarks are the head's, and not the base's."""
-        repository = self.project.repository
+        repository, suite = self.project.repository, self.project.suite
+        if not suite.is_relative_to(repository.root):  # the benchmarks have a repository of their own
+            return False
 
         def differs_from_checkout(commit: str) -> bool:
             paths = (repository.root / name for name in repository.changed_files(commit, None))
-            return any(path.suffix == ".py" and path.is_relative_to(self.project.suite) for path in paths)
+            return any(path.suffix == ".py" and path.is_relative_to(suite) for path in paths)
 
         return differs_from_checkout(base) and not (head and differs_from_checkout(head))
 

@@ -37,7 +37,8 @@ class ContentionMonitor:
         wall, running, all_threads, queued, sleeps, throttles = (b - a for a, b in zip(self._start, _counters()))
         # A thread that never slept was waiting whenever it did not run. That counts a hypervisor's other guests too.
         waited = queued if sleeps else max(0.0, wall - running)
-        parallel = max(all_threads - running, wall - running - waited) > _ELSEWHERE * wall
+        in_other_threads, asleep = all_threads - running, wall - running - waited
+        parallel = in_other_threads > _ELSEWHERE * (wall - waited) or asleep > _ELSEWHERE * wall
         throttling = "the CPU was throttling" if throttles else ""
         return {"seconds": wall, "waited": waited, "parallel": parallel, "throttling": throttling}
 

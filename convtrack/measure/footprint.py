@@ -107,6 +107,11 @@ class Package:
         unsure = ((name, both) for name, both in texts if both[0] != both[1] or not both[0])
         return {name: both for name, both in unsure if self._digest(name) != other._digest(name)}
 
+    @property
+    def compiled_modules(self) -> set[str]:
+        """The last part of the name of each extension module."""
+        return {path.name.partition(".")[0] for path in self._files.values() if path.suffix == ".so"}
+
     def stray(self, modules: dict[str, str]) -> str | None:
         """The file of one of the project's top-level modules that was imported from anywhere but this build."""
         folders = (*self._roots, self._build.source, self._build.suite)

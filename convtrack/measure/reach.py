@@ -41,9 +41,13 @@ def places(rows: Iterable[Sequence[Any]]) -> frozenset[Place]:
     return frozenset((file, line) for file, line, *_ in rows)
 
 
-def may_change_a_binary(paths: Iterable[str]) -> bool:
-    """Whether these files of a repository can go into what a build compiles or copies."""
-    return any(not path.endswith(_NOT_BUILT) or Path(path).name == "setup.py" for path in paths)
+def may_change_a_binary(paths: Iterable[str], compiled_modules: Iterable[str] = ()) -> bool:
+    """Whether these files of a repository can go into what a build compiles or copies.
+
+    Python source can where a compiled module has its name, as with Cython, mypyc and Pythran.
+    """
+    built = {"setup.py", *(f"{name}.py" for name in compiled_modules)}
+    return any(not path.endswith(_NOT_BUILT) or Path(path).name in built for path in paths)
 
 
 class Changes:

@@ -26,6 +26,13 @@ def test_work_in_another_thread_is_parallel_and_sleeping_is_no_contention():
     assert seen["parallel"] and seen["waited"] < seen["seconds"] / 2
 
 
+def test_other_threads_are_seen_however_long_all_of_them_wait_for_a_core(monkeypatch):
+    wall, running, all_threads = 10, 1, 2
+    readings = iter([(0, 0, 0, 0, 0, 0), (wall, running, all_threads, 0, 0, 0)])
+    monkeypatch.setattr(disturbance, "_counters", lambda: next(readings))
+    assert disturbance.ContentionMonitor().read()["parallel"]
+
+
 @pytest.mark.parametrize(("slept", "own"), [(0, 1), (1, 3)])
 def test_the_wait_for_a_core_is_told_from_running_and_sleeping(monkeypatch, slept, own):
     now = SimpleNamespace(wall=0.0, running=0.0, sleeps=0, queued=0.0)

@@ -45,6 +45,7 @@ def kernel(): return 1
 def other(): pass
 """,
     "c.py": "from .a import table\nOTHER = table()\ndef five(): return OTHER",
+    "built.cpython-311-x86_64-linux-gnu.so": "1",
     "data.txt": "1",
     "data.yaml": "1",
 }
@@ -119,3 +120,9 @@ def test_what_an_edit_reaches(profiled, edit, reached):
     changes = Changes(base, head, may_change_a_binary([edit[0]]))
     both = {name: (old[name], new[name]) for name in old}
     assert {name for name in both if not changes.same_code(both[name]) and changes.reach(both[name])} == reached
+
+
+def test_python_source_may_change_a_binary_of_its_name(profiled):
+    (package, _), _ = profiled
+    assert may_change_a_binary(["src/toy/built.py"], package.compiled_modules)
+    assert not may_change_a_binary(["src/toy/a.py", "README.md"], package.compiled_modules)
