@@ -73,8 +73,9 @@ def headline(report: Report) -> str:
     start = "Nothing that was compared is slower" if missed else "Nothing is slower"
     start += f" but what is accepted: {_named(accepted)}." if accepted else "."
     bounded = [verdict for verdict in report.verdicts if verdict.status in _BOUNDED]
-    close, screened = ([v for v in bounded if v.screened is kind] for kind in (False, True))
-    other = "other " * any(v.status.changed and not v.screened for v in report.verdicts)
+    close = [verdict for verdict in bounded if not verdict.screened]
+    screened = [verdict for verdict in bounded if verdict.screened]
+    other = "other " if any(v.status.changed and not v.screened for v in report.verdicts) else ""
     parts = [start]
     if faster := [verdict for verdict in report.verdicts if verdict.status is Status.FASTER]:
         better = "faster" if all(verdict.timed for verdict in faster) else "better"
@@ -165,8 +166,9 @@ def _table(form: Format, verdicts: list[Verdict]) -> str:
     rows = [
         (wording.word(v), v.series, wording.change(v), wording.interval(v), v.pairs or "", _why(v)) for v in verdicts
     ]
-    width = len(_HEADERS) - (not any(row[-1] for row in rows))
-    return table(form, _HEADERS[:width], [row[:width] for row in rows])
+    if any(why for *_, why in rows):
+        return table(form, _HEADERS, rows)
+    return table(form, _HEADERS[:-1], [row[:-1] for row in rows])
 
 
 def _shortened(text: str) -> str:

@@ -51,9 +51,14 @@ class Bisector:
                 outcome, why = judged[footprint], " (same code)"
             else:
                 outcome, why = self._judge(finding, case, middle)
-                judged |= {footprint: outcome} if footprint and not why else {}
-            good, bad = middle if outcome == "good" else good, middle if outcome == "bad" else bad
-            skipped |= {middle} - {good, bad}
+                if footprint and outcome in ("good", "bad"):
+                    judged[footprint] = outcome
+            if outcome == "good":
+                good = middle
+            elif outcome == "bad":
+                bad = middle
+            else:
+                skipped.add(middle)
             self._say(f"{commits[middle][:8]}: {outcome}{why}")
         return good, bad
 

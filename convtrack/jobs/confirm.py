@@ -73,7 +73,9 @@ class Question(NamedTuple):
     def urgency(self) -> int:
         """Open alerts come first, then the other suspects, and then the rest."""
         alert = self.finding.open and self.finding.kind is not Status.FASTER
-        return 0 if alert else 1 if self.strength >= SUSPECT_DEVIATIONS else 2
+        if alert:
+            return 0
+        return 1 if self.strength >= SUSPECT_DEVIATIONS else 2
 
 
 class Confirmer:
@@ -173,7 +175,7 @@ class Confirmer:
         finding, base, head, strength = question
         trials = known.trials.get((finding.series, finding.metric.quantity), [])
         here = {(self._machine, name) for name in ("", self.checker.builder.environment_name)}
-        earlier = [t.verdict for t in trials if (t.base, t.head) == (base, head) and t[:2] in here]
+        earlier = [t.verdict for t in trials if (t.base, t.head) == (base, head) and (t.machine, t.environment) in here]
         measured = (v for v in earlier if v.pairs or not v.same_code)  # equal footprints alone settle no suspect
         settled = any(v.status not in (Status.UNDECIDED, Status.BOUNDED) for v in measured)
         tries = MAX_TRIES if strength >= SUSPECT_DEVIATIONS else 1

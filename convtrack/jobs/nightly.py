@@ -39,7 +39,9 @@ def unmeasured(gaps: Gaps, kind: Kind, branch: Branch, cap: int) -> dict[str, Ga
 def _measure(checker: Checker, missing: dict[str, Gap]) -> None:
     """Runs asv on the commits. Neighbours that lack the same share a run, and so its start."""
     asv = [sys.executable, "-c", running.ENDING_WITH_ITS_PARENT, *running.ASV, "run", "HASHFILE:-"]
-    asv += [f"--config={checker.project.config}"] + [f"--environment={checker.environment}"] * bool(checker.environment)
+    asv.append(f"--config={checker.project.config}")
+    if checker.environment:
+        asv.append(f"--environment={checker.environment}")
     for arguments, commits in groupby(missing, lambda commit: missing[commit].arguments):
         done = subprocess.run(
             [*asv, *arguments],

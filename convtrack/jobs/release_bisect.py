@@ -60,7 +60,7 @@ def search(
     between = releases_between(releases, name, good, bad)
     usable = [version for version, refusal in between.items() if not refusal]
     plan = f"about {len(usable).bit_length()} of the {wording.count(len(between), 'release')} between them"
-    say(f"This needs {name} {good} and {bad}" + f", and {plan}" * bool(usable))
+    say(f"This needs {name} {good} and {bad}" + (f", and {plan}" if usable else ""))
     overlays = {version: releases.of_release(name, version) for version in (good, bad)}
     first = overlays[good].on(site.build)
     say(f"Comparing {name} {good} → {bad} on {len(cases)} series")
@@ -69,7 +69,7 @@ def search(
         return Found(overlays[good], overlays[bad], verdicts, [])
 
     worst = slower[0]
-    say(f"{worst.series} is {wording.word(worst)}" + f" ({wording.change(worst)})" * bool(worst.ratio))
+    say(f"{worst.series} is {wording.word(worst)}" + (f" ({wording.change(worst)})" if worst.ratio else ""))
     for version, refusal in between.items():
         if refusal:
             say(f"{name} {version}: passed over ({refusal})")
@@ -86,7 +86,10 @@ def search(
         [verdict], _ = compare([first, overlays[middle].on(site.build)], [case], terms)
         side = side_of(worst, verdict)
         say(f"{name} {middle}: {side} ({wording.change(verdict) or verdict.detail})")
-        good, bad = middle if side == "good" else good, middle if side == "bad" else bad
+        if side == "good":
+            good = middle
+        elif side == "bad":
+            bad = middle
     unknown = [version for version in between if Version(good) < Version(version) < Version(bad)]
     return Found(overlays[good], overlays[bad], verdicts, unknown)
 

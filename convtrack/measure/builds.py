@@ -137,9 +137,9 @@ class Builder:
                 return built, differing
             if asked[0] != asked[1] and record.exists() and record.read_text() == seen:
                 return built, differing
-            remedy = remedies.pop(0)
-            if asked[0] == asked[1] or not remedies:
-                remedy(", ".join(differing)[:200] or "their requirements")
+            if asked[0] != asked[1]:  # only new environments show what each commit's requirements bring
+                remedies = remedies[-1:]
+            remedies.pop(0)(", ".join(differing)[:200] or "their requirements")
 
     def _try(self, side: str, commit: str | None) -> Build | NotMeasuredError:
         try:

@@ -21,7 +21,9 @@ from ..errors import TrackError
 from . import orphans
 
 # Only pip's log tells of the files that it will not take, and why.
-_LINK = re.compile(r"(Found link|Skipping link|Link requires).*?(\w+://\S+/([^/\s]+\.(?:whl|tar\.gz|zip)))")
+_LINK = re.compile(
+    r"(?P<outcome>Found link|Skipping link|Link requires).*?(?P<url>\w+://\S+/(?P<file>[^/\s]+\.(?:whl|tar\.gz|zip)))"
+)
 YANKED, UNFIT = "it is yanked", "it has no file for this Python"
 _SIZE_SECONDS = 10
 
@@ -99,15 +101,22 @@ def _settings_of_this_virtualenv() -> dict[str, str]:
 
 def _releases_in(log: str, name: str) -> dict[Version, Release]:
     found: dict[Version, Release] = {}
-    links = [(link, unquote(link[3])) for line in log.splitlines() if (link := _LINK.search(line))]
+    links = [link for line in log.splitlines() if (link := _LINK.search(line))]
     # A later link replaces an earlier one: a file that pip takes comes last, and a wheel after a source archive.
-    for link, file in sorted(links, key=lambda x: (x[0][1] == "Found link", "yanked" in x[0][0], ".whl" in x[1])):
+    links.sort(key=lambda link: ([UNFIT, YANKED, ""].index(_refusal(link)), link["file"].endswith(".whl")))
+    for link in links:
         with contextlib.suppress(ValueError):
+            file = unquote(link["file"])
             owner, version = (parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[:2]
             if owner == name:
-                refusal = "" if link[1] == "Found link" else YANKED if "yanked" in link[0] else UNFIT
-                found[version] = Release(link[2], refusal)
+                found[version] = Release(link["url"], _refusal(link))
     return dict(sorted(found.items()))
+
+
+def _refusal(link: re.Match[str]) -> str:
+    if link["outcome"] == "Found link":
+        return ""
+    return YANKED if "yanked" in link[0] else UNFIT
 
 
 def size_of(release: Release) -> int | None:

@@ -137,7 +137,8 @@ class Releases:
         needed, free = total * _ROOM_FOR_A_BYTE + _SPARE_BYTES, shutil.disk_usage(self._store).free
         if needed > free:
             raise TrackError(f"installing {what} needs about {_size(needed)} in {self._store}, which has {_size(free)}")
-        size = f"{'at least ' * (None in sizes)}{_size(total)}" if total else "size unknown"
+        size = f"at least {_size(total)}" if None in sizes else _size(total)
+        size = size if total else "size unknown"
         self._say(f"Downloading {what} ({size})" + ("" if self._announced else f" into {self._store}"))
         self._announced |= set(new.items())
 
@@ -174,10 +175,6 @@ def _link(source: str, target: str) -> None:
 
 
 def _size(count: int) -> str:
-    return (
-        f"{count / 1e9:.1f} GB"
-        if count >= 1e9
-        else f"{count / 1e6:.1f} MB"
-        if count >= 1e5
-        else f"{count / 1e3:.0f} kB"
-    )
+    if count >= 1e9:
+        return f"{count / 1e9:.1f} GB"
+    return f"{count / 1e6:.1f} MB" if count >= 1e5 else f"{count / 1e3:.0f} kB"

@@ -52,8 +52,10 @@ class Runner:
         self._sessions: dict[object, Session] = {}
         self._users: Counter[object] = Counter()  # of each process, among the cases still to run
         cores = len(disturbance.cores())
-        self._core_lanes = 1 + (cores >= _WIDE_MACHINE * width)
-        self._pools = [ThreadPoolExecutor(1) for _ in range(self._core_lanes + (cores >= _SPARE_CORES))]
+        self._core_lanes = 2 if cores >= _WIDE_MACHINE * width else 1
+        self._pools = [ThreadPoolExecutor(1) for _ in range(self._core_lanes)]
+        if cores >= _SPARE_CORES:
+            self._pools.append(ThreadPoolExecutor(1))  # the GPU's cases always take the last
         self._still_disturbed = self._closed = False
         self._ahead: set[object] = set()  # the processes that are set up, and wait for the GPU
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 from itertools import accumulate
 from statistics import median
 
@@ -17,11 +18,19 @@ _ODD = 0.05  # a screened series that seems to have moved by this much is treate
 _CLOSE, _PAIRS_TO_GET_CLOSE = 2.5, 12  # a bound of so many thresholds is worth so many pairs
 _PAIRS_TO_DECIDE = 40  # a series that has its bound but lies near the threshold
 _LOOKED_AGAIN = 1.25  # times the margin, for a bound that then holds in 95% of simulated runs or more
-_GROSS = 0.3
-_SMALL_ROUND = 12
+_GROSS = 0.3  # a slowdown of this size is settled before all else
+_SMALL_ROUND = 12  # series
 _PLANNED_SHARE = 0.9  # of the time that is left
 # Processes on a CPU differ by up to 10%, so a few pairs can agree by chance. By size, the pairs that a change needs:
 _SURE_PAIRS = ((0.07, 24), (_GROSS, 10))
+
+
+class _Tier(IntEnum):
+    """Whose turn is first."""
+
+    GROSS = auto()
+    THOROUGH = auto()
+    SCREEN = auto()
 
 
 @dataclass(frozen=True)
@@ -95,17 +104,24 @@ def next_round(standings: Sequence[Standing], seconds: float = math.inf, lanes: 
     Each round imports the benchmarks anew, so a small one is filled up with the next in line. Only as many
     go on as can have their fewest pairs in the `seconds` that are left, since a pair or two of each decides none.
     """
-
-    def tier(s: Standing) -> int:
-        return 0 if (s.verdict.ratio or s.expected or 1) > 1 + _GROSS else 1 if is_thorough(s) else 2
-
-    tiers = {index: tier(s) for index, s in enumerate(standings) if wants_pair(s)}
-    due = sorted(tiers, key=lambda index: (tiers[index], -standings[index].size))
-    first = sum(tiers[index] == tiers[due[0]] for index in due)
-    due = due[: first if due and tiers[due[0]] == 0 else max(first, _SMALL_ROUND)]
+    tiers = {index: _tier(s) for index, s in enumerate(standings) if wants_pair(s)}
+    if not tiers:
+        return []
+    urgent = min(tiers.values())
+    count = list(tiers.values()).count(urgent)
+    if urgent is not _Tier.GROSS:
+        count = max(count, _SMALL_ROUND)
+    due = sorted(tiers, key=lambda index: (tiers[index], -standings[index].size))[:count]
     usual = _usual_cost(standings)
     needed = accumulate(_seconds_for(standings[index], _pairs_owed(standings[index]), usual, lanes) for index in due)
-    return due[: max(1, sum(total <= seconds * _PLANNED_SHARE for total in needed))]
+    affordable = sum(total <= seconds * _PLANNED_SHARE for total in needed)
+    return due[: max(1, affordable)]
+
+
+def _tier(s: Standing) -> _Tier:
+    if (s.verdict.ratio or s.expected or 1) > 1 + _GROSS:
+        return _Tier.GROSS
+    return _Tier.THOROUGH if is_thorough(s) else _Tier.SCREEN
 
 
 def _pairs_owed(s: Standing) -> int:

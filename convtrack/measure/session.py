@@ -144,7 +144,8 @@ class Session:
             monitor = ContentionMonitor()
             self._call(first)
             seen = monitor.read()
-            calls, most = 1, turns.limits(benchmark)[1] * (turns.fixed_calls(benchmark) or math.inf)
+            _, most_turns = turns.limits(benchmark)
+            calls, most = 1, most_turns * (turns.fixed_calls(benchmark) or math.inf)
             while calls < most and time.perf_counter() < start + _PROFILE_SECONDS:  # a later one may take another path
                 self._call(rest)
                 calls += 1
@@ -156,10 +157,13 @@ class Session:
             self.close()
         return {
             **self.loaded(),
-            **{"imported": imports.rows(), "first": first.rows(), "ran": rest.rows(), "threads": threads},
+            "imported": imports.rows(),
+            "first": first.rows(),
+            "ran": rest.rows(),
+            "threads": threads,
             "parallel": seen["parallel"] and turns.is_timed(benchmark) and not turns.is_raw(benchmark),
             "seconds": seen["seconds"] - seen["waited"],
-            "turns": turns.limits(benchmark),
+            "most_turns": most_turns,
             "wall_time": turns.in_wall_time(benchmark),
             "version": benchmark.version,
             "device_code": device_code,
@@ -177,11 +181,12 @@ class Session:
         _seed(seed)
         start = time.perf_counter()
         self._set_up(benchmark)
-        limits, self._calls = turns.limits(benchmark), turns.fixed_calls(benchmark)
+        least, most = turns.limits(benchmark)
+        self._calls = turns.fixed_calls(benchmark)
         self._turn = self._measure
         if turns.is_timed(benchmark):
             self._turn = turns.prepare(benchmark, self._measure, settle, childless and self._on_one_core)
-        return {"turns": limits, "seconds": time.perf_counter() - start}
+        return {"least_turns": least, "most_turns": most, "seconds": time.perf_counter() - start}
 
     def sample(self) -> float:
         """One turn of the open case. On one core, the time for which other processes had that core does not count."""

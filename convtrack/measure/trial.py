@@ -108,16 +108,18 @@ class Trial:
         if crowded and not all(found):  # the others may have had the GPU's memory, so it is profiled again alone
             return
         self.profiled = True
-        if not (found[0] and found[1]):
+        base, head = found
+        if not (base and head):
             self._without_values(sides)
             return
-        profiles, (old, new) = (found[0][0], found[1][0]), (found[0][1], found[1][1])
+        (base_profile, old), (head_profile, new) = base, head
+        profiles = base_profile, head_profile
         if self._first_verdict and old["version"] != new["version"]:
             self.verdict = replace(self._first_verdict, detail="its benchmark was edited, and runs on one side only")
             return
         self._checked, self._childless = True, not (old["whole"] or new["whole"])
         self._in_device_time &= not (old["wall_time"] or new["wall_time"])
-        self.apart |= self.case.metric.timed and max(old["turns"][1], new["turns"][1]) == 1
+        self.apart |= self.case.metric.timed and old["most_turns"] == new["most_turns"] == 1
         if not self.case.traits.uses:
             self.apart |= not set(old["wrote"]).isdisjoint(new["wrote"])  # or one side would read the other's file
             if old["parallel"] or new["parallel"]:
@@ -187,19 +189,18 @@ class Trial:
         def open_on(side: Side) -> dict[str, Any]:
             if self.remakes_cache:
                 side.version.caches.forget(self.case)
-            return side.open(self.case, number + self._checked, settle, self._childless)
+            return side.open(self.case, number + 1 if self._checked else number, settle, self._childless)
 
-        def run(group: list[Side], turns: tuple[int, int] | None = None) -> None:
+        def run(group: list[Side], exactly: int = 0) -> None:
             try:
                 # Two GPU sessions start side by side; on one core that would gain nothing.
                 with ThreadPoolExecutor(len(group) if self.uses is Uses.GPU else 1) as pool:
                     opened = [each for each in pool.map(open_on, group) if each]
-                least, most = turns or (max((each["turns"][end] for each in opened), default=1) for end in (0, 1))
-                short = all(each["seconds"] < _LONG_TURN for each in opened)
+                least, most = (exactly, exactly) if exactly else _turn_limits(opened)
                 running = [side for side in group if not side.error]
                 with contextlib.suppress(NotMeasuredError):
                     samplers = [partial(take, side) for side in running]
-                    found = interleave(samplers, most, seconds * len(group) / 2, max(least, 1 + short))
+                    found = interleave(samplers, most, seconds * len(group) / 2, least)
                     taken.update(zip(running, found, strict=True))
                 if facts is not None:
                     facts.update((side, side.facts()) for side in group)
@@ -210,8 +211,7 @@ class Trial:
         if self.apart:
             run(ordered[:1])
             ordered[0].end_process()
-            count = len(taken.get(ordered[0], ()))
-            run(ordered[1:], (count, count) if count else None)
+            run(ordered[1:], exactly=len(taken.get(ordered[0], ())))
         else:
             run(ordered)
         return None if any(side.error for side in sides) else [taken[side] for side in sides]
@@ -219,7 +219,8 @@ class Trial:
     def _without_values(self, sides: Sequence[Side]) -> None:
         """Decides what an error means. A failure may be due to the other side or the profiler, so it is tried apart."""
         base, head = (side.error for side in sides)
-        failed = [s for s in sides if s.error and s.error.outcome is Outcome.FAILED and s.error is not s.version.build]
+        built = (side for side in sides if side.error is not side.version.build)
+        failed = [side for side in built if side.error and side.error.outcome is Outcome.FAILED]
         if failed and not self._tried_apart:
             self.apart = self._tried_apart = True
             return
@@ -242,6 +243,15 @@ class Trial:
         if suites:
             self._first_verdict, self._suites = self.verdict, suites
             self._start_over()
+
+
+def _turn_limits(opened: list[dict[str, Any]]) -> tuple[int, int]:
+    """The least and the most turns for sessions that have given these answers to `open`."""
+    least = max((each["least_turns"] for each in opened), default=1)
+    most = max((each["most_turns"] for each in opened), default=1)
+    if all(each["seconds"] < _LONG_TURN for each in opened):
+        least = max(least, 2)
+    return least, most
 
 
 def _of_errors(so_far: Verdict, base: NotMeasuredError | None, head: NotMeasuredError | None) -> Verdict:

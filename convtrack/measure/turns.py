@@ -40,7 +40,9 @@ def fixed_calls(benchmark: Any) -> int:
     """The calls in one turn, or 0 if it takes as many as fit in `sample_time`. With a setup, asv times calls singly."""
     if not is_timed(benchmark):
         return 1
-    return int(benchmark.number or bool(benchmark._setups and benchmark.repeat))
+    if benchmark.number:
+        return int(benchmark.number)
+    return 1 if benchmark._setups and benchmark.repeat else 0
 
 
 def prepare(benchmark: Any, run: Callable[[], Any], settle: bool, own_time: bool) -> Callable[[], Any]:

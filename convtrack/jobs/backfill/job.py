@@ -69,7 +69,9 @@ def run(job: Job, scratch: Path) -> dict[str, bytes]:
     _prepare(job, root)
     with devices.claim(job.harness.threads, job.gpus) as claim:
         launcher = ["-c", _PINNED + running.ENDING_WITH_ITS_PARENT, ",".join(map(str, claim.cores))]
-        command = [*launcher, *running.ASV, "run", "HEAD^!", *job.arguments, *[f"--environment={spec}"] * bool(spec)]
+        command = [*launcher, *running.ASV, "run", "HEAD^!", *job.arguments]
+        if spec:
+            command.append(f"--environment={spec}")
         gpu = {"CUDA_VISIBLE_DEVICES": claim.gpu} if claim.gpu else {}
         done = _python(job.harness, root, command, gpu, pass_fds=claim.locks)
     results = root / RESULTS

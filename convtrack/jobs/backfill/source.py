@@ -52,7 +52,7 @@ class JobSource:
         arguments, earlier, _ = self._gaps.at(kind, commit) or Gap((), [], False)
         given = {f"{kind.machine}/{path.name}": path.read_bytes() for path in earlier}
         repository, package = self._project.repository, self._project.extension.package
-        listing = repository.git.ls_tree("-r", "-t", "-z", commit, *[package] * bool(package)).split("\0")
+        listing = repository.git.ls_tree("-r", "-t", "-z", commit, package or ".").split("\0")
         contents = (entry.split()[2] for entry in listing if entry and entry.split()[1] != "commit")  # no submodules
         objects = "\n".join([commit, repository.git.rev_parse(f"{commit}^{{tree}}"), *contents, ""])
         pack = repository.git_with_input(objects, "pack-objects", "--quiet", "--stdout")
