@@ -41,6 +41,11 @@ def wait_for(condition):
     return found
 
 
+def is_measuring(worker):
+    everyone = (process.info for process in psutil.process_iter(["ppid", "cmdline"]))  # less any that end meanwhile
+    return any(each["ppid"] == worker.pid and "HEAD^!" in (each["cmdline"] or ()) for each in everyone)
+
+
 @pytest.mark.parametrize(("count", "order"), [(1, "a"), (2, "ab"), (9, "aiecgbdfh")])
 def test_coarse_commits_come_first(count, order):
     assert "".join(coarse_first(list("abcdefghi"[:count]))) == order
@@ -92,7 +97,7 @@ def test_a_lost_worker_costs_nothing_and_a_second_backfill_adds_only_what_is_mis
 
         command = ("backfill", "HEAD~3..HEAD", "--scheduler", address, "--bench")
         backfill = start("convkit", *command, "tiny-cpu/thnn", "--format", "json", cwd=box.root)
-        wait_for(lambda: any("HEAD^!" in child.cmdline() for child in psutil.Process(doomed.pid).children()))
+        wait_for(lambda: is_measuring(doomed))
         os.kill(doomed.pid, signal.SIGKILL)
         assert json.loads(backfill.communicate()[0]) == {"measured": {HERE: 3}, "given_up": []}
         assert counts(box) == {"overhead/tiny-cpu/thnn": 3}

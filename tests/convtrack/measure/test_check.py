@@ -64,6 +64,7 @@ def test_a_workload_file_takes_the_place_of_the_suites(box):
     assert {v["series"].split("/")[1] for v in verdicts} == {"mine"}
 
 
+@pytest.mark.slow
 def test_an_installed_convkit_never_stands_in_for_the_commit(box):
     (box.root / "convkit" / "describe.py").unlink()
     [verdict] = statuses(box, f"{CASE}/thnn").values()

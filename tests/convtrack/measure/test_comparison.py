@@ -48,6 +48,26 @@ def compare(version, tmp_path):
     return run
 
 
+def test_changed_code_is_decided_and_explained_and_the_rest_is_screened(compare):
+    library = "def spin():\n    for number in range(3000): number * number\ndef render(): {}"
+    benchmarks = """
+        import toy
+        def time_render(): toy.render()
+        def track_spin(): return toy.spin() or 1
+        time_render.repeat = 3
+    """
+    old, new = library.format("spin()"), library.format("[spin() for _ in range(20)]")
+    slower, screened = compare(benchmarks, old, new, threshold=1).values()
+    assert [(v.status, v.screened) for v in (slower, screened)] == [("slower", False), ("bounded", True)]
+    assert [(f.name, f.calls) for f in slower.functions] == [("toy.py: render", (1, 1)), ("toy.py: spin", (1, 20))]
+
+
+def test_a_rate_that_halves_is_worse(compare):
+    benchmarks = "import toy\ndef track_rows(): return toy.RATE\ntrack_rows.unit = 'rows/s'"
+    verdict = compare(benchmarks, "RATE = 100", "RATE = 50")["track_rows"]
+    assert (verdict.status, verdict.ratio) == ("slower", 2)
+
+
 def test_each_process_lays_its_large_and_its_small_objects_out_anew(version, tmp_path):
     benchmarks = """
         def setup():

@@ -78,6 +78,7 @@ def mutated(source, r):
     return ast.unparse(tree)
 
 
+@pytest.mark.slow
 def test_no_edit_that_a_series_can_feel_leaves_its_footprint_alone(library, tmp_path):
     _, build, footprints, case = library
     paths = [path for path in sorted((build.path / "convkit").rglob("*.py")) if "/track/" not in path.as_posix()]

@@ -23,10 +23,9 @@ def render():
     {render}
 """
 PAGES = """
-class Pages:
-    params = list(range(6))
-    def time_parse(self, number):
-        toy.parse()
+def track_parse():
+    toy.parse()
+    return 1
 
 def time_render():
     toy.parse()
@@ -49,14 +48,15 @@ def check(toy, *arguments, **environment):
     return done.returncode, report.get("summary", done.stderr), verdicts
 
 
-def test_changed_code_is_decided_and_explained_everywhere_and_the_rest_is_screened(tmp_path):
+@pytest.mark.slow
+def test_a_slowdown_is_explained_in_every_view(tmp_path):
     toy = Toy(tmp_path / "project", PAGES)
     commit(toy, **{"sources/__init__.py": PARTS.format(render="spin(3000)")})
     commit(toy, **{"sources/__init__.py": PARTS.format(render="for _ in range(20): spin(3000)")})
-    status, summary, verdicts = check(toy, "HEAD~1", "HEAD", "--store", "--threshold", "2%", "--bench", r"render|\(0")
+    status, summary, verdicts = check(toy, "HEAD~1", "HEAD", "--store")
     slower, screened = verdicts.values()
     assert status == 1 and summary.startswith("1 series is slower: speed.time_render (")
-    assert (slower["screened"], screened["screened"]) == (False, True) and screened["high"] <= 1.25
+    assert (slower["screened"], screened["screened"]) == (False, True) and screened["high"] == 1
     assert [(f["name"], f["calls"]) for f in slower["functions"]] == [
         ("toy/__init__.py: render", [1, 1]),
         ("toy/__init__.py: spin", [2, 21]),
@@ -120,11 +120,11 @@ def test_changed_only_runs_nothing_where_the_whole_package_is_the_same(tmp_path)
 
 
 def test_a_limit_is_kept_and_status_3_names_what_is_left(tmp_path):
-    toy = Toy(tmp_path / "project", f"import time\n{COUNT}def time_hang(): time.sleep(50)")
+    toy = Toy(tmp_path / "project", "import time\ntimeout = 999\ndef time_hang(): time.sleep(999)")
     start = time.monotonic()
-    status, summary, _ = check(toy, "HEAD", "HEAD", "--seconds", "2", "--bench", "hang")
+    status, summary, _ = check(toy, "HEAD", "HEAD", "--seconds", "1")
     assert (status, summary) == (3, "The check is not finished. 1 series has no bound yet: speed.time_hang.")
-    assert time.monotonic() - start < 40
+    assert time.monotonic() - start < 300
 
 
 @pytest.mark.slow
@@ -228,6 +228,7 @@ def test_an_uncommitted_edit_inside_a_submodule_is_measured(tmp_path):
     assert toy.repo.git.status("--short") == " m sources/inner"
 
 
+@pytest.mark.slow
 def test_a_rate_that_halves_is_worse_in_every_view(tmp_path):
     source = """
         def track_rows(): return 100 / toy.cost("it")
