@@ -79,7 +79,7 @@ def _named(changes: Changes | None, side: int, turn: Turn, changed: set[str]) ->
                 changed.add(name)
         elif changes and module:
             outer = changes.function_at((file, line))
-            nested = outer and outer.lines.start != line
+            nested = outer and function != outer.name.rpartition(".")[2]
             name = f"{module}: {outer.name if outer else function}" + (f".{function}" if nested else "")
             if not nested and changes.is_changed(changes.packages[side], (file, line)):
                 changed.add(name)
