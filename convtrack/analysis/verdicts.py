@@ -25,6 +25,15 @@ def log_ratio(old: float, new: float) -> float:
     return (new - old) / max(abs(old), abs(new)) if new != old else 0.0
 
 
+def means_of_equally_many(old: list[list[float]], new: list[list[float]]) -> list[list[float]]:
+    """Each side's mean in each turn, over as many samples as both sides took in that turn.
+
+    A turn's first calls find the caches cold. They would weigh more on the side whose setup lets fewer calls fit.
+    """
+    counts = [min(len(before), len(after)) for before, after in zip(old, new, strict=True)]
+    return [[fmean(turn[:count]) for turn, count in zip(side, counts, strict=True)] for side in (old, new)]
+
+
 class Pair(NamedTuple):
     """The log-ratios of one pair of processes."""
 

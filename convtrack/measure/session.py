@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 from asv_runner._aux import update_sys_path
@@ -171,7 +171,7 @@ class Session:
         }
 
     def open(self, case: dict[str, Any], pair: int, seed: int, settle: bool, childless: bool) -> dict[str, Any]:
-        """Sets a case up for `sample`, and warms it up as it asks. Returns how many turns it needs and allows.
+        """Sets a case up for `samples`, and warms it up as it asks. Returns how many turns it needs and allows.
 
         `childless` says that it does all its work in this process, so that the rest of the core's time is others'.
         """
@@ -188,11 +188,15 @@ class Session:
             self._turn = turns.prepare(benchmark, self._measure, settle, childless and self._on_one_core)
         return {"least_turns": least, "most_turns": most, "seconds": time.perf_counter() - start}
 
-    def sample(self) -> float:
-        """One turn of the open case. On one core, the time for which other processes had that core does not count."""
+    def samples(self) -> list[float]:
+        """One turn of the open case. That is one sample, or several where `setup` runs before each call.
+
+        On one core, the time for which other processes had that core does not count.
+        """
         value = self._turn()
-        average = fmean if turns.is_timed(self._benchmark) else median
-        return average(value["samples"]) if isinstance(value, dict) else value
+        if not isinstance(value, dict):
+            return [value]
+        return value["samples"] if turns.is_timed(self._benchmark) else [median(value["samples"])]
 
     def sample_profile(self) -> list[list[Any]]:
         """One turn under the profiler: what a call of the open case runs, on average."""

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from ..series import Outcome
@@ -98,8 +99,12 @@ class Side:
             return Session(self._server, self.launcher, self._cores)
         return self.launcher.session(self._cores)
 
+    def samples(self) -> list[float]:
+        """Those of one turn."""
+        return self._ask("samples")
+
     def sample(self) -> float:
-        return self._ask("sample")
+        return fmean(self.samples())
 
     def sample_profile(self) -> Any:
         return self._ask("sample_profile", profiled_timeout(self._timeout))

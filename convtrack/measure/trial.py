@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 from ..analysis.findings import BROKEN_AS
-from ..analysis.verdicts import Pair, judge, log_ratios_of
+from ..analysis.verdicts import Pair, judge, log_ratios_of, means_of_equally_many
 from ..series import Outcome
 from ..verdict import Status, Verdict
 from . import blame, schedule
@@ -140,9 +140,10 @@ class Trial:
         """Adds the ratio of one pair of fresh processes."""
         thorough, start = schedule.is_thorough(self.standing), monotonic()
         seconds = seconds or schedule.pair_seconds(self.standing) * (_GPU_SHARE if self._in_device_time else 1)
-        if not (values := self._turns(sides, Side.sample, seconds, settle=thorough)):
+        if not (turns := self._turns(sides, Side.samples, seconds, settle=thorough)):
             self._without_values(sides)
             return
+        values = means_of_equally_many(*turns)
         self._pair_cost = monotonic() - start
         self._checked, self._values = True, (median(values[0]), median(values[1]))
         self.base_values.append(self._values[0])

@@ -62,6 +62,24 @@ def test_changed_code_is_decided_and_explained_and_the_rest_is_screened(compare)
     assert [(f.name, f.calls) for f in slower.functions] == [("toy.py: render", (1, 1)), ("toy.py: spin", (1, 20))]
 
 
+@pytest.mark.parametrize(("old", "new", "ratio"), [((0, 1), (0.02, 1), 1), ((0.02, 1), (0, 2), 2)])
+def test_the_time_of_a_setup_neither_makes_nor_hides_a_change(compare, old, new, ratio):
+    """By this clock a turn's first call costs ten times as much, as if the caches were cold."""
+    benchmarks = """
+        import sys, time, toy
+        class Cold:
+            uses, now, turn = "core", 0, None
+            def timer(self): return self.now
+            def setup(self): time.sleep(toy.SETUP)
+            def time_it(self):
+                turn = sys._getframe(1).f_locals.get("_setup")  # which asv makes anew for each turn's timeit
+                self.now += toy.CALL * (1 if turn is self.turn else 10)
+                self.turn = turn
+    """
+    libraries = (f"SETUP, CALL = {each}" for each in (old, new))
+    assert compare(benchmarks, *libraries, explain=False)["time_it"].ratio == ratio
+
+
 def test_a_rate_that_halves_is_worse(compare):
     benchmarks = "import toy\ndef track_rows(): return toy.RATE\ntrack_rows.unit = 'rows/s'"
     verdict = compare(benchmarks, "RATE = 100", "RATE = 50")["track_rows"]
