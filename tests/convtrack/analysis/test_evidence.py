@@ -10,7 +10,7 @@ from convtrack.report import wording
 from convtrack.series import TIME, plain_series
 from convtrack.store.history import Key, Point
 from convtrack.verdict import Status, Verdict
-from tests.fixtures.toy import Toy
+from tests.fixtures.toy import ForkedToy
 
 SERIES = naming.series_named("cpu/a/thnn")
 TIMED = """
@@ -105,7 +105,7 @@ def test_spikes_in_two_series_warn_of_anothers():
 
 @pytest.fixture(scope="module")
 def settled(tmp_path_factory):
-    toy = Toy(tmp_path_factory.mktemp("settled") / "project", TIMED, convtrack={"confirm_seconds": 60})
+    toy = ForkedToy(tmp_path_factory.mktemp("settled") / "project", TIMED, convtrack={"confirm_seconds": 60})
     toy.commit(sped=30)
     toy.commit(slowed=30)
     toy.write("README", "Only words")
@@ -143,7 +143,7 @@ def test_compare_takes_asvs_flags(settled):
 
 
 def test_the_limit_holds_and_says_what_it_left_out(tmp_path):
-    toy = Toy(tmp_path / "project", TIMED)
+    toy = ForkedToy(tmp_path / "project", TIMED)
     for _ in range(2):
         toy.commit()
     done = toy.run("asv", "run", "ALL", CONVTRACK_CONFIRM_SECONDS="0.01")
@@ -153,7 +153,7 @@ def test_the_limit_holds_and_says_what_it_left_out(tmp_path):
 
 @pytest.mark.slow
 def test_a_stored_check_reaches_compare_and_the_alerts(tmp_path):
-    toy = Toy(tmp_path / "project", TIMED)
+    toy = ForkedToy(tmp_path / "project", TIMED)
     toy.commit()
     toy.commit(slowed=30)
     assert toy.run("asv", "run", "HEAD~2..HEAD").returncode == 0

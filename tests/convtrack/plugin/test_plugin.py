@@ -9,7 +9,7 @@ import psutil
 import pytest
 from filelock import FileLock
 
-from tests.fixtures.toy import Toy
+from tests.fixtures.toy import ForkedToy, Toy
 
 GRID = """
 import os
@@ -45,7 +45,7 @@ time_work.repeat, time_work.warmup_time, time_work.sample_time = 3, 0, 0.002
 
 @pytest.fixture
 def toy(tmp_path):
-    return Toy(tmp_path / "project", GRID)
+    return ForkedToy(tmp_path / "project", GRID)
 
 
 def stored(toy, commit="HEAD"):
@@ -72,19 +72,19 @@ def test_a_long_run_prints_a_line_for_each_commit_and_every_cause_of_a_failure(t
             params, shared_process = list(range(40)), True
 
             def track_it(self, number):
-                assert number < 10 or toy.cost("broken") == 1, f"cause {min(number, 20)}"
+                assert number < 30 or toy.cost("broken") == 1, f"cause {min(number, 34)}"
                 return number
     """
-    toy = Toy(tmp_path / "project", source)
+    toy = ForkedToy(tmp_path / "project", source)
     broken = toy.commit(broken=2)[:8]
     lines = toy.run("asv", "run", "ALL").stdout.splitlines()
     assert [line.partition(">: ")[2] for line in lines if "For toy commit" in line] == [
-        "10 series, 30 failed",
+        "30 series, 10 failed",
         "40 series",
     ]
     assert len(lines) < 26 and f"asv show {broken}" in "".join(lines)
-    assert {line[-8:] for line in lines if line.startswith("Failed: speed")} == {f"cause {n}" for n in range(10, 21)}
-    assert lines[-1] == "Failed: 16 more series, with the same cause"
+    assert {line[-8:] for line in lines if line.startswith("Failed: speed")} == {f"cause {n}" for n in range(30, 35)}
+    assert lines[-1] == "Failed: 2 more series, with the same cause"
     assert "=====" in toy.run("asv", "run", "ALL", "--dry-run").stdout  # which stores nothing to show later
 
 
@@ -122,7 +122,7 @@ def test_rm_takes_one_benchmark_with_its_notes_and_leaves_the_rest(toy):
 
 @pytest.mark.slow
 def test_rounds_appended_samples_find_and_profile(tmp_path):
-    toy = Toy(tmp_path / "project", f"{TIMED}\ndef track_cost(): return toy.cost('work')")
+    toy = ForkedToy(tmp_path / "project", f"{TIMED}\ndef track_cost(): return toy.cost('work')")
     commits = [toy.commit(work=30 if number else 1) for number in range(3)]
 
     def samples():
@@ -138,7 +138,7 @@ def test_rounds_appended_samples_find_and_profile(tmp_path):
 
 def test_parameters_that_come_from_the_commit_are_found_by_value(tmp_path):
     source = "class Named:\n    params = toy.NAMES\n    def track_length(self, name): return len(name)"
-    toy = Toy(tmp_path / "project", source)
+    toy = ForkedToy(tmp_path / "project", source)
     toy.commit("NAMES = ['three', 'a']")
     toy.commit("NAMES = ['a', 'bb', 'three']")
     assert toy.run("asv", "run", "ALL").returncode == 2  # the first commit has no NAMES
@@ -213,7 +213,7 @@ def test_a_benchmark_that_no_commit_can_import_is_named(toy):
 
 
 def test_a_value_that_is_no_number_fails_and_is_not_blamed_on_a_later_commit(tmp_path):
-    toy = Toy(tmp_path / "project", "def track_text(): return 'fast'")
+    toy = ForkedToy(tmp_path / "project", "def track_text(): return 'fast'")
     assert "it returns 'fast', which is not a number" in toy.run("asv", "run", "HEAD^!").stdout
     done = toy.run("convtrack", "check")
     assert done.returncode == 2 and "already broken" in done.stdout
@@ -259,7 +259,7 @@ class Together:
 
 
 def test_a_wide_machine_runs_two_cases_at_once_unless_they_share_a_process(tmp_path):
-    toy = Toy(tmp_path / "project", MEETING, plugins=[".offline", ".convtrack", ".wide"])
+    toy = ForkedToy(tmp_path / "project", MEETING, plugins=[".offline", ".convtrack", ".wide"])
     toy.write("perf/wide.py", "from convtrack.measure import disturbance\ndisturbance.cores = lambda: list(range(8))")
     toy.run("asv", "run", "HEAD^!").check_returncode()
     rows = stored(toy)["rows"]

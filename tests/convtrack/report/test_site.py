@@ -28,7 +28,7 @@ from convtrack.verdict import Status, Verdict
 from tests.fixtures.browsing import publish, served, visit
 from tests.fixtures.generated import add_commits, add_results
 from tests.fixtures.sandbox import CHECKOUT, BareSandbox
-from tests.fixtures.toy import Toy
+from tests.fixtures.toy import ForkedToy
 
 HOSTILE = '</script><img src=x onerror=alert(1)> & "quoted" {{ 7 * 7 }}'
 REAL_CASE, HOSTILE_CASE = "n1-c512-4x4-k512-3x3-s1", "<b>=1+1</b>"
@@ -245,7 +245,9 @@ def test_the_compare_page_gives_the_verdicts_of_asv_compare(page, box):
 
 
 def test_another_projects_series_have_a_history_and_a_comparison(page, tmp_path):
-    toy = Toy(tmp_path / "project", "def track_lost(): return toy.cost('lost') - 3\ntrack_lost.unit = '<i>packets'")
+    toy = ForkedToy(
+        tmp_path / "project", "def track_lost(): return toy.cost('lost') - 3\ntrack_lost.unit = '<i>packets'"
+    )
     toy.commit(lost=8)
     for command in (("run", "ALL"), ("publish",)):
         toy.run("asv", *command).check_returncode()
