@@ -97,6 +97,7 @@ def _with_ids(alerts: list[Alert]) -> list[Alert]:
         if (same := merged.setdefault((alert.improvement, alert.head, alert.base), alert)) is not alert:
             same.findings = headline_first(same.findings + alert.findings)
         else:
-            alert.id = alert.head[:8] + f"-{alert.base[:8]}" * ((alert.improvement, alert.head) in named)
+            taken = (alert.improvement, alert.head) in named
+            alert.id = f"{alert.head[:8]}-{alert.base[:8]}" if taken else alert.head[:8]
             named.add((alert.improvement, alert.head))
     return list(merged.values())

@@ -195,7 +195,8 @@ class ReleaseHistory:
             return
         # With no ratio to steady it, a time is as noisy as any plain benchmark's.
         judged = key._replace(metric=key.metric._replace(signal=Signal.TIME)) if key.metric.timed else key
-        track = Track(judged, self._history.tracks[key], self._branch.commits, (), None, self._higher_is_better(key[2]))
+        inverse = self._higher_is_better(key.series)
+        track = Track(judged, self._history.tracks[key], self._branch.commits, higher_is_better=inverse)
         alike = before.version == after.version and (before.stamp == after.stamp or not after.stamp)
         change, moved = track.verdict(Status.SLOWER, Basis.POINTS), False
         if before.value is not None and after.value is None:

@@ -37,7 +37,8 @@ def report(overview: Overview, pattern: str | None, form: Format, every: bool = 
         parts += [] if any(alert.open for alert in shown) else ["No open alerts."]
         for upgrade in map(alert_view.of_upgrade, overview.upgrades):
             parts.append(text(upgrade.title))
-            parts += [table(form, alert_view.UPGRADE_HEADERS, upgrade.rows)] * bool(upgrade.rows)
+            if upgrade.rows:
+                parts.append(table(form, alert_view.UPGRADE_HEADERS, upgrade.rows))
         print("\n\n".join(parts + [text(f"New versions on {setup}") for setup in setups]))
     raise typer.Exit(int(any(alert.open for alert in shown)))
 

@@ -70,7 +70,7 @@ def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, *
     wanted = selection and {case.series for cases in selection.cases.values() for case in cases}
     names = {run.environment for run in runs}
     tracks = [t for key, t in known.tracks.items() if key.environment in names and (not wanted or key.series in wanted)]
-    table = _Table(known, Benchmarks.load(conf), base, head, _given(options["factor"]), options["use_stats"])
+    table = _Table(known, Benchmarks.load(conf), base, head, _factor_if_given(options["factor"]), options["use_stats"])
     rows = sorted(table.rows(tracks, labelled=len(names) > 1), key=lambda row: row.name)
     log.flush()
     _print(rows, commits, options)
@@ -85,7 +85,7 @@ def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, *
     return any(row.mark in "+!" for row in rows), any(row.mark in "-*" for row in rows)
 
 
-def _given(factor: float) -> float | None:
+def _factor_if_given(factor: float) -> float | None:
     """The factor, if the command line has one. asv's default cannot be told from it otherwise."""
     return factor if any(re.match(r"-f|--f", argument) for argument in sys.argv) else None
 
@@ -135,13 +135,16 @@ class _Table:
         ratio = (v.reversed() if v.higher_is_better else v).ratio
         interleaved = v.basis is Basis.INTERLEAVED
         words = wording.word(v) + (f" ({wording.interval(v)})" if interleaved and v.low != v.high else "")
-        notes = [v.detail or (tally.what_differs(old, new) if mark == "x" else _source(v, track, ratio, shown))]
+        notes = [
+            v.detail
+            or (tally.what_differs(old, new) if mark == "x" else _why_the_ratio_differs(v, track, ratio, shown))
+        ]
         if (old.disturbed or new.disturbed) and v.basis not in (Basis.INTERLEAVED, Basis.SAME_CODE):
             notes.append("the machine was busy")
         return mark, ratio, "; ".join(filter(None, [words, *notes])), *tally.of_verdict(v)
 
 
-def _source(verdict: Verdict, track: Track, ratio: float | None, shown: list[Point | None]) -> str:
+def _why_the_ratio_differs(verdict: Verdict, track: Track, ratio: float | None, shown: list[Point | None]) -> str:
     """Where a ratio comes from that is far from that of the two values beside it."""
     old, new = (point and point.value for point in shown)
     if not (ratio and old and new and new / old > 0) or abs(math.log(new / old / ratio)) < _FAR:

@@ -28,8 +28,11 @@ def of_verdict(v: Verdict) -> Count:
 
 def what_differs(old: Point, new: Point) -> str:
     """Why two points were measured differently."""
-    causes = ["the benchmark was edited"] * (old.version != new.version)
-    causes += ["its timer or its case changed"] * (old.stamp != new.stamp)
+    causes = []
+    if old.version != new.version:
+        causes.append("the benchmark was edited")
+    if old.stamp != new.stamp:
+        causes.append("its timer or its case changed")
     before, after = (dict(part.partition(" ")[::2] for part in p.software.split(", ") if part) for p in (old, new))
     versions = {name: (before.get(name), after.get(name)) for name in before | after}
     causes.append(wording.changes({name: pair for name, pair in versions.items() if pair[0] != pair[1]}))

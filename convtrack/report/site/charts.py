@@ -28,7 +28,7 @@ def _line(analysis: Analysis, suite: Suite, key: Key, points: list[Point]) -> di
     return suite.about(key.series, key.metric) | {
         "name": key.series.line,
         "points": [
-            [point.position, point.as_json(), *[pooled] * (pooled != point.value)]
+            [point.position, point.as_json()] + ([] if pooled == point.value else [pooled])
             for point, pooled in zip(points, _pooled(analysis, key, points), strict=True)
         ],
         "breaks": [after.position for before, after in pairwise(points) if before.setup != after.setup],
