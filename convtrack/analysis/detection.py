@@ -14,7 +14,7 @@ from . import setups
 from .evidence import Track, way
 from .findings import BROKEN_AS, Finding, finding_at
 from .fixes import while_they_last, with_fixes
-from .steps import SHORT, climb, gross_steps, steps_in, unseen
+from .steps import SHORT, climb, steps_in, unseen, with_gross_steps
 from .verdicts import log_ratio
 
 _LEAST_BRIDGED = 0.05  # the smallest step that counts where it takes the points of two setups to see it
@@ -36,17 +36,19 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
             ):
                 steps.append(step)
     steps = [step for step in steps if not _is_a_dip(track, step)]
-    steps += gross_steps(track, steps, threshold)
-    steps = list(with_fixes([_against_device_time(finding, device_times) for finding in steps]))
+    steps = with_gross_steps(track, steps, threshold)
+    steps = with_fixes(track, [_against_device_time(finding, device_times) for finding in steps])
     steps = while_they_last(track, bridged, steps)
     found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
     for rise in (rise for group in groups for rise in climb(track, group, threshold)):
         if not any(f.open and f.kind is Status.SLOWER and f.overlaps(rise.base, rise.head) for f in found):
             found.append(rise)
-    for group in groups if hints else ():
-        found += steps_in(track, group, min(threshold, THRESHOLD), hinting=True)
-        found += unseen(track, group)
-    return found + (list(setups.steps_between(track)) if hints else [])
+    if hints:
+        for group in groups:
+            found += steps_in(track, group, min(threshold, THRESHOLD), hinting=True)
+            found += unseen(track, group)
+        found += setups.steps_between(track)
+    return found
 
 
 def _is_a_dip(track: Track, step: Finding) -> bool:

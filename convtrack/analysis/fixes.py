@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
 from dataclasses import replace
 
 from ..store.history import Point
@@ -17,17 +16,28 @@ from .verdicts import log_ratio
 _BACK_DEVIATIONS = 3.0  # by which the newest points must have come down again
 
 
-def with_fixes(steps: list[Finding]) -> Iterator[Finding]:
-    """Closes the slowdowns that later steps undo. Where the step back is only a hint, so was the slowdown."""
+def with_fixes(track: Track, steps: list[Finding]) -> list[Finding]:
+    """Closes the slowdowns that later steps undo."""
     steps = sorted(steps, key=lambda finding: finding.head)
-    for number, finding in enumerate(steps, 1):
-        since = 1.0
-        for later in steps[number:] if finding.kind is Status.SLOWER and finding.open else ():
-            since *= later.ratio or 1
-            if finding.ratio and later.kind is Status.FASTER and undoes(finding.ratio, since):
-                finding = finding.fixed(later.base, later.head) if later.open else replace(finding, weak=True)
-                break
-        yield finding
+    return [_unless_undone(track, step, steps[number:]) for number, step in enumerate(steps, 1)]
+
+
+def _unless_undone(track: Track, finding: Finding, later_steps: list[Finding]) -> Finding:
+    """Where the step back is only a hint, so was the slowdown."""
+    if not (finding.kind is Status.SLOWER and finding.open and finding.ratio):
+        return finding
+    since = 1.0
+    for later in later_steps:
+        since *= later.ratio or 1
+        if later.kind is Status.FASTER and undoes(finding.ratio, since) and not _is_too_early_to_tell(track, later):
+            return finding.fixed(later.base, later.head) if later.open else replace(finding, weak=True)
+    return finding
+
+
+def _is_too_early_to_tell(track: Track, gain: Finding) -> bool:
+    """Whether a gain rests on the newest point or two, and those are disturbed or give only a hint."""
+    after = [point for point in track.points[-SHORT:] if point.position >= gain.head]
+    return len(after) < SHORT and (gain.weak or all(point.disturbed for point in after))
 
 
 def while_they_last(track: Track, groups: list[list[Point]], steps: list[Finding]) -> list[Finding]:

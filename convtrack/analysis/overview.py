@@ -50,8 +50,8 @@ class Analysis:
         near: Collection[int] = (),
     ) -> None:
         self.project, self.branch, self._with_hints = project, branch or project.branches[0], hints
-        self._listed = _listed_benchmarks(project)
-        inverse, warnings = _higher_is_better(self._listed), list[str]()
+        self.listed = _listed_benchmarks(project)
+        inverse, warnings = _higher_is_better(self.listed), list[str]()
         self.trials = trials_of(comparisons.load(project, warnings), self.branch, inverse)
         proved = (t for trials in self.trials.values() for t in trials if t.verdict.status.changed)
         between = {at for t in proved for at in (t.base, t.head) if near and min(near) < at < max(near)}
@@ -95,7 +95,7 @@ class Analysis:
 
     def _is_removed(self, series: Series, tracks: list[Track]) -> bool:
         """Whether a benchmark has left the suite. The list alone may be stale, so later results must lack it too."""
-        if not (self._listed and tracks) or any(benchmark_of(name) in self._listed for name in series.metrics.values()):
+        if not (self.listed and tracks) or any(benchmark_of(name) in self.listed for name in series.metrics.values()):
             return False
         return max(track.all_points[-1].position for track in tracks) < self.history.runs[-1].position
 
@@ -125,7 +125,7 @@ class Analysis:
             return [finding.fixed(fixing[0] - 1, fixing[-1])]
         # It came and went by itself, unless a comparison has proved it.
         proved = any(t.verdict.bad and (t.base, t.head) == (finding.base, finding.head) for t in tried)
-        return [replace(finding, fixed_at=None, fixed_after=None)] * proved
+        return [replace(finding, fixed_at=None, fixed_after=None)] if proved else []
 
     def changing(self, tracks: Iterable[Track], base: int, head: int) -> list[int]:
         """The positions of the commits after `base`, up to and with `head`, that may change these tracks' code."""

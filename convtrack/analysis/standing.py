@@ -86,6 +86,12 @@ class Standing:
         self.has_comparable_points = bool(self._trials) or any(len(track.points) > 1 for track in self._tracks)
         self.measured = self._newest_positions()
         self.coverage = list(self._coverage())
+        last_points = ((key.series, track.all_points[-1]) for key, track in analysis.tracks.items())
+        self.failing = {
+            series
+            for series, point in last_points
+            if series in suite and point.outcome.broken and point.position >= self.measured.get(series, 0)
+        }
 
     @property
     def slower(self) -> list[Against]:

@@ -87,8 +87,8 @@ def _newest(logs: Values, level_start: int, deviations: float, threshold: float)
     return None
 
 
-def gross_steps(track: Track, known: list[Finding], threshold: float) -> list[Finding]:
-    """What `asv compare` marks between two neighbours. It replaces a step that the detector has put nearby."""
+def with_gross_steps(track: Track, known: list[Finding], threshold: float) -> list[Finding]:
+    """Adds what `asv compare` marks between two neighbours. That replaces a step that the detector has put nearby."""
     found = []
     for before, after in track.boundaries():
         old, new = track.levels[before.position].value, track.levels[after.position].value
@@ -101,9 +101,9 @@ def gross_steps(track: Track, known: list[Finding], threshold: float) -> list[Fi
             alike = [f for f in known if f.kind is marked.status and f.overlaps(finding.base, finding.head)]
             placed = any(f.open and f.base <= finding.base and finding.head <= f.head for f in alike)
             if not placed and not any(_is_spike(track, point, size) for point in (before, after)):
-                known[:] = [f for f in known if f not in alike]
+                known = [f for f in known if f not in alike]
                 found.append(finding)
-    return found
+    return known + found
 
 
 def _is_spike(track: Track, point: Point, size: float) -> bool:

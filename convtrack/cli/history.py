@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import asdict
 
 from ..analysis.alerts import Alert
 from ..analysis.findings import Finding
@@ -19,6 +20,8 @@ from ..jobs.releases import ReleaseConfirmer, confirm_all
 from ..measure import check
 from ..project import Project
 from ..report import wording
+from ..report.site.front import Front
+from ..report.site.suite import Suite
 from ..store import triage as decisions
 from ..verdict import THRESHOLD, Status
 from .alert_report import matching, report
@@ -92,7 +95,31 @@ def regressions(
             say(f"Warning: {warning}")
         fetch = f"{project.command} results fetch"
         raise TrackError(f"there are no results for this history: run `asv run` or `{fetch}`")
+    _require_results_of(overview, scope.bench, spans)
+    if not (commits or scope.bench or overview.open_alerts):
+        _say_what_the_badge_doubts(overview)
     report(overview, scope.bench, scope.form, every)
+
+
+def _require_results_of(overview: Overview, pattern: str | None, spans: dict[Branch, tuple[int, int]]) -> None:
+    """Raises where "no open alerts" would be said of nothing, as after a slip in the pattern."""
+    for analysis in overview.analyses:
+        branch, (base, head) = analysis.branch, spans[analysis.branch]
+        if not branch.library_range(base, head):  # no code changed, so nothing can be slower
+            base = -1
+        newest = [(key.series, points[-1].position) for key, points in analysis.history.tracks.items()]
+        newest += [(series, trial.head) for (series, _), trials in analysis.trials.items() for trial in trials]
+        if any(position > base and series.matches(pattern) for series, position in newest):
+            return
+    if not matching(overview.alerts, pattern):
+        what = f"series that matches {pattern!r}" if pattern else "series"
+        raise TrackError(f"no {what} has a result for these commits")
+
+
+def _say_what_the_badge_doubts(overview: Overview) -> None:
+    listed = {name: asdict(entry) for name, entry in overview.analyses[0].listed.items()}
+    if (answer := Front(overview, Suite(overview.project, listed)).answer).tone != "good":
+        say(f"The site's badge would say: {answer.badge}. After `asv publish`, the front page has the details.")
 
 
 @dataclass
@@ -179,7 +206,7 @@ def triage(
     """
     project, today = Project.find(config), decisions.today()
     marked = any(not entry.base and entry.series == [alert] for entry in decisions.load(project))
-    if decision is decisions.Decision.NOISY and re.fullmatch(r"(faster-)?[0-9a-f-]{8,}", alert):
+    if decision is decisions.Decision.NOISY and re.fullmatch(r"(faster-)?[0-9a-f-]{7,}", alert):
         raise TrackError(f"noisy takes a pattern for series: for the alert {alert}, the word is noise")
     if decision is decisions.Decision.NOISY or (decision is decisions.Decision.OPEN and marked):
         decisions.add(project, decisions.Entry("", "", [re.compile(alert).pattern], decision, note, today))

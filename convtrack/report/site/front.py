@@ -61,6 +61,7 @@ class Front:
         self.comparisons = list(self._comparisons())
         self.unbounded = [v.series.name + f" ({wording.interval(v)})" * (v.low is not None) for v in standing.unbounded]
         self.coverage = [(self._covered(each), each.late) for each in standing.coverage]
+        self.failing = len(standing.failing)
         self.accepted = [
             alert
             for alert in overview.alerts

@@ -96,6 +96,24 @@ def test_a_suspect_closes_when_its_benchmark_leaves_the_suite_and_a_proof_does_n
     assert len(story.status.open_alerts) == 1
 
 
+@pytest.mark.parametrize("doubt", ["same code", "disturbed"])
+def test_one_doubtful_low_point_does_not_close_a_lasting_slowdown(doubt):
+    series = naming.series_named(A)
+    points = [Point(n, 1.2 if n >= 10 else 1.0, footprint=str(n)) for n in range(20)]
+    points.append(Point(20, 1.0, footprint="19" if doubt == "same code" else "20", disturbed=doubt == "disturbed"))
+    track = Track(Key("machine", "", series, next(iter(series.metrics))), points, range(21))
+    assert [(f.head, f.state) for f in of_track(track, 0.02, False, []) if f.kind == "slower"] == [(10, "suspected")]
+
+
+def test_no_open_alerts_is_not_said_of_what_was_not_measured(story):
+    story.measure(range(10))
+    done = story.box.run("convkit", "regressions")
+    assert (done.returncode, done.stdout) == (0, "No open alerts.\n") and "not measured lately" in done.stderr
+    for arguments in (["--bench", "misspelt"], ["HEAD~5..HEAD"]):
+        done = story.box.run("convkit", "regressions", *arguments)
+        assert done.returncode == 2 and "has a result for these commits" in done.stderr
+
+
 def test_a_failure_is_flagged_and_then_fixed(story):
     story.measure(range(15), step(10, None))
     assert story.status.open_alerts[0].findings[0].kind == "failed"

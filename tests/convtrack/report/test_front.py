@@ -61,7 +61,7 @@ def test_a_rise_at_a_new_environment_and_a_failure_at_an_edit_are_suspects(page,
     cells = [B, "fails", "its timer or its case changed", A, "time", commits[8][:8], "environment: hostenv"]
     expect(page.locator("#suspects td")).to_contain_text(cells)
     expect(page.locator("body")).to_contain_text("torch: 2.13.0 → any")
-    visit(page, box.root / "html", "overview.html?show=slower")
+    page.get_by_role("link", name="1 series failed").click()
     expect(page.locator(".sparks li")).to_contain_text(["failed"])
 
 
