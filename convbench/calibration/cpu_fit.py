@@ -83,4 +83,4 @@ def _outcomes(model: Model, timing: Timing) -> Iterator[Outcome]:
             best = min(torchs, sum(min(each.values()) for each in times.values()) + python_seconds)
             auto = sum(each.get(chosen.get(which, "torch"), each["torch"]) for which, each in times.items())
             auto += python_seconds if chosen else 0
-            yield Outcome(timing.family, timing.threads, len(passes) > 1, torchs, best, auto)
+            yield Outcome(timing.family, timing.problem, timing.threads, len(passes) > 1, torchs, best, auto)

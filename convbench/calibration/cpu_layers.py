@@ -23,6 +23,7 @@ _SIZES = {
     3: (2, 4, 7, 8, 14, 16, 28, 32, 56),
 }
 _KERNELS = {1: (1, 1, 2, 3, 3, 5, 7, 11, 31), 2: (1,) * 6 + (3,) * 6 + (2, 4, 5, 5, 7), 3: (1, 1, 2, 3, 3, 3)}
+_PATCH_SHARE, _PATCH_SIDES = 0.08, (4, 8, 14, 16, 20, 28, 32)
 
 
 def draw(seed: str, threads: int, dtypes: Sequence[str], *, held_out: bool) -> Iterator[Layer]:
@@ -59,7 +60,17 @@ def _families(held_out: bool) -> dict[str, list[Problem]]:
     return families
 
 
+def _random_patches(generator: random.Random) -> Problem:
+    """The first layer of a vision transformer. Nearly every one has such a layer, but a table of layers has few."""
+    channels, side = generator.choice((1, 3, 3, 3, 4, 16)), generator.choice(_PATCH_SIDES)
+    size, filters = side * generator.choice((4, 7, 8, 14, 16, 24)), _near(generator, _CHANNELS[6:])
+    x, w = (1, channels, size, size), (filters, channels, side, side)
+    return Problem(x, w, (side, side), (0, 0), (1, 1), bias=generator.random() < 0.8)
+
+
 def _random_problem(generator: random.Random) -> Problem:
+    if generator.random() < _PATCH_SHARE:
+        return _random_patches(generator)
     rank = generator.choices((1, 2, 3), (12, 81, 7))[0]
     channels, filters = (_near(generator, _CHANNELS) for _ in range(2))
     groups = generator.choices((1, channels, generator.choice((2, 4, 8, 32))), (84, 8, 8))[0]

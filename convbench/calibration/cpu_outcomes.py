@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 from typing import Any
 
+from convkit.problem import Problem
+
 from .cpu_layers import RANDOM
 
 _SHORT_SECONDS = 1e-3  # in a longer call, noise hides a few microseconds
@@ -16,6 +18,7 @@ class Outcome:
     """The seconds of one call, or of one training step."""
 
     family: str
+    problem: Problem
     threads: int
     is_training: bool
     torch: float
@@ -26,8 +29,10 @@ class Outcome:
 
 
 def figures(outcomes: Iterable[Outcome]) -> list[dict[str, Any]]:
+    """Each layer counts once. A family that has few layers draws them again and again."""
+    distinct = {(outcome.problem, outcome.threads, outcome.is_training): outcome for outcome in outcomes}
     groups = defaultdict(list)
-    for outcome in outcomes:
+    for outcome in distinct.values():
         groups[outcome.is_training, outcome.threads, outcome.family == RANDOM].append(outcome)
     return [
         {"call": "training" if is_training else "inference", "threads": threads}

@@ -69,7 +69,7 @@ def _outcome(layer: Layer, is_training: bool) -> Outcome:
     if not is_training and (shipped := cpu_choice.choose(replace(call, deterministic=True)).backends) != chosen:
         uncalibrated = seconds.get(shipped.get(FORWARD, "torch"))
     best = min(time for name, time in seconds.items() if name != "auto" or is_training)  # which may mix backends
-    about = layer.family, torch.get_num_threads(), is_training
+    about = layer.family, call.problem, torch.get_num_threads(), is_training
     return Outcome(*about, seconds["torch"], best, seconds["auto"], not chosen, uncalibrated)
 
 
