@@ -207,14 +207,15 @@ def add_halo(b: Builder, c: Halo) -> None:
     w_shape, w_box = (layer.filters, layer.taps, layer.channels), (c.filters, 1, c.depth)
     operands = (patch.group_rows, patch.block_rows, patch.boxes, box_width * patch.lines, patch.pitch * patch.lines)
 
-    def planes(base: Pointer, count: int) -> RawTensorMap:
-        shape, strides = (g.batch, count, *g.size[1:], layer.channels), replace(g, size=(count, *g.size[1:])).x_strides
+    def planes(base: Pointer, count: int, pitch: int) -> RawTensorMap:
+        part = replace(g, size=(count, *g.size[1:]), layer=replace(layer, pitches=(pitch, 0, 0)))
+        shape, strides = (g.batch, *part.size, layer.channels), part.x_strides
         return RawTensorMap(base, shape, x_box, (1,) * 5, layer.tf32, strides)
 
     args: dict[str, Any] = {
-        "x_map": planes(b.x, g.size[0] - g.history),
+        "x_map": planes(b.x, g.size[0] - g.history, layer.x_pitch),
         "w_map": RawTensorMap(b.w, w_shape, w_box, (1,) * 3, layer.tf32),
-        "history_map": planes(b.history, g.history) if g.history else None,
+        "history_map": planes(b.history, g.history, layer.channels) if g.history else None,
         "x": b.x if tile.border else None,
         "vectors": (b.prologue_operands.vectors or None) if c.runs_prologue else None,
         "source": Source(g.size[0], g.size[1], g.size[2], layer.channels, layer.x_pitch) if tile.prepares else None,

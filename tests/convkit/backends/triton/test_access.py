@@ -129,11 +129,12 @@ def test_a_border(seed):
     check(layer, halo(tile), access, PROLOGUES[0] if seed // 3 % 2 else PLAIN)
 
 
-@pytest.mark.parametrize(("frames", "history", "padding"), [(1, 2, 0), (4, 2, 0), (2, 1, 1)])
-def test_a_history(frames, history, padding):
+@pytest.mark.parametrize(("frames", "history", "padding", "pitch"), [(1, 2, 0, 0), (4, 2, 0, 0), (2, 1, 1, 48)])
+def test_a_history(frames, history, padding, pitch):
     sides = [60, 52] if ON_GPU else [5, 9]
     layer = {"x": [2, 32, history + frames, *sides], "w": [8, 32, 3, 3, 3], "padding": [padding, 1, 1]}
-    check(layer, halo((128, 8, False)), Access(history=history))
+    epilogue = Chain(statistics=Moments(True)) if frames == 4 else PLAIN
+    check(layer, halo((128, 8, False)), Access(history=history, x_pitch=pitch), epilogue=epilogue)
 
 
 PIXEL_NORMS = [
