@@ -1,7 +1,15 @@
+import os
+from importlib.util import find_spec
+
 import pytest
 
 import convkit
 from tests.convkit.places import PLACES, Place
+
+if os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton"):
+    from tests.convkit import interpreter
+
+    interpreter.speed_up()
 
 
 @pytest.fixture(params=PLACES)
