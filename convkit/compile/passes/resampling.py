@@ -57,7 +57,7 @@ def _max_pool(node: Node) -> Resampling | None:
 def _nearest(node: Node) -> Resampling | None:
     nearest = read_nearest(node)
     factors = whole_factors(node, nearest) if nearest else None
-    return Resampling(node, nearest.input, _repeated, (factors,)) if nearest and factors else None
+    return Resampling(node, nearest.input, _repeated, (factors, value(node).dtype)) if nearest and factors else None
 
 
 class _Repeat(torch.autograd.Function):
@@ -73,4 +73,9 @@ class _Repeat(torch.autograd.Function):
         return dy.sum(list(range(3, dy.dim(), 2))), None
 
 
-_repeated = define_traced("repeated(Tensor x, int[] factors) -> Tensor", _Repeat.apply)
+def _repeat(x: Tensor, factors: list[int], dtype: torch.dtype) -> Tensor:
+    """Under autocast on a GPU the result is in fp32, and the kernels that read it rely on that."""
+    return _Repeat.apply(x, factors).to(dtype)
+
+
+_repeated = define_traced("repeated(Tensor x, int[] factors, ScalarType dtype) -> Tensor", _repeat)

@@ -101,13 +101,24 @@ def test_running_statistics_that_are_read_or_shared_keep_their_order():
     assert train(network(forward, norms="a")).fused == ["statistics of a batch norm", "batch norm, relu", ""]
 
 
-def test_a_group_norm_under_autocast_is_stored_as_the_next_layer_reads_it():
+def test_a_group_norm_under_autocast_is_stored_as_the_next_layer_reads_it(gpus_autocast):
     def forward(m, x):
         with torch.autocast(DEVICE, torch.float16):
             return m.conv_b(F.silu(m.norm_a(m.conv_a(x))))
 
     model = network(forward, NORMS["group"], "a", "ab")
     assert check(model, randn(2, 4, 3, 4), backward=True, tolerance=1e-2).fused[0] == "group norm, silu"
+
+
+@pytest.mark.parametrize("is_normalized", [False, True])
+def test_upsampling_under_autocast_gives_a_norm_fp32(is_normalized, gpus_autocast):
+    def forward(m, x):
+        with torch.autocast(DEVICE, torch.float16):
+            y = F.interpolate(m.conv_a(x[..., ::2]), scale_factor=(1, 2))
+            return m.conv_b(m.norm_a(y) + x if is_normalized else m.norm_a(x) + y)
+
+    outcome = check(network(forward, norms="a", convs="ab"), randn(2, 4, 3, 4), backward=True, tolerance=1e-2)
+    assert "norm_a: our kernel; fused: residual" in outcome.log and "repeated.default" in outcome.calls
 
 
 def test_other_sizes_and_strided_layers():
