@@ -26,13 +26,16 @@ from ..torch_internals import (
     inductor_workers,
     introduce_operators,
 )
-from . import casts, floats, merging, recomputation, slices
+from . import casts, floats, merging, recomputation, slices, views
 from . import options as own_options
 from .library import unlist_results, warn_of_failure
 from .post_ops import keep_nans
 from .rewrite import guard_only, rewrite
 
 __all__ = ["backend"]
+
+# On the graphs that autograd made, in this order. Each has the name of the option that switches it off.
+_PASSES = {"merging": merging.merge, "views": views.copy_small, "concatenation": slices.place, "casts": casts.batch}
 
 
 class _Backend:
@@ -84,7 +87,7 @@ def _finish_after_autograd(inductor: Any, off: frozenset[str]) -> None:
     """Adds the pass that merges our operators. The caches then depend on our source, which decides the gradients."""
 
     def finish(graph: Graph) -> None:
-        for kind, run in (("merging", merging.merge), ("concatenation", slices.place), ("casts", casts.batch)):
+        for kind, run in _PASSES.items():
             try:
                 if kind not in off:
                     run(graph)

@@ -25,16 +25,16 @@ def of_stored_tensors(graph: Graph) -> dict[Node, Lifetime]:
     last: dict[Node, int] = {}
     stored: set[Node] = set()
     for node in graph.nodes:
-        for given in map(_base, node.all_input_nodes):
+        for given in map(base_of, node.all_input_nodes):
             last[given] = position[node]
         if getattr(node.target, "namespace", None) == "convkit":
             results = [user for user in node.users if user.target is operator.getitem]
-            stored.update(node.all_input_nodes, map(_base, node.all_input_nodes), results or [node])
+            stored.update(node.all_input_nodes, map(base_of, node.all_input_nodes), results or [node])
     found = {}
     for node in stored:
         if isinstance(tensor := node.meta.get("val"), Tensor):
             source: Any = node.args[0] if node.target is operator.getitem else node
-            is_own = node.op == "call_function" and _base(node) is node
+            is_own = node.op == "call_function" and base_of(node) is node
             size = size_hint(tensor.numel()) * tensor.itemsize if is_own else 0
             found[node] = Lifetime(position[source], last.get(node, position[node]), size)
     return found
@@ -46,8 +46,8 @@ def peak(lifetimes: Iterable[Lifetime]) -> tuple[int, int]:
     return max(zip(accumulate(size for _, size in changes), (place for place, _ in changes), strict=True))
 
 
-def _base(node: Any) -> Node:
+def base_of(node: Any) -> Node:
     """The node whose memory this one is a view of, or else itself."""
-    while getattr(node.target, "namespace", None) == "aten" and is_view_operator(node.target):
-        node = node.args[0]
-    return node
+    call = node.args[0] if node.target is operator.getitem else node  # `split` gives several views
+    is_view = getattr(call.target, "namespace", None) == "aten" and is_view_operator(call.target)
+    return base_of(call.args[0]) if is_view else node

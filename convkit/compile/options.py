@@ -19,6 +19,7 @@ KINDS = (
     "resampling",
     "casts",
     "counters",
+    "views",
 )
 
 

@@ -22,7 +22,7 @@ import convkit
 from convbench.models.compiled import CompiledModel
 from convbench.workloads import catalog, parse_problem
 from convkit.backends import triton
-from convkit.compile import backend, layer, merging, operators
+from convkit.compile import backend, layer, merging, operators, views
 from convkit.compile.spec import Runner, Spec
 from convkit.compile.text import parse, write
 from convkit.steps import Chain
@@ -192,6 +192,23 @@ def test_a_models_floats_are_constants_under_dynamic_shapes(caplog, monkeypatch)
             assert error(compiled(x), model(x)) < 2e-3
     [line] = [record.message for record in caplog.records if record.name == "convkit.compile"]
     assert line.endswith("fused: upsampling, leaky_relu")
+
+
+@pytest.mark.slow
+def test_a_small_copy_does_not_keep_its_whole_source_alive(monkeypatch):
+    """Inductor would drop the first copy. Only where the caller could tell does a result stay a view."""
+
+    def forward(m, x):
+        y, shared = m.conv(x), m.conv(x.flip(2))
+        return y[:, :, -1:].clone(), y.sum(), x[:, :, -1:], shared[:, :, -1:], shared[:, :, -2:]
+
+    monkeypatch.setattr(views, "_MIN_FREED_BYTES", 0)
+    model, x = Model(forward, conv=nn.Conv2d(4, 4, 1)), randn(1, 4, 8, 3).contiguous(memory_format=torch.channels_last)
+    with torch.no_grad(), config.patch(force_disable_caches=True):
+        results = copied, _, of_input, one, two = torch.compile(model, backend=backend)(x)
+        torch.testing.assert_close(results, model(x), atol=2e-3, rtol=2e-3)
+    assert copied.untyped_storage().nbytes() == copied.nbytes
+    assert (of_input.data_ptr(), one.data_ptr()) == (x[:, :, -1:].data_ptr(), two[:, :, -1:].data_ptr())
 
 
 @pytest.mark.slow
