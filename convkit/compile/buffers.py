@@ -49,7 +49,8 @@ def lay_out(graph: Graph) -> tuple[list[Buffer], dict[Node, Slice]]:
         slices[node] = Slice(buffer, found[first].start, found[first + len(own) - 1].end)
         if buffer.whole is node:
             buffers.append(buffer)
-            slices = dict(zip(own[::-1], found[::-1], strict=True)) | slices
+            for part, place in zip(own, found, strict=True):
+                slices.setdefault(part, place)
     return buffers, slices
 
 

@@ -79,8 +79,10 @@ class OperatorCall:
 
 
 def read(node: Any) -> OperatorCall | None:
-    if node.target not in (elementwise, fused_convolution) or len({item.args for item in node.users}) < len(node.users):
-        return None  # the latter has an output that two nodes stand for
+    if node.target not in (elementwise, fused_convolution):
+        return None
+    if len({item.args for item in node.users}) < len(node.users):  # two nodes stand for one of its outputs
+        return None
     if node.target is elementwise:
         x, operands, chain = node.args
         return OperatorCall(x, Bound(parse(chain), tuple(operands)))

@@ -49,13 +49,11 @@ class Effects:
         strangers = [node for node, writes in zip(graph.nodes, self._writes, strict=True) if writes is None]
         self._watched = _storages(given for node in strangers for given in node.all_input_nodes)
         inputs = [node for node in graph.nodes if is_input(node) and is_tensor(node)]
-        self._sharers, self._used_once = (
-            Counter(map(storage, inputs)),
-            {node for node in inputs if len(node.users) == 1},
-        )
+        self._sharers = Counter(map(storage, inputs))
+        self._used_once = {node for node in inputs if len(node.users) == 1}
         self._callers = _storages([*inputs, *graph.output_node().all_input_nodes])
 
-    def keep(self, tensors: Iterable[Node], start: Node, end: Node) -> bool:
+    def stay_unchanged(self, tensors: Iterable[Node], start: Node, end: Node) -> bool:
         """Whether nothing between the two nodes may change these tensors, or a setting such as autocast."""
         storages = _storages(tensors)
         between = self._writes[self.position[start] + 1 : self.position[end]]

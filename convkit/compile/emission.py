@@ -83,12 +83,20 @@ class _Writer:
         with_kernels = "kernels" not in self._off
         plan = LayerPlan(fusion.spec, fusion.runner, fusion.upsampling, fusion.scales_down, fusion.folds, with_kernels)
         found = fusion.batch_norm
-        x, history = self._read_all((fusion.x, fusion.history), fusion.nodes[0])
+        x, *history = self._read_all((fusion.x, *fusion.history), fusion.nodes[0])
+        for tail in fusion.tails:
+            self._redirect(tail, fusion.x)
         w, bias, residual = self._read_all((fusion.w, fusion.bias, fusion.residual), fusion.end)
         *parameters, eps = self._read_all((*found.parameters, found.eps) if found else (0.0,), fusion.end)
         x, dtype = self._run(x, fusion.before), value(fusion.node).dtype
         y = self._call(layer, x, history, w, bias, residual, parameters, eps, dtype, write(plan))
         return self._run(y, fusion.after)
+
+    def _redirect(self, tail: Node, frames: Node) -> None:
+        """Takes the slice from `frames`, whose layout may differ from the one that its copies had."""
+        tail.update_arg(0, self._replacements.get(frames, frames))
+        for copy in list(tail.users):
+            copy.update_kwarg("memory_format", memory_format(copy))
 
     def _run(self, x: Node, links: list[Link]) -> Node:
         terms = tuple(link.term for link in links if link.term)
@@ -96,20 +104,20 @@ class _Writer:
         return self._call(run, x, operands, write(terms)) if terms else x
 
     def _norm(self, fusion: NormFusion) -> Node:
-        n, at_once = fusion.norm, fusion.runner is Runner.OURS and not fusion.training
+        call, at_once = fusion.norm, fusion.runner is Runner.OURS and not fusion.training
         plan = NormPlan(fusion.moments, tuple(fusion.steps), fusion.runner, fusion.measurer, at_once)
-        tensors = self._read_all((n.input, n.weight, n.bias, fusion.residual), fusion.end)
-        results = self._call(norm, *tensors, value(n.node).dtype, write(plan))
-        running = enumerate((n.running_mean, n.running_var), 1)
+        tensors = self._read_all((call.input, call.weight, call.bias, fusion.residual), fusion.end)
+        results = self._call(norm, *tensors, value(call.node).dtype, write(plan))
+        running = enumerate((call.running_mean, call.running_var), 1)
         measured = {buffer: self._call(operator.getitem, results, index) for index, buffer in running if buffer}
         # Those that nothing else in the graph uses can wait for its end, where one kernel updates all.
         alone = all(
             self._effects.is_private_input(buffer) and value(buffer).dtype == torch.float32 for buffer in measured
         )
-        if measured and alone and is_constant(n.momentum) and "counters" not in self._off:
-            self._updates.setdefault(n.momentum, {}).update(measured)
+        if measured and alone and is_constant(call.momentum) and "counters" not in self._off:
+            self._updates.setdefault(call.momentum, {}).update(measured)
         elif measured:
-            self._update(measured, n.momentum)
+            self._update(measured, call.momentum)
         return self._call(operator.getitem, results, 0)
 
     def _update(self, measured: dict[Node, Node], momentum: Any) -> None:
@@ -125,13 +133,16 @@ class _Writer:
         return [self._read(argument, reader) if isinstance(argument, Node) else argument for argument in arguments]
 
     def _read(self, node: Node, reader: Node) -> Node:
+        """What stands for the node now: the channels-last result behind it, if the reader would find no difference."""
         effects = self._effects
-        if node in self._behind and not effects.is_watched(node) and effects.keep([node], node, reader):
+        if node in self._behind and not effects.is_watched(node) and effects.stay_unchanged([node], node, reader):
             return self._behind[node]
         return self._replacements.get(node, node)
 
 
 def _restore(y: Tensor, dtype: torch.dtype, form: torch.memory_format) -> Tensor:
+    if y.dim() == 3 and form == torch.channels_last:
+        return channels_last(y.to(dtype)).clone()
     return y.to(dtype).clone(memory_format=form)
 
 

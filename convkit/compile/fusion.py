@@ -68,7 +68,7 @@ class Fusion:
 
     def can_wait_for(self, node: Node) -> bool:
         """Whether all that it does may be put off until that node."""
-        return self.context.effects.keep(self.inputs, self.end, node)
+        return self.context.effects.stay_unchanged(self.inputs, self.end, node)
 
     def absorb_after(self, what: str, node: Node, step: Step | None) -> bool:
         """Takes over `node`, which applies the step to the result. Without a step it changes no value."""
@@ -100,14 +100,17 @@ class Fusion:
         if not (graph.alike(last, self.end) and graph.memory_format(last)) or value(last).requires_grad:
             return self.refuse(link.what, "it changes the dtype or layout, or has a gradient")
         operands = [operand for operand in link.operands if operand]
-        if not all(
-            self.context.effects.keep(self.inputs + operands, a, b) for a, b in pairwise([self.end, *link.nodes])
-        ):
+        if not self._stay_unchanged(self.inputs + operands, [self.end, *link.nodes]):
             return self.refuse(link.what, "the layer's arguments or a setting may change before it")
         self.nodes += link.nodes
         self.after.append(link)
-        self.fused += [link.what] if link.term else []
+        if link.term:
+            self.fused.append(link.what)
         return True
+
+    def _stay_unchanged(self, tensors: list[Node], path: list[Node]) -> bool:
+        """Whether nothing may change them from the path's first node to its last, but for those nodes themselves."""
+        return all(self.context.effects.stay_unchanged(tensors, start, end) for start, end in pairwise(path))
 
     def refuse(self, what: str, why: str) -> bool:
         if what:
@@ -127,7 +130,8 @@ class ConvolutionFusion(Fusion):
     folds: bool = False  # that norm goes into the weight and bias, and is no step
     moments: Moments | None = None  # of a norm that follows, which `merging` will add to the epilogue
     packed_for: Shape = ()
-    history: Node | None = None
+    history: list[Node] = field(default_factory=list)  # the frames that come before those of `x`
+    tails: list[Node] = field(default_factory=list)  # slices of all those frames, which `x` is to give instead
     before: list[Link] = field(default_factory=list)  # this run and the one after become steps too, by merging
 
     @property
@@ -146,7 +150,7 @@ class ConvolutionFusion(Fusion):
 
     @property
     def inputs(self) -> list[Node]:
-        every = [self.x, self.w, self.bias, self.residual, self.history]
+        every = [self.x, self.w, self.bias, self.residual, *self.history]
         every += self.batch_norm.parameters if self.batch_norm else ()
         every += [operand for link in self.before + self.after for operand in link.operands]
         return [node for node in every if isinstance(node, Node)]
@@ -155,21 +159,27 @@ class ConvolutionFusion(Fusion):
         return None if isinstance(step, Residual) else "the backward pass needs its input"
 
     def absorb_before(
-        self, what: str, nodes: list[Node], source: Node, operands: Sequence[tuple[Node, Node]] = ()
+        self,
+        what: str,
+        nodes: list[Node],
+        source: Node,
+        operands: Sequence[tuple[Node, Node]] = (),
+        redirected: Sequence[Node] = (),
     ) -> bool:
-        """Takes over `nodes`, which lead from `source` to the input. Each of their `operands` comes with its reader."""
+        """Takes over `nodes`, which lead from `source` to the input. Each of their `operands` comes with its reader.
+
+        Their only other users may be the `redirected` ones, which will read something else.
+        """
         effects, own = self.context.effects, [*nodes, *self.nodes]
         also_read = {self.w, self.bias, *(operand for operand, _ in operands)} | self.context.claimed
-        if any(node in also_read or not set(own).issuperset(node.users) for node in nodes):
+        if any(node in also_read or not {*own, *redirected}.issuperset(node.users) for node in nodes):
             return self.refuse(what, "its result is also used elsewhere")
         if not is_tensor(source) or graph.is_empty(source):
             return self.refuse(what, "its input is empty, or no plain tensor")
         if any(value(node).requires_grad != value(source).requires_grad for node in nodes):
             return self.refuse(what, "it stops the gradient")
         read = [(source, own[0]), *operands]
-        if not all(
-            effects.keep([tensor], a, b) for tensor, first in read for a, b in pairwise(own[own.index(first) :])
-        ):
+        if not all(self._stay_unchanged([tensor], own[own.index(reader) :]) for tensor, reader in read):
             return self.refuse(what, "its input or a setting may change before the convolution")
         # Eager torch would keep the copy for the weight's gradient. We keep the source, unless a cast copies it.
         if self.training and value(source).dtype == value(self.node).dtype and not effects.lasts(source, nodes[0]):

@@ -45,13 +45,13 @@ def alike(first: Node, second: Node) -> bool:
 
 
 def memory_format(node: Node) -> torch.memory_format | None:
-    """The node's memory format in eager torch, if it is dense in one."""
+    """The node's memory format in eager torch, if it is dense in one. torch has none for 1D, so that takes 2D's."""
     tensor = value(node)
     if tensor.is_contiguous(memory_format=(form := suggest_memory_format(tensor))):
         return form
     # With dynamic sizes, torch 2.11 denies that a convolution's result is channels-last. Its strides show that it is.
-    is_last = tensor.dim() in CHANNELS_LAST_FORMATS and tensor.movedim(1, -1).is_contiguous()
-    return CHANNELS_LAST_FORMATS[tensor.dim()] if is_last else None
+    is_last = tensor.dim() in (3, 4, 5) and tensor.movedim(1, -1).is_contiguous()
+    return CHANNELS_LAST_FORMATS.get(tensor.dim(), torch.channels_last) if is_last else None
 
 
 def is_read_as_rows(node: Node, channel_axis: int = 1) -> bool:

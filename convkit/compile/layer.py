@@ -32,7 +32,7 @@ class LayerPlan:
 
 def _layer(
     x: Tensor,
-    history: Any,
+    history: list[Tensor],
     w: Tensor,
     bias: Any,
     residual: Any,
@@ -53,13 +53,15 @@ def _layer(
         w, bias, table = upsampling.scaled_down(w, bias, dtype, spec.groups)
         tables.append(table)
     if plan.folds:
-        w, bias = batch_norm.fold(Normalize.vectors_of(norm, eps), w, bias, spec.groups * spec.transposed)
+        w, bias = batch_norm.fold(Normalize.vectors_of(norm, eps), w, bias, spec)
     elif norm:
         tables.append(Normalize.vectors_of(norm, eps))
     x, bias = x.to(dtype), None if bias is None else bias.to(dtype)  # as autocast does
     operands: list[Any] = [] if residual is None else [with_torch.channels_last(residual)]
     operands += tables if plan.runner is Runner.TORCH else map(torch.stack, tables)
-    operands += [] if history is None else [with_torch.channels_last(history.to(dtype))]
+    if history:
+        earlier = torch.cat(history, 2) if len(history) > 1 else history[0]
+        operands.append(with_torch.channels_last(earlier.to(dtype)))
     try:
         return _run(plan, x, w, bias, operands)
     except Exception as error:
@@ -87,7 +89,7 @@ def _with_torch(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None, operands:
 
 
 layer = define_traced(
-    "layer(Tensor x, Tensor? history, Tensor w, Tensor? bias, Tensor? residual, Tensor?[] norm, Scalar eps, "
+    "layer(Tensor x, Tensor[] history, Tensor w, Tensor? bias, Tensor? residual, Tensor?[] norm, Scalar eps, "
     "ScalarType dtype, str plan) -> Tensor",
     _layer,
 )

@@ -1,4 +1,4 @@
-"""Read the calls that a run is made of. Each link takes one tensor, and gives another of its shape."""
+"""Read the links that a run is made of. A link is a call, or a few, from one tensor to another of its shape."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -57,7 +57,8 @@ def _norm(y: Tensor, weight: Any, bias: Any, residual: Any, dtype: torch.dtype, 
         x = y if plan.runner is Runner.OURS else y.float().neg().neg()
         table = _run(plan.measurer, Chain(statistics=plan.moments), y, plan.moments.cast((weight, bias)))[1]
     result = _Norm.apply(y, weight, bias, residual, x, table, plan)
-    return [result.to(dtype) if plan.runner is Runner.TORCH else result, table[0][0], table[4][0]]
+    means, variances = table[0], table[4]
+    return [result.to(dtype) if plan.runner is Runner.TORCH else result, means[0], variances[0]]
 
 
 class _Norm(torch.autograd.Function):

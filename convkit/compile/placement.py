@@ -12,7 +12,7 @@ from ..backends.access import DENSE, Border
 from ..backends.call import Call, UnsupportedError
 from ..backends.triton import ahead
 from ..steps import PLAIN, Chain
-from ..steps.calls import spelling
+from ..steps.calls import CONCATENATIONS, spelling
 from ..steps.normalization import Moments
 from ..torch_internals import size_hint
 from . import guards
@@ -23,10 +23,10 @@ from .graph import value
 # Microseconds on the GPU that are worth giving up in training, where a step often waits for the host. A call of cuDNN
 # takes the host several times this much longer than a call of ours.
 HOST_TIME = 8.0
-_READERS = ("cat", "concat", "group_norm", "instance_norm")
+_READERS = (*CONCATENATIONS, "group_norm", "instance_norm")  # which this backend rewrites too
 
 
-def why_not_ours(fusion: ConvolutionFusion) -> str | None:
+def why_torch_runs(fusion: ConvolutionFusion) -> str | None:
     """Why torch's kernel should run the fusion, if it should."""
     device = value(fusion.node).device
     if "kernels" in fusion.context.off:
@@ -43,18 +43,18 @@ def why_not_ours(fusion: ConvolutionFusion) -> str | None:
         wins = triton.is_expected_to_win(replace(call, problem=replace(call.problem, bias=saves_a_pass)), head_start)
     except UnsupportedError as error:
         return str(error)
-    return None if wins else "cuDNN is expected to be faster" if call.deterministic else "cuDNN was faster"
+    if wins:
+        return None
+    return "cuDNN is expected to be faster" if call.deterministic else "cuDNN was faster"  # the latter was timed
 
 
 def _bias_costs_a_pass(fusion: ConvolutionFusion) -> bool:
     """Whether the layer has a bias, in inference, and no kernel of Inductor's is likely to read its result."""
-    ours = (
-        user in fusion.context.claimed or spelling(user) in _READERS or is_convolution(user)
-        for user in fusion.end.users
-    )
-    return (
-        bool(fusion.bias) and not fusion.training and (any(ours) or fusion.context.effects.reaches_caller(fusion.end))
-    )
+    if not fusion.bias or fusion.training:
+        return False
+    context, users = fusion.context, fusion.end.users
+    is_read_by_us = any(user in context.claimed or spelling(user) in _READERS or is_convolution(user) for user in users)
+    return is_read_by_us or context.effects.reaches_caller(fusion.end)
 
 
 def time_saved(fusion: ConvolutionFusion, prologue: Chain = PLAIN) -> float:
@@ -123,11 +123,10 @@ def _call(fusion: ConvolutionFusion, plain: bool = False) -> Call:
 
 
 def _weight_shape(fusion: ConvolutionFusion) -> tuple[int, ...]:
+    """That of the weight which the kernel gets. With upsampling folded in, it is a transposed layer's."""
     filters, channels, *kernel = value(fusion.w).shape
     if not fusion.upsampling:
         return (filters, channels, *kernel)
-    groups, grown = (
-        fusion.geometry.groups,
-        (k + factor - 1 for k, factor in zip(kernel, fusion.upsampling, strict=True)),
-    )
+    groups = fusion.geometry.groups
+    grown = [taps + factor - 1 for taps, factor in zip(kernel, fusion.upsampling, strict=True)]
     return (channels * groups, filters // groups, *grown)

@@ -26,7 +26,7 @@ def rewrite(
 ) -> bool:
     """Rewrites the graph in place, and the bodies of its activation checkpoints. Says whether anything changed."""
     changed = False
-    for part, real, can_fuse in _parts(module, inputs, True):
+    for part, real, can_fuse in _parts(module, inputs, can_fuse=True):
         changed |= _guard(part, real)
         if not can_fuse:
             _leave_all(part, real, "it lies in control flow or in a custom autograd function")
@@ -42,7 +42,7 @@ def rewrite(
 def guard_only(module: GraphModule, inputs: Sequence[Any], reason: str) -> bool:
     """Changes only the calls that Inductor would get wrong, and says whether there were any."""
     changed = False
-    for part, real, _ in _parts(module, inputs, False):
+    for part, real, _ in _parts(module, inputs, can_fuse=False):
         changed |= _guard(part, real)
         _leave_all(part, real, reason)
         part.recompile()
@@ -85,7 +85,7 @@ def _fuse(module: GraphModule, context: Context) -> bool:
     fusions, reasons = [], []
     for node in filter(convolutions.is_convolution, module.graph.nodes):
         try:
-            fusion, why_not_ours = _plan(node, context)
+            fusion, reason = _plan(node, context)
         except LeftAloneError as error:
             report.left_alone(node, context.real, str(error))
         except Exception as error:
@@ -93,9 +93,10 @@ def _fuse(module: GraphModule, context: Context) -> bool:
             report.left_alone(node, context.real, f"its rewrite failed with {type(error).__name__}")
         else:
             fusions.append(fusion)
-            reasons.append(why_not_ours)
+            reasons.append(reason)
             context.claimed.update(fusion.nodes)
-            context.results.update([fusion.end] * (fusion.runner is Runner.OURS))
+            if fusion.runner is Runner.OURS:
+                context.results.add(fusion.end)
     resampled = [] if context.off & {"resampling", "kernels"} else resampling.find(module.graph, context.claimed)
     pooled = {found.input for found in resampled if found.operator is pooling.max_pool}
     normed = [] if "norms" in context.off else norms.plan(module.graph, context, fusions, pooled)
@@ -117,10 +118,12 @@ def _fuse(module: GraphModule, context: Context) -> bool:
 
 def _plan(node: Node, context: Context) -> tuple[ConvolutionFusion, str | None]:
     """The layer's fusion, and why torch's kernel runs it if it does. Raises LeftAloneError."""
-    absorb_all(fusion := _start(node, context, Runner.OURS))
-    reason = placement.why_not_ours(fusion)
+    fusion = _start(node, context, Runner.OURS)
+    absorb_all(fusion)
+    reason = placement.why_torch_runs(fusion)
     if reason:
-        absorb_all(fusion := _start(node, context, Runner.TORCH))
+        fusion = _start(node, context, Runner.TORCH)  # which can absorb less
+        absorb_all(fusion)
         if not placement.is_worth_rewriting(fusion):
             raise LeftAloneError(reason)
     elif not fusion.training:

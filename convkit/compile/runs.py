@@ -1,4 +1,4 @@
-"""A run is a row of calls that each change every value by itself, in inference. This is its operator.
+"""A run is a sequence of elementwise calls in inference, such as a norm, a scale and a ReLU. This is its operator.
 
 It takes the calls as terms. Most terms are steps. The others make or change the table of a `Normalize`, so that a norm
 and all the scales and shifts after it are one step.

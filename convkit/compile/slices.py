@@ -76,7 +76,10 @@ def _reads_slice(user: Node, node: Node) -> bool:
 
 
 def _refused(node: Node, call: OperatorCall, living: dict[Node, Slice]) -> Iterator[Node]:
-    """The values that a convolution cannot take as slices."""
+    """The values that a convolution cannot take as slices.
+
+    It gives up the epilogue's tensors, then the input, and then the result, until a kernel takes the call.
+    """
     result = calls.outputs(node, call).get("result")
     living = {each: living[each] for each in (call.x, result, *call.epilogue.tensors) if each in living}
     for group in (call.epilogue.tensors, [call.x], [result]):
@@ -88,6 +91,7 @@ def _refused(node: Node, call: OperatorCall, living: dict[Node, Slice]) -> Itera
 
 
 def _pitched(call: OperatorCall, result: Node | None, living: dict[Node, Slice]) -> OperatorCall:
+    """The call with the pitches of its slices. The epilogue's tensors all have the same one."""
     assert call.convolution
     values = (call.x, result, next(iter(call.epilogue.tensors), None))
     x, y, operand = (living[each].pitch if each in living else 0 for each in values)
@@ -150,7 +154,8 @@ class _Writer:
             table = self._empty(
                 [statistics.table, shape[0] if statistics.per_sample else 1, shape[1]], torch.float32, y
             )
-            self._new |= {outputs["statistics"]: table} if "statistics" in outputs else {}
+            if "statistics" in outputs:
+                self._new[outputs["statistics"]] = table
         self._new[node] = self._add(fused_convolution_into, y, table, *arguments)
 
     def _concatenation(self, node: Node) -> None:

@@ -96,8 +96,6 @@ class Spec:
         shapes = tuple(map(size_hint, self.with_history(x))), tuple(map(size_hint, w))
         fields = (*shapes, *options, bias, CHANNELS_LAST, self.transposed, self.output_padding)
         problem = UnevenProblem(*fields, self.padding_end) if self.uneven else Problem(*fields)
-        tf32, untuned = (
-            rounds_to_tf32(device, dtype),
-            not self.tuned or cudnn_deterministic() or deterministic_algorithms(),
-        )
+        tf32 = rounds_to_tf32(device, dtype)
+        untuned = not self.tuned or cudnn_deterministic() or deterministic_algorithms()
         return FusedCall(problem, device, CHANNELS_LAST, CHANNELS_LAST, tf32, deterministic=untuned, access=self.access)

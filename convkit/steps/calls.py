@@ -14,6 +14,7 @@ from torch.fx import Node
 from ..torch_internals import is_operator, leaves
 
 _TORCHS_MODULES = ("torch", "torch.functional", "torch.nn.functional", "torch._C", "torch._C._nn")
+CONCATENATIONS = ("cat", "concat", "concatenate")
 _PYTHONS = {operator.add: "add", operator.iadd: "add_", operator.mul: "mul", operator.truediv: "div"}
 _PYTHONS |= {operator.sub: "sub", operator.imul: "mul_", operator.pow: "pow"}
 

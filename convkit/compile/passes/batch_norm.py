@@ -1,5 +1,7 @@
 """A batch norm in evaluation mode goes into a frozen weight and bias where that is safe, and is a step elsewhere."""
 
+from math import prod
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,7 @@ from ...steps.calls import is_constant
 from ...steps.normalization import Normalize, NormCall
 from ..fusion import ConvolutionFusion
 from ..graph import is_tensor, value
-from .upsampling import taps_added
+from ..spec import Spec
 
 # Folding turns a subtraction of the mean into one of two rounded products. This bounds their size.
 _MAX_SHIFT = 64
@@ -27,13 +29,13 @@ def absorb(fusion: ConvolutionFusion) -> None:
                 fusion.steps.pop()
 
 
-def fold(norm: list[Tensor], w: Tensor, bias: Tensor | None, transposed_groups: int) -> tuple[Tensor, Tensor]:
+def fold(norm: list[Tensor], w: Tensor, bias: Tensor | None, spec: Spec) -> tuple[Tensor, Tensor]:
     """The weight and bias that do the work of both layers, from the norm's vectors."""
     mean, scale, shift = (vector[0] for vector in norm)
     shift, taps = ((0 if bias is None else bias) - mean) * scale + shift, [1] * (w.dim() - 2)
-    if not transposed_groups:
+    if not spec.transposed:
         return w * scale.view(-1, 1, *taps), shift
-    by_group = w.unflatten(0, (transposed_groups, -1)) * scale.view(transposed_groups, 1, -1, *taps)
+    by_group = w.unflatten(0, (spec.groups, -1)) * scale.view(spec.groups, 1, -1, *taps)
     return by_group.flatten(0, 1), shift
 
 
@@ -46,7 +48,7 @@ def _can_fold(fusion: ConvolutionFusion, norm: NormCall) -> bool:
     w, bias, *parameters = (None if node is None else real[node] for node in nodes)
     assert w is not None
     mean, scale, shift = Normalize.vectors_of(parameters, norm.eps)
-    largest_weight = w.abs().max() * scale.abs().max() * taps_added(fusion.upsampling)
+    largest_weight = w.abs().max() * scale.abs().max() * prod(fusion.upsampling)  # upsampling adds up so many
     largest_shift = ((mean - (0 if bias is None else bias)) * scale).abs().max()
     limit = torch.finfo(value(fusion.node).dtype).max / 2
     return bool((largest_weight < limit) & (largest_shift < _MAX_SHIFT) & (shift.abs().max() < limit))

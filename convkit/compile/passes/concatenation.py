@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from ...steps.calls import bind
+from ...steps.calls import CONCATENATIONS, bind
 from ..fusion import Context, ConvolutionFusion
 from ..graph import is_tensor, memory_format, value
 
@@ -26,7 +26,7 @@ def find(graph: Graph, context: Context, fusions: list[ConvolutionFusion]) -> li
     inputs, results = {fusion.x for fusion in fusions}, {fusion.end for fusion in fusions}
     found, ours = [], set(context.results)
     for node in graph.nodes:
-        given = bind(node, ("cat", "concat"), tensors=None, dim=0)
+        given = bind(node, CONCATENATIONS, tensors=None, dim=0)
         if (
             not given
             or node in context.claimed

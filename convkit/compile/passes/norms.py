@@ -34,7 +34,7 @@ def foresee_statistics(fusion: ConvolutionFusion) -> None:
         if not value(node).requires_grad and placement.is_small_norm(norm.input, moments_of(norm)):
             continue
         what = f"statistics of {'an' if norm.kind == 'instance' else 'a'} {norm.kind} norm"
-        if fusion.context.effects.keep([fusion.end], fusion.end, node):
+        if fusion.context.effects.stay_unchanged([fusion.end], fusion.end, node):
             fusion.moments = moments_of(norm)
             fusion.fused.append(what)
         else:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch.fx import Node
 
-from ...steps.calls import spelling
+from ...steps.calls import CONCATENATIONS, spelling
 from ...steps.normalization import MeasureAndNormalize, Moments
 from .. import links, placement
 from ..convolutions import is_convolution
@@ -29,7 +29,7 @@ def absorb(fusion: ConvolutionFusion) -> None:
     terms, source = [link.term for link in found if link.term], found[0].input
     names = [link.what for link in found if link.term]
     what, saved = f"{' and '.join(dict.fromkeys(names))} before it", placement.time_saved(fusion, chain_of(terms))
-    is_ours = source in fusion.context.results or spelling(source) in ("cat", "concat")
+    is_ours = source in fusion.context.results or spelling(source) in CONCATENATIONS
     is_ours |= isinstance(terms[0], MeasureAndNormalize)  # Inductor would take two launches
     if not (is_ours or isinstance(terms[0], Moments) or _is_stored(source, found[0])):
         fusion.refuse(what, "Inductor runs it with what comes before")

@@ -56,12 +56,8 @@ def absorb(fusion: ConvolutionFusion) -> None:
     before, source = _through_copies(nearest.input)
     if any(len(copy.users) > 1 for copy in before):
         before, source = [], nearest.input
-    nodes, spec, kernel, result = (
-        [*before, node, *after],
-        fusion.geometry,
-        value(fusion.w).shape[2:],
-        value(fusion.node),
-    )
+    nodes = [*before, node, *after]
+    spec, kernel, result = fusion.geometry, value(fusion.w).shape[2:], value(fusion.node)
     may_overflow = _may_overflow(fusion, factors)
     if spec.transposed or spec.uneven or {*spec.stride, *spec.dilation} != {1}:
         fusion.refuse("upsampling", "the convolution is strided, dilated, transposed or unevenly padded")
@@ -81,11 +77,6 @@ def absorb(fusion: ConvolutionFusion) -> None:
         fusion.upsampling, fusion.scales_down = factors, may_overflow
         if may_overflow:
             fusion.steps.append(Normalize())
-
-
-def taps_added(factors: Shape) -> int:
-    """The most weights that are added up to one."""
-    return prod(factors)
 
 
 def weight(w: Tensor, factors: Shape, groups: int) -> Tensor:
@@ -109,10 +100,11 @@ def scaled_down(w: Tensor, bias: Any, dtype: torch.dtype, groups: int) -> tuple[
 
 
 def _may_overflow(fusion: ConvolutionFusion, factors: Shape) -> bool:
+    """Whether a weight of the transposed layer may not fit fp16. It is the sum of up to `prod(factors)` weights."""
     if value(fusion.node).dtype != torch.float16:
         return False
     w = fusion.context.real.get(fusion.w) if fusion.context.frozen and fusion.w.op == "get_attr" else None
-    return w is None or not w.abs().max().item() * taps_added(factors) <= torch.finfo(torch.float16).max
+    return w is None or not w.abs().max().item() * prod(factors) <= torch.finfo(torch.float16).max
 
 
 def _interpolation(node: Node) -> dict[str, Any] | None:
@@ -131,6 +123,7 @@ def _through_copies(node: Node) -> tuple[list[Node], Node]:
 
 
 def whole_factors(node: Node, nearest: Nearest) -> Shape | None:
+    """How often each pixel is repeated along each axis, if that is one of `_FACTORS`."""
     if not is_tensor(nearest.input):
         return None
     sizes = zip(value(nearest.input).shape[2:], value(node).shape[2:], strict=True)
@@ -144,4 +137,5 @@ def whole_factors(node: Node, nearest: Nearest) -> Shape | None:
 
 
 def _loses_nothing(source: torch.dtype, through: torch.dtype, result: torch.dtype) -> bool:
+    """Whether a cast from `source` to `result` gives the same if it goes through that other type."""
     return source.is_floating_point and through in (result, torch.promote_types(source, through))

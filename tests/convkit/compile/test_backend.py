@@ -104,7 +104,7 @@ def test_the_operators_are_what_they_tell_the_compiler(rank, runner):
     ones = (1,) * rank
     plan = layer.LayerPlan(Spec(ones, ones, (0,) * rank, ones, (0,) * rank, 1, False), runner, (), False, False, True)
     x, w, bias = (randn(*shape).requires_grad_() for shape in ((2, 3, *[4] * rank), (2, 3, *[2] * rank), (2,)))
-    found = torch.library.opcheck(layer.layer, (x, None, w, bias, None, [], 0.0, torch.float32, write(plan)))
+    found = torch.library.opcheck(layer.layer, (x, [], w, bias, None, [], 0.0, torch.float32, write(plan)))
     assert set(found.values()) == {"SUCCESS"}
 
 

@@ -128,6 +128,14 @@ def test_a_norm_over_channels_is_in_the_epilogue_before_it(norm, worthwhile):
     assert not second.prologue.steps
 
 
+def test_a_1d_layer_norm_keeps_the_layout_that_its_transposes_give_it(worthwhile):
+    def forward(m, x):
+        return F.gelu(m.norm(m.conv(x).transpose(-2, -1)).transpose(-2, -1))
+
+    outcome = check(Model(forward, conv=nn.Conv1d(8, 8, 3), norm=nn.LayerNorm(8)), randn(2, 8, 7))
+    assert outcome.fused == ["layer norm, gelu"]
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_such_a_norm_is_a_pass_where_no_epilogue_can_take_it(dynamic):
     def forward(m, x):
@@ -323,6 +331,27 @@ def test_earlier_frames_are_read_where_they_are(planes, worthwhile):
 
     outcome = check(Model(forward, conv=nn.Conv3d(8, 8, 3)), randn(2, 8, 3, 3, 4), randn(2, 8, planes, 3, 4))
     assert outcome.fused == ["padding, earlier frames"] and specs(outcome)[0].access.history == planes
+
+
+@pytest.mark.parametrize(
+    ("keep", "is_fused"),
+    [
+        (lambda joined, x: joined[:, :, -2:].clone(), True),
+        (lambda joined, x: joined[:, :, -3:].clone(), False),
+        (lambda joined, x: joined[:, :, -2:], False),
+        (lambda joined, x: (x.zero_(), joined[:, :, -2:].clone())[1], False),
+    ],
+    ids=["new frames", "an earlier frame too", "a view", "frames that have changed"],
+)
+def test_the_frames_for_the_next_call_may_be_copied_from_the_concatenation(keep, is_fused, worthwhile):
+    def forward(m, x, cache):
+        x = x.sin()
+        joined = torch.concatenate([cache, cache, x], 2)
+        return m.conv(joined), keep(joined, x)
+
+    x = randn(2, 8, 2, 2, 3).contiguous(memory_format=torch.channels_last_3d)
+    outcome = check(Model(forward, conv=nn.Conv3d(8, 8, (3, 1, 1))), x, randn(2, 8, 1, 2, 3))
+    assert specs(outcome)[0].access.history == 2 * is_fused
 
 
 def test_the_kernels_for_a_videos_later_frames_are_compiled_with_the_first(monkeypatch):

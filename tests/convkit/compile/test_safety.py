@@ -170,7 +170,7 @@ def test_upsampling_by_a_fraction_takes_eager_torchs_pixels(factor, shape, mode)
     assert "nearest.default" in check(model, randn(*shape), backward=True).calls
 
 
-@pytest.mark.parametrize(("owner", "name"), [(placement, "why_not_ours"), (layer.operators, "fused_convolution")])
+@pytest.mark.parametrize(("owner", "name"), [(placement, "why_torch_runs"), (layer.operators, "fused_convolution")])
 def test_a_layer_whose_rewrite_fails_goes_to_inductor_with_one_warning(owner, name, monkeypatch):
     working, calls = getattr(owner, name), []
 
