@@ -29,14 +29,19 @@ def randn(*shape):
 
 
 class Model(nn.Module):
-    """`forward(model, *inputs)` with these layers. Norms get values of their own."""
+    """`forward(model, *inputs)` with copies of these layers.
+
+    They get new values, since a layer in a test's parameters was made before the seed was set.
+    """
 
     def __init__(self, forward, **layers):
         super().__init__()
         self.function = forward
         for name, layer in layers.items():
-            self.add_module(name, layer)
+            self.add_module(name, copy.deepcopy(layer))
         for layer in self.modules():
+            if hasattr(layer, "reset_parameters"):
+                layer.reset_parameters()
             if "Norm" in type(layer).__name__:
                 for tensor in layer.state_dict().values():
                     if tensor.is_floating_point():

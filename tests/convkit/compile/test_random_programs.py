@@ -21,20 +21,24 @@ COUNT = int(os.environ.get("CONVKIT_TEST_PROGRAMS", "8"))
 ROUNDINGS = {torch.float32: 16, torch.float16: 2, torch.bfloat16: 2}
 
 
-def run(program, x, dtype, compiler):
-    """The results, the buffers, and the gradients of input and parameters, as three vectors."""
-    model = copy.deepcopy(program).to(DEVICE, torch.float64 if dtype == torch.float64 else torch.float32)
-    x = x.to(DEVICE, torch.float64 if dtype == torch.float64 else torch.float32, copy=True).requires_grad_(
-        program.backward
-    )
-    forward = torch.compile(program.function(), backend=compiler, fullgraph=True) if compiler else program.function()
-    with torch.set_grad_enabled(program.backward), torch.autocast(DEVICE, dtype, enabled=dtype.itemsize == 2):
-        results = forward(model, x * 1)
-    groups = [results, model.buffers()]
-    if program.backward:
-        sum((y * torch.arange(y.numel(), device=DEVICE).view(y.shape).sin()).sum() for y in results).backward()
-        groups.append([torch.zeros_like(t) if t.grad is None else t.grad for t in (x, *model.parameters())])
-    return [torch.cat([x.new_ones(1), *(t.detach().flatten() for t in group)]).double() for group in groups]
+def run(program, inputs, dtype, compiler):
+    """For each input, as vectors: the results, the buffers and the input after the call, and the gradients."""
+    wide = torch.float64 if dtype == torch.float64 else torch.float32
+    model, groups = copy.deepcopy(program).to(DEVICE, wide), []
+    torch.compiler.reset()
+    forward = torch.compile(program.function(), backend=compiler) if compiler else program.function()
+    for x in inputs:
+        x = x.to(DEVICE, wide, copy=True).requires_grad_(program.backward)
+        with torch.set_grad_enabled(program.backward), torch.autocast(DEVICE, dtype, enabled=dtype.itemsize == 2):
+            results = forward(model, given := x * 1)
+        groups += [results, [buffer.clone() for buffer in (*model.buffers(), given)]]
+        if program.backward:
+            sum(
+                (y * torch.arange(y.numel(), device=DEVICE).view(y.shape).sin()).sum() for y in (*results, x)
+            ).backward()
+            groups.append([torch.zeros_like(t) if t.grad is None else t.grad for t in (x, *model.parameters())])
+            model.zero_grad()
+    return [torch.cat([t.detach().flatten().double() for t in (x.new_ones(1), *group)]) for group in groups]
 
 
 def distance(found, wanted):
@@ -43,26 +47,30 @@ def distance(found, wanted):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(COUNT))
-def test_a_random_program(seed, monkeypatch):
+def test_a_random_program(seed, monkeypatch, gpus_autocast):
     on_gpu = DEVICE == "cuda"
     if not on_gpu and seed % 2:
         monkeypatch.delenv("TRITON_INTERPRET")
     elif seed % 4 == 0:
         monkeypatch.setattr(triton, "is_expected_to_win", lambda call, head_start: True)
     program = Program(seed, channels=16 if on_gpu else 8, statements=12)
-    dtype = [torch.float32, torch.bfloat16, torch.float16][seed % 3] if on_gpu else torch.float32
-    x = torch.randn(program.shape)
+    if on_gpu:
+        dtype = [torch.float32, torch.bfloat16, torch.float16][seed % 3]
+    else:
+        dtype = torch.float16 if seed % 8 == 4 else torch.float32
+    inputs = [torch.randn(shape) for shape in program.input_shapes]
     if seed % 5 < 2:
-        x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+        inputs = [x.movedim(1, -1).contiguous().movedim(-1, 1) for x in inputs]
 
-    torch.compiler.reset()
     with config.patch(freezing=seed % 7 < 4), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        exact = run(program, x, torch.float64, None)
+        exact = run(program, inputs, torch.float64, None)
         try:
-            inductors = run(program, x, dtype, "inductor")
-        except (torch._dynamo.exc.BackendCompilerFailed, AssertionError) as error:  # its own check of strides may fail
+            inductors = run(program, inputs, dtype, "inductor")
+        except Exception as error:  # such as its own check of strides, or a write after a graph break
             pytest.skip(f"torch cannot compile it: {error}")
-        ours, eagers = run(program, x, dtype, backend), run(program, x, dtype, None)
+        if not all(vector.isfinite().all() for vector in inductors):
+            pytest.skip("torch's own kernels get it wrong")
+        ours, eagers = run(program, inputs, dtype, backend), run(program, inputs, dtype, None)
     for found, peer, eager, wanted in zip(ours, inductors, eagers, exact, strict=True):
         roundings = ROUNDINGS[dtype] * torch.finfo(dtype).eps
         assert found.isfinite().all(), program.source
