@@ -11,8 +11,8 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	@echo 'Installing torch and the other packages into .venv. That can take some minutes.'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet 'pip>=23.2' # an older one searches on and on where Python is too old
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -qq 'pip>=23.2' # an older one searches on and on where Python is too old
+	$(BIN)/pip install -qq -c constraints.txt -e '.[dev]'
 	touch $@
 
 # asv's status 2 is a failed case, which the site should show.

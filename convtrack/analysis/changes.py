@@ -129,7 +129,7 @@ def _large_enough(x: Values, bounds: list[int], least: float) -> list[int]:
 
 def running_median(logs: Values) -> Values:
     padded = np.pad(logs, WINDOW // 2, mode="symmetric")
-    return np.median(np.lib.stride_tricks.sliding_window_view(padded, WINDOW), axis=1)
+    return np.sort(np.lib.stride_tricks.sliding_window_view(padded, WINDOW), axis=1)[:, WINDOW // 2]
 
 
 def _beyond_chance(logs: Values, trend: Values, bounds: list[int], strictness: float) -> list[int]:

@@ -135,7 +135,8 @@ class Front:
 
     def _covered(self, c: Coverage) -> str:
         age = f"{wording.count(c.behind, 'change')} ago" if c.behind else "the newest code"
-        others = [f"{count} {when}" for count, when in ((c.newer, "later"), (c.older, "earlier")) if count]
+        counts = {"later": c.newer, "earlier": c.older}
+        others = [f"another {count} at {when} commits" for when, count in counts.items() if count]
         most = f"{c.series - c.older - c.newer} {self._kind(c.on_gpu)}series"
         return "; ".join([f"{most}, last measured at {self._name(c.position)}, {age}", *others]) + "."
 
