@@ -212,6 +212,12 @@ def copy_of_graph(graph: Any) -> Any:
     return twin
 
 
+def real_input(placeholder: Any, given: Any) -> Any:
+    """What Dynamo saw for an input. Where DDP has split the graph, the backend is `given` a fake tensor instead."""
+    argument = placeholder.meta.get("grapharg")
+    return argument.example if argument and isinstance(given, FakeTensor) else given
+
+
 def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
     torch._foreach_copy_(targets, sources)
 

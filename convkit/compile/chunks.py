@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, Node
 
+from ..torch_internals import size_hint
 from . import calls
 from .operators import concatenation
 
@@ -53,5 +54,6 @@ def _read(view: Any) -> Chunk | None:
 
 
 def _is_channels_last(node: Node) -> bool:
+    """A tensor whose size depends on data does not count."""
     tensor = node.meta["val"]
-    return bool(tensor.dim() > 2 and tensor.movedim(1, -1).is_contiguous())
+    return bool(tensor.dim() > 2 and size_hint(tensor.numel()) and tensor.movedim(1, -1).is_contiguous())

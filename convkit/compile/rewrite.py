@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from ..compiled_layers import Outcome
+from ..torch_internals import real_input
 from . import convolutions, effects, graph, guards, placement, pooling, report
 from .convolutions import LeftAloneError
 from .emission import emit
@@ -53,7 +54,8 @@ def _parts(
     module: GraphModule, inputs: Sequence[Any], can_fuse: bool
 ) -> Iterator[tuple[GraphModule, RealTensors, bool]]:
     """The graph and those in it, each with the real tensors of its inputs and whether layers in it can be fused."""
-    given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=False))
+    placeholders = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=False)
+    given = {node: real_input(node, argument) for node, argument in placeholders}
     given |= {node: attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")}
     for node, body in list(given.items()):
         if isinstance(body, GraphModule):
@@ -136,12 +138,12 @@ def _plan(node: Node, context: Context) -> tuple[ConvolutionFusion, str | None]:
 def _start(node: Node, context: Context, runner: Runner) -> ConvolutionFusion:
     """The convolution by itself. Raises LeftAloneError."""
     x, w, bias, spec = convolutions.read(node)
+    if graph.is_empty(x) or graph.is_empty(node):
+        raise LeftAloneError("its size is 0, or depends on data")
     if value(x).dim() != spec.rank + 2 or not graph.memory_format(node):
         raise LeftAloneError("it has no batch dimension, or an unusual layout")
     if value(node).dtype not in (torch.float16, torch.bfloat16, torch.float32):
         raise LeftAloneError(f"it is in {value(node).dtype}")
-    if graph.is_empty(x) or graph.is_empty(node):
-        raise LeftAloneError("its size is 0, or depends on data")
     return ConvolutionFusion(
         context=context,
         runner=runner,

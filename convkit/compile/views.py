@@ -26,7 +26,7 @@ def copy_small(graph: Graph) -> None:
     for result, base in bases.items():
         if base is result or base.op != "call_function" or sharers[base] > 1:
             continue
-        if _bytes(result) > _MAX_SHARE * _bytes(base) or _bytes(base) - _bytes(result) < _MIN_FREED_BYTES:
+        if not 0 < _bytes(result) <= _MAX_SHARE * _bytes(base) or _bytes(base) - _bytes(result) < _MIN_FREED_BYTES:
             continue
         copied = result.meta["val"].clone()
         if surely_equal(copied.stride(), result.meta["val"].stride()):

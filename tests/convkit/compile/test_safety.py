@@ -108,6 +108,15 @@ def test_odd_arguments(forward, shape, ours):
     assert len(check(line(forward), randn(*shape), ours=ours).log) == 1
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+def test_a_batch_whose_size_depends_on_data():
+    def forward(m, x):
+        chosen = x[x.sum((1, 2)) > 0].transpose(1, 2).contiguous()
+        return torch.cat([m.conv(x), chosen]).sum(0)
+
+    assert check(line(forward), randn(4, 4, 4)).log == ["conv: our kernel"]
+
+
 def test_padding_without_a_gradient_still_stops_it():
     def forward(m, x):
         y = x * 2

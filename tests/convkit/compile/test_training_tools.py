@@ -1,6 +1,7 @@
 """The backend under the real Inductor, with the tools that people train with."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -83,6 +84,13 @@ def process_group(tmp_path):
 @pytest.mark.filterwarnings("error:Grad strides")
 def test_distributed_data_parallel(process_group):
     assert_trains_as_eager(block(), accumulate, wrap=nn.parallel.DistributedDataParallel)
+
+
+def test_a_graph_that_is_split_at_the_buckets_of_gradients(process_group, monkeypatch):
+    monkeypatch.setattr(dist, "_DEFAULT_FIRST_BUCKET_BYTES", 1)
+    wrap = partial(nn.parallel.DistributedDataParallel, bucket_cap_mb=1e-5)
+    assert_trains_as_eager(model := block(), accumulate, wrap=wrap, fused="")
+    assert {layer.status for layer in convkit.explain(model, quiet=True)} == {"compiled"}
 
 
 @pytest.mark.gpu
