@@ -62,6 +62,7 @@ def test_changed_code_is_decided_and_explained_and_the_rest_is_screened(compare)
     assert [(f.name, f.calls) for f in slower.functions] == [("toy.py: render", (1, 1)), ("toy.py: spin", (1, 20))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "new", "ratio"), [((0, 1), (0.02, 1), 1), ((0.02, 1), (0, 2), 2)])
 def test_the_time_of_a_setup_neither_makes_nor_hides_a_change(compare, old, new, ratio):
     """By this clock a turn's first call costs ten times as much, as if the caches were cold."""
@@ -128,6 +129,7 @@ def test_random_data_is_no_change(compare):
     assert (verdict.status, verdict.low, verdict.high) == ("bounded", 1, 1)
 
 
+@pytest.mark.slow
 def test_each_side_reads_its_own_file_at_a_fixed_path_and_leaves_none_in_its_folder(compare, tmp_path):
     benchmarks = """
         import os, pathlib, toy
