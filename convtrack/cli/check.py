@@ -128,6 +128,7 @@ def _compare_commits(o: Options, among: Callable[[Series], bool]) -> None:
             cases,
             o.threshold,
             update,
+            asked_for=lambda series: series.matches(o.bench) and among(series),
             seconds=o.seconds,
             changed_only=o.changed_only,
             edits_suite=checker.edits_suite(old, new),

@@ -7,6 +7,7 @@ import typer
 
 from ..analysis.reconcile import SAME_CODE
 from ..errors import TrackError
+from ..measure.check import REMOVED
 from ..measure.trial import NEW_BENCHMARK
 from ..project import Project
 from ..report import wording
@@ -147,7 +148,10 @@ def _versions(report: Report) -> str:
 
 def _gaps(report: Report, gpu_paths: tuple[str, ...]) -> list[str]:
     missed = [verdict for verdict in report.verdicts if verdict.status is Status.NOT_MEASURED]
-    gaps = [f"Not measured: {n} series ({why})." for why, n in Counter(v.detail for v in missed).most_common(5)]
+    reasons = Counter(verdict.detail for verdict in missed if verdict.detail != REMOVED)
+    gaps = [f"Not measured: {n} series ({why})." for why, n in reasons.most_common(5)]
+    if lost := [verdict for verdict in missed if verdict.detail == REMOVED]:
+        gaps.insert(0, f"This change removes or renames {len(lost)} series: {_named(lost)}.")
     if not report.on_gpu and any(path.startswith(gpu_paths) for path in report.files):
         gaps.insert(0, "Not measured: this change touches GPU code, and none of it was run.")
     return gaps

@@ -22,6 +22,7 @@ from .side import Side, Version
 from .suite import Case, Suite, request
 
 MAX_DISCOVERIES = 10  # of commits that are tried, until one can import the benchmarks
+REMOVED = "only the base has it"
 
 
 class NotListedError(TrackError):
@@ -32,7 +33,7 @@ class Checker:
     """Compares commits of one project. A commit of None is the working tree."""
 
     def __init__(self, project: Project, environment: str | None, scratch: Path, say: Callable[[str], None]) -> None:
-        self.project, self.environment, self._scratch = project, environment, scratch
+        self.project, self.environment, self._scratch, self._say = project, environment, scratch, say
         self.machine = machine.name(project.extension)  # under which comparisons are stored
         self.builder = Builder(project, environment, scratch, say)
         self.listed_with: list[str | None] = []  # the commits to discover the benchmarks with, before any others
@@ -44,10 +45,13 @@ class Checker:
         newest = project.branches[0].commits[: -MAX_DISCOVERIES - 1 : -1]
         for commit in dict.fromkeys([*self.listed_with, *newest]):
             try:
-                build = self.builder.build("head", commit)
-                return Suite(build, project.extension, self._scratch, project.conf.default_benchmark_timeout)
+                suite = self._listed(self.builder.build("head", commit))
             except NotMeasuredError as error:
                 errors.append(error)
+                continue
+            for warning in suite.warnings:
+                self._say(f"Warning: {warning}")
+            return suite
         raise NotListedError(f"the benchmarks in {project.suite} cannot be listed: {errors[0].detail}")
 
     def select(self, pattern: str | None, exact: bool = False, among: Callable[[Series], bool] = bool) -> list[Case]:
@@ -78,9 +82,13 @@ class Checker:
         cases: list[Case],
         threshold: float = THRESHOLD,
         progress: Progress = unwatched,
+        asked_for: Callable[[Series], bool] | None = None,
         **terms: Any,
     ) -> Report:
-        """Compares two commits on these cases. `terms` are the other fields of `Terms`."""
+        """Compares two commits on these cases. `terms` are the other fields of `Terms`.
+
+        With `asked_for`, the report also has those of the base's series that the head has lost.
+        """
         files = self.project.repository.changed_files(base, head)
         with locks.scratch(self._scratch) as folder:
             built, versions = self.builder.build_both(base, head)
@@ -90,9 +98,12 @@ class Checker:
                 rebuilt = bool(versions) or may_change_a_binary(files, new.package.compiled_modules)
                 changes = Changes(old.package, new.package, rebuilt)
             suites = [(old, new), *self._with_the_bases_suite(base, old, new, folder)]
+            listing, _ = suites[-1] if terms.get("edits_suite") else suites[0]
+            lost = list(filter(asked_for, self._lost_since(listing))) if asked_for else []
             comparison = Comparison(suites, self.terms(threshold, **terms), changes)
             verdicts = comparison.run(list(filter(self.can_run, cases)), progress)
         verdicts = [replace(v, differences=v.differences | versions) if v.bad else v for v in verdicts]
+        verdicts += [Verdict(series, Status.NOT_MEASURED, detail=REMOVED) for series in lost]
         verdicts += self.not_measured(cases)
         return Report(base, head, self.machine, threshold, files, verdicts, self.builder.environment_name, versions)
 
@@ -126,6 +137,15 @@ class Checker:
             found, package = side.profile(case), side.version.package
             footprint = found and package and package.footprint(found[0].loaded)
         return footprint.id if footprint else None
+
+    def _listed(self, build: Build) -> Suite:
+        return Suite(build, self.project.extension, self._scratch, self.project.conf.default_benchmark_timeout)
+
+    def _lost_since(self, base: Version) -> list[Series]:
+        try:
+            return self._listed(base.build).lost_in(self.suite) if isinstance(base.build, Build) else []
+        except NotMeasuredError:  # the comparison meets that error again, case by case
+            return []
 
     def _version(self, build: Build | NotMeasuredError, folder: Path) -> Version:
         return Version(build, folder, package_of(self.project, build) if isinstance(build, Build) else None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib
+import inspect
 import io
 import itertools
 import json
@@ -81,11 +82,13 @@ class Session:
         listed, traits = json.loads(listing.getvalue()), {}
         for entry, benchmark in zip(listed, disc_benchmarks(self._suite)):
             if (better := _attribute(benchmark, "higher_is_better")) is not None:
+                if better not in (True, False):
+                    raise TypeError(f"higher_is_better of {benchmark.name} must be True or False")
                 entry["higher_is_better"] = bool(better)
             given = {name: value for name in _TRAITS if (value := _attribute(benchmark, name)) is not None}
             explains = {"explains": callable(_attribute(benchmark, "explain_call"))}
             traits[benchmark.name] = [
-                {**explains, **{name: value(*params) if callable(value) else value for name, value in given.items()}}
+                {**explains, **{name: _trait(value, params) for name, value in given.items()}}
                 for params in itertools.product(*benchmark._params)
             ]
         return {"benchmarks": listed, "traits": traits}
@@ -300,6 +303,23 @@ def _attribute(benchmark: Any, name: str) -> Any:
     """
     sources = (source for source in benchmark._attr_sources if not isinstance(source, type(sys)))
     return next((getattr(source, name) for source in sources if hasattr(source, name)), None)
+
+
+def _trait(attribute: Any, params: tuple[Any, ...]) -> Any:
+    """What an attribute says of one case. A suite that never heard of ours may use the name for anything else.
+
+    Whatever cannot be one of our values is given as a list with the name of its type.
+    """
+    value = attribute(*params) if _takes(attribute, params) else attribute
+    return value if value is None or isinstance(value, (str, bool)) else [type(value).__name__]
+
+
+def _takes(function: Any, params: tuple[Any, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*params)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _index(params: list[list[str]], axes: list[list[Any]]) -> int:

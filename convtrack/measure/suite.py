@@ -12,7 +12,6 @@ from typing import Any
 
 import msgspec
 
-from ..errors import TrackError
 from ..extension import Extension
 from ..series import Metric, Series, Signal, asv_name, higher_is_better
 from .client import Build, Launcher, NotMeasuredError
@@ -100,6 +99,7 @@ class Suite:
                 error.add_note(session.output())
                 raise
         self.benchmarks: list[dict[str, Any]] = found["benchmarks"]
+        self.warnings = list(dict.fromkeys(_misfits(found["traits"])))
         self.cases = [
             case
             for benchmark in sorted(self.benchmarks, key=lambda benchmark: benchmark["name"])
@@ -132,14 +132,37 @@ class Suite:
                     found.append(self.compared(case.series, case.metric) or case)
         return found
 
+    def lost_in(self, later: "Suite") -> list[Series]:
+        """The series that a later suite lacks, where their benchmark is gone or has fewer cases.
+
+        Where it has as many, a parameter has only changed its value, or reads differently in each process.
+        """
+        before, after = (Counter(case.benchmark["name"] for case in suite.cases) for suite in (self, later))
+        shrunk, kept = before - after, {case.series for case in later.cases}
+        lost = (case.series for case in self.to_compare(None, exact=True) if case.benchmark["name"] in shrunk)
+        return [series for series in dict.fromkeys(lost) if series not in kept]
+
 
 def _cases(benchmark: dict[str, Any], traits: list[Any], extension: Extension, timeout: float) -> Iterator[Case]:
     for index, (params, given) in enumerate(zip(product(*benchmark["params"]), traits, strict=True)):
-        try:
-            known = msgspec.convert(given, Traits)
-        except msgspec.ValidationError as error:
-            raise TrackError(f"an attribute of {benchmark['name']} is not as convtrack takes it: {error}") from None
+        known = msgspec.convert({name: value for name, value in given.items() if _fits(name, value)}, Traits)
         if known.skip_reason == "":
             continue
         identity = extension.series_of(benchmark["name"], params)
         yield Case(benchmark, params, index, *identity, known, float(benchmark.get("timeout") or timeout))
+
+
+def _fits(name: str, value: object) -> bool:
+    """Whether an attribute's value is one that `Traits` takes. Without it, a case gets the default, which is safe."""
+    try:
+        msgspec.convert({name: value}, Traits)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def _misfits(traits: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
+    for benchmark, cases in traits.items():
+        for name, value in (item for given in cases for item in given.items() if not _fits(*item)):
+            shown = f"this {value[0]}" if isinstance(value, list) else repr(value)
+            yield f"{benchmark.rpartition('.')[0]}: convtrack cannot take {shown} as `{name}`, and ignores it"

@@ -127,6 +127,8 @@ class Selection(Benchmarks):
                     env.install_project(conf, repo, commit)
                     build = builds.of_environment(project, env)
                     suite = Suite(build, project.extension, folder, conf.default_benchmark_timeout)
+                for warning in suite.warnings:
+                    log.warning(wording.plain(warning))
                 return cls(project, suite, patterns, len(commits) * len(environments) if stored else 0)
             except util.ProcessError:
                 errors.append("the project does not build")

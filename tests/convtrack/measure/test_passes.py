@@ -194,6 +194,45 @@ def test_a_benchmark_that_a_change_edits_or_adds_and_breaks_was_not_already_brok
 
 
 @pytest.mark.slow
+def test_a_pass_names_the_series_that_the_change_has_removed(tmp_path):
+    source = f"import toy\n{COUNT}def track_each(kind): return 1\ntrack_each.params = toy.KINDS\n"
+    toy = Toy(tmp_path / "project", source + "def track_deleted(): return toy.cost('deleted')")
+    toy.commit("KINDS = ['a', 'b']")
+    toy.commit("KINDS = ['a']")
+    done = toy.run("convtrack", "check", "HEAD~1", "HEAD")
+    assert done.returncode == 0 and done.stdout.startswith("Nothing that was compared is slower.")
+    assert "This change removes or renames 1 series: speed.track_each('b')." in done.stdout
+
+    toy.write("perf/suite/speed.py", source)
+    toy.edit("KINDS = ['c']", deleted=10)
+    assert "This change removes or renames 1 series: speed.track_deleted." in toy.run("convtrack", "check").stdout
+    assert check(toy, "--bench", "count")[1].startswith("Nothing is slower.")
+
+
+def test_a_suite_may_use_the_names_of_our_attributes_for_its_own_ends(tmp_path):
+    source = """
+        import datetime
+        class Logs:
+            params = [1, 2]
+            stamp, uses = datetime.datetime.now(), "disk"
+            def skip_reason(self, level, module): raise KeyError
+            def track_count(self, n): return n * toy.cost("count")
+    """
+    toy = Toy(tmp_path / "project", source)
+    toy.commit(count=2)
+    done = toy.run("convtrack", "check", "HEAD~1", "HEAD")
+    assert done.returncode == 1 and done.stdout.startswith("2 series are worse")
+    assert [line for line in done.stderr.splitlines() if line.startswith("Warning")] == [
+        f"Warning: speed.Logs: convtrack cannot take {what}, and ignores it"
+        for what in ("this method as `skip_reason`", "'disk' as `uses`", "this datetime as `stamp`")
+    ]
+
+    toy.write("perf/suite/scores.py", "def track_loss(): return 1\ntrack_loss.higher_is_better = lambda: False")
+    done = toy.run("convtrack", "check", "HEAD~1", "HEAD")
+    assert done.returncode == 2 and "higher_is_better of scores.track_loss must be True or False" in done.stderr
+
+
+@pytest.mark.slow
 def test_each_side_runs_its_own_file_after_a_rename(tmp_path):
     toy = Toy(tmp_path / "project", "")
     for name, count in ("old", 1), ("new", 10):
