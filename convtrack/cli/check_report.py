@@ -129,7 +129,7 @@ def render(report: Report, form: Format, gpu_paths: tuple[str, ...] = (), comman
         if rest and markdown:
             parts.append(f"<details><summary>{title}: {len(rest)}</summary>\n\n{_table(form, rest)}\n\n</details>")
         elif screened and len(rest) > _MAX_SCREENED_ROWS:
-            parts.append(f"{len(rest)} screened series {_at_most(rest)}. `--format json` lists them.")
+            parts.append(f"`--format json` lists the {len(rest)} screened series.")
         elif rest:
             parts.append(f"{title}:\n{_table(form, rest)}")
     sides = " → ".join(side if " " in side else side[:8] for side in (report.base, report.head or "working tree"))
