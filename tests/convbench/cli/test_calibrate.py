@@ -43,7 +43,7 @@ def test_a_fit_beats_torch_on_families_that_it_did_not_see(convkit_cli):
     rows = json.loads(
         convkit_cli("calibrate", "check", "--device", "cpu", "--timings", "timings", "--format", "json").out
     )
-    assert sum(row["layers"] for row in rows) == len(timings)
+    assert sum(row["layers"] for row in rows) == len({(timing.problem, timing.threads) for timing in timings})
     assert all(row["best ÷ auto"] <= 1 for row in rows) and max(row["torch ÷ auto"] for row in rows) > 1.03
 
 
