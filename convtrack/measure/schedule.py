@@ -16,8 +16,8 @@ _SCREEN_PAIRS, _SCREEN_SECONDS = 2, 0.05
 _PAIR_SECONDS, _LONGEST_PAIR = 0.15, 4  # the longest is so many times that
 _ODD = 0.05  # a screened series that seems to have moved by this much is treated like one that runs changed code
 _CLOSE, _PAIRS_TO_GET_CLOSE = 2.5, 12  # a bound of so many thresholds is worth so many pairs
-_PAIRS_TO_DECIDE = 40  # a series that has its bound but lies near the threshold
-_LOOKED_AGAIN = 1.25  # times the margin, for a bound that then holds in 95% of simulated runs or more
+_PAIRS_TO_DECIDE = 40  # for a series that has its bound and seems no slower, such as a small gain
+_LOOKED_AGAIN = 1.4  # times the margin, for a bound that then holds in 95% of simulated runs or more
 _GROSS = 0.3  # a slowdown of this size is settled before all else
 _SMALL_ROUND = 12  # series
 _PLANNED_SHARE = 0.9  # of the time that is left
@@ -69,7 +69,11 @@ def has_bound(s: Standing) -> bool:
 
 def is_capped(s: Standing) -> bool:
     out_of_time = any(s.spent >= seconds and s.verdict.pairs >= pairs for seconds, pairs in _CAPS)
-    return out_of_time or (s.verdict.pairs >= _PAIRS_TO_DECIDE and has_bound(s))
+    return out_of_time or (s.verdict.pairs >= _PAIRS_TO_DECIDE and has_bound(s) and not _seems_slower(s))
+
+
+def _seems_slower(s: Standing) -> bool:
+    return is_thorough(s) and (s.verdict.ratio or 1) > 1 + s.threshold
 
 
 def wants_pair(s: Standing) -> bool:
@@ -84,8 +88,8 @@ def wants_pair(s: Standing) -> bool:
         return True
     if not is_thorough(s):
         return False
-    ratio, low, high = v.ratio or 1, v.low or 0, v.high or math.inf
-    seems_changed = ratio > 1 + s.threshold or (s.size > s.threshold and high < 1)
+    low, high = v.low or 0, v.high or math.inf
+    seems_changed = _seems_slower(s) or (s.size > s.threshold and high < 1)
     not_refuted = s.expected is not None and low <= math.sqrt(s.expected) <= high
     return seems_changed or not_refuted or (high > 1 + _CLOSE * s.threshold and v.pairs < _PAIRS_TO_GET_CLOSE)
 
@@ -138,8 +142,7 @@ def _seconds_for(s: Standing, pairs: float, usual_cost: float, lanes: int) -> fl
 
 def conclude(s: Standing) -> Verdict:
     """The verdict once sampling has ended. One that is still undecided did not get its bound."""
-    near = is_thorough(s) and (s.verdict.ratio or 1) > 1 + s.threshold
-    if s.verdict.status is Status.UNDECIDED and has_bound(s) and (is_capped(s) or not near):
+    if s.verdict.status is Status.UNDECIDED and has_bound(s) and (is_capped(s) or not _seems_slower(s)):
         return replace(s.verdict, status=Status.BOUNDED, high=_stated_bound(s))
     return s.verdict
 

@@ -26,7 +26,9 @@ def standing(percent=0, margin=1, pairs=6, status="undecided", screened=False, *
         (standing(1, 7, pairs=12), "bounded"),
         (standing(1, 11, pairs=50), None),  # 10% is not ruled out
         (standing(3, 2, pairs=30), None),  # its estimate is over the threshold
-        (standing(3, 2, pairs=40), "bounded"),
+        (standing(3, 2, pairs=40), None),  # and it has time left
+        (standing(3, 2, pairs=40, spent=120), "bounded"),
+        (standing(-3, 2, pairs=40), "bounded"),
         (standing(6, 2, pairs=40), None),  # all but shown
         (standing(-6, 3), None),  # a gain is confirmed too
         (standing(-30, 35, pairs=20), None),  # a wide interval that ends under the bound by luck
@@ -100,9 +102,13 @@ def test_what_the_rules_come_to_among_100_series_with_3_percent_of_noise(percent
     assert sum(verdict.pairs for verdict in ends) / 100 <= most_pairs
 
 
+def test_a_small_slowdown_of_a_noisy_series_is_sampled_until_it_is_decided():
+    assert sum(verdict.status.changed for verdict in sampled(50, 5, 0.07)) >= 35
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("percent", "noise", "screened"), [(5, 0.05, False), (10, 0.1, False), (2, 0.02, True), (10, 0.1, True)]
+    ("percent", "noise", "screened"), [(5, 0.07, False), (10, 0.1, False), (2, 0.02, True), (10, 0.1, True)]
 )
 def test_a_stated_bound_holds_although_sampling_stops_once_it_is_low(percent, noise, screened):
     passed = [v for v in sampled(1000, percent, noise, screened) if v.status in (Status.SAME, Status.BOUNDED)]
