@@ -11,7 +11,16 @@ from ..torch_internals import dynamic_float_name, fix_dynamic_floats
 from .convolutions import is_convolution
 from .graph import is_tensor, value
 
-_TAKE_CONSTANTS = ("interpolate", "leaky_relu", "hardtanh", "dropout", "group_norm", "instance_norm", "layer_norm")
+_TAKE_CONSTANTS = (
+    "interpolate",
+    "leaky_relu",
+    "elu",
+    "hardtanh",
+    "dropout",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+)
 
 
 def fix(module: GraphModule) -> None:

@@ -10,6 +10,7 @@ from ..steps import activations, pixel_norm
 from ..steps.affine import Affine
 from ..steps.calls import bind, is_constant, spelling
 from ..steps.normalization import Moments, Normalize, NormCall
+from ..steps.prelu import Prelu
 from ..steps.residual import Residual
 from ..steps.snake import Snake
 from ..torch_internals import surely_equal
@@ -33,7 +34,7 @@ def read(node: Node) -> Link | None:
     """The link that ends in this node."""
     if not is_tensor(node) or not node.args or value(node).requires_grad or not value(node).is_floating_point():
         return None
-    link = _identity(node) or _activation(node) or _norm(node) or _snake(node) or _arithmetic(node)
+    link = _identity(node) or _activation(node) or _prelu(node) or _norm(node) or _snake(node) or _arithmetic(node)
     if not link or not all(map(is_tensor, [link.input, *filter(None, link.operands)])):
         return None
     return link if _has_shape_of(link.input, node) and value(link.input).is_floating_point() else None
@@ -96,6 +97,11 @@ def _activation(node: Node) -> Link | None:
     source: Any = node.args[0] if node.args else node.kwargs.get("input")
     found = activations.match(node)
     return Link(found.name, "activation", source, [node], found) if found else None
+
+
+def _prelu(node: Node) -> Link | None:
+    given = bind(node, ("prelu",), input=None, weight=None)
+    return Link("prelu", "activation", given["input"], [node], Prelu(), (given["weight"],)) if given else None
 
 
 def _norm(node: Node) -> Link | None:

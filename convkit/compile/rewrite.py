@@ -17,7 +17,7 @@ from .emission import emit
 from .fusion import Context, ConvolutionFusion
 from .graph import RealTensors, value
 from .library import warn_of_failure
-from .passes import absorb_all, concatenation, counters, norms, pixel_norms, resampling
+from .passes import absorb_all, concatenation, counters, norms, pixel_norms, resampling, spellings
 from .report import label, log
 from .spec import Runner
 
@@ -34,6 +34,7 @@ def rewrite(
         elif obstacle := effects.obstacle(part.graph):
             _leave_all(part, real, f"its graph calls {graph.name(obstacle)}")
         elif any(map(convolutions.is_convolution, part.graph.nodes)):
+            changed |= spellings.shorten(part.graph, off)
             changed |= _fuse(part, Context(effects.Effects(part.graph), real, frozen, off, tuned))
         part.graph.lint()
         part.recompile()

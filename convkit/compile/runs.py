@@ -15,6 +15,7 @@ from torch import Tensor
 from ..steps import Chain, Step
 from ..steps.normalization import MeasureAndNormalize, Moments, Normalize
 from ..steps.pixel_norm import PixelNorm
+from ..steps.prelu import Prelu
 from ..steps.snake import Snake
 from . import operators
 from .library import define_traced
@@ -75,6 +76,8 @@ def chain_of(terms: Sequence[Term]) -> Chain:
     for term in terms:
         if isinstance(term, SnakeTerm):
             steps.append(Snake(per_sample))
+        elif isinstance(term, Prelu):
+            steps.append(Prelu(per_sample))
         elif isinstance(term, PixelNormTerm):
             steps += [term.norm, Normalize(per_sample)] if term.affine else [term.norm]
         elif not isinstance(term, Moments | ByChannel | RunningNorm):
@@ -106,6 +109,8 @@ def _run(x: Tensor, operands: list[Any], text: str) -> Tensor:
         elif isinstance(term, SnakeTerm):
             frequency, gain = _vector(next(given), x), _vector(next(given), x)
             tables.append([frequency, gain.reciprocal() if term.divides else gain])
+        elif isinstance(term, Prelu):
+            tables.append([next(given).float().reshape(1, -1)])
         elif isinstance(term, PixelNormTerm):
             vectors = [None if each is None else each.float().reshape(1, -1) for each in (next(given), next(given))]
             tables += [[None, *vectors]] if term.affine else []

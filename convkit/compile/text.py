@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from ..backends.access import Access, Border
-from ..steps import Chain, Step, activations, affine, normalization, pixel_norm, residual, snake  # noqa: F401 (steps)
+from ..steps import Chain, Step, activations, affine, normalization, pixel_norm, prelu, residual, snake  # noqa: F401
 
 Kind = TypeVar("Kind", bound=type)
 

@@ -29,7 +29,11 @@ class Activation(Step):
 
     name: ClassVar[str]
     gradient_kernel: ClassVar[Any]
-    slope_shows_in_result: ClassVar[bool] = False  # the gradient may be given the result in place of the input
+
+    @property
+    def slope_shows_in_result(self) -> bool:
+        """Whether the gradient may be given the result in place of the input."""
+        return False
 
     @classmethod
     def match(cls, node: Node) -> Activation | None:
@@ -93,6 +97,10 @@ class LeakyRelu(Activation):
     negative_slope: float = 0.01
     name = "leaky_relu"
     cost = 3
+
+    @property
+    def slope_shows_in_result(self) -> bool:
+        return self.negative_slope >= 0
 
     def gradient(self, dy: Tensor, x: Tensor) -> Tensor:
         return torch.where(x > 0, dy, dy * self.negative_slope)
@@ -249,6 +257,50 @@ class Tanh(Activation):
         return dy * 4 * gate * (1 - gate)
 
 
+@dataclass(frozen=True)
+class Elu(Activation):
+    alpha: float = 1.0
+    name = "elu"
+    cost = 14
+
+    def gradient(self, dy: Tensor, x: Tensor) -> Tensor:
+        return aten.elu_backward(dy, self.alpha, 1, 1, False, x)
+
+    @jit
+    def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
+        series = x + x * x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120))))  # near zero, where exp - 1 cancels
+        return tl.where(x > 0, x, S.alpha * tl.where(x > -0.125, series, _exp(x) - 1))
+
+    @jit
+    def gradient_kernel(dy: tl.tensor, x: tl.tensor, S: tl.constexpr) -> tl.tensor:
+        return tl.where(x > 0, dy, dy * S.alpha * _exp(x))
+
+
+@dataclass(frozen=True)
+class Mish(Activation):
+    """With e = exp(x) and n = e(e + 2), its gate tanh(softplus(x)) is n / (n + 2). From 20 on that is 1."""
+
+    name = "mish"
+    cost = 13
+
+    def gradient(self, dy: Tensor, x: Tensor) -> Tensor:
+        return aten.mish_backward(dy, x)
+
+    @jit
+    def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
+        e = _exp(tl.minimum(x, 20.0))
+        n = e * (e + 2)
+        return x * (n * _reciprocal(n + 2))
+
+    @jit
+    def gradient_kernel(dy: tl.tensor, x: tl.tensor, S: tl.constexpr) -> tl.tensor:
+        x = tl.minimum(x, 20.0, tl.PropagateNan.ALL)
+        e = _exp(x)
+        n = e * (e + 2)
+        r = _reciprocal(n + 2)
+        return dy * r * (n + 4 * x * e * (e + 1) * r)
+
+
 def _approximation_of_gelu(node: Node) -> str | None:
     given = bind(node, ("gelu",), input=None, approximate="none")
     return given["approximate"] if given else None
@@ -261,11 +313,18 @@ def _clamp(x: tl.tensor, LOW: tl.constexpr, HIGH: tl.constexpr) -> tl.tensor:
 
 @jit
 def _sigmoid(x: tl.tensor) -> tl.tensor:
-    """The sigmoid, from `exp2` and `rsqrt`.
+    return _reciprocal(1 + tl.exp2(x * -1.4426950408889634))
 
-    `exp` and a division would each bring a correction of range, and take twice the instructions.
-    """
-    root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))
+
+@jit
+def _exp(x: tl.tensor) -> tl.tensor:
+    """`tl.exp` would bring a correction of range, and take twice the instructions. So would a division."""
+    return tl.exp2(x * 1.4426950408889634)
+
+
+@jit
+def _reciprocal(positive: tl.tensor) -> tl.tensor:
+    root = tl.rsqrt(positive)
     return root * root
 
 

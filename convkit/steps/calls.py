@@ -5,7 +5,7 @@
 
 import inspect
 import operator
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -28,7 +28,8 @@ def spelling(node: Node) -> str | None:
         return None
     if is_operator(target):
         namespace, name = str(target).split(".")[:2]
-        return name if namespace == "aten" else None
+        # Ours differs from torch's only in that it keeps its input's type, whatever that of the parameters.
+        return name if namespace == "aten" or (namespace, name) == ("convkit", "group_norm") else None
     if getattr(target, "__module__", None) in _TORCHS_MODULES:
         return getattr(target, "__name__", None)
     return _PYTHONS.get(target)
@@ -48,6 +49,13 @@ def bind(node: Any, names: Container[str], **defaults: Any) -> dict[str, Any] | 
     given = dict(zip(order, node.args, strict=False)) | dict(node.kwargs)
     given.pop("inplace", None)
     return defaults | given if given.keys() <= defaults.keys() else None
+
+
+def either_order(node: Any, name: str) -> Iterator[tuple[Any, Any]]:
+    """The two terms of a sum or product, both ways round, if the node is one."""
+    if given := bind(node, (name,), input=None, other=None):
+        yield given["input"], given["other"]
+        yield given["other"], given["input"]
 
 
 def moved_axes(node: Node, rank: int) -> tuple[int, ...] | None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.fx import Node
 
-from .calls import bind
+from .calls import bind, either_order
 from .language import jit, tl
 from .step import Step
 
@@ -37,14 +36,14 @@ class Snake(Step):
     @staticmethod
     def match(node: Node) -> SnakeCall | None:
         """The calls that end in this node. Models write them out, with their factors in either order."""
-        for x, wave in _either_order(node, "add"):
+        for x, wave in either_order(node, "add"):
             quotient = bind(wave, ("div",), input=None, other=None)
-            scalings = [(quotient["input"], quotient["other"])] if quotient else _either_order(wave, "mul")
+            scalings = [(quotient["input"], quotient["other"])] if quotient else either_order(wave, "mul")
             for squared, gain in scalings:
                 power = bind(squared, ("pow", "square"), input=None, exponent=2)
                 sine: Any = power["input"] if power and power["exponent"] == 2 else None
                 angle: Any = (bind(sine, ("sin",), input=None) or {}).get("input")
-                for other, frequency in _either_order(angle, "mul"):
+                for other, frequency in either_order(angle, "mul"):
                     if other is x:
                         return SnakeCall(x, frequency, gain, bool(quotient), [angle, sine, squared, wave, node])
         return None
@@ -63,9 +62,3 @@ class Snake(Step):
         series = -1.9841269841e-4 + u * (2.7557319224e-6 - u * 2.4687e-8)
         sine = t + t * u * (-0.16666666667 + u * (8.3333333333e-3 + u * series))
         return x + vectors[1] * sine * sine
-
-
-def _either_order(node: Any, name: str) -> Iterator[tuple[Any, Any]]:
-    if given := bind(node, (name,), input=None, other=None):
-        yield given["input"], given["other"]
-        yield given["other"], given["input"]

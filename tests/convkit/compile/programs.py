@@ -18,6 +18,11 @@ ACTIVATIONS = [
     "torch.sigmoid({})",
     "F.hardswish({})",
     "F.relu6({})",
+    "F.elu({}, 0.7)",
+    "F.mish({})",
+    "F.prelu({}, x.flatten()[:1].cos())",
+    "(lambda y: y * y.sigmoid())({})",
+    "(lambda y: y * F.relu6(y + 3) / 6)({})",
 ]
 
 

@@ -194,6 +194,16 @@ def test_snake_before_and_after(snake, worthwhile):
     assert (names(first.prologue), names(first.epilogue), names(second.prologue)) == (["Snake"], ["Snake"], [])
 
 
+@pytest.mark.parametrize("slopes", [1, 8])
+def test_prelu_after_a_layer_and_after_a_norm(slopes, worthwhile, large_norms):
+    def forward(m, x):
+        return m.third(F.prelu(m.norm(m.second(F.prelu(m.first(x), m.v.a) + x)), m.v.b))
+
+    layers = {"first": conv(), "second": conv(kernel=1), "third": conv(), "norm": nn.InstanceNorm2d(8)}
+    first, _, third = specs(check(Model(forward, **layers, v=Vectors(slopes)), image()))
+    assert (names(first.epilogue), names(third.prologue)) == (["Prelu", "Residual"], ["Normalize", "Prelu"])
+
+
 def test_scales_and_two_residuals_end_an_epilogue():
     def forward(m, x, other):
         return ((m.conv(x) * m.v.a + m.v.b) * 0.2 + x) / 4 + other

@@ -67,6 +67,8 @@ def test_a_shortcut_with_a_norm_of_its_own():
     [
         (lambda m, x: m.conv_b(x + F.leaky_relu(m.norm_a(m.conv_a(x)), 0.1)), "batch norm, leaky_relu, residual"),
         (lambda m, x: m.conv_b(m.norm_a(m.conv_a(x)) + x), "batch norm, residual"),
+        (lambda m, x: m.conv_b(F.leaky_relu(m.norm_a(m.conv_a(x)) + x, 0.1)), "batch norm, residual, leaky_relu"),
+        (lambda m, x: m.conv_b(F.leaky_relu(m.norm_a(m.conv_a(x)) + x, -0.5)), "statistics of a batch norm"),
         (lambda m, x: m.conv_b(F.silu(m.norm_a(m.conv_a(x)) + x)), "statistics of a batch norm"),
         (lambda m, x: F.avg_pool2d(m.norm_a(m.conv_a(x)).relu(), 2), "statistics of a batch norm"),
         (lambda m, x: F.max_pool2d(m.norm_a(m.conv_a(x)).relu(), 2), "batch norm, relu"),
@@ -75,6 +77,8 @@ def test_a_shortcut_with_a_norm_of_its_own():
     ids=[
         "residual last",
         "no activation",
+        "a slope that the result shows",
+        "a negative slope",
         "a slope that needs the sum",
         "no layer follows",
         "max pooling",

@@ -20,10 +20,11 @@ from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
 from convkit.backends.triton.runtime.runner import fused_runner
 from convkit.steps import PLAIN, Chain
-from convkit.steps.activations import Relu, Sigmoid, Silu
+from convkit.steps.activations import Mish, Relu, Sigmoid, Silu
 from convkit.steps.affine import Affine
 from convkit.steps.normalization import MeasureAndNormalize, Moments, Normalize
 from convkit.steps.pixel_norm import PixelNorm
+from convkit.steps.prelu import Prelu
 from convkit.steps.residual import Residual
 from convkit.steps.snake import Snake
 from tests.convkit.backends.triton.chains import assert_chain, make_operands
@@ -37,6 +38,7 @@ PROLOGUES = [
     Chain((Normalize(), Relu())),
     Chain((Sigmoid(),)),  # it would turn the padding into halves
     Chain((Snake(), Affine(0.5, 1.0))),
+    Chain((Prelu(), Mish())),
 ]
 TILES = [(128, 128, False), (64, 32, False), (192, 64, True), (256, 16, False), (128, 96, False)]
 

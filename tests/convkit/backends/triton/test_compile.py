@@ -66,9 +66,10 @@ from convkit.backends.triton.planning.passes import plan_elementwise
 from convkit.backends.triton.runtime.compiler import compile_launch
 from convkit.problem import Problem
 from convkit.steps import PLAIN, Chain
-from convkit.steps.activations import Silu
+from convkit.steps.activations import Elu, Mish, Silu
 from convkit.steps.normalization import MeasureAndNormalize, Moments, Normalize, NormSums
 from convkit.steps.pixel_norm import PixelNorm
+from convkit.steps.prelu import Prelu
 
 def plan(x, w, stride, prologue, transposed=False, steps=(), **access):
     options = [(size,) * (len(x) - 2) for size in (stride, 1, 1)]
@@ -85,6 +86,7 @@ for found in (
     plan_elementwise(image, "float16", Chain(statistics=NormSums(activation=Silu(), rebuilds=True)), config.H100),
     plan((1, 96, 32, 32), (96, 96, 3, 3), 1, Chain((MeasureAndNormalize(Moments(True, 2)),)), steps=(PixelNorm(),)),
     plan_elementwise(image, "float16", Chain((PixelNorm(centred=True), Normalize())), config.H100),
+    plan(image, (128, 128, 3, 3), 1, Chain((Prelu(),)), steps=(Elu(), Prelu(), Mish())),
 ):
     print(*(compile_launch(launch, config.H100).name for launch in found.launches))
 """
@@ -100,6 +102,7 @@ def test_the_kernels_compile_with_steps_and_slices():
         "elementwise merge",
         "small_norm halo elementwise merge",
         "pixel_norm",
+        "halo condense merge",
     ]
 
 

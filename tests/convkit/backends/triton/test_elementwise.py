@@ -11,7 +11,7 @@ from convkit.backends import triton
 from convkit.backends.call import in_layout
 from convkit.backends.triton.planning import passes
 from convkit.steps import Chain
-from convkit.steps.activations import Activation, ActivationGradient, Relu, Silu
+from convkit.steps.activations import Activation, ActivationGradient, LeakyRelu, Relu, Silu
 from convkit.steps.normalization import MeasureAndNormalize, Moments, Normalize, NormGradient, NormSums
 from convkit.steps.pixel_norm import PixelNorm
 from convkit.steps.residual import Residual
@@ -20,6 +20,7 @@ from tests.convkit.backends.triton.chains import assert_chain, make_operands
 from tests.convkit.backends.triton.device import DEVICE, GPU
 
 ACTIVATIONS = [kind(*(-0.25, 2.0)[: len(fields(kind))]) for kind in Activation.__subclasses__()]
+ACTIVATIONS.append(LeakyRelu(0.25))
 CHAINS = {
     "moments": lambda per_sample: Chain(statistics=Moments(per_sample, has_weight=True, has_bias=per_sample)),
     "norm": lambda per_sample: Chain((Normalize(per_sample), Residual(), Relu())),

@@ -1,0 +1,31 @@
+"""PReLU: a leaky ReLU with a learned slope for each channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .language import jit, tl
+from .step import Step
+
+
+@dataclass(frozen=True)
+class Prelu(Step):
+    """Its vector is the slope."""
+
+    per_sample: bool = False
+    vectors = 1
+    cost = 3
+
+    @property
+    def by_sample(self) -> bool:
+        return self.per_sample
+
+    def reference(self, x: Tensor, *operands: Tensor) -> Tensor:
+        return torch.where(x > 0, x, x * operands[0])
+
+    @jit
+    def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
+        return tl.where(x > 0, x, x * vectors[0])
