@@ -32,7 +32,8 @@ _LEAST_SPINS = 10  # in one call of a function, so that starting the loop is a s
 
 
 def _check(project: Project, bench: str, *commits: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    command = [sys.executable, "-m", "convtrack", "check", *commits, "--bench", bench, "--format", "json"]
+    options = ["--config", str(project.config), "--bench", bench, "--format", "json"]
+    command = [sys.executable, "-m", "convtrack", "check", *commits, *options]
     start = monotonic()
     done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
     if done.returncode == 2:
@@ -67,7 +68,7 @@ def _choose(config: Path, bench: str, percent: float, r: random.Random) -> tuple
                     continue
                 added, rows = median(side.sample() for _ in range(5)) * percent / 100, side.sample_profile()
             for file, line, _, calls, *_ in r.sample(rows, len(rows)):
-                if (module := package.name_of(file)) and not file.startswith(str(project.suite)):
+                if (module := package.name_of(file)) and file.startswith(build.sites):
                     function, spins = syntax.outline(Path(file).read_bytes()).at(line), round(added / calls / spin)
                     if function and function.lines.start == line and spins >= _LEAST_SPINS:
                         return case.series.name, module, function.name, spins

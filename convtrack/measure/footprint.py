@@ -94,7 +94,7 @@ class Package:
     @cached_property
     def _names(self) -> dict[str, str]:
         suite = self._build.suite
-        own = {str(path): path.relative_to(suite.parent).as_posix() for path in suite.rglob("*.py")}
+        own = {str(path): path.relative_to(suite.parent).as_posix() for path in _modules_in(suite)}
         return own | {str(path): name for name, path in self._files.items() if name.endswith(".py")}
 
     def differences(self, other: "Package") -> dict[str, tuple[bytes, bytes]]:
@@ -143,6 +143,14 @@ class Package:
     def _other_files(self) -> list[tuple[str, str | None]]:
         """Data, compiled code and scripts, any of which a measurement may depend on unseen."""
         return [(name, self._digest(name)) for name in sorted(self._files) if not name.endswith(".py")]
+
+
+def _modules_in(suite: Path) -> Iterator[Path]:
+    """Some projects keep asv's environments among their benchmarks. What is installed there is no part of those."""
+    for folder, folders, names in os.walk(suite):
+        if "asv-env-info.json" in names:
+            folders.clear()
+        yield from (Path(folder, name) for name in names if name.endswith(".py"))
 
 
 def _digest_of(name: str, path: Path) -> str:

@@ -81,10 +81,16 @@ def _archive(project: Project) -> bytes:
     names |= {conf.conda_environment_file or ""} - {""}
     places = {"repo": REPOSITORY, "results_dir": RESULTS, "env_dir": ".env", "benchmark_dir": suite.as_posix()}
     config = json.dumps(vars(conf) | places | {"branches": ["HEAD"], "dvcs": "git", "version": 1}).encode()
+    outputs = (project.env_dir, project.results, project.site)  # some projects keep these among their benchmarks
+    left_out = {suite / path.relative_to(project.suite) for path in outputs if project.suite in path.parents}
+
+    def wanted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        return None if "__pycache__" in entry.name or Path(entry.name) in left_out else entry
+
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz", dereference=True) as tar:
         for path, name in {project.suite: suite.as_posix(), **{root / name: name for name in sorted(names)}}.items():
             if path.is_dir() or (path.is_file() and path.stat().st_size < _MAX_LOOSE_FILE_BYTES):
-                tar.add(path, name, filter=lambda entry: None if "__pycache__" in entry.name else entry)
+                tar.add(path, name, filter=wanted)
         (entry := tarfile.TarInfo(CONFIG_NAMES[0])).size = len(config)
         tar.addfile(entry, io.BytesIO(config))
     return packed.getvalue()

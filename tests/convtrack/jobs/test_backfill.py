@@ -1,10 +1,12 @@
 """`convkit backfill` on real Dask clusters."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import ExitStack
 
@@ -13,7 +15,7 @@ import pytest
 from convtrack.analysis.overview import Analysis
 from convtrack.extension import Extension
 from convtrack.jobs.backfill import devices
-from convtrack.jobs.backfill.source import coarse_first
+from convtrack.jobs.backfill.source import _archive, coarse_first
 from convtrack.project import Project
 from convtrack.store import history
 from tests.fixtures.generated import add_results
@@ -49,6 +51,15 @@ def is_measuring(worker):
 @pytest.mark.parametrize(("count", "order"), [(1, "a"), (2, "ab"), (9, "aiecgbdfh")])
 def test_coarse_commits_come_first(count, order):
     assert "".join(coarse_first(list("abcdefghi"[:count]))) == order
+
+
+def test_a_worker_gets_no_environment_or_result_that_lies_among_the_benchmarks(tmp_path):
+    toy = Toy(tmp_path / "project", "", env_dir="suite/env", results_dir="suite/results")
+    for name in ("env/lib/large.py", "results/old.json", "data/env/needed.txt"):
+        toy.write(f"perf/suite/{name}", "")
+    with tarfile.open(fileobj=io.BytesIO(_archive(Project.find(toy.folder)))) as tar:
+        sent = {entry.name for entry in tar if entry.isfile() and entry.name.startswith("suite/")}
+    assert sent == {"suite/__init__.py", "suite/speed.py", "suite/data/env/needed.txt"}
 
 
 @pytest.mark.skipif(devices.count_slots(1, 0) < 2, reason="needs two devices")

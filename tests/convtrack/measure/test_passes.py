@@ -209,6 +209,24 @@ def test_a_pass_names_the_series_that_the_change_has_removed(tmp_path):
     assert check(toy, "--bench", "count")[1].startswith("Nothing is slower.")
 
 
+@pytest.mark.slow
+def test_environments_that_lie_among_the_benchmarks_are_no_part_of_them(tmp_path):
+    source = "import helper\ndef track_parse(): return helper.one(toy.parse())\n"
+    toy = Toy(tmp_path / "project", source, env_dir="suite/env")
+    dependency = """
+import pathlib
+site = pathlib.Path(target).parent
+(site / "helper.py").write_text("def one(_): return 1")
+(site / "helper-1.dist-info").mkdir(exist_ok=True)
+(site / "helper-1.dist-info/METADATA").write_text("Name: helper\\nVersion: 1")
+(site / "helper-1.dist-info/RECORD").write_text("helper.py,,")
+"""
+    commit(toy, **{"install.py": (toy.root / "install.py").read_text() + dependency})
+    for count in (1, 2):
+        commit(toy, **{"sources/__init__.py": PARTS.format(render=f"spin({count})")})
+    assert check(toy, "HEAD~1", "HEAD")[2]["track_parse"]["screened"]
+
+
 def test_a_suite_may_use_the_names_of_our_attributes_for_its_own_ends(tmp_path):
     source = """
         import datetime
