@@ -1,7 +1,7 @@
 """`convtrack check` on another project's suite: on its real commits, or with slowdowns planted in its Python functions.
 
 Give it the config of a clone that you can throw away, since it edits the working tree. Each planted slowdown is built
-up to three times while it is sized, so a project with compiled code needs an incremental `build_command`.
+several times while it is sized, so a project with compiled code needs an incremental `build_command`.
 """
 
 import ast
@@ -27,7 +27,7 @@ from convtrack.project import Project
 from convtrack.report import wording
 
 app = typer.Typer()
-_CALIBRATIONS = 2
+_CALIBRATIONS = 8  # at most. The profiler counts each item of a generator as a call, so a first guess can be far off
 _LEAST_SPINS = 10  # in one call of a function, so that starting the loop is a small part of its cost
 
 
