@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 CPU_THROTTLE_COUNT = Path("/sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count")
-_SCHEDULER = Path("/proc/thread-self/schedstat")
+SCHEDULER = Path("/proc/thread-self/schedstat")
 _MAX_PARALLEL_SETUPS = 8
 _ELSEWHERE = 0.25  # of the wall time: more than this in other threads or processes makes a benchmark parallel
 
@@ -49,7 +49,7 @@ class OwnClock:
     def __init__(self, timer: Callable[[], float]) -> None:
         self._timer, self._elapsed = timer, 0.0
         self._start: float | None = None
-        self._scheduler = open(_SCHEDULER, "rb", buffering=0) if _SCHEDULER.exists() else None  # noqa: SIM115
+        self._scheduler = open(SCHEDULER, "rb", buffering=0) if SCHEDULER.exists() else None  # noqa: SIM115
 
     def __call__(self) -> float:
         if self._start is None:
@@ -85,7 +85,7 @@ def _sleeps() -> int:
 
 
 def _counters() -> tuple[float, ...]:
-    queued, throttles = _number(_SCHEDULER, 1) / 1e9, _number(CPU_THROTTLE_COUNT, 0)
+    queued, throttles = _number(SCHEDULER, 1) / 1e9, _number(CPU_THROTTLE_COUNT, 0)
     return time.perf_counter(), time.thread_time(), time.process_time(), queued, _sleeps(), throttles
 
 

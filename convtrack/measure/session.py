@@ -188,7 +188,8 @@ class Session:
         self._calls = turns.fixed_calls(benchmark)
         self._turn = self._measure
         if turns.is_timed(benchmark):
-            self._turn = turns.prepare(benchmark, self._measure, settle, childless and self._on_one_core)
+            own_time = self._on_one_core and (childless or turns.is_raw(benchmark))
+            self._turn = turns.prepare(benchmark, self._measure, settle, own_time)
         return {"least_turns": least, "most_turns": most, "seconds": time.perf_counter() - start}
 
     def samples(self) -> list[float]:

@@ -9,11 +9,32 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from .disturbance import OwnClock
+from asv_runner.benchmarks import timeraw
+
+from .disturbance import SCHEDULER, OwnClock
 
 _MAX_TURNS = 150  # where `repeat` sets none
 _SETTLE_SECONDS, _FEW_FAULTS = 0.08, 16
 _RETAKES, _RETAKE_SECONDS, _GROWTH_BYTES = 8, 1.5, 2**21
+# What `OwnClock` does, for the new interpreter of a `timeraw_` benchmark. It imports only what asv's own script does,
+# since another module would be one that the benchmark no longer pays for.
+_RAW_IN_OWN_TIME = '''
+import os, time, timeit
+def counters():
+    with open("/proc/thread-self/schedstat", "rb") as file:
+        return int(file.read().split()[1]) / 1e9, time.process_time() + sum(os.times()[2:4])
+readings = []
+def timer():
+    if not readings:
+        readings.append(counters())
+        return time.perf_counter()
+    now = time.perf_counter()
+    readings.append(counters())
+    return now
+wall = timeit.timeit("""{stmt}""", """{setup}""", timer, {number})
+queued, running = (end - start for start, end in zip(*readings))
+print(min(wall, max(running, wall - queued)))
+'''
 
 
 def is_timed(benchmark: Any) -> bool:
@@ -56,6 +77,8 @@ def prepare(benchmark: Any, run: Callable[[], Any], settle: bool, own_time: bool
     benchmark._attr_sources.insert(0, turn)
     if own_time and in_wall_time(benchmark):
         turn.timer = OwnClock(benchmark.timer)
+    elif own_time and is_raw(benchmark) and SCHEDULER.exists():
+        timeraw._SeparateProcessTimer.subprocess_tmpl = _RAW_IN_OWN_TIME
 
     # Where a benchmark leaves its warm-up open, one sample does in place of asv's tenth of a second.
     brief = warmup_time < 0 and sys.implementation.name == "cpython"

@@ -2,14 +2,16 @@
 
 import os
 import signal
+import subprocess
 import sys
 import textwrap
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
 from convtrack.extension import Extension
+from convtrack.measure import disturbance
 from convtrack.measure.client import Build
 from convtrack.measure.comparison import Comparison, Terms
 from convtrack.measure.footprint import Package
@@ -114,6 +116,26 @@ def test_sleep_counts_as_time_and_a_hang_as_a_failure(compare):
     """
     found = compare(benchmarks, "HANG, NAP = 0, 0.001", "HANG, NAP = 999, 0.04", threshold=2, explain=False)
     assert [(v.status, v.detail) for v in found.values()] == [("failed", "no answer in 1 s"), ("slower", "")]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not disturbance.SCHEDULER.exists(), reason="needs Linux's counters")
+def test_a_new_interpreters_sleep_counts_and_its_wait_for_the_core_does_not(version, tmp_path):
+    benchmarks = """
+        def timeraw_work():
+            setup = "import time; end = time.process_time() + 0.05"
+            return "while time.process_time() < end: pass\\ntime.sleep(0.05)", setup
+    """
+    head, core = version("head", benchmarks), disturbance.cores()[:1]
+    [case] = Suite(head.build, Extension(), tmp_path).cases
+    with ExitStack() as stack:
+        side = stack.enter_context(closing(Side(head, core)))
+        side.open(case, 0)
+        for _ in range(6):  # with which its work takes seven times as long
+            other = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+            stack.callback(other.kill)
+            os.sched_setaffinity(other.pid, core)
+        assert 0.08 < min(side.sample() for _ in range(3)) < 0.25
 
 
 def test_random_data_is_no_change(compare):
