@@ -16,6 +16,7 @@ _MAX_FUNCTIONS = 3
 _LEAST_SHARE = 0.15
 _PROFILER_SLOWDOWN = 10  # at most
 _RENAMED = 1.3  # a new function that takes this many times the added time has taken over from an old one
+_EXPLAINED = 0.7  # of the added time, spent in the changed functions themselves
 _INNER_SHARE = 0.6  # a changed function with this much of its changed caller's added time is named before it
 
 
@@ -55,6 +56,11 @@ def culprits(
         return grown / added if grown > before[name].own * size / 2 else 0
 
     shares = {name: found for name in [*(before | after)] if (found := share(name)) >= _LEAST_SHARE}
+    in_changed_code = sum(after[name].own - before[name].own for name in changed) * way / really_added
+    if in_changed_code >= _EXPLAINED:  # what is left for functions that are called as often as before is their noise
+        shares = {
+            name: found for name, found in shares.items() if name in changed or _calls_differ(name, before, after)
+        }
     most = max((shares[name] for name in changed & shares.keys()), default=0)
 
     def rank(name: str) -> tuple[int, float]:
@@ -66,6 +72,10 @@ def culprits(
         Culprit(name, round(min(1, shares[name]), 2), (round(before[name].calls, 2), round(after[name].calls, 2)))
         for name in sorted(shares, key=rank)[:_MAX_FUNCTIONS]
     )
+
+
+def _calls_differ(name: str, before: dict[str, _Cost], after: dict[str, _Cost]) -> bool:
+    return not math.isclose(before[name].calls, after[name].calls, rel_tol=0.01)
 
 
 def _named(changes: Changes | None, side: int, turn: Turn, changed: set[str]) -> dict[str, _Cost]:

@@ -31,3 +31,8 @@ def test_between_environments_a_function_that_only_the_slower_one_runs_answers_f
     assert named([turn()], [[*turn(4), crawl]], 1.5)[0] == ("dep/text.py: crawl", 1, (0, 8))
     renamed = ["/env/site-packages/dep/text.py", 30, "run", 1, 0, 9]
     assert named([turn()], [[*turn(4), renamed]], 1.5) == [("dep/text.py: parse", 1, (2, 2))]
+
+
+def test_the_noise_of_other_functions_is_not_named_where_changed_code_has_taken_the_time():
+    crawl = ["/env/site-packages/dep/text.py", 20, "crawl", 8, 3, 3]
+    assert [name for name, *_ in named([turn()], [[*turn(2.5), crawl]], 1.5)] == ["dep/text.py: crawl"]
