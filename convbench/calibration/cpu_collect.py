@@ -34,7 +34,8 @@ from .layers import Layer
 Result = TypeVar("Result")
 Task = Callable[[str, float], list[Result]]  # of a seed and the seconds that it may take
 
-_START_SECONDS, _GRACE_SECONDS = 300, 4
+_START_SECONDS = 300
+_GRACE_SECONDS = 20  # for the last layer of a task, which may take half a second a call
 _TASK_SECONDS = 10  # how much an interruption loses
 _MAX_PROCESSES = 16
 _TRAINING_SHARE = 2  # one layer in so many has its gradients timed too
