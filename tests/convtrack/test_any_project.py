@@ -37,7 +37,7 @@ class Sizes:
         return cached
 
 def timeraw_work():
-    return "toy.work('raw')", "import toy"
+    return "toy.work('raw', 20_000)", "import toy"
 timeraw_work.rounds, timeraw_work.repeat, timeraw_work.warmup_time = 1, 2, 0
 
 def mem_list():
