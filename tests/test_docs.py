@@ -10,7 +10,7 @@ import pytest
 
 from tests.fixtures.sandbox import CHECKOUT
 
-PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("benchmarks/*/*.md")]
+PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("benchmarks/*/*.md")]
 
 
 def anchors(page):
@@ -29,7 +29,7 @@ def test_every_link_has_its_page_and_heading():
 
 
 def test_the_example_benchmark_is_checked(box):
-    source = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/benchmarks.md").read_text(), re.S)[1]
+    source = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/tracking/benchmarks.md").read_text(), re.S)[1]
     (box.root / "benchmarks" / "stem.py").write_text(source)
     verdicts = box.json("check", "--bench", "Stem", "--threshold", "100%")["verdicts"]
     assert {v["series"] for v in verdicts if v["pairs"]} == {f"stem.Stem.time_forward({size})" for size in (128, 224)}
@@ -49,7 +49,7 @@ def follow(page, folder, statuses, skip=0, **environment):
 @pytest.mark.slow
 def test_the_tutorial(box):
     box.commit("Before the tutorial")
-    _, run, compare, bisect, check, fixed = follow("tutorial.md", box.root, [0, 0, 0, 1, 0, 0])
+    _, run, compare, bisect, check, fixed = follow("development/tutorial.md", box.root, [0, 0, 0, 1, 0, 0])
     assert re.search(r"open alert.*\n.*, confirmed: .*/thnn", run), run
     assert re.search(r"^\| \+ .*thnn.* slower \(", compare, re.M), compare
     assert ": Add up in fp64" in bisect and "thnn.py: _one_group" in bisect
@@ -62,7 +62,7 @@ def test_the_adoption_tutorial(tmp_path):
     """From its second step. asv makes real virtualenvs, so pip must reach a package index."""
     who = {f"GIT_{role}_{key}": "a@example.invalid" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
     _, first, check, history, _ = follow(
-        "adoption.md", tmp_path, [0, 0, 1, 1, 0], 1, CONVTRACK_CONFIRM_SECONDS="90", **who
+        "tracking/tutorial.md", tmp_path, [0, 0, 1, 1, 0], 1, CONVTRACK_CONFIRM_SECONDS="90", **who
     )
     assert "No open alerts." in first and "Creating virtualenv-" not in first, first
     assert re.search(r"^slower +text.Text.time_longest", check, re.M), check
