@@ -17,7 +17,7 @@ from tests.fixtures.toy import Toy
 from tests.github.runner import Runner
 
 PYTHON = sysconfig.get_python_version()
-_MANUAL = (CHECKOUT / "docs/tracking/other-projects.md").read_text().replace(": benchmarks\n", ": perf\n")
+_MANUAL = (CHECKOUT / "docs/tracking/ci.md").read_text().replace(": benchmarks\n", ": perf\n")
 CHECK, NIGHTLY = (yaml.safe_load(text)["jobs"] for text in re.findall(r"```yaml\n(.*?)```", _MANUAL, re.DOTALL))
 
 
