@@ -1,4 +1,7 @@
-"""Why a measurement has no value. asv takes a NotImplementedError for n/a, and convtrack reads `outcome` too."""
+"""The errors that say why a measurement has no value.
+
+asv shows a NotImplementedError as n/a, and convtrack also reads the error's `outcome`.
+"""
 
 
 class NoDeviceError(NotImplementedError):

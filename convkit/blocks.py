@@ -1,4 +1,4 @@
-"""`convkit.compile_blocks`."""
+"""`convkit.compile_blocks`, which compiles a model one block at a time."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -34,7 +34,10 @@ def compile_blocks(model: Model, **options: Any) -> Model:
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """The largest parts that have parameters, and hold no list of parts with several convolutions each."""
+    """Yields the largest submodules that have parameters and are not stacks of smaller blocks.
+
+    A module is such a stack if a list in it has an item with several convolutions.
+    """
     listed = [item for inner in module.modules() if isinstance(inner, _LISTS) for item in inner.children()]
     can_be_called = not isinstance(module, nn.ModuleList | nn.ModuleDict)
     if not can_be_called or any(_count(item) > 1 for item in listed):
@@ -45,5 +48,4 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def _count(module: nn.Module) -> int:
-    """The convolutions in it."""
     return sum(map(is_convolution, module.modules()))

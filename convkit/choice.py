@@ -1,4 +1,4 @@
-"""Who runs a `Call`: the named backend, or the one that `auto` expects to be fastest."""
+"""Chooses who runs a `Call`: the named backend, or the one that `auto` expects to be fastest."""
 
 import warnings
 from functools import cache
@@ -18,9 +18,10 @@ def refusal(backend: str, reason: object) -> UnsupportedError:
 
 
 def runner(backend: str, call: Call) -> Runner | None:
-    """The call's runner, or None where `auto` leaves it to torch. A named backend raises instead.
+    """Returns the call's runner, or None if `auto` leaves the call to torch.
 
-    Here "auto" is for a GPU. On the CPU, `cpu_choice` weighs the passes together and names their backends.
+    A named backend that cannot run the call raises `UnsupportedError`. Only GPU calls come here with "auto": on a CPU,
+    `cpu_choice` has already named a backend for each pass.
     """
     return _fastest(call) if backend == "auto" else _named(backend, call)
 
@@ -40,7 +41,7 @@ def _fastest(call: Call) -> Runner | None:
 
 
 def _after_warm_up(call: Call) -> Runner:
-    """A runner that uses torch for as long as kernels are being compiled, and the fastest after that."""
+    """Returns a runner that uses torch while `warm_up` is compiling kernels, and the fastest choice after that."""
     torchs = aten.runner(aten.torchs_weight_gradient if call.weight_gradient else aten.torchs_convolution, call)
     ours = cache(lambda: _fastest(call) or torchs)
     return lambda x, w, bias: (torchs if ahead.is_open() else ours())(x, w, bias)

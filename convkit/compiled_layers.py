@@ -1,4 +1,4 @@
-"""What the compiler backend did to each convolution, for `explain`. A layer is known by its parameters."""
+"""Records what the compiler backend did to each convolution, for `explain`. Layers are keyed by their parameters."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ class Outcome(NamedTuple):
     kernel: str  # "triton", "torch", "inductor" if it was left alone, or "auto" if torch cannot be trusted with it
     fused: tuple[str, ...] = ()
     why_not_ours: str | None = None
-    refused: tuple[str, ...] = ()  # each with its reason
+    refused: tuple[str, ...] = ()  # the fusions that were refused, each with its reason
 
 
 _outcomes = WeakIdKeyDictionary()
@@ -23,5 +23,5 @@ def record(parameters: Iterable[Tensor], outcome: Outcome) -> None:
 
 
 def find(parameters: Iterable[Tensor]) -> Outcome | None:
-    """What happened in the last graph that was compiled with one of these as a convolution's weight."""
+    """Returns the outcome in the last compiled graph that had one of these parameters as a convolution's weight."""
     return next(filter(None, map(_outcomes.get, parameters)), None)

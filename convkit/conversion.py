@@ -1,4 +1,4 @@
-"""`convkit.convert` and `convkit.refresh`."""
+"""`convkit.convert`, which moves a model's convolution modules to convkit, and `convkit.refresh`."""
 
 from typing import Any
 
@@ -42,8 +42,8 @@ def convert(model: Model, *, frozen: bool = False, channels_last: bool = False) 
 def refresh(model: Model) -> Model:
     """Make the model's frozen layers pack their weights again on their next call, and return the model.
 
-    They do so by themselves after every change that they can see. This is for the others, such as a write to GPU
-    memory through `.data`.
+    A frozen layer notices most changes to its weights by itself. Call this after a change that it cannot notice, such
+    as a write to GPU memory through `.data`.
     """
     for module in modules_of(model, "refresh"):
         drop_packs(module)
@@ -51,7 +51,7 @@ def refresh(model: Model) -> Model:
 
 
 def why_left_alone(module: nn.Module) -> str | None:
-    """Why `convert` does not take this convolution module, if it does not."""
+    """Returns the reason why `convert` skips this convolution module, or None if it converts it."""
     cls = final_class(module)
     if is_converted(module):
         return None
@@ -71,7 +71,11 @@ def why_left_alone(module: nn.Module) -> str | None:
 
 
 def _norm_hints(modules: list[nn.Module]) -> dict[nn.Module, int]:
-    """For each convolution, whether a norm of its width comes next in the model's order, or anywhere in it."""
+    """Guesses for each convolution whether a batch norm follows it.
+
+    That is likely if the next layer in the model's order is a norm of the same width, and possible if the model has
+    such a norm anywhere.
+    """
     layers: list[Any] = [module for module in modules if is_convolution(module) or is_norm(module)]
     widths = [_width(layer) if is_norm(layer) else None for layer in layers]
     anywhere, hints = set(widths), dict[nn.Module, int]()

@@ -26,7 +26,10 @@ Sizes = int | Sequence[int]
 
 
 def settings() -> tuple[bool, bool, bool, bool, bool]:
-    """The state of torch that a call depends on: whether cuDNN is on, then `Call`'s fields from `tf32` to `traced`."""
+    """Returns the settings of torch that a call depends on.
+
+    They are whether cuDNN is enabled, and then the fields of `Call` from `tf32` to `traced`.
+    """
     cudnn = cudnn_enabled()
     return (
         cudnn,
@@ -98,7 +101,7 @@ def call_of(problem: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Call
 def explicit_padding(
     padding: Sizes | str, kernel: Sequence[int], stride: Shape, dilation: Shape
 ) -> tuple[Shape, Shape]:
-    """The padding of both sides of each axis, and what "same" appends beyond that, if anything."""
+    """Returns the padding of each axis, and the extra zeros at its end that "same" needs for an even kernel."""
     if not isinstance(padding, str):
         return per_axis(padding, len(kernel)), ()
     if padding == "valid":
@@ -117,7 +120,7 @@ def per_axis(sizes: Sizes, rank: int) -> Shape:
 
 
 def layout_of(tensor: Tensor) -> str | None:
-    """The tensor's layout as `seen_layout` tells it, or None for a view that is dense in neither."""
+    """Returns the tensor's layout by the rule of `seen_layout`, or None for a view that is dense in neither layout."""
     if tensor.movedim(1, -1).is_contiguous():
         return CHANNELS_LAST
     return CONTIGUOUS if tensor.is_contiguous() else None
@@ -128,7 +131,7 @@ def _shape(tensor: Tensor) -> Shape:
 
 
 def _result_layout(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> str:
-    """The layout of torch's result. It asks torch, since that depends on which of its own kernels it would pick."""
+    """Returns the layout of torch's result. We ask torch, since the layout depends on the kernel that it would pick."""
     chosen = torchs_choice(p, x, w, bias)
     if p.rank == 1:
         # torch makes a 1D input contiguous first. An expanded tensor stands in for that copy.

@@ -1,4 +1,4 @@
-"""`convkit.explain`."""
+"""`convkit.explain`, which reports what became of each convolution of a model."""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -27,8 +27,8 @@ class Layer(NamedTuple):
     status: str  # "compiled", "folded", "frozen", "converted" or "left alone"
     norm: str | None = None  # the name of the batch norm that is folded in
     backend: str | None = None  # of its compiled graph or its last eager call; "torch" where that was left to torch
-    reason: str | None = None  # why not more was done
-    fused: tuple[str, ...] = ()  # into it, by the compiler backend
+    reason: str | None = None  # why the layer was not optimized further
+    fused: tuple[str, ...] = ()  # what the compiler backend fused into the layer
     choice: str | None = None  # why "auto" chose that backend, for an eager call on a CPU
 
 
@@ -58,9 +58,10 @@ class Explanation(list[Layer]):
 
 
 def explain(model: nn.Module, *, quiet: bool = False) -> Explanation:
-    """Print and return what `convert` or the compiler backend did with each convolution module, and why not more.
+    """Print and return what `convert` or the compiler backend did with each convolution module, and what stopped it.
 
-    Batch norms are folded and backends chosen when the model runs, so call it first. `quiet` prints nothing.
+    Batch norms are folded and backends are chosen when the model runs, so run the model first. With `quiet`, nothing is
+    printed.
     """
     modules_of(model, "explain")
     names = {module: name for name, module in model.named_modules()}

@@ -52,7 +52,7 @@ def write(path: Path, version: int, content: dict[str, Any], indent: int | None 
 
 
 def read(path: Path, version: int) -> dict[str, Any]:
-    """The content of a file of format `version` or older."""
+    """Returns the content of a file whose format is `version` or older. Raises `FormatError` for any other file."""
     try:
         content = json.loads(path.read_bytes())
         found = int(content.pop("format"))

@@ -1,4 +1,4 @@
-"""Bring frozen models that earlier releases pickled up to date. The first one's pickles name this module."""
+"""Updates frozen models that earlier releases pickled. The module keeps its name since release 0.1's pickles use it."""
 
 import weakref
 from typing import Any
@@ -13,13 +13,16 @@ from .torch_internals import global_pre_hooks
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "add_scopes_later", "remove_leftovers"]
 
-FORMAT = 3  # of a converted layer. Before it, the modules around a frozen one had no hooks for `scopes`
+FORMAT = 3  # of a converted layer. In earlier formats, the modules around a frozen layer had no hooks for `scopes`
 
 _unscoped: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 
 
 def add_scopes_later(layer: nn.Module) -> None:
-    """Give the modules around an unpickled layer their hooks when they are first called: a layer cannot find them."""
+    """Arranges for the modules around an unpickled layer to get their hooks when they are first called.
+
+    It cannot be done at once, because a layer does not know its parents.
+    """
     _unscoped.add(layer)
     global_pre_hooks[HOOK] = _add_scopes
 
@@ -38,14 +41,14 @@ def _add_scopes(module: nn.Module, args: Any) -> None:
 
 
 def _enter(*_: Any) -> None:
-    """Was a hook on the parent of a convolution and a batch norm."""
+    """Does nothing. Old pickles name it as a hook on the parent of a convolution and a batch norm."""
 
 
 _leave = _enter
 
 
 def remove_leftovers(module: nn.Module) -> None:
-    """Take off a module what the first release had put on it."""
+    """Removes the attributes and hooks that release 0.1 put on a module."""
     if vars(module).pop("_convkit_pairs", None):
         for hooks in (module._forward_pre_hooks, module._forward_hooks):
             for key in [key for key, hook in hooks.items() if hook is _enter]:

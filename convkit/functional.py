@@ -1,6 +1,7 @@
 """The public convolutions. Arguments, results and errors are those of `torch.nn.functional`.
 
-Each hands a call on to torch itself: after a convolution has emptied the caches, a Python call costs a microsecond.
+Each function repeats the shortcut to torch instead of calling a shared helper. A convolution empties the processor's
+caches, and after that one more Python call costs a microsecond.
 """
 
 import torch

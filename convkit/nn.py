@@ -28,9 +28,9 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def convolve_as(layer: Any, rank: int, x: Tensor, options: dispatch.Options, weights: Weights | None = None) -> Tensor:
-    """Convolve `x` as the layer is set to, with `weights` or else with its own.
+    """Convolves `x` with the layer's backend and settings, using `weights` if given and the layer's own otherwise.
 
-    This and the layer's other helpers are no methods, since a user's subclass may have any name of its own.
+    The layer's helpers are functions, not methods, so that they cannot clash with names in a user's subclass.
     """
     state = None
     if not is_compiling():
@@ -69,7 +69,7 @@ def _padded(layer: Any, x: Tensor) -> Tensor:
 
 
 def _unless_patched(method: Method) -> Method:
-    """Makes a method give way to torch's own while someone has replaced that, or the function that it calls."""
+    """Decorates a method so that torch's version runs instead while someone has patched torch's convolution."""
     name = method.__name__
 
     @wraps(method)
@@ -78,7 +78,7 @@ def _unless_patched(method: Method) -> Method:
             is_usual = len(args) == 1 and not kwargs  # Python makes a call without stars more cheaply
             return method(layer, args[0]) if is_usual else method(layer, *args, **kwargs)
         torchs = getattr(layer._convkit_torchs, name)
-        if is_compiling() or name != "forward":  # which has begun the rerouting already
+        if is_compiling() or name != "forward":  # `forward` has already begun the rerouting
             return torchs(layer, *args, **kwargs)
         drop_packs(layer)
         with Reroute(partial(convolve_as, layer)):
@@ -99,8 +99,8 @@ class _Convolution(_Base):
     qconfig = quantization.qconfig
 
     _convkit_rank: int
-    _convkit_original: type  # what `revert` gives back
-    _convkit_torchs: type  # torch's class among that one's bases
+    _convkit_original: type  # the class that `revert` restores
+    _convkit_torchs: type  # the torch class that `_convkit_original` is or inherits from
     _convkit_writes_data = False
     _convkit_hint = NORM_POSSIBLE
     _convkit: LayerState | None = None

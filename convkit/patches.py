@@ -9,7 +9,10 @@ from torch import nn
 
 
 def if_torchs_own(method: Any, home: ModuleType) -> Any:
-    """The method, unless it was replaced before convkit was imported. `functools.wraps` copies all but the globals."""
+    """Returns the method if torch defined it, or None if it was replaced before convkit was imported.
+
+    The test is on the function's globals, which `functools.wraps` does not copy.
+    """
     return method if type(method) is FunctionType and method.__globals__ is vars(home) else None
 
 
@@ -26,7 +29,7 @@ _PARTS = {
 
 
 def replaced_function(layer: Any) -> str | None:
-    """The name of a function that torch would run the layer through, and that is no longer torch's own."""
+    """Returns the name of a patched function that torch would run this layer through, or None if there is none."""
     cls = layer._convkit_torchs
     forward, conv_forward, name, function = _PARTS[cls]
     if cls.forward is not forward:

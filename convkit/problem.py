@@ -95,7 +95,7 @@ class Problem:
 
     @property
     def adjoint(self) -> "Problem":
-        """The problem that takes the result's gradient and the same weight to the input's gradient.
+        """The convolution that computes the input's gradient from the result's gradient and the same weight.
 
         Its result has the input's shape, except that an `output_padding` of a stride or more makes it larger.
         """
@@ -106,13 +106,16 @@ class Problem:
         return replace(self, x=self.y, bias=False, transposed=True, output_padding=unread)
 
     def given(self) -> dict[str, Any]:
-        """The fields that differ from their defaults. A later field changes nothing here for earlier problems."""
+        """Returns the fields that differ from their defaults, so that adding a field leaves stored keys as they are."""
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
 
 @dataclass(frozen=True)
 class UnevenProblem(Problem):
-    """A plain convolution with `padding` at the start of each axis only. Just our forward kernels take it."""
+    """A plain convolution whose `padding` applies to the start of each axis, and `padding_end` to the end.
+
+    Only our forward kernels take it.
+    """
 
     padding_end: Shape = ()
 
@@ -123,7 +126,7 @@ class UnevenProblem(Problem):
 
 
 def seen_layout(shape: Shape, layout: str) -> str:
-    """The layout that a tensor counts as.
+    """Returns the layout that a tensor of this shape is treated as having.
 
     One channel or one pixel makes a tensor dense in both layouts; kernels prefer channels-last.
     """

@@ -1,6 +1,6 @@
-"""Keep torch's quantization from passing converted layers by: it looks modules up by their exact class.
+"""Keeps torch's quantization, which looks modules up by their exact class, from skipping converted layers.
 
-A layer that is to be fused or quantized could not run on convkit anyway, so eager mode gets it back as torch's own.
+A fused or quantized layer could not run on convkit anyway, so eager quantization reverts it to torch's class.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,7 @@ qconfig = property(_get_qconfig, _set_qconfig, _delete_qconfig)
 
 
 def make_fusable(cls: Any) -> None:
-    """Let `fuse_modules` take the class wherever it takes the one of torch that it stands for."""
+    """Lets `fuse_modules` accept our class wherever it accepts the corresponding class of torch."""
     methods = fuser_methods()
     for (first, *others), method in list(methods.items()):
         if first is cls._convkit_original:

@@ -1,4 +1,4 @@
-"""`convkit.capture`."""
+"""`convkit.capture`, which records the convolutions that a model runs."""
 
 import json
 import os
@@ -37,7 +37,8 @@ class Workload:
     origin: str = ""
 
     def as_json(self) -> dict[str, Any]:
-        """A case of a workload file. Fields that most cases do not need are there only where they say something."""
+        """Returns the workload as an entry of a workload file, without the rarely used fields that have their
+        default."""
         usual = asdict(self.problem)
         rare = {name: usual.pop(name) for name in ("transposed", "output_padding")}
         rare |= {"count": self.count > 1 and self.count, "tags": self.tags, "origin": self.origin}
@@ -128,7 +129,7 @@ class _Recorder(TorchDispatchMode):
 
 @contextmanager
 def _following(names: dict[nn.Module, str], places: list[str]) -> Iterator[None]:
-    """Keep `places` at the names of the modules that are running."""
+    """Keeps `places` up to date as a stack of the names of the modules that are running."""
 
     def enter(module: nn.Module, inputs: Any) -> None:
         places.append(names.get(module, ""))
@@ -143,7 +144,7 @@ def _following(names: dict[nn.Module, str], places: list[str]) -> Iterator[None]
 
 @contextmanager
 def _buffers_kept(model: object) -> Iterator[None]:
-    """Restores the model's buffers at its end, or a batch norm in training mode would learn from the example."""
+    """Restores the model's buffers on exit, so that a batch norm in training mode does not learn from the example."""
     training = [m for m in model.modules() if getattr(m, "training", False)] if isinstance(model, nn.Module) else []
     buffers = [b for module in training for b in module.buffers(recurse=False) if not nn.parameter.is_lazy(b)]
     kept = [buffer.detach().clone() for buffer in buffers]

@@ -34,7 +34,7 @@ _FUNCTIONS = {
 
 
 class Reroute(TorchFunctionMode):
-    """Gives `convolve` the rank, input, options and weights of each `F.conv2d` and its kin that this thread calls."""
+    """Redirects this thread's calls of `F.conv2d` and the like to `convolve(rank, input, options, weights)`."""
 
     def __init__(self, convolve: Callable[..., Any]) -> None:
         super().__init__()

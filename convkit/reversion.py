@@ -20,13 +20,14 @@ _ATTRIBUTES = (
     "_convkit_hint",
     "_convkit_format",
     "_packed",
-)  # the last is in old pickles
+)  # only old pickles have `_packed`
 
 
 def revert(model: Model) -> Model:
-    """Undo `convert`, in place, and return the model: each layer gets back torch's class, or its own subclass of that.
+    """Undo `convert`, in place, and return the model.
 
-    Layers that were built as `convkit.nn` modules become torch's too. A class that inherits from one stays.
+    Each layer gets back the class that it had. Layers that were built as `convkit.nn` modules become torch's too. A
+    user's class that inherits from a `convkit.nn` module is left as it is.
     """
     for module in modules_of(model, "revert"):
         revert_layer(module)
@@ -63,7 +64,7 @@ def final_class(module: nn.Module) -> type:
 
 
 def change_class(module: Any, change: Callable[[type], type]) -> None:
-    """Replace the module's class, beneath what torch has put on top of it."""
+    """Replaces the module's class by `change(cls)`, and keeps a lazy or parametrized module working."""
     cls = type(module)
     if final_class(module) is not cls:
         module.cls_to_become = change(module.cls_to_become)

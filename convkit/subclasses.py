@@ -17,9 +17,9 @@ _METHODS = ("forward", "_conv_forward")
 
 @cache
 def converted_class(cls: Any) -> type:
-    """The class that `convert` gives a module.
+    """Returns the class that `convert` gives to a module of class `cls`.
 
-    A subclass keeps its own methods, and what they inherit from torch's class they now get from ours.
+    A user's subclass keeps its own methods. What it inherited from torch's class, it now inherits from ours.
     """
     if cls in CLASSES:
         return CLASSES[cls]
@@ -40,12 +40,12 @@ def converted_class(cls: Any) -> type:
 
 
 def blank(cls: type) -> Any:
-    """An instance of the converted class for pickle to fill."""
+    """Returns an empty instance of the converted class, for pickle to fill."""
     return object.__new__(converted_class(cls))
 
 
 def _names_in_methods(cls: type, torchs: type) -> list[set[str]]:
-    """The globals and attributes that each of the class's own `forward` and `_conv_forward` methods names."""
+    """Returns the global and attribute names used by each `forward` and `_conv_forward` that the subclass defines."""
     owners = [vars(owner) for owner in cls.__mro__ if owner not in torchs.__mro__]
     methods = [owner[name] for owner in owners for name in _METHODS if name in owner]
     return [set(getattr(getattr(method, "__code__", None), "co_names", ())) for method in methods]
@@ -60,7 +60,7 @@ def _may_call_functional(names: set[str]) -> bool:
 
 
 def _torchs_method(torchs: type, name: str) -> Callable[..., Any]:
-    """A method that calls torch's as it is at that time, since someone may replace it."""
+    """Returns a method that looks up torch's method on every call, since someone may patch it later."""
 
     @wraps(getattr(torchs, name))
     def method(layer: Any, *args: Any, **kwargs: Any) -> Any:

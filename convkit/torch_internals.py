@@ -90,7 +90,8 @@ def cpu_rounds_fp32() -> bool:
 
 
 def tensor_guard(*tensors: Tensor) -> Callable[..., bool]:
-    """Dynamo's check that other tensors are like these in class, dtype, device, shape, strides and `requires_grad`.
+    """Returns Dynamo's check that other tensors match these in class, dtype, device, shape, strides and
+    `requires_grad`.
 
     It also fails where autocast, a tracer, a dispatch mode or inference mode has begun or ended since.
     """
@@ -99,7 +100,10 @@ def tensor_guard(*tensors: Tensor) -> Callable[..., bool]:
 
 
 def has_own_operators(tensor: Tensor) -> bool:
-    """Whether its class may do other than torch does, as a sharded or quantized one does and a compiler's does not."""
+    """Whether the tensor's class overrides torch's operators, as a sharded or quantized tensor does.
+
+    The fake and functional tensors of a compiler do not count.
+    """
     if type(tensor) in _TORCHS_TENSORS:
         return False
     users = [cls for cls in type(tensor).__mro__ if cls not in _TORCHS_TENSORS]
@@ -107,7 +111,7 @@ def has_own_operators(tensor: Tensor) -> bool:
 
 
 def constant_under_dynamo(function: Function) -> Function:
-    """`torch.compiler.assume_constant_result`, which would load all of Dynamo."""
+    """Marks the function as `torch.compiler.assume_constant_result` does, without importing all of Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
@@ -123,12 +127,12 @@ def is_inside_compiler() -> bool:
 
 
 def inductor_backend(mode: str | None, options: dict[str, Any] | None) -> Any:
-    """What `torch.compile` itself would call with these arguments."""
+    """Returns the Inductor backend that `torch.compile` would use for this mode and these options."""
     return torch._TorchCompileInductorWrapper(mode, options, None)
 
 
 def after_autograd(inductor: Any, rewrite: Callable[[Any], None], key: str) -> None:
-    """Has that backend call `rewrite` on its functional forward and backward graphs, after the user's own passes.
+    """Makes Inductor call `rewrite` on its functional forward and backward graphs, after the user's own passes.
 
     `key` goes into the keys of Inductor's and AOTAutograd's caches.
     """
@@ -164,10 +168,10 @@ def _add_pass(inductor: Any, setting: str, rewrite: Callable[[Any], None], key: 
 
 
 def introduce_operators(graph: Any) -> None:
-    """Tells Inductor to call the graph's custom operators as they are, as it would decide on first meeting each.
+    """Registers the graph's custom operators with Inductor in advance, as operators to call unchanged.
 
-    At that meeting torch 2.11 describes the arguments for a log, and with them every opaque call that led to them, once
-    for each path. After a few dozen layers of ours that never ends.
+    Inductor would do the same on first meeting each one. But torch 2.11 then describes the arguments for a log,
+    including every opaque call that led to them, once for each path. After a few dozen of our layers that never ends.
     """
     from torch._inductor import config, lowering
     from torch._library.utils import get_layout_constraint_tag, is_builtin
@@ -179,7 +183,7 @@ def introduce_operators(graph: Any) -> None:
 
 
 def asks_dynamo_to_restart(error: Exception) -> bool:
-    """Whether a backend raised it to have the frame traced again, and not because something failed."""
+    """Whether a backend raised this error to have the frame traced again, and not because something failed."""
     from torch._dynamo.exc import RestartAnalysis, SkipFrame
 
     return isinstance(error, RestartAnalysis | SkipFrame)
@@ -191,7 +195,7 @@ def dynamic_float_name(number: object) -> str | None:
 
 
 def fix_dynamic_floats(but: set[str | None]) -> None:
-    """Has Dynamo trace the frame again with its dynamic floats as constants, if it has any but those named."""
+    """Makes Dynamo trace the frame again with its dynamic floats as constants, except for those named in `but`."""
     from torch._dynamo.exc import TensorifyScalarRestartAnalysis
     from torch._dynamo.symbolic_convert import TensorifyState
     from torch.utils._sympy.symbol import SymT, symbol_is_type
@@ -213,7 +217,7 @@ def copy_of_graph(graph: Any) -> Any:
 
 
 def real_input(placeholder: Any, given: Any) -> Any:
-    """What Dynamo saw for an input. Where DDP has split the graph, the backend is `given` a fake tensor instead."""
+    """Returns the real value that Dynamo saw for an input. Where DDP has split the graph, `given` is a fake tensor."""
     argument = placeholder.meta.get("grapharg")
     return argument.example if argument and isinstance(given, FakeTensor) else given
 
@@ -223,7 +227,7 @@ def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
 
 
 def blend_all(olds: list[Tensor], news: list[Tensor], share: float) -> list[Tensor]:
-    """Each of `olds`, moved by that share of the way to its new value."""
+    """Returns `(1 - share) * old + share * new` for each pair of tensors."""
     return list(torch._foreach_add(torch._foreach_mul(olds, 1 - share), torch._foreach_mul(news, share)))
 
 
@@ -242,7 +246,8 @@ def is_mutating_operator(target: object) -> bool:
 
 
 def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Tensor]:
-    """A function from a shape, strides and a dtype to an empty tensor, as Inductor calls it: with tuples."""
+    """Returns a fast function `(shape, strides, dtype)` that makes an empty tensor. Shape and strides must be
+    tuples."""
 
     def allocate(shape: Any, strides: Any, dtype: torch.dtype) -> Tensor:
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
@@ -260,7 +265,7 @@ def inductor_cache_folder() -> Path:
 
 
 def inductor_workers() -> Callable[..., Any] | None:
-    """The `submit` of Inductor's compile processes, unless it has none. They start on its first call."""
+    """Returns the `submit` of Inductor's pool of compile processes, or None without one. The first job starts them."""
     from torch._inductor import async_compile, config
 
     if config.worker_start_method != "subprocess" or async_compile.get_compile_threads() <= 1:
@@ -269,7 +274,7 @@ def inductor_workers() -> Callable[..., Any] | None:
 
 
 def bypass_dispatcher(operator: Any, function: Callable[..., Any]) -> None:
-    """Has the Python code that Inductor generates call `function` for `operator`, and not the dispatcher."""
+    """Makes Inductor's generated Python code call `function` directly for `operator`, without torch's dispatcher."""
     from torch._inductor.codegen import custom_extern_kernel_codegen as custom
 
     packet = f"torch.ops.{operator.overloadpacket}"
@@ -287,7 +292,7 @@ def _call_module(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def compile_in_place(module: Any, limit: int, options: dict[str, Any]) -> None:
-    """As `module.compile`, with that limit on how often Dynamo compiles one function during the module's calls.
+    """Compiles the module as `module.compile` does, and lets Dynamo compile each function up to `limit` times.
 
     It also takes torch's own modules, such as `nn.Sequential`, at which Dynamo would not start by itself.
     """
@@ -331,7 +336,7 @@ def wrapper_subclass(cls: type, like: Tensor) -> Any:
 
 @cache
 def before_data_is_assigned(callback: Callable[[Tensor], None]) -> torch.library.Library:
-    """Has `a.data = b` call `callback(b)`. It is the one use of a tensor that torch tells no subclass of.
+    """Makes `a.data = b` call `callback(b)`. This is the only use of a tensor that torch hides from its subclass.
 
     The assignment first asks an operator whether the two tensors are of one kind, and the callback runs before that.
     """
@@ -349,7 +354,7 @@ def before_data_is_assigned(callback: Callable[[Tensor], None]) -> torch.library
 
 
 def with_version_counter(make: Callable[..., Made], *arguments: Any) -> Made:
-    """Calls `make` so that its new tensors are ordinary ones, even in inference mode. No gradient is recorded."""
+    """Calls `make` so that its new tensors have a version counter, even in inference mode. No gradient is recorded."""
     with _C._InferenceMode(False):
         _C._set_grad_enabled(False)  # leaving the block restores it
         return make(*arguments)

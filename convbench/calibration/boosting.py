@@ -21,7 +21,7 @@ class Settings:
     depth: int = 4
     rate: float = 0.1
     least_samples: int = 8  # in a leaf, by weight
-    shrinkage: int = 4  # a leaf's value is found as if it held this many more samples that are already right
+    shrinkage: int = 4  # a leaf's value is computed as if the leaf held this many more samples with no error
     outlier: float = 0.3  # a larger error pulls no harder than this
 
 
@@ -31,9 +31,10 @@ def fit(
     weights: Sequence[float] | None = None,
     settings: Settings = Settings(),
 ) -> Forest:
-    """Trees that predict each target from its sample's features. Targets are resolved to `UNIT`, so give logarithms.
+    """Fits trees that predict each target from its sample's features.
 
-    Only the order of a feature's values matters, so features need no scaling.
+    Targets are rounded to multiples of `UNIT`, so pass logarithms. Only the order of a feature's values matters, so
+    features need no scaling.
     """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # the operations are tiny, and on a busy machine threads wait long for each other
@@ -88,7 +89,7 @@ def _edges(values: list[float]) -> list[float]:
 
 
 def _short_number_between(low: float, high: float) -> float:
-    """A number from `low` up to, but not, `high`, near their middle and with few digits."""
+    """Returns a number with few digits near the middle of the range from `low` up to, but not including, `high`."""
     candidates = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(2, 16))
     number = next((number for number in candidates if low <= number < high), low)
     return int(number) if number.is_integer() else number

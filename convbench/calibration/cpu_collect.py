@@ -32,7 +32,7 @@ from .cpu_timings import Timing
 from .layers import Layer
 
 Result = TypeVar("Result")
-Task = Callable[[str, float], list[Result]]  # of a seed and the seconds that it may take
+Task = Callable[[str, float], list[Result]]  # takes a seed and the seconds that it may use
 
 _START_SECONDS = 300
 _GRACE_SECONDS = 20  # for the last layer of a task, which may take half a second a call
@@ -40,17 +40,19 @@ _TASK_SECONDS = 10  # how much an interruption loses
 _MAX_PROCESSES = 16
 _TRAINING_SHARE = 2  # one layer in so many has its gradients timed too
 _SAMPLE_SECONDS, _PASS_SECONDS, _ROUNDS = 3e-4, 0.02, 9
-_HOPELESS = 2.5  # times torch's time: two calls are enough to tell
+_HOPELESS = 2.5  # a side that takes this many times torch's time gets only two calls
 
 
 def collect(device: torch.device, folder: Path, seconds: float, update: Callable[[int, int], None]) -> Path:
     if reason := mkldnn.missing(device):
         raise TrackError(f"there is no backend to choose, since {reason}")
     path = folder / (hardware() + cpu_timings.SUFFIX)
-    earlier = len(cpu_timings.read(path)) if path.exists() else 0  # in the seed, so that these layers are new
+    # goes into the seed, so that this run draws new layers
+    earlier = len(cpu_timings.read(path)) if path.exists() else 0
     cpu_timings.add(path, [])
     cores, start = torch.get_num_threads(), time.monotonic()
-    shares = {threads: threads**0.25 for threads in (1, math.isqrt(cores), cores)}  # fewer run side by side
+    # with fewer threads, more processes run side by side
+    shares = {threads: threads**0.25 for threads in (1, math.isqrt(cores), cores)}
     for threads, share in shares.items():
         stage_seconds = seconds * share / sum(shares.values())
         for timings in side_by_side(_time_layers, f"{processor()} {earlier}", threads, stage_seconds):

@@ -31,7 +31,7 @@ def fit(timings: Path) -> dict[str, Any]:
 
 
 def check(timings: Path) -> list[dict[str, Any]]:
-    """Each layer is judged by a fit to the two thirds of the families that its own is not in."""
+    """Cross-validates the fit: each third of the model families is judged by a fit to the other two thirds."""
     stored = cpu_timings.read(timings)
     outcomes: list[Outcome] = []
     for fold in range(_FOLDS):
@@ -73,7 +73,7 @@ def _target(timing: Timing, which: str, side: str) -> float:
 
 
 def _outcomes(model: Model, timing: Timing) -> Iterator[Outcome]:
-    """What inference and, if its gradients were timed, training would take by the model's choice."""
+    """Yields the times that the model's choice would give: in inference, and in training if gradients were timed."""
     advisers = cpu_choice.Advisers([model], cpu_choice.MARGIN, "the fit")
     for passes, python_seconds in (((FORWARD,), CALL_SECONDS), (PASSES, cpu_choice.TRAINING_SECONDS)):
         if all(which in timing.seconds for which in passes):

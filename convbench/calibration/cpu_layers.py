@@ -27,9 +27,10 @@ _PATCH_SHARE, _PATCH_SIDES = 0.08, (4, 8, 14, 16, 20, 28, 32)
 
 
 def draw(seed: str, threads: int, dtypes: Sequence[str], *, held_out: bool) -> Iterator[Layer]:
-    """Layers without end, small enough to time on that many threads. Repeat a dtype to have it more often.
+    """Yields an endless stream of layers that are small enough to time on `threads` threads.
 
-    With `held_out`, those of public models are from the families that no fit sees.
+    Repeat a dtype to draw it more often. With `held_out`, the layers of public models come from the families that no
+    fit sees.
     """
     generator = random.Random(f"{seed} {held_out}")
     families = _families(held_out)
@@ -51,7 +52,7 @@ def draw(seed: str, threads: int, dtypes: Sequence[str], *, held_out: bool) -> I
 
 @cache
 def _families(held_out: bool) -> dict[str, list[Problem]]:
-    """The layers of each family. One that a fitted family has too does not count as held out."""
+    """Returns the layers of each family. A layer that also occurs in a fitted family does not count as held out."""
     fitted = {layer.problem for layer in layers.read() if not layers.is_held_out(layer.family)}
     families = defaultdict(list)
     for layer in layers.read():
@@ -61,7 +62,7 @@ def _families(held_out: bool) -> dict[str, list[Problem]]:
 
 
 def _random_patches(generator: random.Random) -> Problem:
-    """The first layer of a vision transformer. Nearly every one has such a layer, but a table of layers has few."""
+    """Draws a patch embedding. Nearly every vision transformer has one, but the table of distinct layers has few."""
     channels, side = generator.choice((1, 3, 3, 3, 4, 16)), generator.choice(_PATCH_SIDES)
     size, filters = side * generator.choice((4, 7, 8, 14, 16, 24)), _near(generator, _CHANNELS[6:])
     x, w = (1, channels, size, size), (filters, channels, side, side)

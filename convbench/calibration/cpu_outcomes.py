@@ -24,12 +24,13 @@ class Outcome:
     torch: float
     best: float
     auto: float
-    is_handed_on: bool = False  # and was timed so
-    uncalibrated: float | None = None  # by the shipped models, where they choose otherwise than the user's own
+    is_handed_on: bool = False  # whether `auto` left the call to torch, and was timed doing so
+    # the time of the shipped models' choice, where that differs from the user's own calibration
+    uncalibrated: float | None = None
 
 
 def figures(outcomes: Iterable[Outcome]) -> list[dict[str, Any]]:
-    """Each layer counts once. A family that has few layers draws them again and again."""
+    """Summarizes the outcomes as table rows. A layer that was drawn several times counts once."""
     distinct = {(outcome.problem, outcome.threads, outcome.is_training): outcome for outcome in outcomes}
     groups = defaultdict(list)
     for outcome in distinct.values():

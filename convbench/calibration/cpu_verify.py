@@ -25,11 +25,12 @@ from .layers import Layer
 
 _TRAINING_SHARE = 4  # one layer in so many
 _ROUNDS, _SECONDS, _LEAST_ROUNDS = 40, 0.03, 4
-_SUSPECT, _LONGER = 1.03, 5  # a layer on which auto seems this slow is timed afresh, for so many times as long
+_SUSPECT, _LONGER = 1.03, 5  # if auto seems this much slower on a layer, it is timed again for this many times as long
 
 
 def verify(device: torch.device, seconds: float) -> list[dict[str, Any]]:
-    shares = {threads: threads**0.5 for threads in (1, torch.get_num_threads())}  # fewer run side by side
+    # with fewer threads, more processes run side by side
+    shares = {threads: threads**0.5 for threads in (1, torch.get_num_threads())}
     outcomes: list[Outcome] = []
     for threads, share in shares.items():
         for batch in side_by_side(_outcomes, "verify", threads, seconds * share / sum(shares.values())):
@@ -68,7 +69,8 @@ def _outcome(layer: Layer, is_training: bool) -> Outcome:
     uncalibrated = None
     if not is_training and (shipped := cpu_choice.choose(replace(call, deterministic=True)).backends) != chosen:
         uncalibrated = seconds.get(shipped.get(FORWARD, "torch"))
-    best = min(time for name, time in seconds.items() if name != "auto" or is_training)  # which may mix backends
+    # in training, auto may mix backends and so beat each
+    best = min(time for name, time in seconds.items() if name != "auto" or is_training)
     about = layer.family, call.problem, torch.get_num_threads(), is_training
     return Outcome(*about, seconds["torch"], best, seconds["auto"], not chosen, uncalibrated)
 

@@ -49,7 +49,10 @@ def fit(timings: Path) -> dict[str, Any]:
 
 
 def check(timings: Path) -> list[dict[str, Any]]:
-    """Only held-out families are timed on every candidate. Each third of those is judged by a fit to all the rest."""
+    """Cross-validates the fit on the held-out families, the only ones that are timed on every candidate.
+
+    Each third of them is judged by a fit to all other timings.
+    """
     stored, judged = gpu_timings.read(timings), []
     families = sorted({timing.case.family for timing in stored if is_held_out(timing.case.family)})
     for unseen in (families[start::3] for start in range(3)):

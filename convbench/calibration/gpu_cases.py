@@ -29,7 +29,8 @@ class Fusion(NamedTuple):
     access: Access = Access(keeps=False)
 
 
-# What the compiler backend most often asks for. Timings name them, so a name keeps its meaning.
+# The fusions that the compiler backend asks for most often. Stored timings use these names, so never change what a name
+# means.
 FUSIONS = {
     "": Fusion(),
     "residual": Fusion(Chain((Residual(), Relu()))),
@@ -52,7 +53,7 @@ class Case:
     fusion: str = ""
 
     def task(self, device: torch.device) -> Task:
-        """fp32 is rounded to TF32, as it is by default in torch."""
+        """Returns the call to time. fp32 is rounded to TF32, as it is by default in torch."""
         p, fusion = self.problem, FUSIONS[self.fusion]
         layouts = seen_layout(p.x, p.layout), seen_layout(p.w, p.layout)
         call = FusedCall(p, device, *layouts, tf32=p.dtype == "float32", access=fusion.access)
@@ -64,9 +65,10 @@ class Case:
 
 
 def draw(seed: int, *, unseen: bool = False) -> Iterator[Case]:
-    """Cases without end. Each layer comes at a small, a middling and a large batch size, which share their kernels.
+    """Yields an endless stream of cases.
 
-    The `unseen` ones have batch sizes that no other has.
+    Each layer comes at a small, a medium and a large batch size, which share their kernels. With `unseen`, the batch
+    sizes are ones that a fit never sees.
     """
     r = random.Random(seed)
     kinds: dict[str, list[layers.Layer]] = {kind: [] for kind in _SHARES}
@@ -83,7 +85,7 @@ def draw(seed: int, *, unseen: bool = False) -> Iterator[Case]:
                 yield replace(case, problem=r.choice(fitting))
 
 
-# Most layers in the table are 1×1, but they are no more worth knowing for that.
+# How often each kind of layer is drawn. Most layers in the table are 1×1, and would otherwise dominate.
 _SHARES = {"pointwise": 22, "one pixel": 3, "dense": 24, "few channels": 7, "1D": 7, "3D": 7, "transposed": 4}
 _SHARES |= {"depthwise": 9, "wide depthwise": 7, "1D depthwise": 1, "grouped": 4, "small groups": 5}
 
@@ -105,7 +107,11 @@ def _kind(p: Problem) -> str:
 
 
 def _case(r: random.Random, family: str, p: Problem) -> Case:
-    """In dense layers fp16 takes as long as bf16, so one serves for both. cuDNN's grouped kernels differ."""
+    """Draws a dtype, layout, pass and fusion for the layer.
+
+    A dense layer takes as long in fp16 as in bf16, so only bf16 is timed. cuDNN's grouped kernels differ between the
+    two.
+    """
     half = r.choice(["float16", "bfloat16"]) if p.groups > 1 else "bfloat16"
     dtype = "float32" if r.random() < 0.2 else half
     layout = CONTIGUOUS if r.random() < (0.6 if dtype == "float32" else 0.3) else CHANNELS_LAST

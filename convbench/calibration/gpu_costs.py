@@ -28,7 +28,10 @@ _TORCH_QUANTILE = 0.3  # torch is quicker than its estimate in this share of cal
 
 
 def fit(timings: Sequence[Timing]) -> Constants:
-    """The constants of each `Costs`, to three digits. torch's estimate builds on ours of the memory."""
+    """Fits the constants of each `Costs` class, to three digits.
+
+    Ours are fitted first, since the estimate of torch's time uses our estimate of memory traffic.
+    """
     kinds = list(_kinds(Costs))
     ours = _fit([kind for kind in kinds if not issubclass(kind, CudnnCosts)], {}, timings, _our_errors)
     return ours | _fit([kind for kind in kinds if issubclass(kind, CudnnCosts)], ours, timings, _torchs_errors)
@@ -40,7 +43,7 @@ def _fit(kinds: list[type[Costs]], known: Constants, timings: Sequence[Timing], 
     start = np.log(np.array([guesses[name] for name in names], dtype=float))
     logs, pull = start.copy(), _GUESS_WEIGHT**2
     for _ in range(_STEPS):
-        # Each constant is an array: its value, and then the same with one constant after the other nudged.
+        # Each constant is an array: its value, and then one copy for each constant, in which that constant is nudged.
         nudged = np.exp(logs[:, None] + _NUDGE * np.eye(len(names), len(names) + 1, k=1))
         model = GpuModel(timings[0].gpu.capability, known | _grouped(names, list(nudged)))
         rows = np.array([row for timing in timings for row in errors_of(timing, model)]).reshape(-1, len(names) + 1)
@@ -51,7 +54,7 @@ def _fit(kinds: list[type[Costs]], known: Constants, timings: Sequence[Timing], 
 
 
 def _kinds(kind: type[Costs]) -> Iterator[type[Costs]]:
-    """The subclasses that have none of their own."""
+    """Yields the subclasses that have no subclasses of their own."""
     for subclass in kind.__subclasses__():
         yield from _kinds(subclass) if subclass.__subclasses__() else [subclass]
 

@@ -1,1 +1,1 @@
-"""What the commands set against each other: backends, ways to run a model, and two versions of torch."""
+"""The comparisons that the commands make: of backends, of ways to run a model, and of two versions of torch."""

@@ -34,7 +34,7 @@ from ..workloads.problem import Problem
 SECONDS = 0.3
 TIE = "tie"
 _ROUNDS = 30
-_MAX_RACES, _WORTH_MORE_TIME = 3, 1.1  # for a tie between times this far apart
+_MAX_RACES, _WORTH_MORE_TIME = 3, 1.1  # a tie between times this far apart is timed again, up to this many races
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Row:
     auto_picks: str = ""  # on a CPU
     auto_why: str = ""
     refused: str = ""  # why nothing was run
-    baseline: str = ""  # is shown, and does not compete
+    baseline: str = ""  # the name of a backend that is shown but does not compete
 
     @property
     def timed(self) -> list[str]:
@@ -84,9 +84,9 @@ class Row:
 
 
 def surely_faster(first: list[float], second: list[float]) -> bool:
-    """Whether one backend beats another.
+    """Whether the first backend beats the second, given interleaved samples of both.
 
-    Of interleaved samples: in every one of them, however wide the spread, or by `check`'s own test.
+    It does if its slowest sample clearly beats the other's fastest, or if `check`'s own test says so.
     """
     ratios = [math.log(b / a) for a, b in zip(first, second, strict=True)]
     apart = max(first) * (1 + THRESHOLD) < min(second)
@@ -128,7 +128,7 @@ def library_problem(p: Problem) -> convkit.problem.Problem:
 
 
 def subject_of(p: Problem, device: torch.device, backward: bool, tune: bool) -> Subject:
-    """The problem's tensors. With `tune`, the CPU's backends are timed first. A GPU tunes in the first call."""
+    """Makes the problem's tensors. With `tune`, a CPU's backends are tuned first. A GPU tunes in the first call."""
     if not p.x[0]:
         raise UnsupportedError("its batch is empty, so there is nothing to time")
     subject = Subject(p, device, backward, unfolds=device.type == "cpu")

@@ -41,7 +41,10 @@ class Interpreter(NamedTuple):
         return f"torch {self.overlay.versions.get('torch')}" if self.overlay else self.python
 
     def build(self, suite: Path, threads: int, settings: Mapping[str, str]) -> Build:
-        """`settings` are further environment variables. Another Python must find its own torch."""
+        """Describes how to run `suite` in this Python, with `settings` as further environment variables.
+
+        Another Python does not inherit our PYTHONPATH, so that it finds its own torch.
+        """
         dropped = () if self.python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
         environ = with_settings(os.environ, EXTENSION.settings(os.environ) | dict.fromkeys(dropped))
         environ |= dict.fromkeys(("CONVKIT_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
@@ -67,7 +70,7 @@ class Interpreter(NamedTuple):
 
 
 def other_releases(say: Callable[[str], None], folder: Path | None = None) -> AbstractContextManager[Releases]:
-    """Those that can be laid over this Python. By default they are kept in convkit's cache."""
+    """Opens the store of package releases that can be laid over this Python. By default it is in convkit's cache."""
     cache = Path(os.environ.get("CONVKIT_CACHE_DIR") or platformdirs.user_cache_dir("convkit"))
     installed = Installed(tuple(path for path in sys.path if path.endswith("-packages")), "convkit")
     return releases.opened(sys.executable, installed, folder or cache.absolute() / "releases", say)

@@ -30,7 +30,8 @@ _PAIR_SECONDS = 1.5  # a pair of processes takes seconds to build a model, and s
 class Layer:
     """One convolution of the model.
 
-    `share` is its part of the old model's time, and `effect` what its change adds to that time, as a share too.
+    `share` is its part of the model's time with the old torch. `effect` is what its change adds to the model's time,
+    also as a share.
     """
 
     name: str
@@ -86,9 +87,9 @@ def compare(
     progress: Progress,
     o: PythonOptions,
 ) -> ModelReport:
-    """Compares a model under two interpreters.
+    """Compares a model under two interpreters, on the GPU if both have one.
 
-    The model gets `seconds`, and then its layers do. On the GPU if both interpreters have one.
+    The whole model is sampled for up to `seconds`, and then its layers are for as long again.
     """
     versions = [side.versions() for side in sides]
     device, threads = "cuda" if upgrades.on_gpu(versions) else "cpu", o.threads or EXTENSION.threads()

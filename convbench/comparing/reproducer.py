@@ -43,7 +43,7 @@ def script(
 
 
 def write(folder: Path, name: str, text: str) -> Path:
-    """Writes the script, under a name that no other has, so that an edited one stays."""
+    """Writes the script under a name that includes a hash of its text, so that a user's edits are never overwritten."""
     path = folder / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[-60:]}_{hashlib.sha256(text.encode()).hexdigest()[:6]}.py"
     folder.mkdir(parents=True, exist_ok=True)
     if not path.exists():

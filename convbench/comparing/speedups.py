@@ -35,7 +35,7 @@ _WARM_UPS = 2  # TorchScript and a frozen model both learn from their first call
 
 @contextmanager
 def tuning(on: bool) -> Iterator[None]:
-    """Both torch and convkit tune, or else neither does and stored tuning is ignored."""
+    """Lets both torch and convkit tune inside the block, or neither of them. Untuned calls ignore stored tuning."""
     before = torch.backends.cudnn.benchmark, os.environ.get("CONVKIT_TUNING", "on")
     torch.backends.cudnn.benchmark, os.environ["CONVKIT_TUNING"] = on, "off"
     try:
@@ -72,7 +72,7 @@ def on_gpu(case: Workload, wall: bool = False, backward: bool = False, inductor:
 
 
 def against_fused(case: Workload) -> Times:
-    """The untuned Triton kernels. torch is the faster of its convolution and fused cuDNN, and may tune."""
+    """Times the untuned Triton kernels against the faster of torch's convolution and fused cuDNN. torch may tune."""
     p, subject = case.problem, Subject(case.problem, "cuda")
     with tuning(True):
         rectified = partial(accuracy.require_close, expected=subject.reference(*subject.inputs).relu())
@@ -106,7 +106,10 @@ def weight_gradient(case: Workload) -> Times:
 @tuning(False)
 @torch.no_grad()
 def on_cpu(case: Workload, frozen: bool = False) -> Times:
-    """`auto`, or a frozen module whose input is channels-last already, against torch's function or module as given."""
+    """Times `auto` against torch's function, or with `frozen` a frozen module against torch's module.
+
+    The frozen module's input is already channels-last.
+    """
     p, subject = case.problem, Subject(case.problem, "cpu")
     if not frozen:
         return _medians(_prepared(subject, {"torch": subject.reference, "auto": bind(convkit, p)}), 60, 1.5)
@@ -135,10 +138,7 @@ def model_on_cpu(case: Workload) -> Times:
 
 
 def model_on_gpu(case: Workload) -> Times:
-    """Times a converted model.
-
-    torch is the faster of its two layouts, and may tune. Our sides do not. "converted" is not frozen.
-    """
+    """Times a converted model, frozen and not, against the faster of torch's two layouts. Only torch may tune."""
     subject = Subject(case.problem, "cuda")
     model = models.build(case.origin).to("cuda", subject.inputs.x.dtype)
     last = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -157,7 +157,7 @@ def compiled(case: Workload, max_autotune: bool = False, given: torch.nn.Module 
     from convkit.compile import backend
 
     mode = "max-autotune-no-cudagraphs" if max_autotune else None
-    with tuning(True):  # which only cuDNN and Inductor do
+    with tuning(True):  # only cuDNN and Inductor then tune
         model = CompiledModel(Spec("compiled", case.name, "convkit", case.problem, model=case.origin), given)
         sides = {"torch": model.prepare("inductor", mode), "backend": model.prepare(backend, mode)}
     return _medians(sides, 30, 20) if model.subject.inputs.x.is_cuda else _medians(sides, 300, 60)
@@ -173,7 +173,10 @@ def _prepared(
     channels_last: Container[str] = (),
     reference: Convolution | None = None,
 ) -> dict[str, Timed]:
-    """Each call, checked against `reference` or the first of them. Some get their input in channels-last."""
+    """Prepares each call, and checks it against `reference` or else the first call.
+
+    The calls that are named in `channels_last` get their input in that layout.
+    """
     check = partial(accuracy.require_close, expected=(reference or next(iter(calls.values())))(*subject.inputs))
     last = Inputs(in_layout(subject.inputs.x, CHANNELS_LAST), *subject.inputs[1:])
     return {
@@ -188,7 +191,7 @@ def _medians(sides: Mapping[str, Timed], rounds: int = _ROUNDS, seconds: float =
 
 @dataclass(frozen=True)
 class Row:
-    """Cases and a way to measure them."""
+    """A row of the `speedups` table: its cases, and the function that measures each."""
 
     cases: Callable[[], list[Workload]]
     measure: Callable[..., Times] = on_gpu

@@ -91,9 +91,10 @@ def compare(
     source: Path | None = None,
     device: str | None = None,
 ) -> Layers:
-    """Compares layers under two interpreters.
+    """Compares layers under two interpreters, which need only torch.
 
-    On `device`, or else on the CPU, and on the GPU if both have one. The interpreters need only torch.
+    They run on `device` if it is given. Otherwise they run on the CPU, and also on the GPU if both interpreters have
+    one.
     """
     versions, threads = [side.versions() for side in sides], options.threads or EXTENSION.threads()
     devices = [device] if device else ["cpu", "cuda"][: 1 + on_gpu(versions)]
@@ -131,7 +132,10 @@ def report_on(versions: Sequence[dict[str, str]], threshold: float, verdicts: li
 def compare_with_the_last_torch(
     project: Project, say: Callable[[str], None], pattern: str | None, python: str | None
 ) -> None:
-    """After an upgrade, once: stores a comparison with the torch that was measured before, which `python` has."""
+    """After an upgrade of torch, compares it once with the torch that was measured before, and stores the result.
+
+    `python` is an interpreter that has the old torch. Without it, the old release is laid over this one.
+    """
     if not (old := _pending(project)):
         return
     say(f"Comparing torch {old} with torch {torch_build()['__version__']}")
@@ -148,7 +152,7 @@ def compare_with_the_last_torch(
 
 
 def _pending(project: Project) -> str | None:
-    """The torch that was measured before today's, unless this kind of machine has compared the two."""
+    """Returns the version of torch that was measured before this one, unless the two have been compared already."""
     now, on_gpu = _release(torch_build()["__version__"]), bool(project.extension.gpus())
     runs = [run for run in history.load(project).runs if ("cuda" in run.versions) == on_gpu]
     versions = [_release(run.versions.get("torch", now)) for run in sorted(runs, key=lambda run: run.started)]

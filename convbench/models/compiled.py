@@ -26,7 +26,7 @@ _LOOP_SECONDS = 0.08  # of one sample, so that the host has time to run ahead of
 
 
 class CompiledModel:
-    """Prepares one model for timing under any backend. It is the spec's, unless a `model` is given.
+    """Prepares one model for timing under any backend. The model is the one that `spec` names, unless one is given.
 
     For inference, the model is cast to the spec's dtype and its weights are frozen. A training step is forward and
     backward, with weights in fp32 and autocast to that dtype. A GPU is timed in device time.
@@ -121,7 +121,7 @@ def _norms(model: nn.Module) -> list[nn.BatchNorm2d]:
 
 
 def _open_branches(model: nn.Module) -> None:
-    """A residual branch whose last norm starts at zero would have no gradients to check."""
+    """Gives a nonzero weight to each norm that starts at zero, or its branch would have no gradients to check."""
     for norm in _norms(model):
         if norm.affine and not norm.weight.any():
             nn.init.constant_(norm.weight, 0.3)
@@ -129,7 +129,7 @@ def _open_branches(model: nn.Module) -> None:
 
 @torch.no_grad()
 def _calibrate(model: nn.Module, x: Tensor) -> None:
-    """Gives the batch norms real statistics. With their first ones, a deep model's result vanishes in fp16."""
+    """Gives the batch norms real statistics. With their initial ones, a deep model's result vanishes in fp16."""
     if norms := _norms(model):
         for norm in norms:
             norm.momentum = 1.0

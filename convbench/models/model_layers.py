@@ -34,7 +34,10 @@ class _Recorder(TorchDispatchMode):
 
 
 def record(model: UserModel) -> list[dict[str, Any]]:
-    """The cases of a workload file, each named after the module that was last entered before it first ran."""
+    """Runs the model, and returns its convolutions as the cases of a workload file.
+
+    Each is named after the module that was entered last before it first ran.
+    """
     names = {module: name for name, module in model.module.named_modules()}
     with ExitStack() as stack:
         recorder = stack.enter_context(_Recorder())

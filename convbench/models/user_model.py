@@ -19,7 +19,7 @@ _VARIABLE = "CONVKIT_MODEL"
 
 
 class ModelError(Exception):
-    """The model cannot be had, which says nothing about the way of running it."""
+    """The model cannot be imported or built. That is no fault of the way of running it."""
 
     outcome = "absent"
 
@@ -50,7 +50,7 @@ def summary(error: BaseException) -> str:
 
 
 def imported(name: str) -> Callable[..., Any]:
-    """module:function, or file.py:function. The current folder is searched too. Raises ModelError."""
+    """Imports `module:function` or `file.py:function`, also from the current folder. Raises ModelError."""
     module, _, path = name.rpartition(":")
     if not module or not path:
         raise ModelError(f"{name} is not module:function")
@@ -109,14 +109,14 @@ class UserModel:
         return outputs
 
     def answer(self, call: Callable[..., Any], seed: int) -> list[list[Tensor]]:
-        """The outputs of a step, each by itself, and then all the parameters' gradients together."""
+        """Runs a seeded step. Returns a list of parts: one for each output, and a last one with all the gradients."""
         _seed(seed)
         outputs = [[tensor.detach().clone()] for tensor in self.step(call)]
         return [*outputs, [p.grad.clone() for p in self.module.parameters() if p.grad is not None]]
 
 
 def difference(found: list[list[Tensor]], expected: list[list[Tensor]]) -> float:
-    """The largest, over the parts of two answers, of the norm of their difference as a share of the expected norm."""
+    """Returns the relative error of the part that differs most between two results of `answer`."""
     if [[t.shape for t in part] for part in found] != [[t.shape for t in part] for part in expected]:
         return math.inf
 
@@ -138,7 +138,7 @@ def _seed(seed: int) -> None:
 
 
 def _gradient_for(output: Tensor) -> Tensor:
-    """A seeded random gradient, since a norm's vanishes under ones."""
+    """Returns a seeded random gradient. A gradient of all ones would vanish in a norm."""
     values = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
     return (values / math.sqrt(max(1, output.numel()))).to(output)
 

@@ -10,7 +10,7 @@ class Way(NamedTuple):
     training_code: str | None  # if it can train
 
 
-# Given in `options`, this would come too late: Dynamo has made inputs of the weights by then.
+# Passed in `options`, this setting would come too late: Dynamo has made inputs of the weights by then.
 _FREEZING = "torch._inductor.config.freezing = True\n"
 EAGER = "eager"
 WAYS = {

@@ -32,9 +32,9 @@ def _uses_tf32() -> bool:
 
 
 def agree(y: Tensor, torchs: Tensor) -> bool:
-    """Whether two results are close.
+    """Whether two results are close, by a looser test than `verify` that needs no fp64 result.
 
-    A looser test that needs no fp64. Two fp32 sums in different orders differ by many ulps.
+    It allows for two fp32 sums in different orders, which differ by many ulps.
     """
     return error(y, torchs) <= max(2 * ULPS * ulp(y), 1e-4)
 
@@ -46,7 +46,7 @@ def require_close(y: Tensor, expected: Tensor) -> None:
 
 def verify(problem: Problem, inputs: Inputs, y: Tensor, torchs: Tensor, ulps: int = ULPS) -> None:
     """Raise WrongResultError unless `y` is about as close to the fp64 result as `torchs` is."""
-    if not _equal("result", y, torchs):  # on the CPU they usually are, and fp64 would cost more than the timing
+    if not _equal("result", y, torchs):  # on the CPU they are usually equal, and fp64 would take longer than the timing
         compare("result", y, torchs, bind(F, problem)(*in_float64(inputs)), ulps)
 
 

@@ -35,7 +35,7 @@ def unit(name: str) -> Callable[[Any], Any]:
 
 
 def once_per_case(setup: Callable[..., None]) -> Callable[..., None]:
-    """Keeps what a `setup` made. asv calls it again before every sample, and on a new object for every method."""
+    """Makes a `setup` run once for each case. asv calls it before every sample, and on a new object for each method."""
 
     @functools.wraps(setup)
     def kept(self: Any, *params: str) -> None:
@@ -49,7 +49,7 @@ def once_per_case(setup: Callable[..., None]) -> Callable[..., None]:
 
 
 def is_first_process() -> bool:
-    """A comparison starts many processes for a case, and its answer needs checking only once."""
+    """Whether this is a case's first process. A comparison starts many, and only the first checks the answer."""
     return os.environ.get("CONVTRACK_PAIR", "0") == "0"
 
 
@@ -95,7 +95,7 @@ class ConvBenchmark:
         return self.specs().get(f"{self.group}/{case}/{backend}")
 
     def start(self, case: str, backend: str) -> Spec:
-        """Sets this process up for a case, or skips it."""
+        """Sets this process up for a case and returns the case's spec, or raises to skip it."""
         if not (spec := self._spec(case, backend)) or spec.skip_reason:
             raise UnavailableError(self.skip_reason(case, backend))
         if spec.device == "cpu":
@@ -104,13 +104,14 @@ class ConvBenchmark:
         os.environ["CONVKIT_TUNING"] = "off"  # the untuned series must not find stored tuning
         torch.backends.cudnn.benchmark = spec.backend in (catalog.TUNED, catalog.FUSED)
         torch.set_num_threads(len(cores()) if spec.group == "all-cores" else catalog.threads())
-        if in_comparison():  # which has no ratio, and so needs the time itself to be steady
+        if in_comparison():  # a comparison takes no ratio, so the time itself must be steady
             self.repeat, self.warmup_time = 0, -1
         self.spec = spec
         return spec
 
     def verified(self, subject: Subject, call: Convolution, check: Check | None = None, **options: Any) -> Timed:
-        """`Subject.prepare`. A commit that refuses the call skips the case, and a comparison checks only once."""
+        """Prepares and checks the call, as `Subject.prepare` does. The case is skipped if this commit refuses the
+        call."""
         spec = self.spec
         may_differ = (spec.backend, spec.device, spec.problem.dtype) == ("auto", "cpu", "float32")
         check = check or functools.partial(
@@ -156,7 +157,7 @@ class ConvBenchmark:
         return "gpu" if self.uses(case, backend) == "gpu" else f"{self.group}/{case}/{backend}"
 
     def parallel_setup(self, case: str, backend: str) -> bool:
-        """Most of a setup is compiling. Where it is a race among kernels, it needs the GPU to itself."""
+        """Whether setups may run side by side. Most only compile, but one that tunes needs the GPU to itself."""
         return backend not in (catalog.TUNED, catalog.FUSED)
 
     def stamp(self, case: str, backend: str) -> str:

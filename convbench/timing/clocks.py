@@ -1,4 +1,4 @@
-"""Clocks, in the form that asv takes as a `timer`. Two readings around a `batch` of calls differ by the time of one."""
+"""Clocks that asv can use as a `timer`. Two readings around a `batch` of calls differ by the time of one call."""
 
 import math
 from collections.abc import Sequence
@@ -39,20 +39,20 @@ class WallClock:
 
     @classmethod
     def calibrated(cls, convolution: Convolution, inputs: Inputs, first_call: float) -> "WallClock":
-        """A clock with enough calls that a sample dwarfs its reading.
+        """Returns a clock with so many calls in a sample that reading the time costs next to nothing.
 
-        Only a very long `first_call` shows that a single call is enough: it pays for imports and page faults too.
+        `first_call` includes imports and page faults, so it is trusted only if it is very long.
         """
         seconds = first_call
         if first_call < _SURELY_LONG or inputs.x.is_cuda:
             seconds = cls(inputs).sample(convolution)
-        if seconds < 20 * SAMPLE_SECONDS:  # that one may have waited for a core
+        if seconds < 20 * SAMPLE_SECONDS:  # the first sample may have waited for a core
             seconds = min(seconds, cls(inputs).sample(convolution))
         return cls(inputs, math.ceil(SAMPLE_SECONDS / seconds))
 
 
 class GraphClock:
-    """Device time: a Python loop would time the host.
+    """Measures device time, where a Python loop would measure the host's.
 
     The first of two readings starts to capture a CUDA graph. The second ends it, and replays it between CUDA events.
     """

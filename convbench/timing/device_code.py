@@ -13,20 +13,21 @@ from . import inspection
 from .kernels import resources_module
 
 _SECTION = struct.Struct("<IIQQQQ")  # of an ELF file: its name, type, flags, address, offset and size
-_RUN = (b".text.", b".nv.constant")  # the others hold line numbers and paths, which any edit moves
+# the sections that run. The others hold line numbers and paths, which any edit changes
+_RUN = (b".text.", b".nv.constant")
 
 
 def of_call(library: ModuleType | None, spec: Spec, call: Callable[[], object]) -> str | None:
-    """It covers the kernels that the call launches, by name, and of ours the machine code, the tile and the grid.
+    """Hashes the names of the kernels that the call launches, and for ours also their machine code, tile and grid.
 
-    None where it is not known beforehand which of our kernels run, as after tuning.
+    Returns None if it is not known beforehand which of our kernels run, as after tuning.
     """
     ours = of_plan(library, spec) if spec.backend == "triton" else "" if spec.backend in ("cudnn", FUSED) else None
     return None if ours is None else _digest([ours, inspection.gpu_kernels(call)])
 
 
 def of_plan(library: ModuleType | None, spec: Spec) -> str | None:
-    """That of a case's untuned launches, compiled for sm_90. It needs no GPU."""
+    """Hashes a case's untuned launches, compiled for sm_90. It needs no GPU."""
     if not library or not (resources := resources_module(library)) or not hasattr(resources, "compile_launch"):
         return None
     launched, compile_launch = [], resources.compile_launch

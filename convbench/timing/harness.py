@@ -29,7 +29,7 @@ class Timed:
         self.call, self.clock, self.first_call = call, clock, first_call
 
     def sample(self) -> float:
-        """Seconds a call."""
+        """Returns the seconds for one call."""
         return self.clock.sample(self.call)
 
 
@@ -52,7 +52,8 @@ class Subject:
         on_gpu = torch.device(device).type == "cuda"
         if on_gpu and not torch.cuda.is_available():
             raise NoDeviceError("there is no GPU")
-        if on_gpu and torch.cuda.memory_reserved() > 2**31:  # finished graphs keep their pools until this
+        # finished graphs keep their memory pools until the cache is emptied
+        if on_gpu and torch.cuda.memory_reserved() > 2**31:
             torch.cuda.empty_cache()
         memory.require_room(problem, device, backward, unfolds)
         self.problem, self.in_device_time = problem, on_gpu and not wall
@@ -75,9 +76,10 @@ class Subject:
     def prepare(
         self, call: Convolution, check: Check | None, inputs: Inputs | None = None, calls: int = 0, warm_ups: int = 0
     ) -> Timed:
-        """Makes the first call, checks what the last of the `warm_ups` after it returns, and picks a clock.
+        """Warms the call up, checks its result, and returns it with a clock.
 
-        `inputs` replaces the subject's own. A wall clock loops over `calls`, by default a millisecond's worth.
+        It makes a first call and then `warm_ups` more, and checks the last. `inputs` replace the subject's own. A wall
+        clock loops over `calls` calls, by default a millisecond's worth.
         """
         own = inputs or self.inputs
         start = perf_counter()
@@ -89,7 +91,7 @@ class Subject:
             check(found)
         del found
         if self.in_device_time:
-            if warm_ups:  # a model's autograd graph that lingers from these would tie the capture to their stream
+            if warm_ups:  # an autograd graph left over from the warm-ups would tie the capture to their stream
                 gc.collect()
                 torch.cuda.empty_cache()  # the graph has a pool of its own, and other models may be waiting for room
             clock = GraphClock(rotation(own) if inputs else self._rotated, self._graph_calls)

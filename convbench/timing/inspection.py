@@ -45,7 +45,7 @@ def explain(library: ModuleType | None, spec: Spec, call: Callable[[], object]) 
 
 
 def gpu_kernels(call: Callable[[], object]) -> list[str]:
-    """The names of those that a call launches. Time nothing after this either."""
+    """Returns the names of the kernels that a call launches. It uses the profiler, so time nothing after this."""
     return sorted(event.name for event in _events(call, on_gpu=True) if event.device_type == DeviceType.CUDA)
 
 

@@ -26,9 +26,9 @@ def resources_module(library: ModuleType | None) -> ModuleType | None:
 
 
 def resources(library: ModuleType, family: str) -> dict[str, int]:
-    """The registers, spills and shared memory of a kernel family, compiled for sm_90.
+    """Returns the registers, spills and shared memory of a kernel family, compiled for sm_90.
 
-    asv's environment keeps them by the kernels' source, so that a commit which leaves that alone compiles nothing.
+    They are cached in asv's environment by a hash of the kernels' source, so most commits compile nothing.
     """
     folder = os.environ.get("ASV_ENV_DIR")
     kept = folder and Path(folder, "kernels", f"{family}-{_source_digest(library)}")

@@ -17,9 +17,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def require_room(p: Problem, device: torch.device | str, backward: bool = False, unfolds: bool = False) -> None:
-    """Raises TooLargeError if the problem does not fit.
+    """Raises TooLargeError if the problem's shapes need more memory than is free.
 
-    It decides from the shapes. `unfolds` is for THNN and fp64 on the CPU, which hold every window at once.
+    `unfolds` is for THNN and for fp64 on the CPU, which hold every window at once.
     """
     item = ITEM_BYTES[p.dtype]
     # The tensors, a second result and packed copies, and all of them in fp64 for the check.
@@ -50,11 +50,11 @@ def keep_freed_memory() -> None:
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that it takes
+        mallopt(_M_MMAP_THRESHOLD, 2**25)  # the largest value that glibc accepts
 
 
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int | None:
-    """The most that this process holds during a call: in tensors on a GPU, or else in all, where Linux tells."""
+    """Returns the peak memory during a call: in tensors on a GPU, and of the whole process on a CPU under Linux."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         call()
@@ -76,7 +76,7 @@ def peak_gpu_bytes(convolution: Callable[..., object], inputs: tuple[object, ...
 
 
 def peak_cpu_bytes(convolution: Callable[..., object], inputs: tuple[object, ...]) -> int:
-    """The same on the CPU, from what torch's allocator tells the profiler."""
+    """Returns the most memory that one call holds at once on the CPU, as torch's allocator tells the profiler."""
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profiler:
         convolution(*inputs)
     assert profiler.kineto_results

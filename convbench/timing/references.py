@@ -74,7 +74,7 @@ def reference(p: Problem, backend: str) -> Convolution:
 def fused_cudnn(
     x: Tensor, w: Tensor, bias: Tensor | None, stride: Shape, padding: Shape, dilation: Shape, groups: int
 ) -> Tensor:
-    """cuDNN with the bias fused, the fair peer of a layer that has one. torch offers that only with a ReLU after it."""
+    """Runs cuDNN with the bias fused, the fair peer of a layer with a bias. torch offers that only with a ReLU."""
     if x.dim() == 3:
         lifted = (1, *stride), (0, *padding), (1, *dilation)
         return fused_cudnn(x.unsqueeze(2), w.unsqueeze(2), bias, *lifted, groups).squeeze(2)

@@ -60,7 +60,10 @@ class ConvExtension(Extension):
         return found | ({"triton": triton[0].version} if triton else {})
 
     def settings(self, environ: Mapping[str, str]) -> dict[str, str | None]:
-        """torch's threads hold for users' benchmarks too, and Triton's interpreter is never timed."""
+        """Returns the benchmarks' variables.
+
+        They fix torch's threads for users' benchmarks too, and turn the interpreter off.
+        """
         chosen = {name: environ.get(name) for name in ("CONVKIT_INCLUDE", "CONVKIT_TIMEOUT", "CONVKIT_THREADS")}
         threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads()))
         return {**chosen, **threads, "TRITON_INTERPRET": None}

@@ -60,14 +60,14 @@ def latest(machine: Mapping[str, Any], tracks: "Mapping[Key, list[Point]]") -> d
 
 
 def _winner(chart: str, results: Mapping[str, Mapping[str, Any]]) -> str:
-    """The backend with the least time, if it has an opponent on the same device.
+    """Returns the backend with the least time, if it has an opponent on the same device.
 
-    It is a tie if the middle halves of their samples overlap. So it is if their ratios to one reference tell another
-    story, as when a GPU's clock dropped between the two timings.
+    It is a tie if the middle halves of their samples overlap. It is also a tie if their ratios to a common reference
+    disagree with their times, as when a GPU's clock dropped between the two timings.
     """
     on_gpu = any(result["gpu"] for result in results.values())
     timed = [(name, r) for name, r in results.items() if r["gpu"] == on_gpu and isinstance(r.get("time"), list)]
-    if len(timed) < 2 or chart.startswith("compiled/"):  # whose two lines are two clocks
+    if len(timed) < 2 or chart.startswith("compiled/"):  # a compiled model's two lines are two clocks, not two backends
         return ""
     (winner, best), *others = sorted(timed, key=lambda pair: pair[1]["time"][0])
 
@@ -84,7 +84,9 @@ def _winner(chart: str, results: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _speed_ups(ratios: dict[int, dict[str, float]]) -> list[list[float]]:
-    """The mean at each position. It is a chained index, so that adding a case does not look like a change."""
+    """Returns the mean speed-up at each position, as a chained index, so that adding a case does not look like a
+    change.
+    """
     least = max(map(len, ratios.values())) / 2
     newest, *older = sorted((position for position, cases in ratios.items() if len(cases) >= least), reverse=True)
     means, later = {newest: 1 / geometric_mean(ratios[newest].values())}, newest

@@ -43,7 +43,7 @@ def suites(root: Path | None = None) -> list[str]:
 
 
 def load(source: str | Path, root: Path | None = None, transposed: bool = False) -> list[Workload]:
-    """The cases of a suite, given by name, or of a file. Its content tells its format.
+    """Loads the cases of a suite, given by name, or of a file, whose format is detected from its content.
 
     `transposed` says that a benchdnn file has deconvolutions.
     """

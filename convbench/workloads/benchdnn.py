@@ -20,7 +20,7 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str, transposed: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The line and the fields of each case. The shapes of benchdnn's deconvolutions look like any others."""
+    """Yields the line and the fields of each case. A file does not show whether it is `transposed`."""
     words = []
     for line, content in enumerate(text.split("\n"), 1):
         if content:
@@ -44,7 +44,7 @@ def read(text: str, transposed: bool) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _case(word: str, transposed: bool) -> tuple[dict[str, Any], bool]:
-    """Its fields, and whether it is strided and yet grows."""
+    """Returns the fields of one shape, and whether it is strided and yet has more outputs than inputs."""
     if word.startswith("--"):
         raise ValueError(f"{word[:40]} is an option of benchdnn: give a file of shapes alone")
     if not (found := _DESCRIPTOR.fullmatch(word)):

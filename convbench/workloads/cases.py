@@ -39,7 +39,7 @@ _SCIENTIFIC = re.compile(r"[-+]?\d(?:\.(\d{1,30}))?e([-+]?\d{1,2})", re.ASCII | 
 
 
 class LineError(ValueError):
-    """A reader's objection to one line of a file."""
+    """An error in one line of a workload file."""
 
     def __init__(self, line: int, cause: object) -> None:
         super().__init__(f"line {line}: {cause}")
@@ -56,10 +56,11 @@ class Workload:
     tags: tuple[str, ...] = ()
     count: int = 1  # how often a model runs it
     origin: str = ""
-    uneven: Uneven | None = None  # how it was written, where `problem` is the nearest that torch runs
+    uneven: Uneven | None = None  # the case as written, if `problem` is only the nearest that torch can run
 
     def as_json(self) -> dict[str, Any]:
-        """A case of a workload file. Fields that most cases do not need are there only where they say something."""
+        """Returns the workload as an entry of a workload file, without the rarely used fields that have their
+        default."""
         p = self.problem
         rare: dict[str, Any] = {"transposed": p.transposed, "output_padding": not self.uneven and p.output_padding}
         rare |= {"count": self.count > 1 and self.count}

@@ -46,7 +46,7 @@ _MODELS = {
     "resnet50-b32-gpu": ("resnet50", 32, "float16"),
 }
 _ON_REQUEST = ("all-cores", "compiled")
-_NAMES = {  # by which `--bench` asks for a word of CONVKIT_INCLUDE. A huge case has its own
+_NAMES = {  # the names by which `--bench` can ask for each word of CONVKIT_INCLUDE. A huge case goes by its own name
     "all-cores": ["all-cores", "AllCores"],
     "compiled": ["compiled", "Compiled"],
     "startup": ["startup", "Startup", "timeraw_"],
@@ -68,7 +68,7 @@ def is_training(case: str) -> bool:
 
 @dataclass(frozen=True)
 class Spec:
-    """One case on one backend. A `model` takes the input of its problem."""
+    """One case on one backend. If it is a whole `model`, its problem only describes the model's input."""
 
     group: str
     case: str
@@ -88,7 +88,7 @@ class Spec:
 
     @property
     def skip_reason(self) -> str | None:
-        """Why the case does not run, if it does not: slow cases run only when CONVKIT_INCLUDE asks for them."""
+        """The reason why the case is skipped, or None. Slow cases run only when CONVKIT_INCLUDE asks for them."""
         needs = [self.case] * ("huge" in self.tags) + ["long"] * ("long" in self.tags)
         needs += ["tuned"] * (self.backend == TUNED) + [self.group] * (self.group in _ON_REQUEST)
         if reason := unless_included(*needs):
@@ -139,9 +139,9 @@ def _groups_of(suite: str) -> list[str]:
 
 
 def tracked(root: Path) -> dict[str, Spec]:
-    """By name, the cases of a checkout's suites, the whole models and the tiny calls.
+    """Returns all tracked cases by name: those of the checkout's suites, the whole models and the tiny calls.
 
-    CONVKIT_WORKLOADS, a suite or a file, takes the place of them all.
+    If CONVKIT_WORKLOADS names a suite or a file, only its cases are returned.
     """
     return _tracked(root, os.environ.get("CONVKIT_WORKLOADS"))
 

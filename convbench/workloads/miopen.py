@@ -10,7 +10,7 @@ from .cases import LineError, WorkloadWarning, check_count, whole_number
 _COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[\"']?\s+conv(\w*)\s+(?=-)((?:(?!MIOpenDriver)[^|;&>])*)")
 _OPTION = re.compile(r"(?<!\S)(-[^\s-]|--\w+)[\"']?(?:[\s=]+(?!-\D)[\"']?([^\s\"',`)\]}\x1b\\]+))?")
 _DTYPES = {"": "float32", "fp16": "float16", "bfp16": "bfloat16"}
-_OPTIONS = {  # those that say something of the problem, each with its letter and the driver's default
+_OPTIONS = {  # the options that describe the problem, each with its letter and the driver's default
     "spatial_dim": ("_", "2"),
     "batchsize": ("n", "100"),
     "in_channels": ("c", "3"),

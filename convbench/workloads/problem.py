@@ -94,7 +94,8 @@ class Problem:
         return (prod(self.x) + prod(self.w) + prod(self.y)) * ITEM_BYTES[self.dtype]
 
     def given(self) -> dict[str, Any]:
-        """The fields that differ from their defaults. A later field changes nothing here for earlier problems."""
+        """Returns the fields that differ from their defaults, so that adding a field leaves stored stamps as they
+        are."""
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
 

@@ -12,7 +12,7 @@ def peaks(gpu_name: str) -> tuple[float, float] | None:
 
 
 def floor_seconds(problem: Problem, gpu_name: str) -> float | None:
-    """The largest of the arithmetic, the memory traffic and a launch. None for a GPU that has not been measured."""
+    """Returns the longest of the times for arithmetic, memory traffic and a launch, or None for an unknown GPU."""
     if not (rates := peaks(gpu_name)):
         return None
     flops, bandwidth = rates

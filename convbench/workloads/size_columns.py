@@ -47,9 +47,9 @@ def meaning(title: str) -> str:
 
 
 def is_header(titles: Collection[str]) -> bool:
-    """Whether the titles name one size each.
+    """Whether the titles are those of a table with a column for each size.
 
-    A column x holds the input's shape, unless a column y makes the two a filter's sizes.
+    A column x normally holds the input's whole shape. With a column y beside it, the two are a filter's sizes.
     """
     names = set(map(field_name, titles))
     return not ({"x", "w"} <= names and "y" not in names) and {"c", "k", "w"} <= set(map(meaning, titles))
@@ -79,7 +79,7 @@ def check_header(titles: Collection[str]) -> None:
 
 
 def as_case(row: dict[str, Any]) -> dict[str, Any]:
-    """The usual fields, from a row by the meanings of its columns."""
+    """Turns a row, keyed by the meanings of its columns, into the usual fields of a case."""
     axes = [axis for axis in _AXES if axis in row or f"kernel_{axis}" in row] or ["w"]
 
     def size(name: str, default: int | None = None) -> int:

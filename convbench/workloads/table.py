@@ -63,7 +63,7 @@ def read(text: str, above: int, delimiter: str) -> Iterator[tuple[int, dict[str,
 
 
 def _rows(lines: Iterator[str], above: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """All but blank rows and comments."""
+    """Yields the line number and the cells of each row that is not blank or a comment."""
     start, count, width = 0, -1, 0
     taken: list[str] = []  # the lines of the row that is being read
 
@@ -105,7 +105,7 @@ def _check_line_breaks(row: list[str], text: str, start: int, delimiter: str, wi
 
 
 def _rejoined(cells: list[str], delimiter: str) -> list[str]:
-    """Puts together again an unquoted (3, 3), which the delimiter has cut."""
+    """Rejoins an unquoted value such as (3, 3), which the delimiter has cut in two."""
     joined: list[str] = []
     for cell in cells:
         if joined and re.fullmatch(r"(torch\.Size\()?[(\[][\d\s,;]{1,100}", joined[-1]):

@@ -1,4 +1,4 @@
-"""How a fused call reaches its tensors, where that spares a copy of them."""
+"""Options that let a fused call read and write its tensors where they are, instead of through a copy."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -15,17 +15,18 @@ class Border(Enum):
 
 @dataclass(frozen=True)
 class Access:
-    """A tensor may be a slice of the channels of a wider one, which is channels-last.
+    """Where a fused call's tensors lie in memory, and how its input is padded.
 
-    Its pitch is then the distance from one pixel to the next, in elements. That of a dense tensor is given as 0.
+    A tensor may be a slice of the channels of a wider, channels-last tensor. Its pitch is then the distance from one
+    pixel to the next, in elements. A pitch of 0 means that the tensor is dense.
     """
 
     x_pitch: int = 0
-    y_pitch: int = 0  # the caller then provides the result and its statistics, as the last operands
+    y_pitch: int = 0  # if set, the caller provides the result and its statistics as the last operands
     operand_pitch: int = 0  # of all the epilogue's tensors
-    history: int = 0  # the input's first planes, if they come in a tensor of their own, after the steps' operands
+    history: int = 0  # how many of the input's first planes come in a separate tensor, after the steps' operands
     border: Border = Border.CONSTANT
-    keeps: bool = True  # the prologue's result is returned too
+    keeps: bool = True  # whether the prologue's result is returned too
 
     @property
     def pitches(self) -> tuple[int, int, int]:

@@ -49,7 +49,7 @@ def padded(p: Problem, x: Tensor) -> Tensor:
 
 
 def check_output_padding(p: Problem) -> None:
-    """Refuses one that is not below the stride. torch allows it, but then runs neither cuDNN nor oneDNN."""
+    """Refuses an output padding that is not below the stride. torch allows it, but runs neither cuDNN nor oneDNN."""
     if any(map(int.__ge__, p.extra, p.stride)):
         raise UnsupportedError("its output_padding must be below the stride")
 

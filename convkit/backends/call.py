@@ -21,13 +21,13 @@ class UnsupportedError(RuntimeError):
 
 @dataclass(frozen=True)
 class Call:
-    """Everything about a call but the tensors' values and addresses.
+    """Everything about a call except its tensors' values and addresses.
 
-    `problem.layout` is the layout of the result. The arguments have their own, or None for a
-    view that is dense in neither.
+    `problem.layout` is the layout of the result. Each argument has a layout of its own, which is None for a view that
+    is dense in neither.
 
-    With `weight_gradient`, the runner takes a plain problem's input, its result's gradient and a tensor to
-    fill with the bias's gradient, or None. It returns the weight's gradient, in `w_layout`.
+    With `weight_gradient`, the runner takes a plain problem's input, its result's gradient, and either a tensor to fill
+    with the bias's gradient or None. It returns the weight's gradient, in `w_layout`.
     """
 
     problem: Problem
@@ -40,7 +40,7 @@ class Call:
     traced: bool = False  # a tracer or dispatch mode is recording torch's operators
     weight_gradient: bool = False
 
-    access = DENSE  # a field of `FusedCall`
+    access = DENSE  # only a `FusedCall` can set it
 
     @property
     def result(self) -> tuple[Shape, Shape]:
@@ -55,10 +55,10 @@ class Call:
         return replace(self, problem=p.adjoint, x_layout=seen_layout(p.y, p.layout))
 
     def for_weight_gradient(self, bias: bool) -> "Call":
-        """The call that gives the weight's gradient.
+        """Returns the call that computes the weight's gradient.
 
-        A transposed call has the weight's gradient of its adjoint, in which input and result change places. So only a
-        plain call can have its `bias`'s gradient added up on the way.
+        A transposed call uses the weight gradient of its adjoint, with input and result swapped. So only a plain call
+        can compute the gradient of its `bias` along the way.
         """
         if self.problem.transposed:
             return replace(self.for_input_gradient(), weight_gradient=True)
@@ -67,13 +67,13 @@ class Call:
 
 @dataclass(frozen=True)
 class FusedCall(Call):
-    """One of a compiled graph. With a history, its problem has the whole input."""
+    """A call in a compiled graph. If earlier frames come separately, its problem still describes the whole input."""
 
     access: Access = DENSE
 
 
 class Backend(Protocol):
-    """The functions of a backend's module. One without gradients also sets FORWARD_ONLY = True."""
+    """The functions that a backend's module provides. A backend without gradients also sets FORWARD_ONLY = True."""
 
     def missing(self, device: torch.device) -> str | None:
         """Why the backend cannot run on `device` at all, or None if it can."""

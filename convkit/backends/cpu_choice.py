@@ -1,6 +1,7 @@
-"""torch, MKLDNN or THNN for each pass: round torch's faults, then by stored tuning, then by the fitted model.
+"""How `auto` chooses between torch, MKLDNN and THNN for each pass on a CPU.
 
-torch runs one of the two backends itself, so the question is always whether the other one is faster.
+It first avoids torch's known faults, then follows stored tuning, and otherwise asks the fitted model. torch itself runs
+one of the two backends, so the question is always whether the other one is faster.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,8 @@ from ..tuning import cpu as cpu_tuning
 from . import aten, mkldnn, torch_faults
 from .call import Call
 
-# By how much a backend must be expected to beat torch: where it was timed, near that, and far from it.
+# How many times faster than torch a backend must be expected to be: on hardware that was timed, on similar hardware,
+# and on other hardware.
 MARGIN, _NEAR_MARGIN, _FAR_MARGIN = 1.1, 1.2, 1.4
 TRAINING_SECONDS = 120e-6  # what an autograd function in Python adds to a step
 
@@ -41,7 +43,7 @@ class Advisers(NamedTuple):
 
 
 def choose(call: Call, passes: Sequence[str] = (FORWARD,)) -> Choice:
-    """What `auto` does with these passes over the call's layer."""
+    """Returns the backend that `auto` picks for each of these passes, and why."""
     p = call.problem
     if not p.x[0] or call.traced:
         return Choice({}, "the batch is empty" if not p.x[0] else "the call is traced")
@@ -59,7 +61,7 @@ def choose(call: Call, passes: Sequence[str] = (FORWARD,)) -> Choice:
 
 
 def by_model(advisers: Advisers, p: Problem, threads: int, torchs: str, passes: Sequence[str]) -> Choice:
-    """The choice for a layer for which torch picks `torchs`."""
+    """Chooses by the fitted models, for a layer on which torch itself would pick the backend `torchs`."""
     other, is_training = other_than(torchs), list(passes) != [FORWARD]
     if not (suited := [which for which in passes if suits(other, p, which)]):
         return Choice({}, f"torch picks {torchs}, and {other} does not suit the layer")
@@ -88,7 +90,7 @@ def _advisers(p: Problem, threads: int, shipped_only: bool) -> Advisers:
     own = store.find("cpu", calibration.hardware(), Model.parse, shipped_only=shipped_only)
     name = f"the calibration for {calibration.hardware()}"
     was_timed = own is not None and calibration.processor() in own.processors
-    if p.dtype != "float32" and not was_timed:  # half precision depends on instructions that a kind does not tell
+    if p.dtype != "float32" and not was_timed:  # the kind of CPU does not tell which half-precision instructions it has
         return Advisers([], MARGIN, name)
     if own and threads <= own.threads:
         return Advisers([own], MARGIN if was_timed else _NEAR_MARGIN, name)
@@ -102,7 +104,10 @@ def _advisers(p: Problem, threads: int, shipped_only: bool) -> Advisers:
 
 
 def round_faults(call: Call, *, backward: bool) -> str | None:
-    """The backend that gets the layer right, if torch would not: forward or, with `backward`, in any pass."""
+    """Returns a backend that gets the layer right if torch would not, and otherwise None.
+
+    Without `backward`, only the forward pass counts.
+    """
     if not _torch_may_use_mkldnn(call) or not torch_faults.faults_of(call.problem, backward=backward):
         return None
     return "mkldnn" if mkldnn.takes(call.problem, backward=backward) else "thnn"
@@ -131,7 +136,7 @@ def suits(backend: str, p: Problem, which: str) -> bool:
         return False
     if which == WEIGHT_GRADIENT:  # one batched GEMM
         return True
-    scatters = p.transposed != (which == INPUT_GRADIENT)  # and then rounds after each tap
+    scatters = p.transposed != (which == INPUT_GRADIENT)  # a kernel that scatters rounds after each tap
     return p.groups <= _MAX_THNN_GROUPS and (p.dtype == "float32" or not scatters)
 
 

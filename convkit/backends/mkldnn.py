@@ -60,7 +60,7 @@ def prepare_packed(call: Call, packed: Tensor) -> Runner:
 
 
 def takes(p: Problem, *, backward: bool) -> bool:
-    """Whether it has a right kernel for the layer's forward pass or, with `backward`, for every pass."""
+    """Whether oneDNN has a correct kernel for the layer's forward pass or, with `backward`, for every pass."""
     try:
         _check(p, backward=backward)
     except UnsupportedError:
@@ -69,7 +69,7 @@ def takes(p: Problem, *, backward: bool) -> bool:
 
 
 def _check(p: Problem, *, backward: bool = False) -> set[Remedy]:
-    """Refuses what oneDNN cannot run, and returns what has to be done for it to get the rest right."""
+    """Raises `UnsupportedError` if oneDNN cannot run the layer. Otherwise returns the remedies that it needs."""
     if p.dtype == "float64":
         raise UnsupportedError("it has no float64 convolution")
     if (p.dtype == "bfloat16" and not _ops._is_mkldnn_bf16_supported()) or (
@@ -124,7 +124,7 @@ def _transposed(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
     if aten.torchs_choice(p, x, x.new_empty(p.w)) == ConvBackend.Mkldnn:
         return aten.torchs_weight_gradient(p, x, dy, db)
-    # torch has no raw operator for it, but sends oneDNN's own tensors nowhere else.
+    # torch has no raw operator for this gradient, but it always gives tensors in oneDNN's format to oneDNN.
     aten.fill_bias_gradient(dy, db)
     dy, x = dy.contiguous().to_mkldnn(), x.contiguous().to_mkldnn()
     w = torch.empty(p.w, dtype=x.dtype, device=x.device)

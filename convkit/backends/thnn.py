@@ -47,7 +47,7 @@ def _one_group(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
 
 def _weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:
     aten.fill_bias_gradient(dy, db)
-    if _has_raw_backward(p) and p.groups == 1 and x.element_size() > 2:  # it rounds after each sample
+    if _has_raw_backward(p) and p.groups == 1 and x.element_size() > 2:  # the raw operator rounds after each sample
         # The operator reads the input as if it were dense in the layout that its strides suggest.
         x = in_layout(x, p.layout).as_strided(p.x, dense_strides(p.x, p.layout))
         return _raw_backward(dy, x, _empty(x, p.w, p.layout), p.w[2:], p.stride, p.padding, (False, True, False))[1]

@@ -34,7 +34,7 @@ class Fault:
 
 
 def find(problem: Problem, device: torch.device, *, backward: bool = True) -> str | None:
-    """Why torch's own kernel cannot be trusted with this layer in this layout, if it cannot.
+    """Returns the reason why torch's own kernel may get this layer wrong in this layout, or None.
 
     Without `backward`, only the forward pass counts.
     """

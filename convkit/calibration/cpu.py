@@ -37,7 +37,7 @@ def hardware() -> str:
 
 
 def features(p: Problem, threads: int) -> dict[str, float]:
-    """What the trees may ask about a layer. A transposed one is described by the plain layer whose gradient it is."""
+    """Returns the features that the trees split on. A transposed layer is described by its adjoint, a plain layer."""
     wide, narrow = (p.y, p.x) if p.transposed else (p.x, p.y)
     batch, channels, filters, is_channels_last = p.x[0], p.w[1], p.w[0] // p.groups, p.layout == CHANNELS_LAST
     taps, pixels, flops = prod(p.w[2:]), prod(narrow[2:]), p.flops
@@ -108,12 +108,12 @@ def features(p: Problem, threads: int) -> dict[str, float]:
 
 
 def _used_share(count: int, block: int) -> float:
-    """How much of a vector of that many is used, on average."""
+    """Returns the share of vector lanes that `count` items fill, in vectors of `block` lanes."""
     return count / (count + -count % block)
 
 
 def nominal_seconds(p: Problem, threads: int) -> float:
-    """The scale of a pass's time, which the trees then correct."""
+    """Returns a rough time for a pass. The trees predict the factor by which it is off."""
     return 2e-5 + (p.flops / 5e10 + p.bytes / 1e10) / threads
 
 
@@ -123,9 +123,10 @@ def forest_name(which: str, side: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """For each pass, a forest for torch's time over `nominal_seconds`, and one for each backend's over torch's.
+    """Predicts the time of each pass, with one forest for torch and one for each backend.
 
-    All predict logarithms. A backend that was timed too seldom has none.
+    torch's forest predicts the logarithm of its time over `nominal_seconds`. A backend's predicts the logarithm of its
+    time over torch's. A backend that was timed too seldom has no forest.
     """
 
     processors: list[str]  # on which it was timed
@@ -144,7 +145,8 @@ class Model:
 
     @functools.lru_cache(maxsize=8)  # noqa: B019 (a new call is asked about twice, and models last anyway)
     def expect(self, p: Problem, threads: int, which: str, backend: str) -> tuple[float, float] | None:
-        """The seconds that torch takes for the pass, and the backend's time as a share of those, if they are known."""
+        """Returns torch's expected seconds for the pass and the backend's time as a share of that, or None if
+        unknown."""
         torchs, ours = (self.forests.get(forest_name(which, side)) for side in ("torch", backend))
         if not torchs or not ours or p.dtype not in self.dtypes:
             return None

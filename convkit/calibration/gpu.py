@@ -11,7 +11,7 @@ from . import store
 class GpuModel:
     capability: int  # 90 for sm_90
     costs: dict[str, dict[str, float]]  # the constants of the kernels' estimates, by the name of their `Costs`
-    winners: frozenset[str] = frozenset()  # the families that did beat torch where their rule says so
+    winners: frozenset[str] = frozenset()  # the families whose rule for beating torch was confirmed by the timings
 
 
 def find(name: str) -> GpuModel | None:

@@ -1,4 +1,4 @@
-"""Where fitted models are kept: one JSON file for each kind of hardware, the user's own before the shipped one."""
+"""Stores fitted models, in one JSON file for each kind of hardware. The user's own file overrides a shipped one."""
 
 import json
 import re
@@ -28,9 +28,10 @@ def name_of(kind: str, hardware: str) -> str:
 
 
 def find(kind: str, hardware: str, parse: Parse[Model], *, shipped_only: bool = False) -> Model | None:
-    """The model for this hardware, as `parse` makes it from a file's content, or None if there is none.
+    """Returns the model for this hardware, as `parse` builds it from its file, or None if there is none.
 
-    Each file is read once. One that is damaged or foreign, or that `parse` raises for, is passed over with a warning.
+    Each file is read once. A file that is damaged, is for other hardware or makes `parse` raise is skipped with a
+    warning.
     """
     for folder in [SHIPPED] if shipped_only else [users_folder(), SHIPPED]:
         if (model := _load(folder / f"{name_of(kind, hardware)}.json", parse)) is not None:

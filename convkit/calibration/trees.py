@@ -26,7 +26,7 @@ class Forest:
 
     @classmethod
     def parse(cls, content: Mapping[str, Any], known: Collection[str]) -> "Forest":
-        """The forest that `dataclasses.asdict` gave this content for. It may use only the `known` features."""
+        """Rebuilds a forest from the output of `dataclasses.asdict`. It may use only the `known` features."""
         forest = cls(**content)
         if unknown := set(forest.features) - set(known):
             raise ValueError(f"it needs features that this convkit lacks: {', '.join(sorted(unknown))}")

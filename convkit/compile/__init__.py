@@ -34,7 +34,7 @@ from .rewrite import guard_only, rewrite
 
 __all__ = ["backend"]
 
-# On the graphs that autograd made, in this order. Each has the name of the option that switches it off.
+# The passes over the graphs that autograd made, in order. Each key is the option that switches the pass off.
 _PASSES = {"merging": merging.merge, "views": views.copy_small, "concatenation": slices.place, "casts": casts.batch}
 
 
@@ -79,19 +79,23 @@ def _has_weights(graph: GraphModule) -> bool:
 
 
 def _compiling_kernels() -> AbstractContextManager[None]:
-    """Our kernels compile while Inductor works. In threads, a third of that time would hold Inductor up by the GIL."""
+    """Compiles our kernels in the background while Inductor works.
+
+    Inductor's worker processes are preferred, since a thread holds the GIL for a third of its compile time.
+    """
     return ahead.compiling(submit) if (submit := inductor_workers()) else ahead.warm_up()
 
 
 def _finish_after_autograd(inductor: Any, off: frozenset[str]) -> None:
-    """Adds the pass that merges our operators. The caches then depend on our source, which decides the gradients."""
+    """Adds the passes that merge our operators. Our source goes into the cache key, since it decides the gradients."""
 
     def finish(graph: Graph) -> None:
         for kind, run in _PASSES.items():
             try:
                 if kind not in off:
                     run(graph)
-            except Exception as error:  # the graph is right without them, and a backward one has no second try
+            # the graph is right without these passes, and a backward graph cannot be retried
+            except Exception as error:
                 warn_of_failure(f"the {kind} in a graph", error)
         if ahead.is_open():
             merging.request_kernels(graph)

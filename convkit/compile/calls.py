@@ -33,7 +33,7 @@ class Bound:
 class Convolution(NamedTuple):
     w: Node
     bias: Node | None
-    spec: Spec  # its steps do not count
+    spec: Spec  # its steps are ignored: `OperatorCall` holds them
     packed: Node | None
     history: tuple[Node, ...]  # one tensor or none
 
@@ -43,7 +43,8 @@ class Convolution(NamedTuple):
 
 @dataclass(frozen=True)
 class OperatorCall:
-    """A pass has no convolution, and its chain is the epilogue."""
+    """A call of `fused_convolution`, or of `elementwise`, which has no convolution and keeps its chain in
+    `epilogue`."""
 
     x: Node
     epilogue: Bound
@@ -69,7 +70,7 @@ class OperatorCall:
         return call, self.epilogue.chain, self.prologue.chain
 
     def arguments(self) -> tuple[Any, tuple[Any, ...]]:
-        """The operator, and what it takes."""
+        """Returns the operator and the arguments of a node that makes this call."""
         operands = [*self.prologue.operands, *self.epilogue.operands]
         if self.convolution is None:
             return elementwise, (self.x, operands, write(self.epilogue.chain))
@@ -90,7 +91,7 @@ def read(node: Any) -> OperatorCall | None:
 
 
 def convolution_of(x: Node, w: Node, bias: Any, operands: Any, text: str, packed: Any) -> OperatorCall:
-    """From the arguments of `fused_convolution`."""
+    """Builds the call from the arguments of `fused_convolution`."""
     spec = parse(text)
     before, after, history = map(tuple, spec.split(operands))
     convolution = Convolution(w, bias, spec, packed, history)
@@ -98,7 +99,7 @@ def convolution_of(x: Node, w: Node, bias: Any, operands: Any, text: str, packed
 
 
 def producer(node: Any) -> tuple[Node, OperatorCall] | None:
-    """The call of ours whose result the node is."""
+    """If the node is the result of one of our operators, returns that operator's node and call."""
     call = read(node.args[0]) if node.target is operator.getitem else None
     return (node.args[0], call) if call and call.outputs[node.args[1]] == "result" else None
 

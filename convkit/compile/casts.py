@@ -18,7 +18,7 @@ _FEW = 4
 
 
 def batch(graph: Graph) -> None:
-    """Takes only casts that the graph returns, for the backward pass or as gradients. No tensor lives longer for it."""
+    """Batches the casts that the graph returns, as saved weights or as gradients, so that no tensor lives longer."""
     output = graph.output_node()
     casts = [node for node in graph.find_nodes(op="call_function", target=_CAST) if output in node.users]
     weights = [node for node in casts if node.all_input_nodes[0].op == "placeholder" and _keeps_strides(node)]

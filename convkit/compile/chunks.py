@@ -20,7 +20,7 @@ class Chunk(NamedTuple):
 
 
 def find(graph: Graph) -> dict[Node, Chunk]:
-    """Each channels-last copy, and what it copies."""
+    """Maps each channels-last copy in the graph to the range of channels that it copies."""
     found = {}
     for copy in graph.find_nodes(op="call_function", target=aten.clone.default):
         if _is_channels_last(copy) and (chunk := _read(copy.args[0])):
@@ -54,6 +54,6 @@ def _read(view: Any) -> Chunk | None:
 
 
 def _is_channels_last(node: Node) -> bool:
-    """A tensor whose size depends on data does not count."""
+    """Whether the node's tensor is dense and channels-last. False if its size depends on data."""
     tensor = node.meta["val"]
     return bool(tensor.dim() > 2 and size_hint(tensor.numel()) and tensor.movedim(1, -1).is_contiguous())

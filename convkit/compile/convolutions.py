@@ -29,7 +29,7 @@ def is_convolution(node: Node) -> bool:
 
 
 def arguments(node: Node) -> dict[str, Any]:
-    """Those of `torch.convolution`, by name. There are none if the call has others."""
+    """Returns the call's arguments under the names of `torch.convolution`, or nothing if it has unknown ones."""
     first = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0}
     if given := bind(node, _PLAIN, **first, dilation=1, groups=1):
         return given | {"transposed": False, "output_padding": 0}
@@ -39,7 +39,7 @@ def arguments(node: Node) -> dict[str, Any]:
 
 
 def read(node: Node) -> Convolution:
-    """Raises LeftAloneError."""
+    """Reads the node's tensors and options. Raises `LeftAloneError` if the convolution cannot be rewritten."""
     given = arguments(node)
     x, w, bias = (given.pop(key, None) for key in ("input", "weight", "bias"))
     if not all(map(is_tensor, (node, x, w, bias or w))):

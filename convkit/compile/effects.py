@@ -34,13 +34,13 @@ _PLAIN_VALUES = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def obstacle(graph: Graph) -> Node | None:
-    """A node that rules out every rewrite of its graph, if there is one."""
+    """Returns a node that rules out every rewrite of the graph, or None."""
     calls = (node for node in graph.nodes if node.op.startswith("call"))
     return next((node for node in calls if name(node) in _CHANGE_METADATA | _RUN_AUTOGRAD), None)
 
 
 class Effects:
-    """It describes the graph as it was given."""
+    """Answers questions about writes and aliasing in a graph, as that was before any rewrite."""
 
     def __init__(self, graph: Graph) -> None:
         self._nodes = list(graph.nodes)
@@ -65,15 +65,15 @@ class Effects:
         return not _storages(tensors).isdisjoint(_storages(given for node in between for given in node.all_input_nodes))
 
     def is_private_input(self, node: Node) -> bool:
-        """Whether it is an input that a single node uses, and that shares its memory with no other."""
+        """Whether the node is an input that has a single user and shares its memory with no other input."""
         return node in self._used_once and self._sharers[storage(node)] == 1
 
     def is_own(self, tensor: Node) -> bool:
-        """Whether the node made its tensor, which is then no input and no view of an earlier one."""
+        """Whether the node allocated its tensor, which is so neither an input nor a view of an argument."""
         return not is_input(tensor) and storage(tensor) not in _storages(tensor.all_input_nodes)
 
     def is_watched(self, tensor: Node) -> bool:
-        """Whether it, or a view of it, is given to a node that is not understood, such as a gradient hook."""
+        """Whether the tensor or a view of it goes to a node that is not understood, such as a gradient hook."""
         return storage(tensor) in self._watched
 
     def is_written_after(self, tensor: Node, node: Node) -> bool:
@@ -82,11 +82,14 @@ class Effects:
         return self.is_watched(tensor) or any(written and storage(tensor) in written for written in later)
 
     def reaches_caller(self, tensor: Node) -> bool:
-        """Whether it, or a view of it, is an input or a result of the graph."""
+        """Whether the tensor or a view of it is an input or a result of the graph."""
         return storage(tensor) in self._callers
 
     def lasts(self, tensor: Node, node: Node) -> bool:
-        """Whether the backward pass is sure to find the tensor as that node did: not if the caller can reach it."""
+        """Whether the tensor is sure to stay unchanged from `node` until the backward pass.
+
+        The caller may change it too.
+        """
         return not self.reaches_caller(tensor) and not self.is_written_after(tensor, node)
 
 
@@ -111,7 +114,7 @@ def _is_understood(node: Node) -> bool:
 
 
 def _writes(node: Node) -> Storages:
-    """The storages that an understood node may write. If it returns one that it was given, it may have written that."""
+    """Returns the storages that an understood node may write. A node that returns its argument may have written it."""
     if is_input(node) or node.op == "output" or node.target is operator.getitem:
         return set()
     given, called = node.all_input_nodes, spelling(node) or ""

@@ -52,7 +52,7 @@ class _Writer:
     def __init__(self, graph: Graph, context: Context) -> None:
         self._graph, self._effects, self._off = graph, context.effects, context.off
         self._replacements: dict[Node, Node] = {}
-        self._behind: dict[Node, Node] = {}  # the channels-last results
+        self._behind: dict[Node, Node] = {}  # for each replaced node, the channels-last result that it is a copy of
         self._updates: dict[float, dict[Node, Node]] = {}  # for each momentum, running statistics and their new values
 
     def write(self, found: Rewrite) -> Node:
@@ -93,7 +93,7 @@ class _Writer:
         return self._run(y, fusion.after)
 
     def _redirect(self, tail: Node, frames: Node) -> None:
-        """Takes the slice from `frames`, whose layout may differ from the one that its copies had."""
+        """Makes `tail` slice `frames` instead, and keeps the layout that the copies of the slice had."""
         tail.update_arg(0, self._replacements.get(frames, frames))
         for copy in list(tail.users):
             copy.update_kwarg("memory_format", memory_format(copy))
@@ -110,7 +110,7 @@ class _Writer:
         results = self._call(norm, *tensors, value(call.node).dtype, write(plan))
         running = enumerate((call.running_mean, call.running_var), 1)
         measured = {buffer: self._call(operator.getitem, results, index) for index, buffer in running if buffer}
-        # Those that nothing else in the graph uses can wait for its end, where one kernel updates all.
+        # Running statistics that nothing else uses are updated at the graph's end, all in one kernel.
         alone = all(
             self._effects.is_private_input(buffer) and value(buffer).dtype == torch.float32 for buffer in measured
         )
@@ -133,7 +133,7 @@ class _Writer:
         return [self._read(argument, reader) if isinstance(argument, Node) else argument for argument in arguments]
 
     def _read(self, node: Node, reader: Node) -> Node:
-        """What stands for the node now: the channels-last result behind it, if the reader would find no difference."""
+        """Returns what `reader` should read for `node`: the channels-last result if that is safe, else the copy."""
         effects = self._effects
         if node in self._behind and not effects.is_watched(node) and effects.stay_unchanged([node], node, reader):
             return self._behind[node]

@@ -1,7 +1,8 @@
-"""With dynamic shapes Dynamo also makes inputs of a model's floats, such as a norm's eps or a factor of upsampling.
+"""Turns a model's dynamic floats, such as a norm's eps or a factor of upsampling, into constants early.
 
-torch keeps those that are only operands of arithmetic. It makes constants of the others and starts again, but only
-after autograd has traced the whole graph. Here that happens before any work is done.
+With dynamic shapes, Dynamo makes such floats inputs of the graph. torch keeps them dynamic only as operands of
+arithmetic. It makes constants of the others and starts again, but only after autograd has traced the whole graph. This
+module starts again before any of that work is done.
 """
 
 from torch.fx import GraphModule, Node
@@ -24,7 +25,7 @@ _TAKE_CONSTANTS = (
 
 
 def fix(module: GraphModule) -> None:
-    """Has Dynamo start again if there are floats to fix."""
+    """Makes Dynamo trace the frame again if it has dynamic floats that must be constants."""
     nodes = module.graph.nodes
     if any(map(is_convolution, nodes)):
         fix_dynamic_floats(
@@ -33,7 +34,10 @@ def fix(module: GraphModule) -> None:
 
 
 def _may_vary(number: Node) -> bool:
-    """0 and 1 are fixed too, as Dynamo fixes such sizes. Models often divide by 1, and that should cost no pass."""
+    """Whether a float may stay dynamic.
+
+    0 and 1 may not, as with Dynamo's sizes: models often divide by 1, and that should cost no pass.
+    """
     if value(number).node.hint in (0, 1):
         return False
     return not any(is_tensor(user) and (spelling(user) or "").rstrip("_") in _TAKE_CONSTANTS for user in number.users)

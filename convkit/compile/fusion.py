@@ -32,21 +32,21 @@ class Context:
     off: frozenset[str]  # the kinds of rewrite that the user switched off
     tuned: bool = False  # as in `Spec`
     claimed: set[Node] = field(default_factory=set)
-    results: set[Node] = field(default_factory=set)  # of the layers so far that run on our kernels
+    results: set[Node] = field(default_factory=set)  # the results of the layers planned so far that run on our kernels
 
 
 @dataclass(kw_only=True)
 class Fusion:
-    """`nodes` are replaced, all at once, in the place of the last of them."""
+    """A group of `nodes` that one operator will replace, at the position of the last of them."""
 
     context: Context
     runner: Runner
     node: Node  # the convolution or norm
     nodes: list[Node]
-    steps: list[Step] = field(default_factory=list)  # that follow it
+    steps: list[Step] = field(default_factory=list)  # the steps that follow `node`
     residual: Node | None = None
     after: list[Link] = field(default_factory=list)  # the run that follows the steps, in inference
-    fused: list[str] = field(default_factory=list)  # for the log, as is the next
+    fused: list[str] = field(default_factory=list)  # this and `refused` are for the log
     refused: list[str] = field(default_factory=list)
 
     @property
@@ -63,15 +63,15 @@ class Fusion:
         raise NotImplementedError
 
     def why_no_gradient(self, step: Step) -> str | None:
-        """Why the backward pass could not go through that step if it came next."""
+        """Returns the reason why the backward pass could not handle `step` as the next step, or None."""
         raise NotImplementedError
 
     def can_wait_for(self, node: Node) -> bool:
-        """Whether all that it does may be put off until that node."""
+        """Whether the fused operator would give the same result if it ran as late as `node`."""
         return self.context.effects.stay_unchanged(self.inputs, self.end, node)
 
     def absorb_after(self, what: str, node: Node, step: Step | None) -> bool:
-        """Takes over `node`, which applies the step to the result. Without a step it changes no value."""
+        """Absorbs `node`, which applies `step` to the result, and returns whether it could. None is the identity."""
         if node in self.context.claimed:
             return self.refuse(what, "another layer has taken it")
         if len(self.end.users) > 1:
@@ -91,7 +91,7 @@ class Fusion:
         return True
 
     def absorb_link(self, link: Link) -> bool:
-        """Takes over a link that reads the result."""
+        """Absorbs a link that reads the result, and returns whether it could."""
         *inner, last = link.nodes
         if any(node in self.context.claimed for node in link.nodes):
             return self.refuse(link.what, "another layer has taken it")
@@ -109,7 +109,8 @@ class Fusion:
         return True
 
     def _stay_unchanged(self, tensors: list[Node], path: list[Node]) -> bool:
-        """Whether nothing may change them from the path's first node to its last, but for those nodes themselves."""
+        """Whether the tensors stay unchanged from the path's first node to its last, apart from writes by those
+        nodes."""
         return all(self.context.effects.stay_unchanged(tensors, start, end) for start, end in pairwise(path))
 
     def refuse(self, what: str, why: str) -> bool:
@@ -125,14 +126,15 @@ class ConvolutionFusion(Fusion):
     bias: Node | None
     geometry: Spec  # without steps
     upsampling: Shape = ()
-    scales_down: bool = False  # its weight might overflow, and the first step makes up for scaling it
+    scales_down: bool = False  # whether the weight is scaled down against overflow; the first step undoes that
     batch_norm: NormCall | None = None  # in evaluation mode
-    folds: bool = False  # that norm goes into the weight and bias, and is no step
+    folds: bool = False  # whether `batch_norm` goes into the weight and bias instead of being a step
     moments: Moments | None = None  # of a norm that follows, which `merging` will add to the epilogue
     packed_for: Shape = ()
-    history: list[Node] = field(default_factory=list)  # the frames that come before those of `x`
-    tails: list[Node] = field(default_factory=list)  # slices of all those frames, which `x` is to give instead
-    before: list[Link] = field(default_factory=list)  # this run and the one after become steps too, by merging
+    history: list[Node] = field(default_factory=list)  # a video's earlier frames, which come before those of `x`
+    tails: list[Node] = field(default_factory=list)  # slices of the joined frames, which will be taken from `x` instead
+    # the run before the convolution; `merging` turns it and `after` into steps
+    before: list[Link] = field(default_factory=list)
 
     @property
     def foreseen(self) -> Chain:
@@ -166,9 +168,10 @@ class ConvolutionFusion(Fusion):
         operands: Sequence[tuple[Node, Node]] = (),
         redirected: Sequence[Node] = (),
     ) -> bool:
-        """Takes over `nodes`, which lead from `source` to the input. Each of their `operands` comes with its reader.
+        """Absorbs `nodes`, which lead from `source` to the convolution's input, and returns whether it could.
 
-        Their only other users may be the `redirected` ones, which will read something else.
+        `operands` pairs each further tensor with the node that reads it. The only outside users that the nodes may have
+        are the `redirected` ones, which will be given something else to read.
         """
         effects, own = self.context.effects, [*nodes, *self.nodes]
         also_read = {self.w, self.bias, *(operand for operand, _ in operands)} | self.context.claimed
@@ -191,7 +194,7 @@ class ConvolutionFusion(Fusion):
 
 @dataclass(kw_only=True)
 class RunFusion(Fusion):
-    """A run by itself. Its `node` is its input, which it does not replace."""
+    """A run that belongs to no convolution. Its `node` is its input, which it does not replace."""
 
     @property
     def end(self) -> Node:
@@ -208,7 +211,7 @@ class NormFusion(Fusion):
 
     norm: NormCall
     moments: Moments
-    measurer: Runner  # who takes those
+    measurer: Runner  # who computes the statistics
 
     @property
     def inputs(self) -> list[Node]:

@@ -19,7 +19,7 @@ _NARROW_ROW = 16  # channels: the fewest that the tensor cores' kernels load at 
 
 
 class Convolution(torch.autograd.Function):
-    """Its epilogue has at most a residual. The weight comes in the parameter's own type and layout.
+    """A convolution with at most a residual as its epilogue. The weight has the parameter's own type and layout.
 
     AOTAutograd traces through it, so the compiled graphs call the bare operators, and Inductor fuses the rest.
     """
@@ -59,7 +59,7 @@ class Convolution(torch.autograd.Function):
 
 
 def _our_input_gradient(spec: Spec, dy: Tensor, x: Tensor, w: Tensor) -> Tensor | None:
-    """It is the adjoint convolution, which takes steps like any other."""
+    """Returns the input's gradient, or None to leave it to torch. It is the adjoint convolution, and can take steps."""
     adjoint = _adjoint(spec, x, w)
     if adjoint is None:
         return None
@@ -71,7 +71,7 @@ def _our_input_gradient(spec: Spec, dy: Tensor, x: Tensor, w: Tensor) -> Tensor 
 
 def _our_weight_gradient(spec: Spec, dy: Tensor, x: Tensor, w: Tensor, bias: bool) -> tuple[Any, Any]:
     """The gradients of weight and bias. Each is None if it is left to torch."""
-    if spec.transposed:  # it has the weight's gradient of its adjoint, in which input and result change places
+    if spec.transposed:  # use the adjoint's weight gradient, with input and result swapped
         adjoint = _adjoint(spec, x, w)
         return (_our_weight_gradient(adjoint, x, dy, w, False)[0] if adjoint else None), None
     if _is_stem(spec, x, w):
@@ -93,14 +93,14 @@ def _adjoint(spec: Spec, x: Tensor, w: Tensor) -> Spec | None:
 
 
 def _is_stem(spec: Spec, x: Tensor, w: Tensor) -> bool:
-    """Whether it is a strided layer on so few channels that all the pixels of one step fit in a narrow row."""
+    """Whether this is a strided layer with so few channels that a stride's worth of pixels fits in a narrow row."""
     overlaps = all(taps > stride for taps, stride in zip(w.shape[2:], spec.stride, strict=True))
     plain = spec.groups == 1 and max(spec.dilation) == 1 and x.element_size() == 2
     return plain and overlaps and prod(spec.stride) > 1 and w.size(1) * prod(spec.stride) <= _NARROW_ROW
 
 
 def _stem_gradient(spec: Spec, dy: Tensor, x: Tensor, w: Tensor, bias: bool) -> tuple[Any, Any]:
-    """Moves the pixels of each step into the channels, which makes the layer one of stride 1 with fewer taps."""
+    """Computes a stem's weight gradient by space-to-depth, which makes it a layer of stride 1 with fewer taps."""
     rank, (filters, channels, *kernel) = spec.rank, w.shape
     taps = [-(-size // stride) for size, stride in zip(kernel, spec.stride, strict=True)]
     steps = [size + more - 1 for size, more in zip(dy.shape[2:], taps, strict=True)]

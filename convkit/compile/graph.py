@@ -45,7 +45,7 @@ def alike(first: Node, second: Node) -> bool:
 
 
 def memory_format(node: Node) -> torch.memory_format | None:
-    """The node's memory format in eager torch, if it is dense in one. torch has none for 1D, so that takes 2D's."""
+    """Returns the node's memory format in eager torch, or None if it is not dense. 1D channels-last counts as 2D's."""
     if is_empty(node):  # to ask about a size that depends on data would raise
         return None
     tensor = value(node)

@@ -27,7 +27,7 @@ from .text import parse, write
 
 
 def guard_convolution(node: Node) -> str | None:
-    """Gives the layer to `auto` if torch's own kernel cannot be trusted with it, and then says why."""
+    """Hands the layer to `auto` if torch's kernel may get it wrong. Returns the reason, or None if nothing changed."""
     if reason := _guard_subclass(node):
         return reason
     with contextlib.suppress(convolutions.LeftAloneError):
@@ -41,7 +41,7 @@ def guard_convolution(node: Node) -> str | None:
 
 
 def _guard_subclass(node: Node) -> str | None:
-    """Our operator takes no class with operators of its own, so there the way round is spelled out in torch's."""
+    """Guards a layer on a tensor subclass, which our operator cannot take, by a detour through torch's operators."""
     given = convolutions.arguments(node)
     tensors = [given.pop(key, None) for key in ("input", "weight", "bias")]
     x, w, bias = (value(tensor) if isinstance(tensor, Node) else None for tensor in tensors)
@@ -56,7 +56,7 @@ def _guard_subclass(node: Node) -> str | None:
 
 
 def fault(spec: Spec, x: Sequence[Any], w: Sequence[int], result: Tensor) -> str | None:
-    """Why torch's kernel cannot be trusted with the layer once it is channels-last, which the compiler may make it."""
+    """Returns why torch's kernel may get the layer wrong in channels-last, which the compiler may choose, or None."""
     if not result.is_cpu:
         return None
     if spec.uneven:

@@ -20,7 +20,7 @@ from .text import as_text, parse, write
 @as_text
 @dataclass(frozen=True)
 class LayerPlan:
-    """See `ConvolutionFusion`."""
+    """The decisions of a `ConvolutionFusion` that the operator needs. The fields are described there."""
 
     spec: Spec
     runner: Runner

@@ -13,7 +13,7 @@ from ..problem import CHANNELS_LAST, dense_strides
 from ..torch_internals import bypass_dispatcher, disable_autocast
 
 _library = torch.library.Library("convkit", "FRAGMENT")
-_unlisted: dict[Any, Any] = {}  # for an operator that returns a list, its twin that returns the only tensor of that
+_unlisted: dict[Any, Any] = {}  # for each operator that returns a list, a variant that returns the list's only tensor
 
 
 def define_opaque(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
@@ -30,7 +30,7 @@ def define_opaque(schema: str, run: Callable[..., Any], fake: Callable[..., Any]
 
 
 def unlist_results(graph: Graph) -> None:
-    """Has operators return a single tensor without a list around it, on which Inductor's C++ wrapper crashes."""
+    """Replaces lists of one result by bare tensors, since Inductor's C++ wrapper crashes on such a list."""
     for node in list(graph.nodes):
         if node.target in _unlisted and len(node.meta["val"]) == 1:
             node.target, node.meta["val"] = _unlisted[node.target], node.meta["val"][0]
@@ -57,7 +57,7 @@ def define_traced(schema: str, run: Callable[..., Any]) -> Any:
 
 
 def empty_channels_last(like: Tensor, shape: Sequence[Any], dtype: torch.dtype | None = None) -> Tensor:
-    """A result of one of our operators, as the compiler is told it."""
+    """Returns an empty tensor with the exact strides that our operators promise the compiler."""
     return like.new_empty_strided(shape, dense_strides(tuple(shape), CHANNELS_LAST), dtype=dtype)
 
 

@@ -1,4 +1,8 @@
-"""Read the links that a run is made of. A link is a call, or a few, from one tensor to another of its shape."""
+"""Reads links from a Dynamo graph.
+
+A link is one call, or a few, that turn a tensor into another of the same shape, such as a ReLU or a norm. A sequence of
+links is a run.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,16 +26,16 @@ _MAY_RETURN_THEIR_INPUT = ("reshape", "view", "to", "type_as", "contiguous")
 
 class Link(NamedTuple):
     what: str  # for the log
-    option: str  # that switches it off
+    option: str  # the option that switches its fusion off
     input: Node
     nodes: list[Node]  # the last gives its result
     term: Term | None  # None if it changes no value
     operands: tuple[Node | None, ...] = ()
-    obstacle: str = ""  # why it only looks like one
+    obstacle: str = ""  # why it cannot be fused, if it cannot
 
 
 def read(node: Node) -> Link | None:
-    """The link that ends in this node."""
+    """Returns the link that ends in this node, or None."""
     if not is_tensor(node) or not node.args or value(node).requires_grad or not value(node).is_floating_point():
         return None
     link = _identity(node) or _activation(node) or _prelu(node) or _norm(node) or _snake(node) or _arithmetic(node)
@@ -41,7 +45,7 @@ def read(node: Node) -> Link | None:
 
 
 def step_after(source: Node, node: Node) -> Link | None:
-    """The activation or residual addition that the node applies to `source`. These two also serve in training."""
+    """Returns the activation or residual addition that the node applies to `source`. Both also fuse in training."""
     if not (terms := Residual.match(node)):
         return _activation(node)
     other = terms[1] if terms[0] is source else terms[0]
@@ -64,7 +68,7 @@ def pixel_norm_of(source: Node) -> Link | None:
 
 
 def is_identity(node: Node) -> bool:
-    """Whether it changes no value: dropout that drops nothing, multiplying or dividing by 1, or adding 0."""
+    """Whether the node changes no value: dropout that drops nothing, multiplying or dividing by 1, or adding 0."""
     if given := bind(node, ("dropout", "dropout1d", "dropout2d", "dropout3d"), input=None, p=0.5, training=True):
         return given["training"] is False or given["p"] == 0
     if given := bind(node, ("add",), input=None, other=None):
@@ -81,7 +85,7 @@ def moments_of(norm: NormCall) -> Moments:
 
 
 def _eps(norm: NormCall) -> float:
-    """A dynamic one is fixed to its value here, as torch's own norms fix it."""
+    """Returns the norm's eps. A dynamic eps is fixed to its present value, as in torch's own norms."""
     return float(value(norm.eps) if isinstance(norm.eps, Node) else norm.eps)
 
 
@@ -126,7 +130,7 @@ def _snake(node: Node) -> Link | None:
 
 
 def _arithmetic(node: Node) -> Link | None:
-    """Adding, subtracting, multiplying by or dividing by a constant, or a number for each channel."""
+    """Reads arithmetic whose other operand is a constant, or has one number for each channel."""
     given = bind(node, ("add", "sub", "mul", "div"), input=None, other=None)
     if not given:
         return None
@@ -147,7 +151,7 @@ def _has_shape_of(argument: Any, node: Node) -> bool:
 
 
 def _is_by_channel(operand: Any, node: Node) -> bool:
-    """Whether it is a tensor that is the same for all the node's pixels."""
+    """Whether `operand` is a tensor that broadcasts over all the node's pixels."""
     if not is_tensor(operand) or value(node).dim() < 3:
         return False
     tensor, pixels = value(operand), value(operand).shape[2 - value(node).dim() :]

@@ -27,12 +27,12 @@ from .text import parse
 def merge(graph: Graph) -> None:
     for rule in (_rebuilt, _normalized_shortcut, _addition_after, _addition_before, _epilogue, _prologue):
         for node in list(graph.nodes):
-            if node.users:  # one that an earlier merge erased has none
+            if node.users:  # a node that an earlier merge erased has no users
                 rule(node)
 
 
 def _rebuilt(node: Node) -> None:
-    """The sums of a norm's gradient read its input, and normalize that. So they can give the norm's result too."""
+    """Merges a recomputed norm into the pass that sums its gradient, which reads and normalizes the same input."""
     call = calls.read(node)
     sums = call.epilogue.chain.statistics if call else None
     if not call or not isinstance(sums, NormSums) or call.epilogue.chain.steps:
@@ -48,7 +48,7 @@ def _rebuilt(node: Node) -> None:
 
 
 def _normalized_shortcut(node: Node) -> None:
-    """A residual that is the result of a bare norm is normalized where it is added."""
+    """Merges a shortcut's norm into the pass that adds the shortcut."""
     call = calls.read(node)
     if not call or call.convolution or call.epilogue.chain.steps[1:2] != (Residual(),):
         return
@@ -64,7 +64,7 @@ def _normalized_shortcut(node: Node) -> None:
 
 
 def _addition_after(node: Node) -> None:
-    """An addition that has to be stored anyway becomes the last step of the operator that gives one of its terms."""
+    """Merges an addition whose result must be stored anyway into the operator that produces one of its terms."""
     if not _is_addition(node) or not any(user.target in _OURS for user in node.users):
         return
     for term, other in (node.all_input_nodes, node.all_input_nodes[::-1]):
@@ -77,7 +77,7 @@ def _addition_after(node: Node) -> None:
 
 
 def _addition_before(node: Node) -> None:
-    """An addition that only a pass reads becomes the first step of that."""
+    """Merges an addition into the pass that is its only reader, as the first step."""
     call = calls.read(node)
     if call and not call.convolution and call.epilogue.chain.steps and _is_addition(call.x) and len(call.x.users) == 1:
         x, other = call.x.all_input_nodes
@@ -103,12 +103,15 @@ def _epilogue(node: Node) -> None:
 
 def _pays_for_whole_pixels(call: OperatorCall, chain: Chain) -> bool:
     """Whether the convolution should run a chain with a `PixelNorm`, which limits its choice of tile."""
-    norm = Chain((chain.steps[chain.pixel_norm],))  # the other steps cost a pass as much
+    norm = Chain((chain.steps[chain.pixel_norm],))  # the other steps would cost as much in a pass
     return not call.epilogue.chain.spans_channels and triton.time_saved(call.for_kernels[0], norm, PLAIN) > 0
 
 
 def _with_vector_pitch(bound: Bound) -> Bound:
-    """Inductor's freezing joins the linear layers that make time embeddings, so a norm's shift may be a slice."""
+    """Records the stride of a norm's shift, which may be a slice of a wider tensor.
+
+    That happens when Inductor's freezing joins the linear layers that make time embeddings.
+    """
     chain = bound.chain
     norm = next(iter(chain))
     moments = norm.moments if isinstance(norm, MeasureAndNormalize) else norm
@@ -137,7 +140,10 @@ def _prologue(node: Node) -> None:
 
 
 def _join(first: Node, last: Node, merged: OperatorCall, outputs: dict[str, Node]) -> bool:
-    """Puts one call in the place of two nodes, if that is possible. `outputs` says what each of its own stands for."""
+    """Replaces two nodes by the `merged` call, and returns whether that was possible.
+
+    `outputs` maps the name of each of the new call's outputs to the node that it replaces.
+    """
     between, delayed = _between(first, last), {first: None}
     for node in between:
         if not delayed.keys().isdisjoint(node.all_input_nodes):

@@ -25,8 +25,8 @@ class NormPlan:
     moments: Moments
     steps: tuple[Step, ...]  # after the norm: at most one activation and one residual
     runner: Runner
-    measurer: Runner  # of the forward pass's statistics
-    at_once: bool  # it is small, and has no backward pass
+    measurer: Runner  # who computes the forward pass's statistics
+    at_once: bool  # whether one launch does it all, as for a small norm without a backward pass
 
     @property
     def activation(self) -> Activation | None:
@@ -62,7 +62,7 @@ def _norm(y: Tensor, weight: Any, bias: Any, residual: Any, dtype: torch.dtype, 
 
 
 class _Norm(torch.autograd.Function):
-    """Normalizes `x` with the table of `Moments`. It has the gradients that it would have if it made both from `y`."""
+    """Normalizes `x` with the table of `Moments`. Its gradients are as if both had been computed from `y` here."""
 
     @staticmethod
     def forward(ctx: Any, y: Tensor, weight: Any, bias: Any, residual: Any, x: Any, table: Any, plan: NormPlan) -> Any:

@@ -39,7 +39,7 @@ def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, operands: list[Tensor],
 def _convolve_into(
     y: Tensor, statistics: Any, x: Tensor, w: Tensor, bias: Any, operands: list[Tensor], spec: str, packed: Any
 ) -> None:
-    """Writes the result into `y`, a slice of a wider tensor, and its table into `statistics`."""
+    """Writes the result into `y`, a slice of a wider tensor, and the epilogue's table into `statistics`."""
     _convolve(x, w, bias, [*operands, y] if statistics is None else [*operands, y, statistics], spec, packed)
 
 
@@ -116,7 +116,7 @@ def _apply_with_torch(chain: Chain, x: Tensor, operands: Sequence[Tensor]) -> li
 
 
 def _measured(chain: Chain, vectors: Any, operands: Sequence[Tensor]) -> list[Tensor]:
-    """What the chain's statistics give, from the vectors of their reference."""
+    """Returns the operator's outputs for the chain's statistics, given the vectors that their reference computed."""
     if not isinstance(chain.statistics, NormSums) or not chain.rebuilds:
         return [torch.stack(vectors)] if vectors else []
     return [
@@ -183,7 +183,7 @@ def _empty_statistics(y: Tensor, chain: Chain) -> list[Tensor]:
 
 
 def _as_declared(tensor: Tensor) -> Tensor:
-    """The tensor with the very strides that the compiler was told. It checks even those of a dimension of size 1."""
+    """Returns the tensor with exactly the strides that the compiler was told. It checks even a dimension of size 1."""
     strides = dense_strides(tensor.shape, CHANNELS_LAST)
     return in_layout(tensor, CHANNELS_LAST).as_strided(tensor.shape, strides).detach()
 

@@ -24,7 +24,7 @@ KINDS = (
 
 
 def split(options: dict[str, Any] | None) -> tuple[frozenset[str], dict[str, Any]]:
-    """The kinds that are switched off, and Inductor's options."""
+    """Splits `options` into the kinds of rewrite that are switched off, and the options for Inductor."""
     ours = {key: on for key, on in (options or {}).items() if key.startswith(_PREFIX)}
     for key, on in ours.items():
         if key.removeprefix(_PREFIX) not in KINDS:

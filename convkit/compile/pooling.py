@@ -38,7 +38,7 @@ def _runner(given: Tensor, x: Sequence[int], y: Sequence[int], text: str, gradie
 
 
 def can_run(x: Tensor, y: Tensor, window: Window) -> bool:
-    """Whether both kernels compile and load. Nothing could take their place once the graph has them."""
+    """Whether both kernels compile and load. It is checked early, since the graph has no fallback for them."""
     try:
         for gradient in (False, True):
             _runner(x, list(map(size_hint, x.shape)), list(map(size_hint, y.shape)), write(window), gradient)
@@ -63,7 +63,7 @@ class _MaxPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, ceil_mode: bool, window: str) -> Tensor:
         w = parse(window)
-        shape = torch.max_pool2d(x, w.kernel, w.stride, w.padding, ceil_mode=ceil_mode).shape  # no more of it is used
+        shape = torch.max_pool2d(x, w.kernel, w.stride, w.padding, ceil_mode=ceil_mode).shape  # only its shape is used
         y, winners = _forward(channels_last(x), shape, window)
         ctx.arguments = x.shape, window
         ctx.save_for_backward(winners)

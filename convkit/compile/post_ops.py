@@ -1,4 +1,4 @@
-"""Keep from oneDNN the activations in which it loses a NaN.
+"""Stops Inductor from handing oneDNN the activations in which oneDNN loses a NaN.
 
 With freezing on a CPU, Inductor makes an activation a post-op of the convolution or linear layer before it. oneDNN's
 ReLU, hardtanh and hardsigmoid return a number for a NaN, so Inductor has to run those itself. It still fuses the other
@@ -20,13 +20,13 @@ _ON_THE_WAY = (torch.ops.prims.convert_element_type.default, _aten.add.Tensor, _
 
 
 def keep_nans(inductor: Any) -> None:
-    """Has that backend run the activations itself."""
+    """Adds a pass to the Inductor backend that keeps those activations out of oneDNN."""
     if inductor.get_compiler_config()["freezing"]:
         before_inductors_fusions(inductor, _hide_activations, source_hash(sys.modules["convkit"]))
 
 
 def _hide_activations(graph: Graph) -> None:
-    """Multiplies their input by 1, which changes no value and matches none of Inductor's patterns."""
+    """Multiplies each such activation's input by 1, which changes no value but defeats Inductor's patterns."""
     for node in list(graph.nodes):
         if getattr(node.target, "namespace", None) == "mkldnn" and (activation := _activation_after(node)):
             x = activation.all_input_nodes[0]
@@ -37,7 +37,7 @@ def _hide_activations(graph: Graph) -> None:
 
 
 def _activation_after(node: Node) -> Node | None:
-    """A node of the activation that oneDNN would run with the layer, if that one loses a NaN."""
+    """Returns a node of the activation that oneDNN would fuse with this layer, if that activation loses a NaN."""
     while len(node.users) == 1:
         [node] = node.users
         if node.target in _CLAMPS:

@@ -1,7 +1,7 @@
-"""In training, a normalized tensor is not stored for the next weight's gradient, but made again from the norm's input.
+"""In training, recomputes a normalized tensor for the next layer's weight gradient instead of storing it.
 
-This marks it in the joint graph, before autograd cuts that into a forward and a backward one. `merging` then has a
-kernel that reads the norm's input anyway write it.
+This module marks the tensor in the joint graph, before autograd splits that into forward and backward. `merging` then
+has it written by a kernel that reads the norm's input anyway.
 """
 
 from torch.fx import Graph

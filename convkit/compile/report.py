@@ -37,7 +37,7 @@ def left_alone(node: Node, real: RealTensors, reason: str) -> None:
 
 
 def fusions(layers: list[ConvolutionFusion], reasons: list[str | None], norms: list[NormFusion]) -> None:
-    """A norm that runs on our kernels counts as fused with the convolution before it, if there is one."""
+    """Reports each layer. A norm on our kernels counts as fused with the convolution before it, if there is one."""
     following = {norm.norm.input: norm for norm in norms if norm.runner is Runner.OURS}
     for layer, reason in zip(layers, reasons, strict=True):
         fused, refused = layer.fused, layer.refused

@@ -54,7 +54,7 @@ def guard_only(module: GraphModule, inputs: Sequence[Any], reason: str) -> bool:
 def _parts(
     module: GraphModule, inputs: Sequence[Any], can_fuse: bool
 ) -> Iterator[tuple[GraphModule, RealTensors, bool]]:
-    """The graph and those in it, each with the real tensors of its inputs and whether layers in it can be fused."""
+    """Yields the graph and its subgraphs, each with its inputs' real tensors and whether its layers can be fused."""
     placeholders = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=False)
     given = {node: real_input(node, argument) for node, argument in placeholders}
     given |= {node: attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")}
@@ -120,12 +120,12 @@ def _fuse(module: GraphModule, context: Context) -> bool:
 
 
 def _plan(node: Node, context: Context) -> tuple[ConvolutionFusion, str | None]:
-    """The layer's fusion, and why torch's kernel runs it if it does. Raises LeftAloneError."""
+    """Returns the layer's fusion, and the reason if torch's kernel is to run it. May raise `LeftAloneError`."""
     fusion = _start(node, context, Runner.OURS)
     absorb_all(fusion)
     reason = placement.why_torch_runs(fusion)
     if reason:
-        fusion = _start(node, context, Runner.TORCH)  # which can absorb less
+        fusion = _start(node, context, Runner.TORCH)  # torch's runner can absorb less
         absorb_all(fusion)
         if not placement.is_worth_rewriting(fusion):
             raise LeftAloneError(reason)
@@ -137,7 +137,7 @@ def _plan(node: Node, context: Context) -> tuple[ConvolutionFusion, str | None]:
 
 
 def _start(node: Node, context: Context, runner: Runner) -> ConvolutionFusion:
-    """The convolution by itself. Raises LeftAloneError."""
+    """Returns a fusion of the convolution alone. Raises `LeftAloneError` if it cannot be rewritten."""
     x, w, bias, spec = convolutions.read(node)
     if graph.is_empty(x) or graph.is_empty(node):
         raise LeftAloneError("its size is 0, or depends on data")

@@ -1,7 +1,7 @@
-"""A run is a sequence of elementwise calls in inference, such as a norm, a scale and a ReLU. This is its operator.
+"""The operator for a run: a sequence of elementwise calls in inference, such as a norm, a scale and a ReLU.
 
-It takes the calls as terms. Most terms are steps. The others make or change the table of a `Normalize`, so that a norm
-and all the scales and shifts after it are one step.
+Each call is described by a term. Most terms are steps. The others create or change the table of a `Normalize`, so that
+a norm and all the scales and shifts after it become one step.
 """
 
 from collections.abc import Iterator, Sequence
@@ -51,7 +51,7 @@ class RunningNorm:
 @as_text
 @dataclass(frozen=True)
 class SnakeTerm:
-    """Its operands are the frequency and the gain."""
+    """A Snake activation. Its operands are the frequency and the gain."""
 
     divides: bool
 
@@ -59,7 +59,7 @@ class SnakeTerm:
 @as_text
 @dataclass(frozen=True)
 class PixelNormTerm:
-    """Its operands are the weight and the bias, or None. They are a `Normalize` after it, if it is `affine`."""
+    """A norm over each pixel's channels. Its operands are the weight and bias, which `affine` adds as a `Normalize`."""
 
     norm: PixelNorm
     affine: bool
@@ -70,7 +70,7 @@ Term = Step | ByChannel | RunningNorm | SnakeTerm | PixelNormTerm
 
 
 def chain_of(terms: Sequence[Term]) -> Chain:
-    """The steps that the terms become. If one goes by sample, all that have vectors do."""
+    """Returns the steps that the terms become. If any term differs by sample, all steps with vectors do."""
     per_sample = any(term.by_sample if isinstance(term, Step) else getattr(term, "per_sample", False) for term in terms)
     steps: list[Step] = []
     for term in terms:
@@ -124,7 +124,7 @@ def _run(x: Tensor, operands: list[Any], text: str) -> Tensor:
 
 
 def _operands_of_norm(moments: Moments, given: Iterator[Tensor], x: Tensor) -> tuple[list[Any], list[Tensor]]:
-    """The table of its shift if it has one, and its parameters."""
+    """Takes a norm's operands from `given`: a list with the table of its shift, if it has one, and its parameters."""
     shift = [_broadcast(next(given), x).expand(1, *x.shape[:2]).contiguous()] if moments.shifted else []
     return shift, moments.cast(next(given) for _ in range(moments.parameters))
 
@@ -139,7 +139,7 @@ def _vector(operand: Tensor, x: Tensor) -> Tensor:
 
 
 def _changed(table: Any, arithmetic: Arithmetic, operand: Tensor) -> list[Any]:
-    """The mean, scale and shift of a `Normalize` that ends with this arithmetic too."""
+    """Returns the mean, scale and shift of a `Normalize` that also does this arithmetic at its end."""
     mean, scale, shift = table[0], table[1], table[2]
     if arithmetic in (Arithmetic.MUL, Arithmetic.DIV):
         factor = operand if arithmetic is Arithmetic.MUL else operand.reciprocal()

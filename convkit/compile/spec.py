@@ -25,7 +25,11 @@ class Runner(Enum):
 @as_text
 @dataclass(frozen=True)
 class Spec:
-    """Its operands are those of the prologue, those of the epilogue, and the history. `x` is the input without that."""
+    """The options and steps of a fused convolution.
+
+    Its operands are the prologue's, then the epilogue's, then any earlier frames. `x` is the input without those
+    frames.
+    """
 
     stride: Shape
     padding: Shape
@@ -37,7 +41,7 @@ class Spec:
     epilogue: Chain = PLAIN
     prologue: Chain = PLAIN
     packed_for: Shape = ()  # the input's shape, if the weight also comes packed for its kernel
-    packed_with: Chain = PLAIN  # the epilogue that was foreseen then
+    packed_with: Chain = PLAIN  # the epilogue that was expected when the weight was packed
     access: Access = DENSE
     tuned: bool = False  # its kernels are chosen by timing them
 
@@ -60,14 +64,14 @@ class Spec:
 
     @property
     def lifted(self) -> "Spec":
-        """1D as 2D of height 1, without its steps."""
+        """The spec without its steps, and with a 1D convolution written as a 2D one of height 1."""
         if self.rank > 1:
             return self.bare
         padding, end, extra = ((0, *sizes) for sizes in (self.padding, self.padding_end, self.output_padding))
         return Spec((1, *self.stride), padding, end, (1, *self.dilation), extra, self.groups, self.transposed)
 
     def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
-        """Those of the prologue, those of the epilogue, and the history if there is one."""
+        """Splits the operands into the prologue's, the epilogue's, and the earlier frames if there are any."""
         first, second = self.prologue.operands, self.prologue.operands + self.epilogue.operands
         return operands[:first], operands[first:second], operands[second:]
 
@@ -75,7 +79,7 @@ class Spec:
         return (x[0], x[1], x[2] + self.access.history, *x[3:]) if self.access.history else x
 
     def result_shape(self, x: Sequence[Any], w: Sequence[int]) -> tuple[Any, ...]:
-        """The sizes of `x` may be dynamic."""
+        """Returns the result's shape. The sizes of `x` may be dynamic."""
         sizes = []
         for axis, (size, taps) in enumerate(zip(self.with_history(x)[2:], w[2:], strict=True)):
             padding, span = self.padding[axis] + self.padding_end[axis], self.dilation[axis] * (taps - 1) + 1

@@ -18,7 +18,7 @@ _KINDS: dict[str, type] = {kind.__name__: kind for kind in (Chain, Access, Borde
 
 
 def as_text(kind: Kind) -> Kind:
-    """Lets a dataclass or an enum of integers be parsed. Every step can be."""
+    """Registers a dataclass or an enum of integers with `parse`. Steps need no registering."""
     _KINDS[kind.__name__] = kind
     return kind
 

@@ -19,7 +19,7 @@ def channels_last(tensor: Tensor) -> Tensor:
 
 
 def lifted(tensor: Tensor) -> Tensor:
-    """Channels-last, and 1D as 2D of height 1: torch's 1D convolution would make its input contiguous."""
+    """Returns the tensor channels-last, with 1D as 2D of height 1, since torch's 1D convolution would copy it back."""
     return channels_last(tensor.unsqueeze(2) if tensor.dim() == 3 else tensor)
 
 
@@ -45,7 +45,7 @@ def convolve(
 
 
 def gradients(spec: Spec, dy: Tensor, x: Tensor, w: Tensor, wanted: Sequence[bool]) -> list[Any]:
-    """Those of input, weight and bias, from the result's gradient. The padding must be even."""
+    """Returns the wanted gradients of input, weight and bias. Both sides of each axis must have the same padding."""
     s = spec.lifted
     options = (s.stride, s.padding, s.dilation, s.transposed, s.output_padding, s.groups)
     found = torch.ops.aten.convolution_backward(lifted(dy), lifted(x), lifted(w), [dy.size(1)], *options, wanted)

@@ -1,4 +1,4 @@
-"""From the arguments of an eager call to its runner, which is prepared once for each kind of call.
+"""The eager path: finds the runner for a call's arguments, and prepares it once for each kind of call.
 
 `options` are stride, padding, dilation and groups as the user gave them, and then the output padding of a
 transposed call.
@@ -40,8 +40,8 @@ Prepared = tuple[str, Runner]  # with the name of its backend, or "torch"
 class _Route(NamedTuple):
     backend: str  # or "torch"
     run: Runner
-    why: str | None = None  # `auto` chose that, on a CPU
-    is_always_torchs: bool = False  # so that `left_to_torch` may keep it
+    why: str | None = None  # why `auto` chose that backend, on a CPU
+    is_always_torchs: bool = False  # whether `left_to_torch` may cache the choice
 
 
 _PLAIN_TORCH: dict[int, Any] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
@@ -64,10 +64,13 @@ class _UndescribedError(Exception):
 
 
 class Placeholder(Tensor):
-    """A subclass that is no reason to leave a call to torch, since it can stop being one."""
+    """A tensor subclass that can turn into a plain tensor, so that our backends can still take it."""
 
     def settle(self, user: str) -> Tensor:
-        """A plain tensor of the same value for `user`: this very object, wherever it can be changed in place."""
+        """Returns a plain tensor of the same value: this same object, if it can be changed in place.
+
+        `user` names the operation that needs the value.
+        """
         raise NotImplementedError
 
 
@@ -94,7 +97,7 @@ def convolve(
 def look_up_and_convolve(
     rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, record: Record | None = None
 ) -> Tensor:
-    """`convolve` for a caller that has asked `left_to_torch` itself."""
+    """Does the work of `convolve` for a caller that has already checked `left_to_torch`."""
     if reason := only_torch(x, w) if bias is None else only_torch(x, w, bias):
         route = _torch_instead(rank, backend, reason, options)
     else:
@@ -135,7 +138,10 @@ def options_key(options: Options) -> bytes | str:
 
 
 def signature(x: Tensor) -> tuple[Any, ...]:
-    """All that a runner depends on, but for the layer. Only a choice of backend depends on the CPU's settings."""
+    """Returns the part of a cache key that describes the input and torch's settings.
+
+    The CPU's settings are in it because `auto`'s choice of backend depends on them.
+    """
     on_cpu = x.is_cpu and (get_num_threads(), mkldnn_enabled(), cpu_rounds_fp32())
     return x.shape, x.stride(), x.dtype, x.device, on_cpu, settings()
 
@@ -143,7 +149,8 @@ def signature(x: Tensor) -> tuple[Any, ...]:
 def remember(cache: dict[Any, Any], key: Any, x: Tensor, prepared: Any) -> Any:
     if len(cache) >= _MAX_RUNNERS:
         cache.clear()
-    # A graph capture puts tuning off, and the next dispatch mode may want something else.
+    # Nothing is cached during a CUDA graph capture, which postpones tuning, or under a dispatch mode, since the next
+    # mode may need another route.
     if not (x.is_cuda and torch.cuda.is_current_stream_capturing()) and not dispatch_mode_count():
         cache[key] = prepared
     return prepared
@@ -160,7 +167,7 @@ def are_plain(*tensors: Tensor | None) -> bool:
 
 
 def only_torch(*tensors: Tensor) -> str | None:
-    """Why no backend may take these tensors, if none may."""
+    """Returns the reason why only torch can take these tensors, or None if our backends can."""
     for tensor in tensors:
         plain = type(tensor) in _PLAIN or (isinstance(tensor, Placeholder) and tensor.settle("a convolution") is tensor)
         if not plain or tensor.layout is not torch.strided or tensor.is_nested:
@@ -192,9 +199,9 @@ def by_torch(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Opti
 
 
 def by_torch_safely(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
-    """`by_torch` for a call that no backend can take.
+    """Runs on torch a call that no backend can take, avoiding torch's known faults.
 
-    A layer that oneDNN gets wrong runs in float64, which it lacks.
+    A layer that oneDNN gets wrong is run in float64, which oneDNN does not support.
     """
     if torch.jit.is_tracing() or (isinstance(w, Tensor) and has_own_operators(w)):
         return by_torch_portably(rank, x, w, bias, options)
@@ -205,14 +212,14 @@ def by_torch_safely(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, option
 
 
 def by_torch_portably(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> Tensor:
-    """`by_torch` for a call that is run later and elsewhere, or whose weight must stay as it is."""
+    """Avoids torch's known faults with torch's operators alone, for a recorded call or a weight of a special class."""
     if not _are_ordinary_on_cpu(x, w, bias):
         return by_torch(rank, x, w, bias, options)
     return portable.convolve(by_torch, autocast_dtype(w), rank, x, w, bias, options)
 
 
 def is_suspect(rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Options) -> bool:
-    """Whether the arguments are ordinary ones for a layer that torch cannot be trusted with."""
+    """Whether this is an ordinary CPU call of a layer that torch may compute wrongly."""
     if not _are_ordinary_on_cpu(x, w, bias):
         return False
     return may_meet_fault(rank, x.shape, w.shape, autocast_dtype(w), options, backward=torch.is_grad_enabled())
@@ -238,14 +245,14 @@ def torch_runner(rank: int, options: Options) -> Runner:
 
 
 def chosen(backend: str, call: Call) -> Prepared | None:
-    """`choice.runner` with the name of the backend that it picks."""
+    """Returns the name of the backend that `choice.runner` picks and its runner, or None for torch."""
     if (run := choice.runner(backend, call)) is None:
         return None
     return "triton" if backend == "auto" else backend, run
 
 
 def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
-    """Wraps `run`, which takes the input as `describe` describes it, to take it as the user gave it."""
+    """Wraps `run` to add the batch dimension and the uneven padding that `describe` assumed."""
 
     def reshaped(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         x = x.unsqueeze(0) if unbatched else x
@@ -258,7 +265,8 @@ def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
 def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> _Route:
     """Prepares a call that no backend takes.
 
-    torch runs the call under "auto". Under a name it only gets to object to the arguments.
+    Under "auto", torch runs it. Under a named backend, torch runs it only to raise its own error for bad arguments, and
+    the call is then refused.
     """
     choice.check_name(backend)
     run = torch_runner(rank, options)
@@ -315,7 +323,7 @@ def _on_cpu(call: Call, backends: dict[str, str]) -> Prepared | None:
 
 
 def _is_always_left_to_torch(call: Call, passes: Passes) -> bool:
-    """Whether the choice stands in the states of torch that `left_to_torch` does not tell apart."""
+    """Whether the call would be left to torch under all the settings that the cache in `left_to_torch` ignores."""
     if torch_faults.concerns_shape(call.problem) or not mkldnn_enabled() or cpu_rounds_fp32():
         return False
     if any_autocast_enabled() and call.problem.dtype == "float16":  # the next autocast may be to bf16

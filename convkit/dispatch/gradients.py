@@ -69,7 +69,8 @@ class Gradients:
             else:
                 found[2] = dy.new_empty(p.y[1]) if wanted[2] else None
                 found[1] = run(x, dy, found[2])
-        leaves_weight_to_torch = wanted[1] and found[1] is None  # oneDNN adds the bias's gradient up on the way
+        # oneDNN computes the bias's gradient along with the weight's
+        leaves_weight_to_torch = wanted[1] and found[1] is None
         if wanted[2] and found[2] is None and not (leaves_weight_to_torch and dy.is_cpu):
             found[2] = aten.bias_gradient(dy)
         left = tuple(want and gradient is None for want, gradient in zip(wanted, found, strict=True))

@@ -1,7 +1,8 @@
-"""Recognises the CPU calls that `auto` has left to torch before, in as few steps as it can.
+"""A fast cache of the CPU calls that `auto` has left to torch.
 
-A convolution empties the processor's caches, and after that each question to a tensor takes microseconds. So one call
-into torch checks both tensors. torch checks the arguments itself, and no layer that it could get wrong is kept here.
+A convolution empties the processor's caches, and after that reading each attribute of a tensor takes microseconds. So
+one call into torch checks both tensors. torch validates the arguments itself, and layers that it could get wrong are
+never cached here.
 """
 
 import copy
@@ -31,7 +32,7 @@ _by_weight: dict[int, _Entry] = {}  # the last entry that fitted a weight of thi
 
 
 def why(x: Tensor, w: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> str | None:
-    """Why such a call is left to torch, if it is known to be."""
+    """Returns the reason why a call like this was left to torch before, or None if none is cached."""
     try:
         entry = _by_weight.get(id(w))
         if (  # as in `_search`, without the cost of a call
@@ -63,7 +64,7 @@ def add(x: Tensor, w: Tensor, bias: Tensor | None, options: tuple[Any, ...], rea
     if len(_by_shapes) >= _MAX_ENTRIES:
         forget()
     entries = _by_shapes.setdefault((x.shape, w.shape), [])
-    if len(entries) >= _MAX_VARIANTS:  # which also ends it for a call that no entry ever fits
+    if len(entries) >= _MAX_VARIANTS:  # this also bounds the entries of a call that never matches its own
         return
     learns = x.requires_grad or w.requires_grad or (bias is not None and bias.requires_grad)
     grad_enabled = is_grad_enabled() if learns else None

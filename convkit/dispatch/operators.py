@@ -18,10 +18,10 @@ _gradients: dict[tuple[Any, ...], Gradients] = {}
 
 
 def convolve(rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: dispatch.Options) -> Tensor:
-    """`dispatch.convolve` for a compiler.
+    """Does the work of `dispatch.convolve` while a compiler traces the call.
 
     Under "auto" the compiler gets torch's operator, which it can fuse, unless torch gets the layer wrong. An exported
-    program must run without convkit, so that has only torch's operators.
+    program must run without convkit, so it gets only torch's operators.
     """
     choice.check_name(backend)
     if backend == "auto":
@@ -74,7 +74,7 @@ def convolution_backward(
     backend: str,
     wanted: Sequence[bool],
 ) -> list[Tensor]:
-    """Those of the gradients of input, weight and bias that are wanted."""
+    """Returns the gradients of input, weight and bias, leaving out those that are not `wanted`."""
     options: dispatch.Options = (tuple(stride), tuple(padding), tuple(dilation), groups)
     options += (tuple(output_padding),) * transposed
     key = (backend, dispatch.signature(x), w.shape, w.stride(), options)
@@ -88,9 +88,9 @@ def convolution_backward(
 
 
 def _format(x: Tensor, w: Tensor) -> torch.memory_format:
-    """The result's memory format.
+    """Returns the result's memory format by torch's usual rule.
 
-    torch's usual rule. The exact one depends on its choice of kernel, which a compiler cannot ask for.
+    The exact format depends on torch's choice of kernel, which a compiler cannot ask for.
     """
     form = suggest_memory_format(x)
     return suggest_memory_format(w) if form == torch.contiguous_format else form

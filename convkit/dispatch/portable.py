@@ -1,7 +1,7 @@
-"""Go round torch's faults with torch's own operators, in the dtypes that other runtimes have.
+"""Avoids torch's faults using only torch's own operators, and only dtypes that other runtimes have.
 
-This is for a call that is exported or traced, whose program must run without convkit, and for a weight whose class
-runs its own operators, which is left as it is. A layer without a fault stays the one call that it was.
+An exported or traced program needs this, since it must run without convkit. So does a weight whose class overrides
+operators, since we must not convert it. A layer without a fault remains a single call.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ Convolve = Callable[[int, Tensor, Tensor, Tensor | None, tuple[Any, ...]], Tenso
 def convolve(
     by_torch: Convolve, dtype: torch.dtype, rank: int, x: Tensor, w: Tensor, bias: Tensor | None, options: Any
 ) -> Tensor:
-    """The result of `by_torch` for the other arguments, which it would read in `dtype`."""
+    """Calls `by_torch` in a way that avoids the layer's faults. `dtype` is the type that torch would compute in."""
     with untraced() if torch.jit.is_tracing() else contextlib.nullcontext():
         pads, avoids_channels_last, widens = detours(rank, x.shape, w.shape, dtype, options)
         kernel, form = w.shape[2:], torch.contiguous_format

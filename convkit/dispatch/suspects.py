@@ -21,10 +21,10 @@ from ..torch_internals import constant_under_dynamo
 def may_meet_fault(
     rank: int, x: Sequence[int], w: Sequence[int], dtype: torch.dtype, options: tuple[Any, ...], *, backward: bool
 ) -> bool:
-    """Whether torch cannot be trusted with a CPU call of these shapes.
+    """Whether torch may compute a CPU call of these shapes wrongly.
 
-    A fault depends on the input's size only where that is small. So a dynamic size is asked just whether it is,
-    and a compiled model serves all other sizes.
+    A fault depends on the input's size only where that size is small. So the only guard on a dynamic size is whether it
+    is small, and one compiled model serves all larger sizes.
     """
     case = _case(rank, x, w, options, _is_below)
     return case is not None and _meets_fault(*case, dtype, backward)
@@ -33,9 +33,9 @@ def may_meet_fault(
 def detours(
     rank: int, x: Sequence[int], w: Sequence[int], dtype: torch.dtype, options: tuple[Any, ...]
 ) -> tuple[bool, bool, bool]:
-    """Whether a recorded CPU call should have its padding written out, avoid channels-last, and run in fp32.
+    """Returns three flags for a recorded CPU call: pad explicitly, avoid channels-last, and compute in fp32.
 
-    Its program may be trained, and called with any size. It gets no guard on a dynamic one.
+    The recorded program may be trained and called with any size, so no guard is put on a dynamic size.
     """
     case = _case(rank, x, w, options, _is_surely_below)
     return (False, False, False) if case is None else _detours(*case, dtype)
@@ -44,7 +44,7 @@ def detours(
 def _case(
     rank: int, x: Sequence[int], w: Sequence[int], options: tuple[Any, ...], is_below: Callable[[Any, int], bool]
 ) -> tuple[tuple[Any, ...], tuple[bool, ...]] | None:
-    """The layer as constants, and along which axes its input is small. None if torch will refuse the call."""
+    """Returns the layer as constants, and for each axis whether the input is small. None if torch refuses the call."""
     if len(w) != rank + 2 or len(x) not in (rank + 1, rank + 2):
         return None
     layer = (tuple([operator.index(size) for size in w]), *[_constant(option) for option in options])
@@ -62,7 +62,7 @@ def _constant(option: Any) -> Any:
 
 
 def _is_below(size: Any, bound: int) -> bool:
-    """Whether a size is below `bound`. One that depends on data counts as that."""
+    """Whether a size is below `bound`. A size that depends on data counts as below."""
     from torch.fx.experimental.symbolic_shapes import guard_or_true  # which takes a second to load
 
     return guard_or_true(size < bound)
@@ -76,7 +76,7 @@ def _is_surely_below(size: Any, bound: int) -> bool:
 
 @constant_under_dynamo
 def _ample_sizes(layer: tuple[Any, ...]) -> Shape | None:
-    """For each axis, an input size from which on all are alike. None if torch will refuse the layer."""
+    """Returns for each axis the input size above which the faults no longer change. None if torch refuses the layer."""
     try:
         p = _smallest_problem(*layer)
     except (TypeError, ValueError):

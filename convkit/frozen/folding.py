@@ -13,16 +13,16 @@ HOOK = "convkit"  # the key of our hooks. torch's own keys are numbers, which an
 
 
 class Fold:
-    """What the calls of one module were seen to do with the result of a convolution that it calls."""
+    """What we have learned about where a convolution's result goes during the calls of one parent module."""
 
-    norm: Any = None  # the module that the result went to, or that has to change before the next look
+    norm: Any = None  # the norm that received the result, or whose obstacle must clear before we look again
     proven = False  # whether a finished call has given the result to `norm` alone
     is_overwritten = False  # whether the module went on to change the norm's result in place
     refusal: str | None = None  # why the pair is never folded again
     obstacle: str | None = None  # why it was not folded in the last call
 
     def learn(self, norm: nn.Module | None, other_use: str | None, parent: Any) -> None:
-        """Take in where a result went during a finished call of `parent`."""
+        """Records where the result went during a finished call of `parent`."""
         if other_use is None:
             if self.proven and norm not in (None, self.norm):
                 self.refuse("its result goes to different batch norms")
@@ -32,7 +32,7 @@ class Fold:
         if norm is None and not self.proven:  # a norm's hook may have used the result before that reached the norm
             hooked = [module for module in norms_in(parent) if module._forward_pre_hooks]
             norm = hooked[0] if hooked else None
-        if obstacle := norm_obstacle(norm):  # it may pass, and then we look again
+        if obstacle := norm_obstacle(norm):  # the obstacle may clear, and then we look again
             self.norm, self.proven, self.obstacle = norm, False, obstacle
         else:
             self.refuse(other_use)
@@ -61,7 +61,7 @@ def norms_in(parent: nn.Module) -> list[Any]:
 
 
 def layer_obstacle(layer: Any, parent: nn.Module, x: Tensor) -> str | None:
-    """Why no norm can be folded into this call, whichever follows."""
+    """Returns the reason why no norm at all can be folded into this call, or None."""
     if parent.training:
         return "the module that holds it and its batch norm is in training mode"
     if len(layer._forward_hooks) > (HOOK in layer._forward_hooks) or has_global_forward_hooks(other_than=HOOK):
@@ -72,7 +72,7 @@ def layer_obstacle(layer: Any, parent: nn.Module, x: Tensor) -> str | None:
 
 
 def norm_obstacle(norm: nn.Module | None) -> str | None:
-    """Why this norm cannot be folded as things stand."""
+    """Returns the reason why this norm cannot be folded at present, or None."""
     if norm is None:
         return None
     if norm.training:
@@ -87,7 +87,7 @@ def norm_obstacle(norm: nn.Module | None) -> str | None:
 
 
 def fold_into(norm: Any, w: Tensor, bias: Tensor | None, transposed_groups: int) -> tuple[Tensor, Tensor]:
-    """The weight and bias that do the work of both layers. `transposed_groups` is 0 for a plain convolution.
+    """Returns a weight and bias that do the work of both layers. `transposed_groups` is 0 for a plain convolution.
 
     They are computed in float64, so that each value is rounded once.
     """
@@ -101,7 +101,7 @@ def fold_into(norm: Any, w: Tensor, bias: Tensor | None, transposed_groups: int)
 
 
 def fits(norm: nn.Module, w: Tensor, channels: int) -> bool:
-    """Whether torch's batch norm takes the result of a convolution with weight `w`, or would raise."""
+    """Whether torch's batch norm would accept the result of a convolution with weight `w`."""
     tensors = [tensor for tensor in own_arguments(norm) if tensor is not None]
     dtypes = {tensor.dtype for tensor in tensors}
     same_dtype = dtypes == {w.dtype} or (dtypes == {torch.float32} and w.itemsize == 2)

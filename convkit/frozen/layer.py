@@ -1,4 +1,4 @@
-"""Route the call of a frozen layer: to a folded pack, to a plain one, or back to the ordinary path."""
+"""Routes a frozen layer's call to a pack with a norm folded in, to a pack without, or back to the ordinary path."""
 
 import weakref
 from typing import Any
@@ -23,7 +23,7 @@ class _UnpackedError(Exception):
 
 
 class LayerState(Record):
-    """All that a layer's calls leave behind. A copy or a pickle of the layer has None in its place."""
+    """What a layer keeps between calls. A copy or a pickle of the layer has None in its place."""
 
     bypassed = False  # whether the last call took the ordinary path
 
@@ -35,7 +35,7 @@ class LayerState(Record):
         return type(None), ()
 
     def convolve(self, layer: Any, rank: int, x: Tensor, options: dispatch.Options, weights: Any) -> Tensor | None:
-        """The result from the layer's packed weights, or None if the call must take the ordinary path.
+        """Convolves with the layer's packed weights, or returns None if the call must take the ordinary path.
 
         `weights` are the weight and bias that a subclass passes, or None for the layer's own.
         A convolution empties the processor's caches, and after that each question to torch takes microseconds.
@@ -70,18 +70,18 @@ class LayerState(Record):
             raise _UnpackedError("the call took a gradient; use torch.no_grad()")
 
     def _pack(self, call: LayerCall, objects: list[Any], norm: Any = None, check_norm: bool = False) -> Pack:
-        """The pack with `norm` folded in, made anew unless it is current."""
+        """Returns the pack that has `norm` folded in, and first remakes it if it is out of date."""
         layer, x, _, dtype = call
         pack = self.packs.get(norm)
         if pack is not None and pack.is_current(layer, objects, dtype) and (not check_norm or pack.has_current_norm()):
             return pack
         del pack
-        self.packs.pop(norm, None)  # its memory is free before the next one is made
+        self.packs.pop(norm, None)  # free its memory before the next pack is made
         pack = self.packs[norm] = Pack(layer, _watch(layer, objects, x), dtype, norm)
         return pack
 
     def _convolve_for_norm(self, call: LayerCall, objects: list[Any], scope: scopes.Scope) -> Tensor | None:
-        """A provisional result, or None where no norm can be folded into this call."""
+        """Returns a provisional result, or None if no norm can be folded into this call."""
         (layer, x, _, _), parent = call, scope.module()
         if parent is None:  # Ctrl-C left its scope open
             return None
@@ -95,8 +95,9 @@ class LayerState(Record):
             return None
         if not proven:
             return None if is_capturing(x) else scope.hand_out(self._observe(call, objects, fold))
-        # A speculation checks the norm anyway. But to repair it then, it must pack, and show that the input is
-        # unchanged, which without a version takes a kernel that gives the same bits again.
+        # A speculation checks the norm later anyway. But if the norm has changed, it must then pack again, which a
+        # graph capture forbids. It must also prove that the input is unchanged, which for an inference tensor takes a
+        # kernel that reproduces its bits. So in those two cases the norm is checked now.
         check_norm = x.is_cuda and (x.is_inference() or torch.cuda.is_current_stream_capturing())
         try:
             pack = self._pack(call, objects, norm, check_norm)
@@ -118,7 +119,7 @@ class LayerState(Record):
         watch = _watch(layer, objects, x)
         if layer._convkit_hint != NORM_LIKELY:
             y = self._pack(call, objects).convolve(layer, x, options, self)
-        else:  # a plain pack, and on a GPU its kernel, would probably be made for this call alone
+        else:  # a pack without the norm, and on a GPU its kernel, would probably serve only this call
             rank, arguments = layer._convkit_rank, unpacked_arguments(layer, x, dtype)
             self.backend, self.unpacked = "torch", "the call looked for a batch norm to fold"
             if x.is_cuda and layer.backend == "auto":
@@ -128,7 +129,7 @@ class LayerState(Record):
         return Observation(Trail(fold), call, y, watch)
 
     def convolve_folded(self, call: LayerCall, fold: Fold, norm: nn.Module) -> Tensor | None:
-        """The result of the call and of `norm` as it is now, or None if that cannot be folded in."""
+        """Returns the result of the convolution followed by `norm`, or None if the norm cannot be folded in."""
         layer, x, options, _ = call
         try:
             with torch.no_grad(), disable_autocast():

@@ -12,16 +12,16 @@ from . import folding
 from .watch import Watch
 from .weights import PackedWeights, Record, to_channels_last
 
-# A CUDA graph reads a pack's memory whenever it is replayed, so that stays for as long as the layer's own weights do.
+# A CUDA graph reads a pack's memory at every replay, so a captured pack is kept for as long as its layer.
 _captured: "weakref.WeakKeyDictionary[nn.Module, set[PackedWeights]]" = weakref.WeakKeyDictionary()
 
 
 class UnfoldableError(Exception):
-    """The norm's values do not go into the layer's weights. The message says why."""
+    """The norm cannot be folded into the layer's weights. The message says why."""
 
 
 def sources(layer: nn.Module) -> list[Any]:
-    """The tensors that the layer's weight and bias come from, and whatever computes them from those."""
+    """Returns the tensors that the layer's weight and bias come from, and any parametrizations that compute them."""
     own = layer._parameters
     if "weight" in own and "bias" in own:
         return [own["weight"], own["bias"]]
@@ -29,7 +29,7 @@ def sources(layer: nn.Module) -> list[Any]:
 
 
 def is_own_convolution(layer: Any, rank: int, options: dispatch.Options, w: Tensor, bias: Tensor | None) -> bool:
-    """Whether a call has the layer's weight and bias as it stores them, and reads them as the layer would."""
+    """Whether a call uses the layer's stored weight and bias, with the layer's own rank, groups and direction."""
     stored = vars(layer) | layer._buffers | layer._parameters
     same_kind = (rank, options[3], len(options) > 4) == (layer._convkit_rank, layer.groups, layer.transposed)
     return same_kind and w is stored.get("weight") and bias is stored.get("bias", w)
@@ -42,8 +42,8 @@ def _reparametrizations(layer: Any) -> list[Any]:
 
 
 def why_unpackable(layer: Any) -> str | None:
-    """Why the layer's weights must be read anew on every call, if they must."""
-    # A pack would hold on to the memory that these exist to free.
+    """Returns the reason why the layer's weights must be read anew on every call, or None if they can be packed."""
+    # A pack would hold on to the memory that sharding and offloading are meant to free.
     if is_sharded(layer) or getattr(vars(layer).get("_hf_hook"), "offload", False):
         return "FSDP, DataParallel or Accelerate's offloading hands it new weights on each call"
     if replaced := patches.replaced_function(layer):
@@ -67,7 +67,7 @@ def why_unpackable(layer: Any) -> str | None:
 
 
 class Pack:
-    """A layer's weights as `watch` knows them, cast to autocast's `dtype`, and with `norm` folded in."""
+    """A layer's packed weights, cast to autocast's `dtype` and with `norm` folded in. `watch` guards their sources."""
 
     @torch.no_grad()
     def __init__(self, layer: Any, watch: Watch, dtype: torch.dtype | None, norm: Any = None) -> None:
@@ -92,7 +92,8 @@ class Pack:
         self._weights = PackedWeights(layer._convkit_rank, layer.backend, layer.channels_last, w, bias)
 
     def is_current(self, layer: Any, objects: list[Any], dtype: torch.dtype | None) -> bool:
-        """Whether the layer, whose `sources` are `objects`, would be packed the same now, its norm aside."""
+        """Whether packing the layer now would give the same weights, apart from the norm. `objects` are its
+        `sources`."""
         same = dtype == self.dtype and (layer.backend, layer.channels_last) == self._options
         return same and self.watch.holds(objects)
 
@@ -111,7 +112,7 @@ class Pack:
 
 
 def unpacked_arguments(layer: Any, x: Tensor, dtype: torch.dtype | None) -> dispatch.Tensors:
-    """The input, weight and bias of an ordinary call that does the work of a plain pack."""
+    """Returns the input, weight and bias for an ordinary call that gives the same result as a pack without a norm."""
     x = to_channels_last(layer._convkit_rank, x) if layer.channels_last else x
     return x, _cast(layer.weight, dtype), _cast(layer.bias, dtype)
 
@@ -121,6 +122,6 @@ def is_capturing(x: Tensor) -> bool:
 
 
 def _cast(tensor: Any, dtype: torch.dtype | None) -> Any:
-    """As autocast would when it is set to `dtype`."""
+    """Casts the tensor as autocast to `dtype` would."""
     eligible = dtype and tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
     return tensor.to(dtype) if eligible else tensor

@@ -1,4 +1,4 @@
-"""A convolution's result that reports what is done with it."""
+"""A stand-in for a convolution's result, which notices whether a batch norm or something else uses it."""
 
 import contextlib
 import weakref
@@ -33,29 +33,30 @@ class Trail:
     """Where one result of a convolution has gone. It outlives the result, and keeps no memory alive."""
 
     fold: Fold
-    tensor: "weakref.ref[Provisional] | None" = None  # for as long as that is provisional
+    tensor: "weakref.ref[Provisional] | None" = None  # while the tensor is still provisional
     norm: nn.Module | None = None
     other_use: str | None = None
-    was_overwritten: Callable[[], bool] | None = None  # of the norm's result, in a call that looks for the norm
+    # tells whether the norm's result was changed in place; only an `Observation` sets it
+    was_overwritten: Callable[[], bool] | None = None
 
 
 class Result:
-    """Stands behind a `Provisional`."""
+    """Supplies the values of a `Provisional` tensor, and answers its batch norm."""
 
     trail: Trail
-    memory: Tensor  # of the provisional tensor
-    is_used = False  # whether anything but the norm has asked for the values, which are in `memory` from then on
+    memory: Tensor  # the provisional tensor's memory
+    is_used = False  # whether anything but the norm has asked for the values; `memory` holds them from then on
     is_wrapped = False  # whether `memory` has become a copy, for `torch.compile`
 
     def fill(self) -> None:
-        """Make `memory` hold what the convolution alone gives."""
+        """Writes the convolution's own result, without the norm, into `memory`."""
 
     def batch_norm(self, tensors: list[Any], training: bool, eps: float) -> Tensor | None:
-        """The result of `F.batch_norm` with these arguments, or None if that must run on the values."""
+        """Returns the result of `F.batch_norm` with these arguments, or None if torch must compute it."""
         return None
 
     def values(self, user: str | None) -> Tensor:
-        """What the convolution alone gives. `user` is None for a result that outlives its scope."""
+        """Returns the convolution's own result, and records who used it. `user` is None if it outlives its scope."""
         if not self.is_used:
             trail = self.trail
             if trail.norm is None:
@@ -87,7 +88,7 @@ class Provisional(dispatch.Placeholder):
         return self
 
     def outlive(self) -> None:
-        with contextlib.suppress(RuntimeError):  # a result that is lost raises for whoever reads it
+        with contextlib.suppress(RuntimeError):  # a result that cannot be recomputed raises when someone reads it
             self.settle(None)
 
     @classmethod
@@ -103,7 +104,7 @@ class Provisional(dispatch.Placeholder):
         if func in _METADATA:
             return func(args[0]._result.memory, *args[1:], **kwargs)
         args, kwargs = map_tensors(cls, lambda y: y.settle(_name(func)), (args, kwargs))
-        # One that is hidden in a container of some other kind goes on to `__torch_dispatch__`.
+        # A provisional tensor inside an unknown kind of container is caught by `__torch_dispatch__`.
         with disable_subclass_functions() if len(types) == 1 else contextlib.nullcontext():
             return func(*args, **kwargs)
 
@@ -139,7 +140,7 @@ class Provisional(dispatch.Placeholder):
 
 
 def follow_data_assignments() -> None:
-    """Must be called before the first provisional tensor is made."""
+    """Makes `a.data = provisional` fill in the values. Call it before the first provisional tensor is made."""
     before_data_is_assigned(_fill_for_assignment)
 
 

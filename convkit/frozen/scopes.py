@@ -31,12 +31,12 @@ class Scope:
         return tensor
 
     def close(self, outer: "Scope | None", *, finished: bool) -> None:
-        """Settle the results that are left. A call that has not `finished` says nothing of what may be folded."""
+        """Turns the remaining provisional results into plain tensors, and learns from them if the call `finished`."""
         module = self.module()
         for trail in self.trails:
             if trail.tensor and (tensor := trail.tensor()) is not None:
                 if trail.norm is None and trail.other_use is None and outer is not None and outer._holds(module):
-                    outer.trails.append(trail)  # the norm may be that module's
+                    outer.trails.append(trail)  # the outer module may hold the norm
                     continue
                 tensor.outlive()
             fold = trail.fold
@@ -48,7 +48,7 @@ class Scope:
                 fold.learn(trail.norm, trail.other_use, module)
 
     def _holds(self, inner: Any) -> bool:
-        """False for the scope of some other model, which Ctrl-C may have left open."""
+        """Whether this scope's module contains `inner`. It does not if Ctrl-C left another model's scope open."""
         module = self.module()
         return module is not None and inner in module.modules()
 
@@ -67,9 +67,9 @@ def innermost() -> Scope | None:
 
 
 def add_hooks_in(model: nn.Module) -> None:
-    """Give a scope to the model, and to each part of it that holds a layer or norm outside the scopes of its own parts.
+    """Adds scope hooks to the model, and to each submodule that has a layer or norm which no inner scope covers.
 
-    Hooks cost as much as a layer's call, and a part that only strings blocks together can do without.
+    Hooks cost as much as a layer's call, so a submodule that only strings blocks together gets none.
     """
     for module in filter(_holds_both, model.modules()):
         if module is model or any(map(_has_loose_layer, module.children())):
@@ -105,7 +105,7 @@ def remove_hooks(module: Any) -> None:
 
 
 def enter(module: nn.Module, _args: Any) -> None:
-    if not is_compiling() and HOOK in module._forward_hooks:  # which a user may have cleared
+    if not is_compiling() and HOOK in module._forward_hooks:  # a user may have cleared the hooks
         scopes = _running.scopes
         _close(scopes, module, False)  # after Ctrl-C torch calls no hook, so the last call may be open still
         scopes.append(Scope(module))

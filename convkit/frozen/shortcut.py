@@ -19,7 +19,7 @@ _TORCHS_FORWARD = if_torchs_own(nn.BatchNorm2d.forward, nn.modules.batchnorm)
 
 
 def offer(norm: nn.Module, dimensions: int) -> None:
-    """Make the norm's next call look for a folded result, and then be itself again."""
+    """Makes the norm's next call, and only that call, look for a folded result first."""
     cls, attributes = type(norm), norm.__dict__
     if cls is _TORCHS_NORMS[dimensions] and cls.forward is _TORCHS_FORWARD and "forward" not in attributes:
         attributes.setdefault(CALL_OVERRIDE, partial(_call_norm, norm))

@@ -1,12 +1,14 @@
-"""Fold a batch norm on the strength of what an earlier call did, and still be right when this one does otherwise.
+"""Folds a batch norm on the assumption that this call goes as earlier ones did, and stays right if it does not.
 
-An `Observation` holds the convolution's own result and sees where it goes. Once one has gone to a norm and nowhere
-else, later calls are a `Speculation`: the convolution does the work of both, and the norm only hands that on. If
-anything else asks for the convolution's own result, that is computed again from the input.
+At first a call returns an `Observation`, which holds the convolution's own result and sees where it goes. Once a result
+has gone to a norm and nowhere else, later calls return a `Speculation`: the convolution does the work of both layers,
+and the norm passes that on. If anything else asks for the convolution's own result, it is computed again from the
+input.
 
-That takes proof that the input has not changed, which its version gives. An inference tensor has none, so the proof is
-that it still gives the same folded result. Where the model overwrites that result, or the norm zeroes a part of it, the
-speculation runs on a copy of such an input. Its own result then gets a version, which spares the next layer a copy.
+Recomputing is right only if the input has not changed, which its version counter shows. An inference tensor has no
+counter, so we check instead that it still gives the same folded result. That check cannot work if the model overwrites
+the folded result, or if the norm zeroes a part of it. The speculation then runs on a copy of the input. Its own result
+has a version counter, so the next layer needs no copy.
 """
 
 from collections.abc import Callable
@@ -74,12 +76,13 @@ class Observation(Result):
 
 
 class Speculation(Result):
-    """Stands for the convolution's result, and holds what `pack` makes of the input for the expected norm."""
+    """Stands in for the convolution's result, and holds the folded result for the norm that is expected to follow."""
 
     def __init__(self, trail: Trail, call: LayerCall, pack: Pack, record: Record) -> None:
         layer, x, options, dtype = call
         has_version = not x.is_inference()
-        cannot_vouch = trail.fold.is_overwritten or pack.ignores_some_input  # the folded result, for the input
+        # the folded result cannot prove the input unchanged
+        cannot_vouch = trail.fold.is_overwritten or pack.ignores_some_input
         if cannot_vouch and (not has_version or torch.is_inference_mode_enabled()):
             if not has_version and not is_capturing(x):  # a graph would copy in every replay
                 x, has_version = with_version_counter(x.clone), True

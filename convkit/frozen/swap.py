@@ -1,4 +1,4 @@
-"""Change what a tensor is, for everyone who holds it."""
+"""Replaces a tensor's contents in place, so that everyone who holds the tensor sees the change."""
 
 import torch
 from torch import Tensor
@@ -7,9 +7,9 @@ from ..torch_internals import disable_subclass_functions
 
 
 def become(tensor: Tensor, other: Tensor) -> bool:
-    """Make `tensor` stand for `other`, which is used up, and say whether torch allowed that.
+    """Moves the contents of `other` into `tensor`, and returns whether torch allowed that.
 
-    It keeps its class and attributes. torch refuses a tensor that C++ holds, or that has a weak reference.
+    `tensor` keeps its class and attributes. torch refuses a tensor that C++ holds, or that has a weak reference.
     """
     other.__class__, other.__dict__ = type(tensor), tensor.__dict__  # torch swaps these too, even where it then refuses
     try:

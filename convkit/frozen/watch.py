@@ -41,7 +41,7 @@ class Watch:
         self._objects, self.stale = objects, False
         tensors = [tensor for tensor in objects if isinstance(tensor, Tensor)]
         self.device = next((tensor.device for tensor in tensors if not tensor.is_cpu), None)
-        # A norm's count of batches only stands in for its statistics, and on the CPU those are read.
+        # A norm's count of batches only signals that its statistics changed. On the CPU we read the statistics.
         self.tensors = tensors = [tensor for tensor in tensors if self.device or tensor.dtype != torch.int64]
         vectors = [tensor for tensor in tensors if tensor.is_cpu and tensor.dim() <= 1]
         with _lock:
@@ -60,7 +60,7 @@ class Watch:
             _watches.add(self)
 
     def holds(self, objects: Sequence[object]) -> bool:
-        """Whether these are the same objects, as far as can be seen unchanged."""
+        """Whether these are still the same objects, with no change that can be detected."""
         if self.device and (count := collective_count()) and count != _collectives_seen.get(self.device):
             _compare_heads(self.device, count)
         if self.stale or len(objects) != len(self._objects) or not all(map(is_, objects, self._objects)):
@@ -100,7 +100,7 @@ def _memory(tensor: Tensor) -> Any:
 
 
 def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
-    """A weight with its layout, and on the CPU a sample of it."""
+    """Returns the weight with its shape and strides, and on the CPU a view and a copy of a sample of its bytes."""
     sample = memoryview(_memory(tensor)) if tensor.is_cpu else None
     if sample and len(sample) > MAX_WHOLE_BYTES:
         count = len(sample) // SAMPLE_BYTES
@@ -112,7 +112,7 @@ def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def _head(tensor: Tensor) -> Tensor:
-    """The bytes of a vector, or the first ones of a weight: a collective rewrites all of a tensor."""
+    """Returns all bytes of a vector, or the first bytes of a weight. Those suffice: a collective rewrites all of it."""
     memory = _flat(tensor).view(torch.uint8)
     return memory if tensor.dim() <= 1 else memory[:MAX_WHOLE_BYTES]
 
@@ -123,7 +123,7 @@ def _compare_heads(device: torch.device, count: int) -> None:
         return
     with _lock:
         watches = [watch for watch in _watches if watch.device == device and not watch.stale]
-        for watch in watches:  # the first has nothing to compare with, and the second's memory has been freed
+        for watch in watches:  # stale if it has no values to compare with, or if its memory has been freed
             watch.stale = watch.head_values is None or not all(head.untyped_storage().size() for head in watch.heads)
         watches = [watch for watch in watches if not watch.stale]
         then = [watch.head_values for watch in watches if watch.head_values is not None]

@@ -15,7 +15,7 @@ from ..torch_internals import is_transformed
 
 
 class Record(dispatch.Record):
-    """Also receives why a frozen layer's call read no packed weight, if it did not."""
+    """Also receives the reason, if a frozen layer's call used no packed weight."""
 
     unpacked: str | None = None
 
@@ -28,7 +28,7 @@ class _Route(NamedTuple):
 
 
 def to_channels_last(rank: int, x: Tensor) -> Tensor:
-    """`x` in that layout, if it is a batch of 2D or 3D samples. `torch.vmap` knows no layouts."""
+    """Returns `x` channels-last if it is a batch of 2D or 3D samples. Under `torch.vmap` it is left as it is."""
     if rank > 1 and isinstance(x, Tensor) and x.dim() == rank + 2 and not is_transformed():
         return x.contiguous(memory_format=CHANNELS_LAST_FORMATS[x.dim()])
     return x
@@ -66,7 +66,7 @@ class PackedWeights:
                 raise UnsupportedError("the batch is empty")
             backend, run = self._on_gpu(call) if x.is_cuda else self._on_cpu(call)
         except (TypeError, ValueError, UnsupportedError) as error:
-            return _Route(memory_format, None, self._backend, str(error))  # which raises what should be raised
+            return _Route(memory_format, None, self._backend, str(error))  # the ordinary call raises any error
         return _Route(memory_format, dispatch.reshaping(run, x.dim() == self._rank + 1, appended), backend)
 
     def _on_cpu(self, call: Call) -> dispatch.Prepared:

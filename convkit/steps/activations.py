@@ -22,7 +22,7 @@ aten = torch.ops.aten
 
 @dataclass(frozen=True)
 class Activation(Step):
-    """Its `name` and its fields are those of the function in `torch.nn.functional`.
+    """An activation whose `name` and fields are the name and parameters of a function in `torch.nn.functional`.
 
     `gradient` and `gradient_kernel` take the result's gradient and the activation's input.
     """
@@ -57,7 +57,7 @@ def match(node: Node) -> Activation | None:
 
 @dataclass(frozen=True)
 class ActivationGradient(Step):
-    """From the gradient of an activation's result to that of its input. Its tensor is the result."""
+    """Turns the gradient of an activation's result into that of its input. Its tensor operand is the result."""
 
     activation: Activation
     tensors = 1
@@ -318,7 +318,7 @@ def _sigmoid(x: tl.tensor) -> tl.tensor:
 
 @jit
 def _exp(x: tl.tensor) -> tl.tensor:
-    """`tl.exp` would bring a correction of range, and take twice the instructions. So would a division."""
+    """Computes exp in half the instructions of `tl.exp`, which corrects for range. `_reciprocal` saves the same."""
     return tl.exp2(x * 1.4426950408889634)
 
 

@@ -20,7 +20,7 @@ _PYTHONS |= {operator.sub: "sub", operator.imul: "mul_", operator.pow: "pow"}
 
 
 def spelling(node: Node) -> str | None:
-    """The name of the function or method of torch's that the node calls. One that works in place may end in "_"."""
+    """Returns the name of the torch function or method that the node calls. An in-place one may end in "_"."""
     target: Any = node.target
     if node.op == "call_method":
         return str(target)
@@ -36,9 +36,10 @@ def spelling(node: Node) -> str | None:
 
 
 def bind(node: Any, names: Container[str], **defaults: Any) -> dict[str, Any] | None:
-    """The arguments by name, if the node calls one of these functions, in place or not, with no other parameters.
+    """Returns the node's arguments by name if it calls one of `names`, in place or not, and otherwise None.
 
-    `defaults` are in the order of ATen's operator. Those of torch's Python functions are found by their names.
+    `defaults` lists the parameters in the order of ATen's operator. A call with any other parameter gives None. The
+    parameters of torch's Python functions are matched by name.
     """
     if not isinstance(node, Node) or (spelling(node) or "").removesuffix("_") not in names:
         return None
@@ -52,14 +53,14 @@ def bind(node: Any, names: Container[str], **defaults: Any) -> dict[str, Any] | 
 
 
 def either_order(node: Any, name: str) -> Iterator[tuple[Any, Any]]:
-    """The two terms of a sum or product, both ways round, if the node is one."""
+    """Yields the two operands in both orders if the node calls `name`, such as "add" or "mul"."""
     if given := bind(node, (name,), input=None, other=None):
         yield given["input"], given["other"]
         yield given["other"], given["input"]
 
 
 def moved_axes(node: Node, rank: int) -> tuple[int, ...] | None:
-    """If the node only reorders the axes of its first argument: for each axis of its result, the one that it was."""
+    """Returns the permutation if the node only reorders the axes of its first argument, and otherwise None."""
     called = spelling(node) or ""
     if called not in ("permute", "transpose", "movedim", "moveaxis") or not is_constant(node.args[1:], node.kwargs):
         return None

@@ -26,7 +26,7 @@ class NormCall(NamedTuple):
 
     node: Node
     kind: str  # "batch", "group" or "instance"
-    measures: bool  # it takes the statistics of its input, as a batch norm does not in evaluation mode
+    measures: bool  # whether it computes its input's statistics, which a batch norm in evaluation mode does not
     input: Any
     weight: Any
     bias: Any
@@ -43,10 +43,10 @@ class NormCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Moments(Statistics):
-    """Its table has the mean, the scale, the shift, 1 / deviation and the unbiased variance.
+    """Measures a norm's input. Its table holds the mean, scale, shift, 1 / deviation and unbiased variance.
 
-    Its parameters are the norm's weight and bias, if it has them. If it is `shifted`, it measures the input plus its
-    one vector, and the table normalizes that sum: the addition itself is never made.
+    Its parameters are the norm's weight and bias, if there are any. If it is `shifted`, it measures the input plus its
+    vector operand. The table then normalizes that sum, so the addition is never carried out.
     """
 
     eps: float = 1e-5
@@ -69,7 +69,10 @@ class Moments(Statistics):
         return int(self.shifted)
 
     def cast(self, parameters: Iterable[Tensor | None]) -> list[Tensor]:
-        """Its parameters, from the norm's. Narrow ones spare a launch for each cast, unless the weights are frozen."""
+        """Converts the norm's weight and bias to this step's parameters.
+
+        Leaving them in half precision saves a launch for each cast, unless the weights are frozen.
+        """
         return [each if self.has_narrow_parameters else each.float() for each in parameters if each is not None]
 
     def reference(self, x: Tensor, *operands: Tensor) -> list[Tensor]:
@@ -109,7 +112,7 @@ class Moments(Statistics):
 
 @dataclass(frozen=True)
 class Normalize(Step):
-    """Its vectors are the mean, the scale and the shift.
+    """Computes `(x - mean) * scale + shift`. Its vectors are the mean, the scale and the shift.
 
     The mean is not folded into the shift, where it would cancel in a channel that hardly varies.
     """
@@ -143,7 +146,7 @@ class Normalize(Step):
 
     @staticmethod
     def vectors_of(parameters: Sequence[Any], eps: Any) -> list[Tensor]:
-        """From the weight, bias, mean and variance of a batch norm in evaluation mode."""
+        """Computes the step's vectors from the weight, bias, mean and variance of a batch norm in evaluation mode."""
         weight, bias, mean, variance = parameters
         scale = (variance.float() + eps).rsqrt() * (1 if weight is None else weight)
         shift = torch.zeros_like(scale) if bias is None else bias.float()
@@ -160,9 +163,9 @@ class Normalize(Step):
 
 @dataclass(frozen=True)
 class MeasureAndNormalize(Step):
-    """A group or instance norm that takes its own statistics. It starts its chain, and has the operands of `moments`.
+    """A group or instance norm that measures and normalizes in one step, which must be the first of its chain.
 
-    Its `kernel` is given the vectors that those make.
+    It has the operands of `moments`, and its `kernel` is given the vectors that `moments` computes.
     """
 
     moments: Moments
@@ -197,7 +200,7 @@ class MeasureAndNormalize(Step):
 
 @dataclass(frozen=True)
 class NormalizedResidual(Normalize):
-    """Adds its tensor, which it normalizes first. That is a shortcut with a norm of its own."""
+    """Normalizes its tensor operand and adds it, as in a shortcut that has a norm of its own."""
 
     tensors = 1
     cost = 4
@@ -212,12 +215,14 @@ class NormalizedResidual(Normalize):
 
 @dataclass(frozen=True)
 class NormSums(Statistics):
-    """Measures the gradient of the normalized values. Its tensor is the norm's input, and its table that of `Moments`.
+    """Takes the sums that a norm's backward pass needs, from the gradient of the normalized values.
 
-    With an `activation`, it is given the gradient of that activation's result, and normalizes the input again to find
-    the slope. It gives the five vectors of `NormGradient`, and the gradients of the norm's weight and bias.
+    Its operands are the norm's input and the table of `Moments`. It produces the five vectors of `NormGradient`, and
+    the gradients of the norm's weight and bias.
 
-    If it `rebuilds`, it also gives the result of the norm and the activation, for the next weight's gradient.
+    With an `activation`, it receives the gradient of the activation's result, and normalizes the input again to find
+    the slope. If it `rebuilds`, it also writes out the activation's result, which the next layer's weight gradient
+    needs.
     """
 
     activation: Activation | None = None
@@ -232,7 +237,7 @@ class NormSums(Statistics):
 
     @property
     def forward(self) -> Chain:
-        """What it rebuilds from its tensor and its table."""
+        """The forward steps whose result it rebuilds from its tensor and its table."""
         return Chain((Normalize(self.per_sample), *filter(None, [self.activation])))
 
     @jit
@@ -267,10 +272,10 @@ class NormSums(Statistics):
 
 @dataclass(frozen=True)
 class NormGradient(Step):
-    """The gradient of a norm's input. Its tensor is that input, and its first three vectors are `Normalize`'s.
+    """Computes the gradient of a norm's input. Its tensor operand is that input.
 
-    The other two are the part that comes through the statistics, which is a line in the centred input: its slope and
-    its offset.
+    Its first three vectors are those of `Normalize`. The other two give the part of the gradient that flows through the
+    statistics, which is linear in the centred input: they are its slope and its offset.
     """
 
     per_sample: bool = False

@@ -20,7 +20,10 @@ _COPIES = ("to", "type_as", "float", "half", "bfloat16", "contiguous")
 
 @dataclass(frozen=True)
 class PixelNorm(Step):
-    """It has no `kernel`. A kernel that holds whole pixels centres them, and multiplies by `factor_kernel`."""
+    """Normalizes the channels of each pixel.
+
+    It has no `kernel`. A kernel that holds whole pixels centres them itself, and multiplies by `factor_kernel`.
+    """
 
     centred: bool = False  # a layer norm
     eps: float = 0.0
@@ -63,7 +66,7 @@ class _Stage(Enum):
 
 
 class _Known(NamedTuple):
-    """What a node has made of the input."""
+    """What a node holds: how far it has got from the input towards the normalized value."""
 
     stage: _Stage
     axes: tuple[int, ...]  # the input's, in the node's order
@@ -79,7 +82,7 @@ class _Known(NamedTuple):
 
 
 def match(source: Node, value: Callable[[Node], Any]) -> PixelNormCall | None:
-    """The norm of that tensor. `value` gives a node's fake tensor.
+    """Finds a norm over the channels of `source`, or returns None. `value` gives a node's fake tensor.
 
     Models write these norms out in many ways, so this follows the tensor through each call that could be part of one.
     """
@@ -118,7 +121,7 @@ def _follow(node: Node, known: dict[Node, _Known], value: Callable[[Node], Any])
 
 
 def _reduction(node: Node, x: _Known) -> _Known | None:
-    """Squares, a mean or a variance."""
+    """Follows a node that takes squares, a mean or a variance."""
     if given := bind(node, ("pow", "square"), input=None, exponent=2):
         return x._replace(stage=_Stage.SQUARES) if x.stage is _Stage.INPUT and given["exponent"] == 2 else None
     given = bind(node, ("mean",), input=None, dim=None, keepdim=False)
@@ -134,7 +137,7 @@ def _reduction(node: Node, x: _Known) -> _Known | None:
 
 
 def _whole_norm(node: Node, x: _Known, value: Callable[[Node], Any]) -> _Known | None:
-    """One of torch's own functions."""
+    """Follows a call of `normalize`, `layer_norm` or `rms_norm`."""
     if given := bind(node, ("normalize",), input=None, p=2, dim=1, eps=1e-12, out=None):
         fits = given["p"] == 2 and given["out"] is None and x.is_along_channels(given["dim"])
         x = x._replace(to_unit_length=True)
@@ -173,7 +176,7 @@ def _arithmetic(
 
 
 def _of_two(called: str | None, x: _Known, other: _Known) -> _Known | None:
-    """Arithmetic between the input and something that was made of it."""
+    """Follows arithmetic between the input and a value that was computed from it."""
     if called == "sub" and other.stage is _Stage.MEAN and not x.centred:
         return x._replace(centred=True)
     if called == "mul" and other == x:
@@ -184,7 +187,7 @@ def _of_two(called: str | None, x: _Known, other: _Known) -> _Known | None:
 
 
 def _is_by_channel(operand: Any, x: _Known, tensor: Tensor) -> bool:
-    """Whether it has one number for each of the tensor's channels."""
+    """Whether `operand` has one number for each of the tensor's channels."""
     if not isinstance(operand, Tensor) or operand.device != tensor.device or operand.dim() > tensor.dim():
         return False
     sizes = [1] * (tensor.dim() - operand.dim()) + list(operand.shape)

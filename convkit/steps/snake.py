@@ -17,7 +17,7 @@ class SnakeCall(NamedTuple):
     input: Node
     frequency: Any
     gain: Any
-    divides: bool  # by the gain
+    divides: bool  # whether the model divides by the gain
     nodes: list[Node]
 
 
@@ -35,7 +35,7 @@ class Snake(Step):
 
     @staticmethod
     def match(node: Node) -> SnakeCall | None:
-        """The calls that end in this node. Models write them out, with their factors in either order."""
+        """Finds a Snake that ends in this node. Models write it out as several calls, with factors in either order."""
         for x, wave in either_order(node, "add"):
             quotient = bind(wave, ("div",), input=None, other=None)
             scalings = [(quotient["input"], quotient["other"])] if quotient else either_order(wave, "mul")
@@ -54,7 +54,7 @@ class Snake(Step):
 
     @jit
     def kernel(x: tl.tensor, tensors: tl.tuple, vectors: tl.tuple, S: tl.constexpr) -> tl.tensor:
-        """The square has the period π. Within half of that, the sine's series is good to a rounding of fp32."""
+        """Reduces the angle by multiples of π, the period of sin². There the sine's series is accurate to fp32."""
         angle = x * vectors[0]
         periods = tl.floor(angle * 0.3183098861837907 + 0.5)
         t = angle - periods * 3.140625 - periods * 0.0009676535897931

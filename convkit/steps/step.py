@@ -10,21 +10,22 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Step:
-    """A function of each value by itself, and of its operands.
+    """An elementwise function of a convolution's input or result, which may read further operands.
 
-    There are two kinds of operand. A tensor has the shape and type of the values. A vector has one fp32 number for
-    each channel, or in a step that goes `by_sample`, for each sample's channels. A step's vectors come together, as
-    the first of a table of [vectors, samples or 1, channels].
+    There are two kinds of operand. A tensor has the shape and type of the values. A vector has one fp32 number for each
+    channel, or in a step that goes `by_sample`, for each channel of each sample. A step's vectors are passed together,
+    as the first rows of a table of shape [vectors, samples or 1, channels].
 
-    `kernel(x, tensors, vectors, S)` is the same function as `reference` in Triton, on fp32 tiles. The kernel that calls
-    it has loaded the operands, and `S` is the step. It makes no tensor of its own, so Gluon kernels can call it too.
+    `kernel(x, tensors, vectors, S)` computes the same function as `reference`, in Triton and on fp32 tiles. `S` is the
+    step, and the calling kernel has loaded the operands. It creates no tensor of its own, so Gluon kernels can call it
+    too.
     """
 
     tensors: ClassVar[int] = 0
     vectors: ClassVar[int] = 0
-    has_narrow_vector: ClassVar[bool] = False  # its only one has the type of the values, and not fp32
-    spans_pixels: ClassVar[bool] = False  # it also depends on the sample's other pixels, so only a pass can run it
-    spans_channels: ClassVar[bool] = False  # or on the pixel's other channels
+    has_narrow_vector: ClassVar[bool] = False  # whether its only vector has the values' type instead of fp32
+    spans_pixels: ClassVar[bool] = False  # whether it reads the sample's other pixels, and so needs a pass of its own
+    spans_channels: ClassVar[bool] = False  # whether it reads the pixel's other channels
     kernel: ClassVar[Any]
 
     @property
@@ -39,38 +40,38 @@ class Step:
 
     @property
     def parameters(self) -> int:
-        """Its operands of [channels]. One step of a chain has some at most."""
+        """How many operands of shape [channels] it takes. At most one step of a chain takes any."""
         return 0
 
     @property
     def has_narrow_parameters(self) -> bool:
-        """Whether they have the type of the values, and not fp32."""
+        """Whether its parameters have the values' type instead of fp32."""
         return False
 
     def reference(self, x: Tensor, *operands: Tensor) -> Any:
-        """The step in torch's operators. The tensors come first, and the vectors broadcast against `x`."""
+        """Computes the step with torch's operators. Tensor operands come first, and vectors broadcast against `x`."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Statistics(Step):
-    """A step that changes no value. It takes two means for each channel, and makes a table of them.
+    """A step that changes no value, but takes two means for each channel and computes a table from them.
 
-    Its `kernel` returns the two terms to average. If it is `centred`, those are a value and its square, and the second
+    Its `kernel` returns the two terms to average. If it is `centred`, they are a value and its square, and the second
     mean is taken about the first. Kernels then add up differences, so that a large mean costs no accuracy.
 
     `finish_kernel(means, count, given, inside, S)` returns the table's vectors for the channels that are `inside` one
-    group. It is `given` the step's own vectors and then its parameters.
+    group. `given` holds the step's own vectors and then its parameters.
 
-    One that `rebuilds` also gives a tensor, from its operands alone: `rebuilt_kernel(tensors, vectors, S)`.
+    A step that `rebuilds` also writes a tensor, which `rebuilt_kernel(tensors, vectors, S)` computes from its operands.
     """
 
     per_sample: bool = False
     group: int = 1  # neighbouring channels that are finished together
     centred: ClassVar[bool] = False
     rebuilds = False
-    vector_pitch = 0  # from one sample's vector to the next, if its only one is a slice of a wider tensor
-    table: ClassVar[int]  # the vectors that it gives
+    vector_pitch = 0  # the stride between samples, if its only vector is a slice of a wider tensor
+    table: ClassVar[int]  # how many vectors it produces
     finish_kernel: ClassVar[Any]
 
     @property
@@ -78,7 +79,7 @@ class Statistics(Step):
         return self.per_sample
 
     def axes(self, x: Tensor) -> list[int]:
-        """Those that the means are taken over."""
+        """Returns the axes that the means are taken over."""
         pixels = list(range(2, x.dim()))
         return pixels if self.per_sample else [0, *pixels]
 
@@ -124,7 +125,7 @@ class Chain:
 
     @property
     def pixel_norm(self) -> int:
-        """The number of the step that spans channels."""
+        """The index of the step that spans channels."""
         return [step.spans_channels for step in self.steps].index(True)
 
     @property

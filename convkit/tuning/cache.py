@@ -38,7 +38,7 @@ def path_of(call: Call, setup: str) -> Path:
 
 
 def load(path: Path, parse: Callable[[dict[str, Any]], T]) -> T | None:
-    """The stored result, if there is one that `parse` accepts. Any other file is set aside."""
+    """Returns the stored result, or None. A file that `parse` rejects is set aside with a warning."""
     try:
         return parse(files.read(path, FORMAT))
     except OSError:

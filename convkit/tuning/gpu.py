@@ -38,7 +38,11 @@ class Trial:
         return self._graphs.sampler(run)
 
     def right_ones(self, candidates: Iterable[tuple[Name, Runner]], bare: bool) -> Iterator[tuple[Name, Runner]]:
-        """Those that agree with torch, or with the first of them if they compute more than the `bare` convolution."""
+        """Yields the candidates that give the right result.
+
+        A `bare` convolution is compared with torch's. Candidates that also run steps are compared with the first
+        candidate.
+        """
         expected = self.torchs(*self.inputs) if bare else None
         for name, run in candidates:
             expected = run(*self.inputs) if expected is None else expected
@@ -48,7 +52,7 @@ class Trial:
     def finalists(
         self, candidates: Iterable[tuple[Name, Runner]], bare: bool = True
     ) -> tuple[dict[Name, float], float]:
-        """The device time of the fastest right candidates, and that of torch's convolution, interleaved."""
+        """Returns the device times of the fastest correct candidates and of torch's convolution, timed interleaved."""
         deadline = monotonic() + _TIMING_SECONDS
         best: list[tuple[float, Name, timing.Sampler]] = []
         for name, run in self.right_ones(candidates, bare):

@@ -46,7 +46,8 @@ class Ways(_Model):
 
     @once_per_case
     def setup(self, way: str) -> None:
-        # Empty caches, or one way's first call would gain from another's. This folder is removed with the command.
+        # Each way starts with empty compile caches, or its first call would gain from another's. The folders are
+        # removed when the command ends.
         for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
             os.environ[variable] = os.path.abspath(tempfile.mkdtemp(dir="."))
         self.model = model = UserModel(request := Request.from_environ())

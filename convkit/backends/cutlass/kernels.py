@@ -14,7 +14,7 @@ class Kernel:
     warp_pixels: int
     warp_filters: int
     stages: int
-    analytic: bool = False  # slower, but the other iterator takes at most 32 taps along an axis
+    analytic: bool = False  # slower, but the default iterator takes at most 32 taps along an axis
 
     @property
     def depth(self) -> int:

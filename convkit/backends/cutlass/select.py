@@ -54,7 +54,8 @@ def _runners(call: Call) -> dict[Kernel, Runner]:
     for kernel in kernels[:-1]:
         with contextlib.suppress(UnsupportedError):
             runners[kernel] = runner(call, load(kernel, capability))
-    return runners | {kernels[-1]: runner(call, load(kernels[-1], capability))}  # what the last refuses, all do
+    # the last kernel takes the most calls, so its refusal is the one to raise
+    return runners | {kernels[-1]: runner(call, load(kernels[-1], capability))}
 
 
 def parse(content: dict[str, Any]) -> Tuned:

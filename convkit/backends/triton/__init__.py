@@ -43,9 +43,9 @@ def prepare(call: Call, only_if_faster: bool = False) -> Runner:
 
 
 def prepare_fused(call: Call, epilogue: Chain, prologue: Chain = PLAIN, frozen: bool = False) -> FusedRunner:
-    """A forward call and its steps. Raises UnsupportedError.
+    """Returns the runner of a forward call with its steps. Raises UnsupportedError.
 
-    If it is `frozen` and has a `packing`, the runner takes the result of `pack_weight` as its weight.
+    If the call is `frozen` and has a `packing`, the runner takes the result of `pack_weight` as its weight.
     """
     from .select import select_fused_runner
 
@@ -94,7 +94,10 @@ def takes(call: Call, epilogue: Chain, prologue: Chain) -> bool:
 
 
 def time_saved(call: Call, epilogue: Chain, prologue: Chain) -> float:
-    """The microseconds gained if the kernel itself runs the prologue, pads, or reads the history. It may be below 0."""
+    """Estimates the microseconds saved if the kernel itself runs the prologue, pads, or reads earlier frames.
+
+    The result is negative if a separate pass is faster.
+    """
     from .select import time_saved
 
     try:
@@ -104,7 +107,7 @@ def time_saved(call: Call, epilogue: Chain, prologue: Chain) -> float:
 
 
 def fuses_all_steps(call: Call) -> bool:
-    """Whether one kernel can run the call with any prologue and statistics, which elsewhere are passes."""
+    """Whether one kernel can run the call with any prologue and statistics, so that they need no separate pass."""
     from .select import fuses_all_steps
 
     return fuses_all_steps(call)

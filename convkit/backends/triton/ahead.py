@@ -30,7 +30,10 @@ def warm_up() -> Iterator[None]:
 
 @contextlib.contextmanager
 def compiling(submit: Submit) -> Iterator[None]:
-    """Compiles what is requested inside it, and waits at its end. A kernel that fails is tried again when needed."""
+    """Compiles the kernels that are requested inside the block, and waits for them on exit.
+
+    A kernel that fails to compile is tried again when it is needed.
+    """
     jobs: dict[Any, Future[Any]] = {}
     _open[key := object()] = submit, jobs
     try:
@@ -50,7 +53,10 @@ def is_open() -> bool:
 
 
 def request(call: Call, only_if_faster: bool = True) -> bool:
-    """Starts on the kernels that `auto` would run, or else the `triton` backend, and says whether there are any."""
+    """Starts compiling the call's kernels, and returns whether it has any.
+
+    With `only_if_faster`, a call that `auto` would leave to torch has none.
+    """
     if not _open or call.device.type != "cuda":
         return False
     from .select import gpu_plan
@@ -63,7 +69,7 @@ def request(call: Call, only_if_faster: bool = True) -> bool:
 
 
 def request_fused(call: Call, epilogue: Chain, prologue: Chain, frozen: bool) -> None:
-    """Starts on the kernels of `prepare_fused`."""
+    """Starts compiling the kernels that `prepare_fused` will need."""
     if _open and call.device.type == "cuda":
         from .select import fused_plan
 
@@ -72,7 +78,7 @@ def request_fused(call: Call, epilogue: Chain, prologue: Chain, frozen: bool) ->
 
 
 def request_elementwise(shape: Shape, dtype: torch.dtype, device: torch.device, chain: Chain) -> None:
-    """Starts on the kernels of `prepare_elementwise`."""
+    """Starts compiling the kernels that `prepare_elementwise` will need."""
     if _open and device.type == "cuda":
         from .select import elementwise_plan
 

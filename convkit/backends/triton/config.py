@@ -19,7 +19,7 @@ class Gpu:
 
     @property
     def model(self) -> GpuModel | None:
-        """What is known of its speed."""
+        """The fitted model of its speed: the user's own if there is one, or else the shipped one."""
         if self.calibration and self.calibration.capability == self.capability:
             return self.calibration
         return shipped(self.capability)
@@ -39,8 +39,8 @@ H100 = Gpu(90, 132, 232_448)
 A100 = Gpu(80, 108, 166_912)
 
 
-# From input, weight, bias and the steps' operands to the result. After that come the table of its
-# statistics if the epilogue takes them, what those rebuild, and the prologue's result if that is kept.
+# A function of input, weight, bias and the steps' operands. It returns the result, and then those of the following that
+# exist: the table of the epilogue's statistics, the tensor that they rebuild, and the prologue's result.
 FusedRunner = Callable[[Tensor, Tensor, Tensor | None, Sequence[Tensor]], list[Tensor]]
 
 
@@ -135,7 +135,7 @@ class Layer:
 
     @property
     def inverse(self) -> Shape:
-        """Of `reach`, modulo `tap_step`: it takes a phase to its first tap."""
+        """The inverse of `reach` modulo `tap_step`, which gives the first tap of a phase."""
         return tuple(pow(reach, -1, step) for reach, step in zip(self.reach, self.tap_step, strict=True))
 
     @property

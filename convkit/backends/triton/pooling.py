@@ -27,7 +27,7 @@ class Tile:
 
     @property
     def windows(self) -> Shape:
-        """The most that a pixel lies in, along each axis."""
+        """The most windows that one pixel lies in, along each axis."""
         return tuple(map(ceil_div, self.kernel, self.stride))
 
 
@@ -41,9 +41,10 @@ class Sizes(NamedTuple):
 
 
 def prepare(x: Shape, y: Shape, window: tuple[Shape, ...], like: torch.Tensor, gradient: bool) -> Any:
-    """A function from the input to the result and its winners, or from the result's gradient and those to the input's.
+    """Returns the runner of max pooling, or with `gradient` that of its backward pass. Raises UnsupportedError.
 
-    `window` is the kernel, stride and padding. Raises UnsupportedError.
+    The forward runner takes the input, and returns the result and the tap that won in each window. The backward runner
+    takes the result's gradient and those winners. `window` is the kernel, stride and padding.
     """
     if x[0] * prod(x[2:]) > MAX_INDEX // 2:
         raise UnsupportedError("it counts pixels in 32 bits")

@@ -1,6 +1,7 @@
-"""What a call would launch, and the registers, spills and shared memory of those kernels. Needs no GPU.
+"""Reports what a call would launch, with the registers, spills and shared memory of each kernel. Needs no GPU.
 
-The benchmarks call `FAMILIES`, `of_family` and `of_call` in whichever commit it measures, so they keep their form.
+The benchmarks use `FAMILIES`, `of_family` and `of_call` of whichever commit they measure, so these must keep their
+form.
 """
 
 import re
@@ -20,7 +21,7 @@ from .planning.launch import Launch
 from .runtime.compiler import compile_launch
 from .select import untuned_plan
 
-# name: a typical layer, and which of its launches is meant
+# For each name, a typical layer and the index of the launch to report.
 FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
     "dense": ({"x": [64, 256, 32, 32], "w": [256, 256, 3, 3], "padding": 1, "layout": CHANNELS_LAST}, -1),
     "dense-contiguous": ({"x": [32, 128, 28, 28], "w": [128, 128, 3, 3], "padding": 1}, -1),
@@ -62,7 +63,7 @@ def of_call(problem: dict[str, Any], gpu: Gpu = H100, backward: bool = False) ->
 
 
 def _problem(fields: dict[str, Any]) -> Problem:
-    """From its JSON form, in which one number may stand for every axis."""
+    """Builds a problem from its JSON form, in which one number may stand for every axis."""
     given: dict[str, Any] = {"stride": 1, "padding": 0, "dilation": 1} | fields
     for name in given.keys() & {"x", "w", "stride", "padding", "dilation", "output_padding"}:
         given[name] = (given[name],) * (len(fields["x"]) - 2) if isinstance(given[name], int) else tuple(given[name])
@@ -90,7 +91,7 @@ def _of_launch(launch: Launch, gpu: Gpu) -> dict[str, Any]:
 
 
 def _in_words(tile: Any) -> str:
-    """The fields of a config that are set. Of a tile that a plan made, which has many more, only the sizes."""
+    """Describes a tile in words: the fields of a config that are set, or only the sizes of a plan's own tile."""
     values = {} if tile is None else asdict(tile)
     shown = (
         [key for key in values if key != "splits" and (key, values[key]) != ("merge", 1)]

@@ -1,4 +1,4 @@
-"""From a call to its runner: by tuning where there is any, and otherwise by rule."""
+"""Selects the plan and runner of a call: from tuning if there is any, and otherwise by rule."""
 
 import contextlib
 from collections.abc import Sequence
@@ -84,7 +84,7 @@ def elementwise_plan(shape: Shape, dtype: torch.dtype, device: torch.device, cha
 
 
 def time_saved(call: Call, epilogue: Chain, prologue: Chain) -> float:
-    """The microseconds that the call should gain over a pass that makes its input, and a call that only reads that."""
+    """Estimates the microseconds that the fused call saves over a separate pass plus a plain call."""
     check_supported(call)
     g, gpu = geometry(call, epilogue, prologue), gpu_for(call.device)
     if epilogue.spans_channels:  # the pass would come after the call

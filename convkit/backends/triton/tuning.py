@@ -21,7 +21,7 @@ _LAUNCH_PENALTY = 0.3e-6  # a launch costs the host microseconds, so it must gai
 
 
 def tune(task: Task) -> Tuned:
-    """It works in a thread of its own, where no tracer or dispatch mode of the caller's is active."""
+    """Tunes the task in a new thread, where none of the caller's tracers or dispatch modes is active."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(_tune, task).result()
 
@@ -37,7 +37,7 @@ def _tune(task: Task) -> Tuned:
 
 
 def _plans(task: Task) -> dict[Config, Plan]:
-    """Those of the candidates that can run. A frozen weight is packed for the first, so the others must take that."""
+    """Returns the plans of the candidates that can run. All must share the first one's packing of a frozen weight."""
     g, gpu, plans = task.geometry, gpu_of(task.call.device), {}
     for config in candidates(g, gpu):
         with contextlib.suppress(UnsupportedError):

@@ -14,7 +14,7 @@ from .families import FAMILIES
 from .families.family import Config
 from .task import Task
 
-# The first two releases kept every family's config in one set of fields. These had another name there.
+# The first two releases stored every family's config in one set of fields. This maps today's names to theirs.
 _EARLIER_NAMES = {
     "depthwise": {"unrolled_taps": "depth"},
     "strips": {"strips": "pixels", "channels": "filters", "length": "depth", "unrolled_rows": "stages"},
@@ -48,7 +48,7 @@ class _Stored:
 
 @functools.cache
 def _source() -> str:
-    """The kernels, and the plans that say how they are launched."""
+    """Returns a hash of the source of the kernels and of the plans that launch them."""
     here = Path(__file__).parent
     paths = sorted([*here.glob("kernels/*.py"), *here.glob("planning/*.py"), *here.glob("families/*.py")])
     return cache.digest("".join(path.read_text(encoding="utf-8") for path in paths))
@@ -63,7 +63,7 @@ def path_of(task: Task, gpu_name: str) -> Path:
 
 
 def load(path: Path) -> Tuned | None:
-    """The stored result, if there is one. Its config must be the one that was checked: another could be wrong."""
+    """Returns the stored result, or None. A config that was edited is rejected, since only the original was checked."""
 
     def parse(content: dict[str, Any]) -> Tuned:
         config = _config(content)

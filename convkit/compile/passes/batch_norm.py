@@ -1,4 +1,4 @@
-"""A batch norm in evaluation mode goes into a frozen weight and bias where that is safe, and is a step elsewhere."""
+"""Absorbs a batch norm in evaluation mode: into a frozen weight and bias where that is safe, and else as a step."""
 
 from math import prod
 
@@ -48,7 +48,7 @@ def _can_fold(fusion: ConvolutionFusion, norm: NormCall) -> bool:
     w, bias, *parameters = (None if node is None else real[node] for node in nodes)
     assert w is not None
     mean, scale, shift = Normalize.vectors_of(parameters, norm.eps)
-    largest_weight = w.abs().max() * scale.abs().max() * prod(fusion.upsampling)  # upsampling adds up so many
+    largest_weight = w.abs().max() * scale.abs().max() * prod(fusion.upsampling)  # upsampling sums that many weights
     largest_shift = ((mean - (0 if bias is None else bias)) * scale).abs().max()
     limit = torch.finfo(value(fusion.node).dtype).max / 2
     return bool((largest_weight < limit) & (largest_shift < _MAX_SHIFT) & (shift.abs().max() < limit))

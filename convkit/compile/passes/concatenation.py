@@ -1,7 +1,7 @@
-"""A concatenation next to a rewritten convolution is made channels-last.
+"""Makes a concatenation channels-last if it is next to a rewritten convolution.
 
-Inductor would give it the layout of eager torch, and so transpose its parts and then its result. In inference, one
-that joins the channels of our results is marked for `slices`, which has them written in their place.
+Inductor would give it the layout of eager torch, and so transpose its parts and then its result. In inference, a
+concatenation of our results along the channels is marked for `slices`, which has the kernels write straight into it.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Concatenation(NamedTuple):
 
 
 def find(graph: Graph, context: Context, fusions: list[ConvolutionFusion]) -> list[Concatenation]:
-    """Those that such a convolution reads or writes a part of, if there is something to gain."""
+    """Returns the concatenations that are worth rewriting: those that a fused convolution reads or writes a part of."""
     inputs, results = {fusion.x for fusion in fusions}, {fusion.end for fusion in fusions}
     found, ours = [], set(context.results)
     for node in graph.nodes:
@@ -46,7 +46,8 @@ def find(graph: Graph, context: Context, fusions: list[ConvolutionFusion]) -> li
 
 
 def _has_aligned_channels(node: Node, parts: list[Node], dim: int) -> bool:
-    """Whether it joins channels in inference, each part in whole vectors of the result's type."""
+    """Whether the node joins channels in inference, and each part has the result's type and a multiple of 8
+    channels."""
     result, sizes = value(node), [value(part).size(1) for part in parts]
     if dim % result.dim() != 1 or result.requires_grad or not memory_format(node):
         return False

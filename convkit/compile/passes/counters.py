@@ -10,7 +10,7 @@ from ..graph import is_tensor, value
 
 
 def merge(graph: Graph, effects: Effects) -> int:
-    """Increments all the counters that the graph does not otherwise use at once. Returns how many those are."""
+    """Replaces the increments of all otherwise unused counters by one call. Returns how many it replaced."""
     increments = [node for node in graph.nodes if _is_increment(node, effects)]
     if len(increments) < 2:
         return 0

@@ -1,4 +1,4 @@
-"""In inference, scales, Snake and what else follows a convolution's own steps become a run in its epilogue."""
+"""In inference, absorbs the scales, Snakes and other links after a convolution's own steps into its epilogue."""
 
 from ...steps import Chain
 from ...steps.normalization import Moments
@@ -26,7 +26,7 @@ def absorb(fusion: ConvolutionFusion) -> None:
 
 
 def absorb_links(fusion: Fusion) -> None:
-    """Takes over one link after the other, as long as each changes every value by itself."""
+    """Absorbs one link after another, for as long as they are elementwise."""
     while True:
         end = fusion.end
         following = (links.read(node) or links.step_after(end, node) for node in end.users)

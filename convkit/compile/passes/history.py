@@ -1,4 +1,7 @@
-"""A video model puts some frames of its last call before the new ones. The kernel can read both where they are."""
+"""Absorbs the concatenation by which a video model puts earlier frames before the new ones.
+
+The kernel reads both tensors where they are, so nothing is copied.
+"""
 
 import operator
 from dataclasses import replace
@@ -39,7 +42,7 @@ def absorb(fusion: ConvolutionFusion) -> None:
 
 
 def _is_copied_tail(user: Node, frames: Node, fusion: ConvolutionFusion) -> bool:
-    """Whether it is the slice in `joined[:, :, -2:].clone()`, which the new frames alone could give."""
+    """Whether `user` is a slice like that in `joined[:, :, -2:].clone()`, which lies wholly within the new frames."""
     count, effects, whole = value(frames).size(2), fusion.context.effects, slice(None)
     if user.target is not operator.getitem or type(count) is not int:
         return False

@@ -1,8 +1,8 @@
-"""A norm that takes the statistics of its input: a group or instance norm, or a batch norm in training.
+"""Plans the norms that compute their input's statistics: group and instance norms, and batch norms in training.
 
-The convolution before it gives those where it can. In training, a norm whose result goes on to a convolution runs on
-our kernels, forward and backward, with its activation and residual. `merging` then joins those passes to the
-convolutions on both sides. In inference the same goes for a small norm, which is a single launch.
+Where it can, the convolution before the norm computes the statistics. In training, a norm whose result goes on to a
+convolution runs on our kernels, forward and backward, with its activation and residual. `merging` then joins those
+passes to the convolutions on both sides. In inference the same goes for a small norm, which is a single launch.
 """
 
 from math import prod
@@ -20,8 +20,8 @@ from ..links import moments_of
 from ..spec import Runner
 from . import steps
 
-# Elements. Inductor normalizes a smaller group in a single kernel. It reduces a larger one a whole group at once, which
-# on a channels-last tensor reads memory in small, scattered pieces.
+# In elements. Inductor normalizes a smaller group in a single kernel. It reduces a larger one a whole group at once,
+# which on a channels-last tensor reads memory in small, scattered pieces.
 _LARGE_GROUP = 8192
 
 
@@ -71,7 +71,7 @@ def plan(graph: Graph, context: Context, layers: list[ConvolutionFusion], pooled
 
 
 def _read(node: Node, context: Context) -> NormCall | None:
-    """The node, if it is such a norm and can be rewritten."""
+    """Returns the node as a `NormCall` if it is a norm that computes statistics and can be rewritten."""
     norm = Normalize.match(node)
     if (
         not norm

@@ -1,4 +1,4 @@
-"""What `F.pad` puts around the input becomes the convolution's own padding."""
+"""Absorbs an `F.pad` of the input into the convolution's own padding."""
 
 from dataclasses import replace
 
@@ -38,7 +38,7 @@ def absorb(fusion: ConvolutionFusion) -> None:
 
 
 def _why_not_repeated(fusion: ConvolutionFusion, source: Node, padded: Spec) -> str | None:
-    """Why the kernel should not make padding that repeats the input's pixels."""
+    """Returns the reason why the kernel should not do reflected, replicated or circular padding itself, or None."""
     if fusion.training or fusion.runner is Runner.TORCH:
         return "it is not zeros"
     if any(fusion.geometry.padding + fusion.geometry.padding_end):

@@ -1,4 +1,4 @@
-"""In inference, a layer or RMS norm before a convolution is a pass of ours if no epilogue has taken it.
+"""In inference, gives our own pass to a layer or RMS norm before a convolution, if no epilogue has taken it.
 
 That pass runs at the speed of memory, and Inductor's kernel at about half of it. Inductor keeps a norm whose input it
 computes itself, since it can then do both in one kernel.

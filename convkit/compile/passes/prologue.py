@@ -1,4 +1,4 @@
-"""In inference, the norms, scales and activations before a convolution become a run, which is its prologue."""
+"""In inference, absorbs the norms, scales and activations before a convolution as its prologue."""
 
 from dataclasses import replace
 
@@ -40,7 +40,7 @@ def absorb(fusion: ConvolutionFusion) -> None:
 
 
 def _walk_back(fusion: ConvolutionFusion) -> list[Link]:
-    """The links that lead to the input, and to nothing else. One that measures can only be the first."""
+    """Returns the links that lead to the input and to nothing else. A norm that computes statistics must be first."""
     found: list[Link] = []
     taken, context = set(fusion.nodes), fusion.context
     while (link := links.read(found[0].input if found else fusion.x)) and link.option not in context.off:
@@ -66,13 +66,13 @@ def _at_once_if_small(link: Link) -> Link:
 
 
 def _is_shift(link: Link) -> bool:
-    """Whether it adds a vector of its input's type, as a diffusion model's time embedding is added."""
+    """Whether the link adds a vector of its input's type, such as a diffusion model's time embedding."""
     adds = isinstance(link.term, ByChannel) and link.term.arithmetic is Arithmetic.ADD
     return adds and all(operand and value(operand).dtype == value(link.input).dtype for operand in link.operands)
 
 
 def _can_start_with(found: list[Link], fusion: ConvolutionFusion) -> bool:
-    """Whether the run's input has the convolution's type, and may be left as it is by links that work in place."""
+    """Whether the run's input has the convolution's type, and nobody would miss the links' in-place writes to it."""
     source = found[0].input
     if value(source).dtype != value(fusion.node).dtype:
         return False
@@ -86,7 +86,7 @@ def _without_first_term(found: list[Link]) -> list[Link]:
 
 
 def _is_stored(source: Node, first: Link) -> bool:
-    """Whether it is likely to be in memory anyway."""
+    """Whether `source` is likely to be written to memory anyway."""
     return is_input(source) or is_convolution(source) or not set(source.users) <= set(first.nodes)
 
 

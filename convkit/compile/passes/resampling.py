@@ -1,6 +1,7 @@
-"""In training on a GPU, max pooling and nearest upsampling get gradients that cost no more than their memory traffic.
+"""Gives max pooling and nearest upsampling gradients that run at the speed of memory, in training on a GPU.
 
-Inductor finds the former by searching windows with 64-bit indices, and scatters the latter with atomic additions.
+Inductor's gradient of pooling searches windows with 64-bit indices, and that of upsampling scatters with atomic
+additions.
 """
 
 from math import prod
@@ -74,7 +75,7 @@ class _Repeat(torch.autograd.Function):
 
 
 def _repeat(x: Tensor, factors: list[int], dtype: torch.dtype) -> Tensor:
-    """Under autocast on a GPU the result is in fp32, and the kernels that read it rely on that."""
+    """Upsamples and casts to `dtype`. Under autocast on a GPU that is fp32, which the reading kernels rely on."""
     return _Repeat.apply(x, factors).to(dtype)
 
 

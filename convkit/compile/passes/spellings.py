@@ -1,6 +1,6 @@
-"""Models write some operators out, as `x * sigmoid(x)` for SiLU. Each becomes the one call that the other passes know.
+"""Replaces operators that a model writes out, such as `x * sigmoid(x)` for SiLU, by the one equivalent call.
 
-This runs before them, and changes the graph at once.
+This runs before the other passes, which know only the short form, and it changes the graph at once.
 """
 
 import math
@@ -37,7 +37,7 @@ class _Product(NamedTuple):
 
 
 def shorten(graph: Graph, off: frozenset[str]) -> bool:
-    """Says whether anything was written out."""
+    """Rewrites each written-out operator in the graph, and returns whether there was any."""
     effects, changed = Effects(graph), False
     matchers = [match for kind, match in (("activation", _activation), ("norms", _group_norm)) if kind not in off]
     for node in filter(is_tensor, list(graph.nodes)):
@@ -51,7 +51,7 @@ def shorten(graph: Graph, off: frozenset[str]) -> bool:
 
 
 def _is_safe(found: _WrittenOut, effects: Effects) -> bool:
-    """Whether nothing else sees a part of it, and its arguments are at its end what they were at its start."""
+    """Whether no other node reads an intermediate value, and the arguments stay unchanged until the last node."""
     x, (*inner, last) = found.arguments[0], found.nodes
     if any(len(node.users) > 1 for node in inner) or any(storage(node) == storage(x) for node in found.nodes):
         return False
@@ -60,7 +60,7 @@ def _is_safe(found: _WrittenOut, effects: Effects) -> bool:
 
 
 def _activation(node: Node) -> _WrittenOut | None:
-    """A tensor times a gate, which is a function of that tensor."""
+    """Matches an activation that is written as `x * gate(x)`."""
     product = _product(node)
     if len(product.factors) != 2 or not all(map(is_tensor, product.factors)):
         return None
@@ -74,7 +74,7 @@ def _activation(node: Node) -> _WrittenOut | None:
 
 
 def _gates(x: Node, gate: Node) -> Iterator[tuple[Any, float, list[Node]]]:
-    """The activation that `x * gate * constant` is, with that constant and the gate's nodes."""
+    """Yields each activation that `x * gate * constant` could be, with the constant it needs and the gate's nodes."""
     if _input_of(gate, "sigmoid") is x:
         yield aten.silu.default, 1, [gate]
     if _input_of(gate, "hardsigmoid") is x:
@@ -93,7 +93,7 @@ def _input_of(node: Node, name: str) -> Any:
 
 
 def _product(term: Any, is_outermost: bool = True) -> _Product:
-    """The term as a constant times other terms. A part that is also used elsewhere is not taken apart."""
+    """Splits the term into a constant and other factors. A part that is also used elsewhere stays whole."""
     if type(term) in (int, float):
         return _Product(term, [], [])
     given = bind(term, ("mul", "div"), input=None, other=None)
@@ -108,7 +108,7 @@ def _product(term: Any, is_outermost: bool = True) -> _Product:
 
 
 def _group_norm(node: Node) -> _WrittenOut | None:
-    """`group_norm(x.float()).to(x.dtype)`, with which diffusion models keep their statistics in fp32."""
+    """Matches `group_norm(x.float()).to(x.dtype)`, by which diffusion models keep their statistics in fp32."""
     normalized = _cast_from(node)
     norm = normalized and Normalize.match(normalized)
     if not (normalized and norm and norm.kind == "group" and is_constant(norm.eps)):
@@ -122,7 +122,7 @@ def _group_norm(node: Node) -> _WrittenOut | None:
 
 
 def _cast_from(node: Any) -> Node | None:
-    """The tensor of which the node changes the type, and nothing else."""
+    """Returns the node's input if the node only casts it, and otherwise None."""
     source: Any = node.args[0] if is_tensor(node) and spelling(node) in _CASTS and node.args else None
     if not is_tensor(source) or value(source).device != value(node).device:
         return None

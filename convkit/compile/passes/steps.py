@@ -1,4 +1,4 @@
-"""An activation becomes a step, and so does one residual addition, before or after it."""
+"""Absorbs an activation as a step, and one residual addition before or after it."""
 
 from ...steps import Step
 from .. import links
@@ -27,6 +27,6 @@ def _absorb_step(fusion: Fusion, kind: str) -> None:
 
 
 def pass_over_identities(fusion: Fusion) -> None:
-    """Takes over what changes no value."""
+    """Absorbs the nodes after the result that change no value."""
     while any(links.is_identity(node) and fusion.absorb_after("", node, None) for node in list(fusion.end.users)):
         pass

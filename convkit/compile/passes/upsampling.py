@@ -35,7 +35,7 @@ class Nearest(NamedTuple):
 
 
 def read_nearest(node: Node) -> Nearest | None:
-    """The node, if it is nearest upsampling."""
+    """Returns the node's arguments if it is nearest upsampling, and otherwise None."""
     if given := bind(node, _OPERATORS, input=None, output_size=None, scale_factors=None):
         exact = "exact" in str(spelling(node))
         return Nearest(given["input"], given["scale_factors"], exact, given["output_size"] is not None)
@@ -90,9 +90,9 @@ def weight(w: Tensor, factors: Shape, groups: int) -> Tensor:
 
 
 def scaled_down(w: Tensor, bias: Any, dtype: torch.dtype, groups: int) -> tuple[Tensor, Any, list[Tensor]]:
-    """A transposed layer's weight and bias, divided by the power of two that makes the weight fit `dtype`.
+    """Divides a transposed layer's weight and bias by the power of two that makes the weight fit `dtype`.
 
-    That is nearly always 1. The vectors of the `Normalize` that makes up for it come last.
+    That factor is nearly always 1. The third result holds the vectors of a `Normalize` that multiplies it back in.
     """
     factor = (w.abs().max() / torch.finfo(dtype).max).nan_to_num(1, 1).log2().ceil().clamp(min=0).exp2()
     zeros = w.new_zeros(1, w.size(1) * groups)
@@ -129,7 +129,7 @@ def whole_factors(node: Node, nearest: Nearest) -> Shape | None:
     sizes = zip(value(nearest.input).shape[2:], value(node).shape[2:], strict=True)
     factors = tuple(next((f for f in _FACTORS if surely_equal([small * f], [large])), 0) for small, large in sizes)
     if asked := leaves(nearest.scale_factor or ()):
-        if not is_constant(asked) or not set(_FACTORS).issuperset(asked):  # 2.1 may give the size of 2
+        if not is_constant(asked) or not set(_FACTORS).issuperset(asked):  # a factor of 2.1 may give the same size as 2
             return None
         if not nearest.has_size:  # the dynamic sizes that Dynamo works out from a float do not show it
             factors = tuple(map(int, asked * len(factors) if len(asked) == 1 else asked))

@@ -22,7 +22,7 @@ _SMALL = 4e6  # results: with fewer, these large blocks cannot fill the GPU
 
 @dataclass(frozen=True)
 class Bands:
-    """All that the kernels are compiled for."""
+    """The compile-time constants of the banded kernels."""
 
     groups: int
     lines: int  # of the filter
@@ -54,7 +54,10 @@ class Banded(Config):
 
     @staticmethod
     def takes(g: Geometry, gpu: Gpu) -> bool:
-        """The bands and the window must fit in registers, and the offsets within a block in 32 bits."""
+        """Whether the kernel can run the call.
+
+        Bands and window must fit in registers, and a block's offsets in 32 bits.
+        """
         layer = as_plain(g).layer
         rows = layer.is_depthwise and layer.filters == 1 and layer.x_last and layer.y_last and layer.groups % 8 == 0
         plain = layer.rank == 2 and not layer.transposed and max(layer.stride + layer.dilation) == 1
@@ -65,7 +68,7 @@ class Banded(Config):
 
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        """Up to 5 × 5 taps, plain multiply-adds are as quick."""
+        """Claims large calls with many taps. Up to 5 × 5 taps, plain multiply-adds are as quick."""
         if not cls.takes(g, gpu) or g.layer.taps < 40 or g.pixels * g.all_filters < _SMALL:
             return None
         computed = _count_stacks(g) * _STRIPS * _LENGTH * g.out[1] * round_up(g.all_filters, _CHANNELS)

@@ -17,7 +17,7 @@ _SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
 
 @dataclass(frozen=True)
 class DenseCosts(Costs):
-    """Each family fits its own. Rates are for each multiprocessor."""
+    """The constants of a dense family's estimate. Each family fits its own. Rates are for one multiprocessor."""
 
     start: float = 1.5
     crowded_start: float = 0.4  # more, if no multiprocessor is left free for the next kernel to start on
@@ -92,7 +92,7 @@ class Dense(Config):
         return results * each + self.live_results(g) * costs.write_time + costs.tile_time
 
     def live_results(self, g: Geometry) -> float:
-        """Those of a tile that are inside the result."""
+        """Returns how many results of an average tile lie inside the tensor."""
         filters = g.layer.filters * self.operands.merge
         return min(self.pixels, g.pixels) * filters / ceil_div(filters, self.filters)
 
@@ -114,7 +114,7 @@ def start_time(items: int, gpu: Gpu, costs: DenseCosts) -> float:
 
 
 def planes_of_busiest(planes: float, waves: int) -> float:
-    """The planes in a tile of the block that ends last, given those in an average tile."""
+    """Returns the planes per tile of the block that ends last, given the `planes` of an average tile."""
     return ceil(planes * waves) / waves
 
 

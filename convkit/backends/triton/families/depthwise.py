@@ -15,7 +15,7 @@ from .family import Config, Verdict
 
 @dataclass(frozen=True)
 class DepthwiseCosts(Costs):
-    """The times of values are those that they take of a multiprocessor."""
+    """The constants of the estimate. A time for each value is time on one multiprocessor."""
 
     start: float = 1.5
     tap_latency: float = 0.03
@@ -94,7 +94,7 @@ def is_aligned_band(g: Geometry) -> bool:
 
 
 def is_level_with_cudnn(g: Geometry) -> bool:
-    """Whether a channels-last layer is a large one that wastes much of our tiles, or that memory bounds for both."""
+    """Whether cuDNN is as fast on this large channels-last layer, as it wastes our tiles or is bound by memory."""
     layer = g.layer
     ragged = layer.groups > 16 and round_up(layer.groups, 32) > 1.5 * layer.groups  # a tile has 32 channels
     level = (ragged and layer.taps <= 9) or max(layer.input_stride) > 1
@@ -102,7 +102,7 @@ def is_level_with_cudnn(g: Geometry) -> bool:
 
 
 def contiguous_verdict(g: Geometry, quick: bool) -> Verdict:
-    """The verdict on a contiguous layer, given whether the kernel is at its best on it."""
+    """Returns the verdict on a contiguous layer. `quick` says whether the layer is one that suits the kernel."""
     layer = g.layer
     # cuDNN has kernels of its own for small filters over contiguous images of many channels.
     if layer.rank == 2 and g.item_bytes == 2 and layer.groups >= 32 and layer.taps <= 9 and not layer.transposed:

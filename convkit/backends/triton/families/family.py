@@ -1,4 +1,4 @@
-"""What every kernel family can answer."""
+"""`Config`, the interface that every kernel family implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -25,17 +25,18 @@ class Config(ABC):
     """A subclass is a kernel family, and an instance is one of its tiles. Its first fields are the tile's sides."""
 
     name: ClassVar[str]  # as tuning stores it
-    weight_gradient: ClassVar[bool] = False  # it computes those, and no convolutions
-    ranked: ClassVar[bool] = False  # tuning pools its candidates with other such families', and tries the best few
-    estimated: ClassVar[bool] = False  # its estimate is fitted, and good enough to compare with other such families'
-    takes_slices: ClassVar[bool] = False  # its tensors may have a pitch
+    weight_gradient: ClassVar[bool] = False  # whether the family computes weight gradients instead of convolutions
+    # whether tuning pools its candidates with other ranked families', and tries the best few
+    ranked: ClassVar[bool] = False
+    estimated: ClassVar[bool] = False  # whether its estimate is fitted, and so can be compared with other families'
+    takes_slices: ClassVar[bool] = False  # whether its tensors may be slices of wider ones
 
     splits = 1  # blocks that share one tile's reduction. It is a field in the families that can split
-    runs_prologue = False  # if not, a pass before its kernel does
+    runs_prologue = False  # whether the kernel runs the prologue; if not, a pass before it does
 
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> "Config | None":
-        """The untuned config, if this family should have the call whatever the later ones estimate."""
+        """Returns the untuned config if this family should get the call whatever later families estimate, or None."""
         return None
 
     @classmethod
@@ -48,15 +49,15 @@ class Config(ABC):
         """Plans the call. Raises UnsupportedError."""
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        """The estimated time of the whole call, infinite for a tile that does not fit. By default, memory bounds it."""
+        """Estimates the whole call's time: infinite for a tile that does not fit, and by default that of memory."""
         return MemoryCosts.of(gpu).start + memory_time(g, gpu)
 
     def takes_statistics(self, g: Geometry) -> bool:
-        """Whether its kernel measures the result. If not, a pass after it does."""
+        """Whether the kernel takes the result's statistics itself. If not, a pass after it does."""
         return False
 
     def with_passes(self, g: Geometry, gpu: Gpu) -> float:
-        """The estimated time, with that of the passes for the steps that its kernel does not run."""
+        """Estimates the call's time, including the passes for steps that the kernel does not run."""
         time = self.microseconds(g, gpu)
         if g.prologue.steps and not self.runs_prologue:
             time = time + pass_over_input(g, gpu)
@@ -67,7 +68,7 @@ class Config(ABC):
         return time
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict | None:
-        """How it compares with torch, if its family has a rule for that."""
+        """Returns how the kernel should compare with torch, or None if the family has no rule for that."""
         return None
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator["Config"]:

@@ -94,7 +94,7 @@ class Gemm(Dense):
             add_reduce(b, partial, self.splits)
 
     def launch(self, b: Builder, tensors: dict[str, Any]) -> Launch:
-        """The kernel alone, on arguments that are packed already. `tensors` are its bias and its result."""
+        """Returns the main kernel's launch, for arguments that are packed already. `tensors` are bias and result."""
         g, layer = b.g, b.g.layer
         pixel_tiles = ceil_div(g.batch * prod(g.phase_out), self.pixels) * layer.phases
         blocks = pixel_tiles * layer.groups * ceil_div(layer.filters, self.filters)

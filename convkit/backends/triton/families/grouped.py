@@ -20,7 +20,7 @@ _WARP_SHARED_BYTES = 6 * 1024  # for its weights and its changes of layout
 _MIN_LINES = 4  # to repay loading the weights
 # With fewer results the implicit GEMM is quicker. It stays so for longer where this kernel loads halves one by one.
 _SMALL, _SMALL_IN_SINGLE_HALVES = 1e6, 6e6
-_SMALL_BESIDE_HOPPER = 3e6  # which is at its best on the widest groups
+_SMALL_BESIDE_HOPPER = 3e6  # the `hopper` family is at its best on the widest groups
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class GroupedGradient(Sweeping):
         return Sweep(g.layer, self.length, _STRIPS, 1, self.planes, self.lines, merge=_merge(g))
 
     def resident(self, g: Geometry, gpu: Gpu) -> int:
-        return blocks_by_registers(255, warps=1)  # it takes most of them
+        return blocks_by_registers(255, warps=1)  # the kernel uses nearly all 255 registers
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         if not _suits_cudnn(g):
@@ -117,7 +117,7 @@ def _has_small_groups(g: Geometry) -> bool:
 
 
 def _lengths(g: Geometry) -> list[int]:
-    """In a contiguous layer, the strips of a block must be neighbouring pixels to load together."""
+    """Returns the strip lengths to try. In a contiguous layer, a block's strips must be neighbouring pixels."""
     lengths = [4, 2, 1] if g.layer.x_last else [1]
     if g.gradient and g.item_bytes == 4:  # four columns would spill
         lengths = lengths[-2:]
@@ -125,7 +125,7 @@ def _lengths(g: Geometry) -> list[int]:
 
 
 def _registers(t: Sweep, g: Geometry) -> int:
-    """A warp's matrices are spread over its threads, 128 bytes to a register."""
+    """Estimates a thread's registers. A warp's matrices are spread over its threads, 128 bytes to a register."""
     weight_bytes, window_bytes = (4, g.item_bytes) if g.gradient else (g.item_bytes, 4)
     held = t.taps * t.depth * WARP_FILTERS * weight_bytes + t.slots * t.length * t.strips * WARP_FILTERS * window_bytes
     loaded = t.step_values * t.strips * t.depth * 4 if t.stages == 1 else 0

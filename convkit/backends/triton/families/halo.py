@@ -59,7 +59,7 @@ class Halo(Dense):
 
     @staticmethod
     def takes(g: Geometry, gpu: Gpu) -> bool:
-        """A dilated or very wide kernel has a halo so large that loading each tap's pixels anew is better."""
+        """Whether the kernel suits the layer. With a dilated or very wide filter, the halo costs more than it saves."""
         if g.layer.phases > 1 and not _has_even_phases(g):
             return False
         layer = one_phase(g).layer
@@ -161,9 +161,9 @@ def _has_even_phases(g: Geometry) -> bool:
 
 
 def _multicast_pays(g: Geometry, filters: int, depth: int) -> bool:
-    """Whether sharing the input is worth two blocks keeping in step.
+    """Whether two blocks should share their input by multicast, although they must then keep in step.
 
-    It is in a pointwise layer whose rows straddle cache lines, or whose input then comes from memory just once.
+    That pays in a pointwise layer whose rows straddle cache lines, or whose input is then read from memory only once.
     """
     layer, tiles = g.layer, ceil_div(g.layer.filters, filters)
     heavy = layer.channels % depth != 0 or (tiles == 2 and g.input_bytes > _UNCACHED_BYTES)

@@ -82,7 +82,8 @@ class HaloGradient(Config):
         return sorted(configs, key=lambda c: c.microseconds(g, gpu))[:6]
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
-        """Unsplit, and split to fill a part of the GPU or all of it several times. None, if the tile does not fit."""
+        """Yields the tile unsplit, and split to fill part of the GPU or all of it. Yields nothing if it does not
+        fit."""
         from ..planning.halo_gradient import arrange  # Gluon is loaded only where it runs
 
         room = min(_MAX_PARTIAL_BYTES, scratch_limit(g) - sum(_packed_bytes(g)) - 1024)

@@ -50,7 +50,7 @@ class Hopper(Dense):
     @staticmethod
     def takes(g: Geometry, gpu: Gpu) -> bool:
         layer = g.layer
-        # A step must not reach into the next group's channels: 0 × NaN is NaN.
+        # A step must not reach into the next group's channels, since 0 × NaN is NaN.
         whole_steps = layer.groups == 1 or layer.channels * g.item_bytes % 32 == 0
         simple_phases = all(1 in pair for pair in zip(layer.output_stride, layer.dilation, strict=True))
         strides_fit = max(layer.input_stride) <= MAX_STRIDE and simple_phases

@@ -16,7 +16,7 @@ _SIDE, _DEPTH = 128, 64
 
 @dataclass(frozen=True)
 class PointwiseCosts(Costs):
-    """Rates are for each multiprocessor."""
+    """The constants of the estimate. Rates are for one multiprocessor."""
 
     start: float = 2
     multiply_rate: float = 3e6
@@ -94,7 +94,7 @@ class Pointwise(Config):
         b.add(Launch(pointwise, (lanes * filter_tiles, 1), args, warps=4))
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        """The same warps multiply and run the steps, while TMA loads."""
+        """Estimates the call's time. The same warps multiply and run the steps, while TMA loads."""
         costs, depth, prologue = PointwiseCosts.of(gpu), ceil_div(g.layer.channels, _DEPTH) * _DEPTH, g.prologue
         instructions = self.filters * (costs.moving_a_value + g.epilogue.cost)
         size = g.input_bytes + g.weight_bytes + g.result_bytes * (1 + g.epilogue.tensors + g.epilogue.rebuilds)

@@ -17,13 +17,13 @@ _WARPS, _THREADS = 4, 128
 _LOOKAHEAD = 3
 _MAX_REGISTERS = 255
 _MAX_PRODUCTS, _MAX_LOADS = 400, 56  # in a step, all of which are unrolled: more take too long to compile
-# A call of fewer results is all latency, of which the kernels that take no steps have less.
+# A call with fewer results is bound by latency, which is lower in the kernels that do not sweep.
 _SMALL = 1e6
 
 
 @dataclass(frozen=True)
 class SweepCosts(Costs):
-    """The two families each fit their own. Work is the time that one warp takes of its multiprocessor."""
+    """The constants of a rolling family's estimate. Work is the time that one warp occupies its multiprocessor."""
 
     start: float = 1.5
     product_work: float = 3e-4  # of a multiply-add
@@ -84,7 +84,10 @@ class Rolling(Sweeping):
         return blocks_by_registers(_registers(self.sweep(g), g), _WARPS)
 
     def tallest(self, g: Geometry) -> int:
-        """Where memory is the limit, short pieces keep the blocks at work on neighbouring lines, which it prefers."""
+        """Limits a small filter to short pieces.
+
+        Its blocks then work on neighbouring lines, which memory serves faster.
+        """
         return 16 if g.layer.taps <= 9 else super().tallest(g)
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
@@ -141,13 +144,14 @@ class RollingGradient(Sweeping):
         return _estimate(self, g, gpu, RollingGradientCosts.of(gpu)) + summing_time(g, gpu, self.splits)
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
-        """cuDNN has good kernels for contiguous fp16 images, which we beat only with enough strips to fill a warp."""
+        """Expects to win, except on contiguous fp16 images with too few strips to fill a warp. cuDNN is good at
+        those."""
         tailored = not g.layer.x_last and g.dtype == "float16" and g.layer.rank == 2 and not g.bias
         return Verdict.LOSES if tailored and count_strips(g, self.length) < 32 else Verdict.WINS
 
 
 def _estimate(tile: Sweeping, g: Geometry, gpu: Gpu, costs: SweepCosts) -> float:
-    """A small call takes as long as one warp needs by itself, and a large one as long as all warps' work."""
+    """Estimates the time: that of one warp alone for a small call, and that of all warps' work for a large one."""
     t = tile.sweep(g)
     (stacks, sharers), each = tile.count_blocks(g, t), ceil_div(g.out[1], tile.height)
     blocks = sharers * (tile.splits if g.gradient else stacks * each)
@@ -201,12 +205,12 @@ def _lanes(g: Geometry, vector: int) -> int:
 
 
 def _needs_lookahead(g: Geometry) -> bool:
-    """A strided step over channels-last lines has enough loads in flight by itself."""
+    """Whether to prefetch. A strided step over channels-last lines has enough loads in flight without that."""
     return g.out[1] > 1 and not (g.layer.x_last and g.layer.input_stride[1] > 1)
 
 
 def _registers(t: Sweep, g: Geometry) -> int:
-    """For the filter, the window, and one step's loads both as they arrive and in fp32; and for addresses."""
+    """Estimates a thread's registers: filter, window, one step's loads as they arrive and in fp32, and addresses."""
     loaded = t.step_values + (t.length if g.gradient else 0)
     values = t.vector * (t.taps + t.slots * t.length + loaded) + loaded
     return values + (40 if g.layer.x_last else 22)

@@ -14,7 +14,7 @@ from .family import Config, Verdict
 
 @dataclass(frozen=True)
 class StripsCosts(Costs):
-    """The times of values are those that they take of a multiprocessor."""
+    """The constants of the estimate. A time for each value is time on one multiprocessor."""
 
     start: float = 2.5  # with the launch that transposes the weight
     row_latency: float = 0.3  # for each row of the filter that is not unrolled
@@ -35,7 +35,7 @@ class Strips(Config):
 
     @staticmethod
     def takes(g: Geometry) -> bool:
-        """A strip's inputs must overlap, load as vectors and fit in registers."""
+        """Whether the kernel can run the call. A strip's inputs must overlap, load as vectors and fit in registers."""
         layer = as_plain(g).layer
         overlapping = layer.dilation[2] == 1 and layer.stride[2] <= 2 and 3 <= layer.kernel[2] <= 31
         vectors = layer.x_last and layer.y_last and layer.filters == 1 and layer.groups % 4 == 0

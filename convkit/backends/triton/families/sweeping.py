@@ -81,14 +81,14 @@ class Sweeping(Config):
 
 
 def _spread(b: Builder, launch: Launch) -> Launch:
-    """A few blocks are spread evenly. Many spread by themselves, and should leave shared memory to the L1 cache."""
+    """Spreads a launch of few blocks evenly. Many spread by themselves, and should leave shared memory to L1."""
     blocks = prod(launch.grid)
     few = launch.warps > 1 and blocks * launch.warps <= 8 * b.gpu.multiprocessors
     return replace(launch, min_shared_bytes=b.spreading(blocks)) if few else launch
 
 
 def blocks_by_registers(registers: int, warps: int) -> int:
-    """Each quarter of a multiprocessor has 512 registers for each thread of a warp."""
+    """Returns how many blocks fit in a multiprocessor's registers. Each quarter of it has 512 for each lane."""
     return 4 * (512 // round_up(registers, 8)) // warps
 
 

@@ -94,7 +94,7 @@ def banded(
 
 @gluon.jit
 def _bands(w: Tensor, bias: Tensor, first_channel: Tensor, T: gl.constexpr) -> Ints:
-    """For each line of the filter, its bands as [products, columns read, outputs]; and the bias."""
+    """Loads the bias, and the bands of each line of the filter as [products, columns read, outputs]."""
     index, column, output = axes(T.channels, SPAN, LENGTH, operand_layout(1, T.warps))
     k, tap = first_channel + channel_of(index, T), column - output
     in_band = (k < T.groups) & (tap >= 0) & (tap < T.columns)

@@ -74,7 +74,7 @@ def banded_gradient(
 
 @gluon.jit
 def _piece(piece: Tensor, work: Ints) -> Ints:
-    """Its first strip and channel, and the lines that it starts and ends at."""
+    """Returns a piece's first strip and channel, and the lines that it starts and ends at."""
     first_channel, _, _, out, height = work
     segments = gl.cdiv(out[1], height)
     top = piece % segments * height

@@ -50,7 +50,7 @@ def line_of(
     WIDTH: gl.constexpr,
     T: gl.constexpr,
 ) -> Ints:
-    """COUNT columns of each strip from its `first` on, in a tile of WIDTH, in a tensor of this `size`.
+    """Locates COUNT columns of each strip from its `first` on, in a tile of WIDTH, in a tensor of this `size`.
 
     `place` is the block's first strip and first channel. A *tile* is returned: its offsets, their mask, the pixel
     that they count from at line 0, the pixels in a line, and the first channel.
@@ -68,7 +68,7 @@ def line_of(
 
 @gluon.jit
 def start_of(tile: Ints, line: Tensor, T: gl.constexpr) -> Tensor:
-    """What a tile's offsets count from at this line. They are short, which saves registers."""
+    """Returns the base that a tile's offsets count from at this line. Short offsets save registers."""
     return (tile[2] + line * tile[3]).to(gl.int64) * T.groups
 
 
@@ -79,9 +79,10 @@ def load(tensor: Tensor, tile: Ints, line: Tensor, wanted: Tensor, T: gl.constex
 
 @gluon.jit
 def prefetch(tensor: Tensor, tile: Ints, line: Tensor, wanted: Tensor, T: gl.constexpr) -> None:
-    """Starts a line of a tile that is LENGTH wide on its way to the L2 cache.
+    """Prefetches a line of a tile that is LENGTH wide into the L2 cache.
 
-    Loads would need registers for as long. It brings 128 bytes, so one block does it for 64 channels.
+    An early load would tie up registers until it is used. A prefetch brings 128 bytes, so one block does it for 64
+    channels.
     """
     address = (tensor + start_of(tile, line, T) + gl.min(tile[0], 2)).to(gl.int64)
     wanted = (gl.max(tile[1].to(gl.int32), 2) > 0) & (wanted & (tile[4] % 64 == 0))
@@ -104,7 +105,8 @@ def by_channel(line: Tensor, T: gl.constexpr) -> Tensor:
 
 @gluon.jit
 def to_words(halves: Tensor) -> Tensor:
-    """Each pair of halves as a word and a zero. LLVM would carry them through a loop singly, and pack them anew."""
+    """Packs each pair of halves into a word and a zero. LLVM would carry them through a loop singly, and repack
+    them."""
     return gl.inline_asm_elementwise("mov.b32 $0, $2; mov.b32 $1, 0;", "=r,=r,r", (halves,), gl.int32, True, 2)
 
 

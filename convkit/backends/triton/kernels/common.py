@@ -34,7 +34,7 @@ def await_inputs(OVERLAP: tl.constexpr) -> None:
 
 @triton.jit
 def prefetch_weight(w: Tensor, prefetched: Ints, OVERLAP: tl.constexpr) -> None:
-    """Starts a block's share of the weight on its way to the L2 cache, where a model's input is already.
+    """Prefetches a block's share of the weight into the L2 cache, where a model's input already is.
 
     It may come before `await_inputs`, since that cache is coherent.
     """
@@ -46,7 +46,7 @@ def prefetch_weight(w: Tensor, prefetched: Ints, OVERLAP: tl.constexpr) -> None:
 
 @triton.jit
 def prefetch_to_cache(address: Tensor, wanted: Tensor) -> None:
-    """Starts the cache line at each address on its way to the L2 cache."""
+    """Prefetches the cache line at each address into the L2 cache."""
     ASM: tl.constexpr = "{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; }"
     tl.inline_asm_elementwise(ASM, "=r,l,r", (address, wanted.to(tl.int32)), tl.int32, False, 1)
 
@@ -83,7 +83,7 @@ def tap_shift(tap: Tensor, L: tl.constexpr) -> Ints:
 
 @triton.jit
 def inside(mask: Tensor, d: Tensor, h: Tensor, w: Tensor, size: Ints, L: tl.constexpr) -> Tensor:
-    """`mask` without the padding. Unsigned, one comparison tests both ends of an axis."""
+    """Returns `mask` without the padding. One unsigned comparison tests both ends of an axis."""
     if L.padded[0]:
         mask = mask & (d.to(tl.uint32) < size[0].to(tl.uint32))
     if L.padded[1]:

@@ -1,4 +1,4 @@
-"""One input channel a filter: too little reduction for tensor cores, so plain fp32 multiply-adds."""
+"""Depthwise layers, in plain fp32 multiply-adds: one input channel is too short a reduction for tensor cores."""
 
 import triton
 import triton.language as tl

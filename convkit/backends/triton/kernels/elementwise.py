@@ -91,7 +91,7 @@ def _locate(place: Ints, number: Tensor, T: tl.constexpr) -> Ints:
 
 @triton.jit
 def _compute(x: Tensor, operands: Ints, vectors: Ints, offset: Tensor, inside: Tensor, C: tl.constexpr) -> Ints:
-    """A tile of the result, and the same of the chain's tensors. `x` points to the input's tile."""
+    """Returns a tile of the result, and the matching tiles of the chain's tensors. `x` points to the input's tile."""
     tile = tl.load(x, inside, 0.0)
     tensors = load_operands(operands, 0, C.tensors, offset, inside)
     return run_steps(tile.to(tl.float32), tensors, vectors, C).to(tile.dtype), tensors

@@ -99,7 +99,7 @@ def run_epilogue(operands: Ints, offset: Tensor, filters: Ints, tile: Tensor, ma
 
 @triton.jit
 def load_operands(operands: Ints, FIRST: tl.constexpr, COUNT: tl.constexpr, offset: Tensor, mask: Tensor) -> Ints:
-    """The same place of several operands, in fp32. The tuple ends in a spare entry, since it may not be empty."""
+    """Loads the same place of several operands, in fp32. The tuple ends in a spare entry, since it may not be empty."""
     loaded: Ints = (offset,)
     for n in tl.static_range(COUNT):
         loaded = (tl.load(operands[FIRST + COUNT - 1 - n] + offset, mask, 0.0).to(tl.float32),) + loaded  # noqa: RUF005
@@ -115,7 +115,10 @@ def run_steps(x: Tensor, tensors: Ints, vectors: Ints, C: tl.constexpr) -> Tenso
 def run_some_steps(
     x: Tensor, tensors: Ints, vectors: Ints, C: tl.constexpr, FIRST: tl.constexpr, END: tl.constexpr
 ) -> Tensor:
-    """`tensors` and `vectors` are those of the whole chain. The compiler drops the loads of those that go unused."""
+    """Runs a range of the chain's steps.
+
+    `tensors` and `vectors` are those of the whole chain. The compiler drops the loads of any that go unused.
+    """
     for n in tl.static_range(FIRST, END):
         x = C.steps[n].kernel(x, tensors[C.first_tensors[n] :], vectors[C.first_vectors[n] :], C.steps[n])
     return x
@@ -145,7 +148,7 @@ def rebuild(tensors: Ints, vectors: Ints, C: tl.constexpr) -> Tensor:
 
 @triton.jit
 def merge_sums(sums: Ints, pivot: Tensor, counts: Tensor, C: tl.constexpr) -> Ints:
-    """From `add_terms` and the number of terms in each place to each column's moments, as `store_moments` has them."""
+    """Turns the sums of `add_terms` and their counts into each column's moments, in the form of `store_moments`."""
     count = tl.sum(counts, 0)
     if C.statistics.centred:
         shift = sums[0] / tl.maximum(counts, 1.0)

@@ -113,7 +113,7 @@ def _join(memory: Ints, T: gl.constexpr) -> Tensor:
 
 @gluon.jit
 def _meet(memory: Ints) -> None:
-    """Every warp must call this, so it is also the role of the two that have nothing else to do."""
+    """Waits for the whole cluster. Every warp must call this, so it is also the role of the two idle warps."""
     if memory.cluster > 1:
         ptx.meet_cluster()
 

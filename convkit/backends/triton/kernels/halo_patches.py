@@ -17,7 +17,7 @@ MAX_VALUES = 30 * 2048  # of a patch, since a thread has a bit for each round
 
 @gluon.jit
 def fetch_vectors(vectors: Ints, first: Tensor, channels: Tensor, P: gl.constexpr) -> None:
-    """Brings the vectors of all chunks into the L1 cache, so that no patch waits for its own."""
+    """Brings the vectors of all chunks into the L1 cache, so that no patch has to wait for them."""
     LAYOUT: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
     for start in range(0, channels, 1024):
         c = start + 8 * gl.arange(0, 128, LAYOUT)
@@ -28,7 +28,7 @@ def fetch_vectors(vectors: Ints, first: Tensor, channels: Tensor, P: gl.constexp
 
 @gluon.jit
 def load_vectors(vectors: Ints, first: Tensor, c: Tensor, channels: Tensor, T: gl.constexpr, P: gl.constexpr) -> Ints:
-    """Those of the chunk that starts at channel `c`. Past the last channel, the values meet zeros of the weight."""
+    """Loads the vectors of the chunk that starts at channel `c`. Past the last channel, the weight is zero."""
     own = c // T.depth * T.depth + gl.arange(0, T.depth, gl.SliceLayout(0, _layout(T.depth)))[None, :]
     return load_operands(vectors, 0, P.vectors, first // 8 * 8 + own, own < channels // 8 * 8)
 
@@ -57,7 +57,7 @@ def fill_border(target: Tensor, x: Tensor, corner: Ints, patch: Ints, source: In
 
 @gluon.jit
 def real_rows(corner: Ints, patch: Ints, source: Ints, T: gl.constexpr) -> Tensor:
-    """For each of a thread's rows, a bit for each round of `run_prologue`: whether it is no padding of zeros."""
+    """Returns for each of a thread's rows a bit for each round of `run_prologue`, which is clear for zero padding."""
     AT_ONCE: gl.constexpr = _ROWS * 1024 // T.depth
     row = gl.arange(0, AT_ONCE, gl.SliceLayout(1, _layout(T.depth)))[:, None]
     bits = (1 << gl.maximum(patch.rows - row + AT_ONCE - 1, 0) // AT_ONCE) - 1
@@ -71,7 +71,7 @@ def real_rows(corner: Ints, patch: Ints, source: Ints, T: gl.constexpr) -> Tenso
 
 @gluon.jit
 def run_prologue(target: Tensor, vectors: Ints, rows: Tensor, real: Tensor, T: gl.constexpr, P: gl.constexpr) -> None:
-    """Changes those of the patch's `rows` that are `real`. A round's values load while the one before is worked on."""
+    """Runs the prologue on the patch's `real` rows. Each round's values load while the round before is computed."""
     AT_ONCE: gl.constexpr = _ROWS * 1024 // T.depth
     LAYOUT: gl.constexpr = _layout(T.depth)
     row = gl.arange(0, AT_ONCE, gl.SliceLayout(1, LAYOUT))[:, None]

@@ -14,7 +14,7 @@ from .epilogue import store_moments, store_result, store_rows, store_whole_rows,
 
 @gluon.jit
 def begin(bias: Tensor, k: Tensor, filters: Tensor, T: gl.constexpr) -> Ints:
-    """Accumulators that start from the bias."""
+    """Returns accumulators that start from the bias."""
     MMA: gl.constexpr = ptx.accumulator_layout(T.part_width)
     PIXEL_AXIS: gl.constexpr = 1 if T.swap else 0
     total: Ints = ()

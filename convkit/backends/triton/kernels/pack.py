@@ -43,7 +43,7 @@ def pack(
 def _copy(
     source: Tensor, target: Tensor, block: Tensor, count: Tensor, plane: Tensor, P: tl.constexpr, L: tl.constexpr
 ) -> None:
-    """[count, channels, plane] in either layout becomes [count, plane, width]; the rest of a row is zero."""
+    """Copies [count, channels, plane] in either layout to [count, plane, width], and fills up each row with zeros."""
     COLUMN_TILES: tl.constexpr = (P.width + P.columns - 1) // P.columns
     ROW_AXIS: tl.constexpr = 1 - LANE_AXIS if P.last else LANE_AXIS
     row = tl.expand_dims(block // COLUMN_TILES * P.rows + tl.arange(0, P.rows), 1 - ROW_AXIS)

@@ -19,7 +19,7 @@ def pixel_norm(
     T: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The blocks go backwards, since the kernel before left the tensor's end in the L2 cache."""
+    """Runs the chain. The blocks go backwards, since the kernel before left the tensor's end in the L2 cache."""
     channels, pitch = channels // T.align * T.align, pitch // T.align * T.align
     rows = (tl.num_programs(0) - 1 - tl.program_id(0)) * T.rows + tl.arange(0, T.rows)
     k = tl.arange(0, T.columns)[None, :]

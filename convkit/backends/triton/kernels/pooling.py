@@ -8,7 +8,7 @@ from .common import Ints, Tensor, await_inputs
 
 @triton.jit
 def max_pool(x: Tensor, y: Tensor, winners: Tensor, shape: Ints, T: tl.constexpr, OVERLAP: tl.constexpr) -> None:
-    """Of equal values the first wins, and a NaN beats all, as in torch."""
+    """Takes each window's maximum. The first of equal values wins, and a NaN beats all, as in torch."""
     sample, h, w, k, mask, channels = _locate(shape.out_height, shape.out_width, shape, T)
     best = tl.full((T.pixels, T.channels), float("-inf"), tl.float32)
     winner = tl.full((T.pixels, T.channels), -1, tl.int32)

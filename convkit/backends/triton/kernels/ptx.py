@@ -46,7 +46,7 @@ def warp_id() -> Tensor:
 
 @gluon.jit
 def opaque(value: Tensor) -> Tensor:
-    """`value`, such that nothing computed from it is hoisted out of a loop, where it would occupy registers."""
+    """Returns `value` such that nothing computed from it is hoisted out of a loop, where it would occupy registers."""
     return _run("mov.b32 $0, $1;", ",r", (value,))
 
 

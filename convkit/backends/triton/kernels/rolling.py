@@ -189,7 +189,7 @@ def _for_warps(value: Tensor, T: tl.constexpr) -> Tensor:
 
 @triton.jit
 def _prefetch(planes: Ints, step: Tensor, end: Tensor, L: tl.constexpr, T: tl.constexpr) -> None:
-    """Only the last plane: other strips are at work on the rest."""
+    """Prefetches the last plane only, since other strips are already reading the rest."""
     PITCH: tl.constexpr = L.groups if L.x_last else 1
     prefetch_lines(planes[T.planes - 1], step * T.lines_in + T.first_in, end, T.lines_in, T.advance, PITCH)
 
@@ -236,7 +236,7 @@ def _store_step(
     T: tl.constexpr,
     E: tl.constexpr,
 ) -> Tensor:
-    """Stores the complete lines of the window, and adds them to the checksum, which so shows any NaN."""
+    """Stores the window's complete lines, and adds them to a checksum that shows any NaN."""
     PITCH: tl.constexpr = L.groups * L.filters if L.y_last else 1
     start, column, width, pixels, top, bottom = target
     for slot in tl.static_range(T.lines_out):

@@ -192,7 +192,7 @@ def _prefetch(lines: Ints, step: Tensor, L: tl.constexpr, T: tl.constexpr) -> No
 
 @triton.jit
 def _moved(window: Ints) -> Ints:
-    """A copy. Triton pipelines no loop that hands a value on unchanged to its next turn."""
+    """Copies the value. Triton does not pipeline a loop that passes a value unchanged to its next iteration."""
     lines: Ints = ()
     for slot in tl.static_range(len(window)):
         line: Ints = ()

@@ -51,7 +51,7 @@ def condense(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Merges each `span` of a sample's entries into one. The few blocks of `merge` would be long about thousands."""
+    """Merges each `span` of a sample's entries into one. The few blocks of `merge` would be slow over thousands."""
     spans = tl.cdiv(entries, span)
     sample, first = tl.program_id(0) // spans, tl.program_id(0) % spans * span
     k = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
@@ -72,7 +72,7 @@ def _merged(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> Ints:
-    """The entries from `start` on as one. Centred moments are merged by Chan's rule for the union of two sets."""
+    """Merges the entries from `start` on. Centred moments are merged by Chan's rule for the union of two sets."""
     k, inside = columns
     count = tl.zeros((ROWS, COLUMNS), tl.float32)
     mean = tl.zeros((ROWS, COLUMNS), tl.float32)

@@ -112,9 +112,10 @@ def load_step(planes: Ints, line: Tensor, end: Tensor, L: tl.constexpr, T: tl.co
 def prefetch_lines(
     strips: Ints, first: Tensor, end: Tensor, LINES: tl.constexpr, COLUMNS: tl.constexpr, PITCH: tl.constexpr
 ) -> None:
-    """Starts lines of a depthwise layer's strips, each COLUMNS wide, on their way to the L2 cache.
+    """Prefetches lines of a depthwise layer's strips, each COLUMNS wide, into the L2 cache.
 
-    Loads would need registers for as long. Threads whose channels share a 32-byte sector each take another column.
+    An early load would tie up registers until it is used. Threads whose channels share a 32-byte sector each take
+    another column.
     """
     if not INTERPRETED:
         start, origin, width, pixels = strips

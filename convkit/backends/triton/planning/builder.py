@@ -63,7 +63,7 @@ def packed_channels(g: Geometry, operands: Operands) -> int:
 
 
 def intermediate(target: Pointer) -> dict[str, Any]:
-    """The arguments that replace `Builder.result` for a kernel whose sums another one finishes."""
+    """Returns the arguments that replace `Builder.result` for a kernel whose sums another kernel finishes."""
     return {"y": target, "operands": None, "E": PLAIN}
 
 
@@ -78,7 +78,7 @@ def is_prefetched(g: Geometry, blocks: int) -> bool:
 
 
 def takes_moments_by_tile(g: Geometry) -> bool:
-    """Whether a kernel that can should take the statistics of each tile. After a short reduction a pass costs less."""
+    """Whether the main kernel should take each tile's statistics. After a short reduction, a pass costs less."""
     statistics = None if g.epilogue.spans_channels else g.epilogue.statistics
     return bool(statistics and statistics.centred) and g.layer.phase_reduction >= _MIN_REDUCTION_FOR_MOMENTS
 
@@ -92,7 +92,7 @@ class Pointers(NamedTuple):
 
     @classmethod
     def of(cls, chain: Chain, dtype: str, shape: Shape, first: int = Buffer.OPERANDS) -> "Pointers":
-        """`shape` is the samples and the channels of the chain's values."""
+        """Locates a chain's operands, from buffer `first` on. `shape` is the samples and channels of its values."""
         buffers, (samples, channels) = count(first), shape
         tensors = tuple(Pointer(next(buffers), dtype) for _ in range(chain.tensors))
         vectors: list[Pointer] = []
@@ -105,11 +105,11 @@ class Pointers(NamedTuple):
 
     @property
     def all(self) -> tuple[Pointer, ...] | None:
-        """As a kernel that runs the steps takes them."""
+        """The tensors and vectors together, as a kernel that runs the steps takes them."""
         return self.tensors + self.vectors or None
 
     def of_first(self, steps: Sequence[Step]) -> "Pointers":
-        """Those of the chain's first steps."""
+        """Returns the operands of `steps`, which are the first steps of the chain."""
         first = Chain(tuple(steps))
         return Pointers(self.tensors[: first.tensors], self.vectors[: first.vectors])
 
@@ -137,9 +137,9 @@ class Launches:
         return pointer
 
     def spreading(self, blocks: int) -> int:
-        """The shared memory to ask for, so that every multiprocessor gets its share of the blocks.
+        """Returns how much shared memory to ask for, so that the blocks spread evenly over the multiprocessors.
 
-        Blocks that start while the kernel before still runs would crowd onto the first ones that it leaves.
+        Otherwise, blocks that start while the previous kernel still runs would crowd onto the first ones that it frees.
         """
         return self.gpu.shared_bytes // (ceil_div(blocks, self.gpu.multiprocessors) + 1) + 1024
 
@@ -148,7 +148,7 @@ class Launches:
 
 
 class Builder(Launches):
-    """Tracks where the input and the weight are, and what layer they make, after the launches so far."""
+    """Builds a convolution's plan. It tracks where the input and weight are after each launch, and in what form."""
 
     def __init__(self, g: Geometry, gpu: Gpu, frozen: bool = False) -> None:
         super().__init__(gpu, scratch_limit(g))
@@ -240,7 +240,10 @@ class Builder(Launches):
         (self._once or self)._pack_weight_as_input(packing, 1, layer.taps)
 
     def pack_result_gradient(self) -> int:
-        """Make it channels-last with rows of whole vectors, and return their length. It takes the weight's place."""
+        """Packs the result's gradient, which stands in the weight's place, into channels-last rows of whole vectors.
+
+        Returns the length of a row.
+        """
         g = self.g
         width = round_up(g.all_filters, g.vector)
         if width > g.all_filters or not g.layer.y_last:

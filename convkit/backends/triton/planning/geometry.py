@@ -42,7 +42,7 @@ class Geometry:
 
     @property
     def x_strides(self) -> Shape:
-        """Those of a channels-last input as samples, planes, lines, columns and channels."""
+        """The strides of a channels-last input along samples, planes, lines, columns and channels."""
         return (*(prod(self.size[axis:]) * self.layer.x_pitch for axis in range(4)), 1)
 
     @property
@@ -86,7 +86,7 @@ class Geometry:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """What the portable kernels are told of it."""
+        """The arguments that describe it to the portable kernels."""
         return {"batch": self.batch, "size": self.size, "out": self.out, "L": self.layer}
 
 
@@ -134,7 +134,8 @@ def _flattened(g: Geometry) -> Geometry:
 
 
 def products(g: Geometry) -> tuple[Geometry, Layer]:
-    """A transposed layer in two steps: a pointwise one with a filter for every tap, and the one that adds up."""
+    """Splits a transposed layer in two: a pointwise layer with a filter for every tap, and a layer that adds those
+    up."""
     layer, ones = g.layer, (1, 1, 1)
     columns = layer.filters * layer.taps
     last = layer.stride[2] >= 8  # neighbouring outputs then read neighbouring taps of one pixel

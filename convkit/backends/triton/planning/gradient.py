@@ -1,6 +1,6 @@
 """What the weight gradients share: their partial sums, and the launch that adds those up.
 
-In their plans the builder's weight is the result's gradient, and its result and bias are what is asked for.
+In their plans, the builder's `w` is the result's gradient. Its `y` and `bias` are the gradients of weight and bias.
 """
 
 from typing import NamedTuple
@@ -33,6 +33,6 @@ def add_sum(b: Builder, partial: Pointer, splits: int, layer: Layer, taps_first:
 
 
 def divisor(n: int) -> Divisor:
-    """What divides any 31-bit number by `n`."""
+    """Returns the multiplier and shift that divide any 31-bit number by `n`."""
     shift = 31 + (n - 1).bit_length()
     return Divisor(ceil_div(2**shift, n) - 2**31, shift)

@@ -26,7 +26,7 @@ _BYTES_IN_FLIGHT, _CYCLES_IN_FLIGHT = 64 * 1024, 2000
 
 @dataclass(frozen=True)
 class Tile:
-    """All that the kernel is compiled for. No size of the layer is among it."""
+    """The kernel's compile-time constants. They hold no size of the layer."""
 
     pixels: int
     filters: int
@@ -35,8 +35,8 @@ class Tile:
     y_last: bool
     vector: int  # filters in one store
     kind: str
-    skips_planes: bool  # of padding. That takes registers, which other layers should keep
-    prepares: bool = False  # its patches, with a prologue or a border
+    skips_planes: bool  # whether it skips planes of padding. That takes registers, which other layers need
+    prepares: bool = False  # whether it runs a prologue on its patches, or fills in a border
     border: int = 0  # the value of a `Border`
     has_history: bool = False
     phased: bool = False

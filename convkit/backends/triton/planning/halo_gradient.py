@@ -20,7 +20,7 @@ from .launch import Launch, Pointer, RawTensorMap
 
 @dataclass(frozen=True)
 class Tile:
-    """All that the kernel is compiled for. Each tuple has an entry for every axis of the weight."""
+    """The kernel's compile-time constants. Each tuple has an entry for every axis of the weight."""
 
     chunk: int
     atoms: int

@@ -16,7 +16,7 @@ from .launch import Launch, Pointer, TensorMap
 
 @dataclass(frozen=True)
 class Tile:
-    """All that the kernel is compiled for. No size of the layer is among it."""
+    """The kernel's compile-time constants. They hold no size of the layer."""
 
     pixels: int
     filters: int
@@ -50,7 +50,7 @@ class Work(NamedTuple):
 
 
 class Boxes(NamedTuple):
-    """Along one axis of the result."""
+    """The boxes along one axis of the result."""
 
     number: int
     log_side: int

@@ -15,7 +15,7 @@ class Buffer(IntEnum):
     SCRATCH = 4
     STATISTICS = 5
     KEPT = 6  # the prologue's result
-    REBUILT = 7  # what statistics give besides their table
+    REBUILT = 7  # the tensor that the statistics rebuild
     OPERANDS = 8  # the first of the steps' operands. The others follow
 
 
@@ -47,7 +47,8 @@ class TensorMap:
 
 @dataclass(frozen=True)
 class RawTensorMap(TensorMap):
-    """One that the kernel uses by its address, in inline PTX. The kernel depends on nothing of it."""
+    """A tensor map that the kernel uses by address, in inline PTX, so its compiled code depends on none of the
+    fields."""
 
 
 @dataclass(frozen=True)
@@ -67,5 +68,5 @@ class Launch:
 class Plan:
     launches: tuple[Launch, ...]
     scratch_bytes: int
-    packing: "Plan | None" = None  # run once beforehand, it leaves in its scratch memory what this one takes as weight
-    weight_strides: Shape = ()  # of a packing: those of the weight, as a 3D one, in the copy, if that is a view of it
+    packing: "Plan | None" = None  # a plan to run once beforehand; its scratch memory is then this plan's weight
+    weight_strides: Shape = ()  # in a packing: the strides at which the copy can be viewed as the 3D weight, if it can

@@ -31,9 +31,10 @@ class Held:
 
 
 def held_by_block(shape: Shape, dtype: str, moments: Moments) -> Held | None:
-    """One group, or some channels that are each a group. None if the norm is not small.
+    """Returns what a block of a small norm holds, or None if the norm is not small.
 
-    `shape` is the samples, the pixels in each, and the channels.
+    A block holds one group, or several channels that are each a group. `shape` is the samples, the pixels in each, and
+    the channels.
     """
     _, pixels, channels = shape
     vector = 16 // ITEM_BYTES[dtype]

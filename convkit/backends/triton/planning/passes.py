@@ -36,7 +36,7 @@ _MIN_TILES_MEASURED = 4  # by a block, for the same reason
 
 @dataclass(frozen=True)
 class Tile:
-    """A thread has one vector of 16 bytes in each piece."""
+    """The tile of the elementwise kernel. A thread has one vector of 16 bytes in each piece."""
 
     pieces: int
     rows: int  # of a piece
@@ -89,7 +89,10 @@ def add_statistics(b: Builder) -> None:
 def add_pass(
     launches: Launches, chain: Chain, x: Pointer, y: Pointer, operands: Pointers, shape: Shape, pitch: int = 0
 ) -> None:
-    """`shape` is the samples, the pixels in each, and the channels. `pitch` is that of `x`."""
+    """Adds the launches that run a chain as a pass.
+
+    `shape` is the samples, the pixels in each, and the channels. `pitch` is that of `x`.
+    """
     if any(step.vectors and not step.by_sample for step in chain) and chain.by_sample:
         raise UnsupportedError("its steps take vectors both for each sample and for the whole batch")
     if chain.spans_channels:
@@ -157,7 +160,10 @@ def _add_elementwise(
 def _add_merge(
     launches: Launches, chain: Chain, moments: Pointer, operands: Pointers, shape: Shape, table: Pointer = _STATISTICS
 ) -> None:
-    """`operands` are those of the statistics, and `shape` is the samples, the entries of each, and the channels."""
+    """Adds the launch that merges moments into a table.
+
+    `operands` are those of the statistics, and `shape` is the samples, the entries of each, and the channels.
+    """
     samples, entries, channels = shape
     assert chain.statistics
     if (group := chain.statistics.group) > _MAX_GROUP:
@@ -176,7 +182,7 @@ def _add_merge(
 
 
 def _add_condense(launches: Launches, chain: Chain, moments: Pointer, shape: Shape) -> tuple[Pointer, int]:
-    """Returns the fewer moments, and their entries in each sample."""
+    """Adds a launch that merges each span of entries. Returns the new moments, and their entries in each sample."""
     samples, entries, channels = shape
     spans, columns = ceil_div(entries, _SPAN), power_of_two(channels, 32, 128)
     fewer = launches.scratch(12 * samples * spans * channels, "float32")

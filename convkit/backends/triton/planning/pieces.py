@@ -15,10 +15,10 @@ class Cut(NamedTuple):
 def cuts(
     g: Geometry, *, stacks: int, sharers: int, capacity: int, halo: int, start: float, tallest: int = MAX_HEIGHT
 ) -> list[Cut]:
-    """The cuts worth trying, those first whose blocks go through the fewest lines one after the other.
+    """Returns the cuts worth trying, ordered by how many lines a block goes through in sequence.
 
-    There are `stacks` of pieces, and each piece is the work of `sharers` blocks. The GPU holds `capacity` blocks. Two
-    pieces both go through the `halo` lines between them, and starting on one takes as long as `start` lines.
+    There are `stacks` of pieces, and each piece is the work of `sharers` blocks. The GPU holds `capacity` blocks.
+    Neighbouring pieces both go through the `halo` lines between them. Starting a piece takes as long as `start` lines.
     """
     lines, ranked = g.out[1], []
     least = ceil_div(lines, tallest)

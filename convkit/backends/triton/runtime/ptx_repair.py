@@ -1,4 +1,4 @@
-"""Keep a bug of ptxas out of our kernels.
+"""Works around a bug in ptxas.
 
 LLVM packs arithmetic on small indices into `add.s16x2`, and ptxas 12.8 and 12.9 can drop that instruction's constant
 (triton-lang/triton#11581). A kernel then reads the wrong taps, with no error.

@@ -130,9 +130,10 @@ def buffers_runner(
     execute: Executor = interpret,
     provided: Sequence[Buffer] = (),
 ) -> Any:
-    """A function that takes the input, weight, bias and operands, lays them out so, and returns the plan's outputs.
+    """Returns a function of input, weight, bias and operands that runs the plan and returns its outputs.
 
-    A slice of a wider tensor has None for its layout. The last operands are the `provided` outputs.
+    Each argument is first brought into its entry of `layouts`, which is None for a slice of a wider tensor. The last
+    operands are the `provided` outputs.
     """
     launch, returned, allocate = _launcher(plan, device, execute), len(outputs), allocator(device)
     if plan.scratch_bytes:
@@ -167,9 +168,9 @@ def packed_weight(call: Call, packing: Plan, w: Tensor, execute: Executor = inte
 
 
 def _launcher(plan: Plan, device: torch.device, execute: Executor) -> Callable[[list[Any]], None]:
-    """A function that runs the plan.
+    """Returns a function that runs the plan, given a tensor or None for each `Buffer`.
 
-    It takes a tensor or None for each `Buffer`. On the CPU what it should write starts as NaN, so a gap shows.
+    In the interpreter, the outputs are first filled with NaN, so that a value which no block writes shows.
     """
     if device.type == "cuda":
         launch, index = Program(plan, gpu_of(device), device.index).launch, device.index
@@ -200,6 +201,6 @@ def _aligned(tensor: Tensor) -> Tensor:
 
 
 def _dense_layouts(call: Call) -> tuple[str, str]:
-    """Those in which the kernels read the first two arguments."""
+    """Returns the layouts in which the kernels read their first two arguments."""
     second = call.problem.layout if call.weight_gradient else call.w_layout
     return call.x_layout or CHANNELS_LAST, second or CHANNELS_LAST
