@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import median
 from time import perf_counter
@@ -38,6 +38,13 @@ def _peak_bytes(call: Callable[[], Any]) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
+def _errors(eager: Any, latent: torch.Tensor, calls: Sequence[Callable[[], Any]]) -> list[float]:
+    """How far each call's video is from eager torch's in fp32, as a share of its length."""
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        exact = copy.deepcopy(eager).float().decode(latent.float()).sample
+    return [((call().sample - exact).norm() / exact.norm()).item() for call in calls]
+
+
 @torch.no_grad()
 def _compare(name: str) -> dict[str, Any]:
     """Each entry has our backend's figure, Inductor's, and eager torch's."""
@@ -54,7 +61,8 @@ def _compare(name: str) -> dict[str, Any]:
     first = [_seconds(call) for call in calls]
     samples = interleave([partial(_seconds, call) for call in calls], rounds=4)
     peaks = [_peak_bytes(call) / 1e9 for call in calls]
-    return {"first_call_s": first, "seconds": [median(taken) for taken in samples], "peak_gb": peaks}
+    seconds = [median(taken) for taken in samples]
+    return {"first_call_s": first, "seconds": seconds, "peak_gb": peaks, "error": _errors(eager, latent, calls)}
 
 
 def main(names: Annotated[list[str], typer.Argument(help="wan, cogvideox or hunyuan.")]) -> None:
