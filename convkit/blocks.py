@@ -27,7 +27,7 @@ def compile_blocks(model: Model, **options: Any) -> Model:
         if is_convolution(module) and weight is not None and weight.dim() in CHANNELS_LAST_FORMATS:
             weight.data = weight.data.to(memory_format=CHANNELS_LAST_FORMATS[weight.dim()])
     # Where Dynamo cannot follow a block, its parts are still compiled.
-    parts = {part for block in _blocks(model) for part in block.modules() if part is block or _count(part)}
+    parts = {part for block in _blocks(model) for part in block.modules() if part is block or _count_convolutions(part)}
     for part in parts:
         compile_in_place(part, _COMPILES_PER_BLOCK * len(parts), {"backend": "convkit", "dynamic": False} | options)
     return model
@@ -40,12 +40,12 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
     """
     listed = [item for inner in module.modules() if isinstance(inner, _LISTS) for item in inner.children()]
     can_be_called = not isinstance(module, nn.ModuleList | nn.ModuleDict)
-    if not can_be_called or any(_count(item) > 1 for item in listed):
+    if not can_be_called or any(_count_convolutions(item) > 1 for item in listed):
         for child in module.children():
             yield from _blocks(child)
     elif next(module.parameters(), None) is not None:
         yield module
 
 
-def _count(module: nn.Module) -> int:
+def _count_convolutions(module: nn.Module) -> int:
     return sum(map(is_convolution, module.modules()))

@@ -44,7 +44,7 @@ def _after_warm_up(call: Call) -> Runner:
     """Returns a runner that uses torch while `warm_up` is compiling kernels, and the fastest choice after that."""
     torchs = aten.runner(aten.torchs_weight_gradient if call.weight_gradient else aten.torchs_convolution, call)
     ours = cache(lambda: _fastest(call) or torchs)
-    return lambda x, w, bias: (torchs if ahead.is_open() else ours())(x, w, bias)
+    return lambda x, w, bias: (torchs if ahead.is_compiling_ahead() else ours())(x, w, bias)
 
 
 def _named(backend: str, call: Call) -> Runner:

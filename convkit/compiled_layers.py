@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 class Outcome(NamedTuple):
     kernel: str  # "triton", "torch", "inductor" if it was left alone, or "auto" if torch cannot be trusted with it
     fused: tuple[str, ...] = ()
-    why_not_ours: str | None = None
+    fallback_reason: str | None = None
     refused: tuple[str, ...] = ()  # the fusions that were refused, each with its reason
 
 

@@ -38,7 +38,8 @@ class Explanation(list[Layer]):
     def __repr__(self) -> str:
         counts = Counter(layer.status for layer in self)
         parts = ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status])
-        return f"{len(self)} convolution module{'s' * (len(self) != 1)}{': ' * bool(self)}{parts}"
+        total = "1 convolution module" if len(self) == 1 else f"{len(self)} convolution modules"
+        return f"{total}: {parts}" if self else total
 
     def __str__(self) -> str:
         from tabulate import tabulate
@@ -88,7 +89,7 @@ def _is_convolution(module: nn.Module) -> bool:
 def _explain(module: Any, names: dict[nn.Module, str], outcomes: dict[Any, compiled_layers.Outcome | None]) -> Layer:
     name, kind = names[module], getattr(module, "original_name", type(module).__name__)
     if outcome := outcomes[module]:
-        why = [outcome.why_not_ours, f"not fused: {', '.join(outcome.refused)}" if outcome.refused else None]
+        why = [outcome.fallback_reason, f"not fused: {', '.join(outcome.refused)}" if outcome.refused else None]
         return Layer(name, kind, "compiled", None, outcome.kernel, "; ".join(filter(None, why)) or None, outcome.fused)
     if not is_converted(module):
         untouched = _NO_GRAPH if any(outcomes.values()) else "convert was not called on it"

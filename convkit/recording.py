@@ -37,8 +37,7 @@ class Workload:
     origin: str = ""
 
     def as_json(self) -> dict[str, Any]:
-        """Returns the workload as an entry of a workload file, without the rarely used fields that have their
-        default."""
+        """Returns the workload as an entry of a workload file. Rarely used fields appear only if they are set."""
         usual = asdict(self.problem)
         rare = {name: usual.pop(name) for name in ("transposed", "output_padding")}
         rare |= {"count": self.count > 1 and self.count, "tags": self.tags, "origin": self.origin}
@@ -123,7 +122,8 @@ class _Recorder(TorchDispatchMode):
             return
         if problem not in self.cases:
             self._names[place] += 1
-            self.cases[problem] = Workload(place + f" #{self._names[place]}" * (self._names[place] > 1), problem)
+            number = self._names[place]
+            self.cases[problem] = Workload(place if number == 1 else f"{place} #{number}", problem)
         self.counts[problem] += 1
 
 

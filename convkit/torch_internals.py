@@ -90,8 +90,7 @@ def cpu_rounds_fp32() -> bool:
 
 
 def tensor_guard(*tensors: Tensor) -> Callable[..., bool]:
-    """Returns Dynamo's check that other tensors match these in class, dtype, device, shape, strides and
-    `requires_grad`.
+    """Returns Dynamo's check that tensors match these in class, dtype, device, shape, strides and `requires_grad`.
 
     It also fails where autocast, a tracer, a dispatch mode or inference mode has begun or ended since.
     """
@@ -194,15 +193,15 @@ def dynamic_float_name(number: object) -> str | None:
     return getattr(number.node._expr, "name", None) if isinstance(number, torch.SymFloat) else None
 
 
-def fix_dynamic_floats(but: set[str | None]) -> None:
-    """Makes Dynamo trace the frame again with its dynamic floats as constants, except for those named in `but`."""
+def fix_dynamic_floats(keep: set[str | None]) -> None:
+    """Makes Dynamo trace the frame again with its dynamic floats as constants, except for those in `keep`."""
     from torch._dynamo.exc import TensorifyScalarRestartAnalysis
     from torch._dynamo.symbolic_convert import TensorifyState
     from torch.utils._sympy.symbol import SymT, symbol_is_type
 
     shapes = (context := TracingContext.try_get()) and context.fake_mode and context.fake_mode.shape_env
     names = {str(symbol) for symbol in (shapes.var_to_range if shapes else ()) if symbol_is_type(symbol, SymT.FLOAT)}
-    if fixed := names - but - TensorifyState.force_specializations:
+    if fixed := names - keep - TensorifyState.force_specializations:
         TensorifyState.force_specializations.update(fixed)
         raise TensorifyScalarRestartAnalysis
 
@@ -232,7 +231,7 @@ def blend_all(olds: list[Tensor], news: list[Tensor], share: float) -> list[Tens
 
 
 def is_operator(target: object) -> bool:
-    """Whether it is one of `torch.ops`, or an overload of one."""
+    """Whether `target` is an operator of `torch.ops`, or an overload of one."""
     return isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
 
 
@@ -246,8 +245,10 @@ def is_mutating_operator(target: object) -> bool:
 
 
 def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Tensor]:
-    """Returns a fast function `(shape, strides, dtype)` that makes an empty tensor. Shape and strides must be
-    tuples."""
+    """Returns a fast function `(shape, strides, dtype)` that makes an empty tensor.
+
+    Shape and strides must be tuples.
+    """
 
     def allocate(shape: Any, strides: Any, dtype: torch.dtype) -> Tensor:
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
@@ -361,7 +362,8 @@ def with_version_counter(make: Callable[..., Made], *arguments: Any) -> Made:
 
 
 def has_global_forward_hooks(other_than: str) -> bool:
-    return bool(_modules._global_forward_hooks or len(global_pre_hooks) > (other_than in global_pre_hooks))
+    ignored = int(other_than in global_pre_hooks)
+    return bool(_modules._global_forward_hooks or len(global_pre_hooks) > ignored)
 
 
 def is_sharded(module: nn.Module) -> bool:

@@ -111,14 +111,12 @@ def _best_splits(
     """For each of a level's `width` nodes, the feature and the last bin on the left that reduce the error most."""
     index = nodes * _BINS + bins
     pull, count = (_histogram(index, each, width * _BINS).view(-1, width, _BINS).cumsum(2) for each in (pulls, counts))
-    left, right = (
-        (pull[..., :-1], count[..., :-1]),
-        (pull[..., -1:] - pull[..., :-1], count[..., -1:] - count[..., :-1]),
-    )
+    left_pull, left_count = pull[..., :-1], count[..., :-1]
+    right_pull, right_count = pull[..., -1:] - left_pull, count[..., -1:] - left_count
     prior = settings.shrinkage * _WEIGHT_STEPS
-    gains = left[0] * left[0] / (left[1] + prior) + right[0] * right[0] / (right[1] + prior)
+    gains = left_pull * left_pull / (left_count + prior) + right_pull * right_pull / (right_count + prior)
     # A node that is too small to split sends all its samples one way.
-    smaller = torch.minimum(left[1], right[1])
+    smaller = torch.minimum(left_count, right_count)
     gains[(smaller > 0) & (smaller < settings.least_samples * _WEIGHT_STEPS)] = -1
     best = gains.transpose(0, 1).flatten(1).argmax(1)
     return best // (_BINS - 1), best % (_BINS - 1)

@@ -97,7 +97,9 @@ def layers_for(seed: str, seconds: float, *, held_out: bool) -> Iterator[Layer]:
     """Layers to time until that many seconds have passed, but at least one."""
     deadline = time.monotonic() + seconds
     has_bf16 = mkldnn.takes(Problem((1, 1, 1), (1, 1, 1), (1,), (0,), (1,), dtype="bfloat16"), backward=True)
-    dtypes = ["float32"] * 4 + ["bfloat16"] * has_bf16
+    dtypes = ["float32"] * 4
+    if has_bf16:
+        dtypes.append("bfloat16")
     for layer in cpu_layers.draw(seed, torch.get_num_threads(), dtypes, held_out=held_out):
         # torch may run a layer channels-last whose tensors are dense in both layouts.
         if not torch_faults.faults_of(replace(library_problem(layer.problem), layout=CHANNELS_LAST), backward=True):
@@ -123,7 +125,9 @@ def _time_layer(layer: Layer, backward: bool) -> Timing:
     dy = make_gradient(layer.problem, "cpu") if backward else x
     seconds = {}
     for which in PASSES if backward else [FORWARD]:
-        other = cpu_choice.other_than(torchs) if cpu_choice.suits(cpu_choice.other_than(torchs), p, which) else None
+        other = (
+            cpu_choice.other_backend(torchs) if cpu_choice.suits(cpu_choice.other_backend(torchs), p, which) else None
+        )
         sides: dict[str, Callable[[], object]]
         if which == FORWARD:
             sides = {"torch": partial(bind(F, layer.problem), x, w, bias)}

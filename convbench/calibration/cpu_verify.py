@@ -49,7 +49,7 @@ def _outcome(layer: Layer, is_training: bool) -> Outcome:
     p, passes = layer.problem, PASSES if is_training else (FORWARD,)
     inputs = make_inputs(p, "cpu")
     call = call_of(library_problem(p), *inputs)
-    other = cpu_choice.other_than(cpu_choice.torchs_backend(call.problem))
+    other = cpu_choice.other_backend(cpu_choice.torchs_backend(call.problem))
     convolutions = {"torch": bind(F, p), "auto": bind(convkit, p)}
     if all(cpu_choice.suits(other, call.problem, which) for which in passes):
         convolutions[other] = bind(convkit, p, backend=other)

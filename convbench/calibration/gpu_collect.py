@@ -113,7 +113,8 @@ def _time(waiting: _Waiting, plans: dict[Config, Plan], gpu: Gpu) -> Timing:
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True), trial(task.call) as t:
         operands = task.operands()
         runners = dict(t.right_ones(((c, task.runner(plan, t, operands)) for c, plan in plans.items()), task.is_bare))
-        sides = [lambda x, w, bias: t.torchs(x, w, None), *[t.torchs] * task.call.problem.bias, *runners.values()]
+        torch_with_bias = [t.torchs] if task.call.problem.bias else []
+        sides = [lambda x, w, bias: t.torchs(x, w, None), *torch_with_bias, *runners.values()]
         seconds = timing.interleaved_medians([t.sampler(run) for run in sides], _ROUNDS, seconds=0.1, least=2)
     bare, *times = (float(f"{each * 1e6:.4g}") for each in seconds)
     with_bias = times.pop(0) if task.call.problem.bias else None

@@ -77,9 +77,9 @@ def other_releases(say: Callable[[str], None], folder: Path | None = None) -> Ab
 
 
 def cause(error: NotMeasuredError) -> str:
-    return error.detail + ", perhaps for lack of memory" * (error.detail == CRASHED)
+    return f"{CRASHED}, perhaps for lack of memory" if error.detail == CRASHED else error.detail
 
 
 def why_not(error: NotMeasuredError) -> str:
-    """One line for a model that eager torch cannot run."""
-    return "the model does not run: " * (error.outcome is not Outcome.ABSENT) + cause(error)
+    """Says in one line why eager torch cannot run a model."""
+    return cause(error) if error.outcome is Outcome.ABSENT else f"the model does not run: {cause(error)}"

@@ -30,8 +30,10 @@ _WRONG = 0.1  # rounding stays far below this, also through a deep model in half
 
 @dataclass
 class Row(Cell):
-    """The result of one way to run the model. `error` is its difference from eager torch, unless the model is
-    random."""
+    """The result of one way to run the model.
+
+    `error` is its difference from eager torch, unless the model is random.
+    """
 
     code: str = ""
     first_call: float | None = None

@@ -20,11 +20,14 @@ def script(
         last = p.layout == CHANNELS_LAST and len(shape) > 1
         stored = (shape[0], *shape[2:], shape[1]) if last else shape
         made = f'torch.randn({stored}, dtype=torch.{p.dtype}, device="{device}")'
-        return made + ".movedim(-1, 1)" * last + ".requires_grad_()" * backward
+        if last:
+            made += ".movedim(-1, 1)"
+        return f"{made}.requires_grad_()" if backward else made
 
     call = f"torch.nn.functional.{function_name(p)}(x, w, b, {', '.join(map(str, options_of(p)))})"
     if backward:
-        call = f"torch.autograd.grad(y := {call}, [x, w{', b' * p.bias}], y.detach())"
+        leaves = "[x, w, b]" if p.bias else "[x, w]"
+        call = f"torch.autograd.grad(y := {call}, {leaves}, y.detach())"
     old, new = (", ".join(f"{name} {version}" for name, version in side.items()) for side in versions)
     change = f"{wording.percent(verdict.ratio)} (95% interval {wording.interval(verdict)})"
     comments = [f"Time of this convolution: {change}, on {machine.cpu()}", f"from {old}", f"to   {new}"]

@@ -122,7 +122,8 @@ def on_cpu(case: Workload, frozen: bool = False) -> Times:
 def _module(p: Problem, w: torch.Tensor, bias: torch.Tensor | None) -> torch.nn.Module:
     options = {"stride": p.stride, "padding": p.padding, "dilation": p.dilation, "groups": p.groups, "bias": p.bias}
     options |= {"output_padding": p.extra} if p.transposed else {}
-    module = getattr(torch.nn, f"Conv{'Transpose' * p.transposed}{p.rank}d")(p.x[1], p.y[1], p.w[2:], **options)
+    name = f"ConvTranspose{p.rank}d" if p.transposed else f"Conv{p.rank}d"
+    module = getattr(torch.nn, name)(p.x[1], p.y[1], p.w[2:], **options)
     module.load_state_dict({"weight": w} | ({} if bias is None else {"bias": bias}), assign=True)
     return module
 

@@ -77,7 +77,9 @@ def prepared(
 
 
 def _build(side: Interpreter, options: PythonOptions, source: Path | None) -> Build:
-    settings = {"CONVKIT_BACKWARD": "1" * options.backward} | ({"CONVKIT_WORKLOADS": str(source)} if source else {})
+    settings = {"CONVKIT_BACKWARD": "1" if options.backward else ""}
+    if source:
+        settings["CONVKIT_WORKLOADS"] = str(source)
     return side.build(interpreters.LAYERS, options.threads or EXTENSION.threads(), settings)
 
 
@@ -97,7 +99,8 @@ def compare(
     one.
     """
     versions, threads = [side.versions() for side in sides], options.threads or EXTENSION.threads()
-    devices = [device] if device else ["cpu", "cuda"][: 1 + on_gpu(versions)]
+    available = ["cpu", "cuda"] if on_gpu(versions) else ["cpu"]
+    devices = [device] if device else available
     new, cases = prepared(sides[1], pattern, options, source, devices)
     terms = Terms(lambda series: threshold, seconds, width=threads)
     verdicts, times = environments.compare([_build(sides[0], options, source), new], cases, terms, progress)

@@ -23,7 +23,7 @@ _MAKERS: dict[str, Callable[[], nn.Module]] = {
 
 
 def twin(model: nn.Module) -> nn.Module:
-    """A copy that shares the model's tensors, so that neither side of a ratio has the better place in memory."""
+    """Copies the model but shares its tensors, so that neither side of a ratio has the better place in memory."""
     return copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
 
 

@@ -28,7 +28,8 @@ class _Recorder(TorchDispatchMode):
             case |= dict(zip(_OPTIONS, args[3:], strict=False), layout="channels_last" if last else "contiguous")
             if (key := repr(case)) not in self.cases:
                 self._names[name := self.place or "conv"] += 1
-                self.cases[key] = case | {"name": name + f" #{self._names[name]}" * (self._names[name] > 1), "count": 0}
+                number = self._names[name]
+                self.cases[key] = case | {"name": name if number == 1 else f"{name} #{number}", "count": 0}
             self.cases[key]["count"] += 1
         return func(*args, **kwargs or {})
 

@@ -110,8 +110,10 @@ class ConvBenchmark:
         return spec
 
     def verified(self, subject: Subject, call: Convolution, check: Check | None = None, **options: Any) -> Timed:
-        """Prepares and checks the call, as `Subject.prepare` does. The case is skipped if this commit refuses the
-        call."""
+        """Prepares and checks the call, as `Subject.prepare` does.
+
+        The case is skipped if this commit refuses the call.
+        """
         spec = self.spec
         may_differ = (spec.backend, spec.device, spec.problem.dtype) == ("auto", "cpu", "float32")
         check = check or functools.partial(

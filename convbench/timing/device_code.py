@@ -22,7 +22,9 @@ def of_call(library: ModuleType | None, spec: Spec, call: Callable[[], object]) 
 
     Returns None if it is not known beforehand which of our kernels run, as after tuning.
     """
-    ours = of_plan(library, spec) if spec.backend == "triton" else "" if spec.backend in ("cudnn", FUSED) else None
+    if spec.backend not in ("triton", "cudnn", FUSED):
+        return None
+    ours = of_plan(library, spec) if spec.backend == "triton" else ""
     return None if ours is None else _digest([ours, inspection.gpu_kernels(call)])
 
 

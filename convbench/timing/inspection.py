@@ -39,7 +39,8 @@ def explain(library: ModuleType | None, spec: Spec, call: Callable[[], object]) 
         seen: Counter[str] = Counter()
         for launch in launches:
             seen[kernel := launch.pop("kernel")] += 1
-            kernel += f" {seen[kernel]}" * (seen[kernel] > 1)
+            if seen[kernel] > 1:
+                kernel += f" {seen[kernel]}"
             facts |= {f"{kernel} {key.replace('_', ' ')}": value for key, value in launch.items() if value != ""}
     return facts
 

@@ -42,7 +42,7 @@ def options_of(p: Problem) -> tuple[Any, ...]:
 
 
 def function_name(p: Problem) -> str:
-    return f"conv{'_transpose' * p.transposed}{p.rank}d"
+    return f"conv_transpose{p.rank}d" if p.transposed else f"conv{p.rank}d"
 
 
 def with_backward(convolution: Convolution, gradient: Tensor) -> Convolution:
@@ -88,10 +88,11 @@ def inferring(model: Any) -> Convolution:
 
 def _thnn(p: Problem) -> Convolution:
     lift = p.rank == 1
-    options = [(1,) * lift + p.w[2:], (1,) * lift + p.stride, (0,) * lift + p.padding]
+    one, zero = ((1,), (0,)) if lift else ((), ())  # a 1D layer runs as a 2D one of height 1
+    options = [one + p.w[2:], one + p.stride, zero + p.padding]
     if max(p.dilation) > 1:
         operator = _nn.slow_conv_dilated3d if p.rank == 3 else _nn.slow_conv_dilated2d
-        options.append((1,) * lift + p.dilation)
+        options.append(one + p.dilation)
     else:
         operator = _nn.slow_conv3d if p.rank == 3 else _nn.thnn_conv2d
 

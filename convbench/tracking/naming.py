@@ -51,12 +51,12 @@ def _timed(group: str, case: str, backend: str) -> Series:
     raw = backend in ("mkldnn", "thnn")  # the site puts only lines with one label on one axis
     reference = f"torch's raw {backend.upper()} operator" if raw else f"torch on the {'GPU' if gpu else 'CPU'}"
     if group == "compiled":
-        reference = f"torch.compile on the {'GPU' if gpu else 'CPU'}" + ", in a Python loop" * (
-            backend == catalog.IN_LOOP
-        )
-    methods = {"track_ratio": RATIO._replace(label=RATIO_LABEL + reference), "time_conv": time} | (
-        {"track_peak_memory": _PEAK_MEMORY} if group == "gpu" else {}
-    )
+        reference = f"torch.compile on the {'GPU' if gpu else 'CPU'}"
+        if backend == catalog.IN_LOOP:
+            reference += ", in a Python loop"
+    methods = {"track_ratio": RATIO._replace(label=RATIO_LABEL + reference), "time_conv": time}
+    if group == "gpu":
+        methods["track_peak_memory"] = _PEAK_MEMORY
     if group == "compiled":
         memory = _MODEL_MEMORY._replace(signal=Signal.CONTEXT) if backend == catalog.IN_LOOP else _MODEL_MEMORY
         methods |= {"track_peak_memory": memory, "track_memory_ratio": _MEMORY_RATIO}

@@ -25,13 +25,19 @@ def shapes(root: Path) -> dict[str, dict[str, Any]]:
             mode = "training" if catalog.is_training(spec.case) else "inference"
             words = f"the whole model in {mode}, input {wording.sizes(p.x[2:])}, batch {p.x[0]}, {p.dtype}"
             package, _, model = spec.model.rpartition("/")
-            title = f"{model} at batch {p.x[0]}" + f", {mode}" * (spec.group == "compiled")
+            title = f"{model} at batch {p.x[0]}"
+            if spec.group == "compiled":
+                title += f", {mode}"
+            if package:
+                words += f"; from {package}"
             kind = f"{mode.capitalize()} on the {'GPU' if spec.device == 'cuda' else 'CPU'}"
-            found[chart] = {"title": title, "words": words + f"; from {package}" * bool(package), "kind": kind}
+            found[chart] = {"title": title, "words": words, "kind": kind}
         else:
             passes = 3 if spec.group == "backward" else 1  # each gradient is as much work again
             title = wording.in_short(p) + _TITLE_ENDINGS.get(spec.group, "")
-            words = wording.in_words(p) + f"; from {spec.origin}" * bool(spec.origin)
+            words = wording.in_words(p)
+            if spec.origin:
+                words += f"; from {spec.origin}"
             found[chart] = {"title": title, "words": words, "flops": passes * p.flops, "bytes": passes * p.bytes}
     return found
 
@@ -84,8 +90,9 @@ def _winner(chart: str, results: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _speed_ups(ratios: dict[int, dict[str, float]]) -> list[list[float]]:
-    """Returns the mean speed-up at each position, as a chained index, so that adding a case does not look like a
-    change.
+    """Returns the mean speed-up at each position.
+
+    It is a chained index, so that adding a case does not look like a change.
     """
     least = max(map(len, ratios.values())) / 2
     newest, *older = sorted((position for position, cases in ratios.items() if len(cases) >= least), reverse=True)

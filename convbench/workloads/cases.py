@@ -59,8 +59,7 @@ class Workload:
     uneven: Uneven | None = None  # the case as written, if `problem` is only the nearest that torch can run
 
     def as_json(self) -> dict[str, Any]:
-        """Returns the workload as an entry of a workload file, without the rarely used fields that have their
-        default."""
+        """Returns the workload as an entry of a workload file. Rarely used fields appear only if they are set."""
         p = self.problem
         rare: dict[str, Any] = {"transposed": p.transposed, "output_padding": not self.uneven and p.output_padding}
         rare |= {"count": self.count > 1 and self.count}

@@ -12,7 +12,7 @@ from pathlib import Path
 from convtrack.errors import TrackError
 
 from .. import workloads
-from .compiled_models import FURTHER, OWN
+from .compiled_models import FURTHER_MODELS, SPEEDUP_MODELS
 from .problem import CHANNELS_LAST, Problem
 
 # Raise this when the way of timing changes: points with different versions are never compared.
@@ -89,8 +89,15 @@ class Spec:
     @property
     def skip_reason(self) -> str | None:
         """The reason why the case is skipped, or None. Slow cases run only when CONVKIT_INCLUDE asks for them."""
-        needs = [self.case] * ("huge" in self.tags) + ["long"] * ("long" in self.tags)
-        needs += ["tuned"] * (self.backend == TUNED) + [self.group] * (self.group in _ON_REQUEST)
+        needs = []
+        if "huge" in self.tags:
+            needs.append(self.case)
+        if "long" in self.tags:
+            needs.append("long")
+        if self.backend == TUNED:
+            needs.append("tuned")
+        if self.group in _ON_REQUEST:
+            needs.append(self.group)
         if reason := unless_included(*needs):
             return reason
         package = self.model.rpartition("/")[0]
@@ -105,10 +112,8 @@ class Spec:
 
 def unless_included(*words: str) -> str | None:
     """The reason to skip a case, unless CONVKIT_INCLUDE has each of these words, or `--bench` names it."""
-    included, pattern = (
-        os.environ.get("CONVKIT_INCLUDE", "").replace(",", " ").split(),
-        os.environ.get("CONVTRACK_BENCH"),
-    )
+    included = os.environ.get("CONVKIT_INCLUDE", "").replace(",", " ").split()
+    pattern = os.environ.get("CONVTRACK_BENCH")
     named = [word for word in words if any(is_named(name, pattern) for name in _NAMES.get(word, [word]))]
     return None if set(words) <= {*included, *named} else "only on request, through CONVKIT_INCLUDE"
 
@@ -175,7 +180,7 @@ def _of_models() -> Iterator[Spec]:
 
 def compiled_models(every: bool = False) -> Iterator[Spec]:
     """The models that `speedups` compiles, or `every` one that is tracked."""
-    for case, (model, layer) in (OWN | FURTHER if every else OWN).items():
+    for case, (model, layer) in (SPEEDUP_MODELS | FURTHER_MODELS if every else SPEEDUP_MODELS).items():
         yield Spec("compiled", case, "convkit", workloads.parse_problem(layer), model=model)
 
 

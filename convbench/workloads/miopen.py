@@ -69,10 +69,12 @@ def read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
         except ValueError as error:
             raise LineError(line, error) from None
         if (key := repr(case)) not in cases:
-            case["name"] += f" (line {line}, case {len(cases) + 1})" * (case["name"] in names)
+            if case["name"] in names:
+                case["name"] += f" (line {line}, case {len(cases) + 1})"
             names.add(case["name"])
             cases[key] = line, case | {"count": 0}
-        cases[key][1]["count"] += runs * forward
+        if forward:
+            cases[key][1]["count"] += runs
     return ((line, case | {"count": case["count"] or 1}) for line, case in cases.values())
 
 
@@ -104,8 +106,10 @@ def _case(dtype: str, options: str) -> tuple[dict[str, Any], bool]:
         before, after = [total // 2 for total in totals], [total - total // 2 for total in totals]
     shapes = ("x".join(map(str, each)) for each in (size, kernel, stride[:1] if len(set(stride)) == 1 else stride))
     name = "n{}-c{}-{}-k{}-{}-s{}".format(number("batchsize"), channels, next(shapes), filters, *shapes)
+    if groups > 1:
+        name += f"-g{groups}"
     case = {
-        "name": "transposed-" * transposed + name + f"-g{groups}" * (groups > 1),
+        "name": f"transposed-{name}" if transposed else name,
         "x": (number("batchsize"), channels, *size),
         "w": (channels, filters // groups, *kernel) if transposed else (filters, channels // groups, *kernel),
         "stride": stride,

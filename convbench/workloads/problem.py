@@ -94,8 +94,7 @@ class Problem:
         return (prod(self.x) + prod(self.w) + prod(self.y)) * ITEM_BYTES[self.dtype]
 
     def given(self) -> dict[str, Any]:
-        """Returns the fields that differ from their defaults, so that adding a field leaves stored stamps as they
-        are."""
+        """Returns the fields that differ from their defaults, so that a new field changes no stored stamp."""
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
 

@@ -42,7 +42,7 @@ def read(text: str, above: int, delimiter: str) -> Iterator[tuple[int, dict[str,
     counts = Counter(names)
     try:
         if twice := [name for name in counts if name and counts[name] > 1]:
-            raise ValueError(f"two columns are named {twice[0]}" + ", or mean that" * by_size)
+            raise ValueError(f"two columns are named {twice[0]}" + (", or mean that" if by_size else ""))
         if by_size:
             size_columns.check_header(header)
         for line, row in rows:

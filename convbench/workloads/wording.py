@@ -17,7 +17,9 @@ def in_short(p: Problem) -> str:
     """A problem's filters and channels."""
     kind = "depthwise " if 1 < p.groups == p.x[1] else ""
     kernel = f"{p.w[2]}-tap" if p.rank == 1 else sizes(p.w[2:])
-    return f"{'transposed ' * p.transposed}{kind}{kernel} filters from {p.x[1]} to {p.y[1]} channels"
+    if p.transposed:
+        kind = f"transposed {kind}"
+    return f"{kind}{kernel} filters from {p.x[1]} to {p.y[1]} channels"
 
 
 def in_words(p: Problem) -> str:

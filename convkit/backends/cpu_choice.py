@@ -49,7 +49,7 @@ def choose(call: Call, passes: Sequence[str] = (FORWARD,)) -> Choice:
         return Choice({}, "the batch is empty" if not p.x[0] else "the call is traced")
     if not _torch_may_use_mkldnn(call):
         return Choice({}, "MKLDNN is off")
-    if safe := {which: name for which in passes if (name := round_faults(call, backward=which != FORWARD))}:
+    if safe := {which: name for which in passes if (name := backend_avoiding_faults(call, backward=which != FORWARD))}:
         return Choice(safe, torch_faults.faults_of(p, backward=list(safe) != [FORWARD])[0].reason)
     if cpu_rounds_fp32():
         return Choice({}, "torch is set to round fp32, which each backend does differently")
@@ -62,7 +62,7 @@ def choose(call: Call, passes: Sequence[str] = (FORWARD,)) -> Choice:
 
 def by_model(advisers: Advisers, p: Problem, threads: int, torchs: str, passes: Sequence[str]) -> Choice:
     """Chooses by the fitted models, for a layer on which torch itself would pick the backend `torchs`."""
-    other, is_training = other_than(torchs), list(passes) != [FORWARD]
+    other, is_training = other_backend(torchs), list(passes) != [FORWARD]
     if not (suited := [which for which in passes if suits(other, p, which)]):
         return Choice({}, f"torch picks {torchs}, and {other} does not suit the layer")
     shares, savings = {}, {}
@@ -103,7 +103,7 @@ def _advisers(p: Problem, threads: int, shipped_only: bool) -> Advisers:
     return Advisers([own, *others], margin, "the most cautious calibration for so many threads")
 
 
-def round_faults(call: Call, *, backward: bool) -> str | None:
+def backend_avoiding_faults(call: Call, *, backward: bool) -> str | None:
     """Returns a backend that gets the layer right if torch would not, and otherwise None.
 
     Without `backward`, only the forward pass counts.
@@ -123,7 +123,7 @@ def torchs_backend(p: Problem) -> str:
     return "mkldnn" if aten.torchs_choice(p, x, w).name.startswith("Mkldnn") else "thnn"
 
 
-def other_than(backend: str) -> str:
+def other_backend(backend: str) -> str:
     return "thnn" if backend == "mkldnn" else "mkldnn"
 
 

@@ -145,8 +145,7 @@ class Model:
 
     @functools.lru_cache(maxsize=8)  # noqa: B019 (a new call is asked about twice, and models last anyway)
     def expect(self, p: Problem, threads: int, which: str, backend: str) -> tuple[float, float] | None:
-        """Returns torch's expected seconds for the pass and the backend's time as a share of that, or None if
-        unknown."""
+        """Returns torch's expected seconds for the pass, and the backend's time as a share of that, or None."""
         torchs, ours = (self.forests.get(forest_name(which, side)) for side in ("torch", backend))
         if not torchs or not ours or p.dtype not in self.dtypes:
             return None

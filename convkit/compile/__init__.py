@@ -97,7 +97,7 @@ def _finish_after_autograd(inductor: Any, off: frozenset[str]) -> None:
             # the graph is right without these passes, and a backward graph cannot be retried
             except Exception as error:
                 warn_of_failure(f"the {kind} in a graph", error)
-        if ahead.is_open():
+        if ahead.is_compiling_ahead():
             merging.request_kernels(graph)
         else:  # the backward graph is compiled when it is first needed
             with _compiling_kernels():

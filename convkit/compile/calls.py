@@ -43,8 +43,7 @@ class Convolution(NamedTuple):
 
 @dataclass(frozen=True)
 class OperatorCall:
-    """A call of `fused_convolution`, or of `elementwise`, which has no convolution and keeps its chain in
-    `epilogue`."""
+    """A call of `fused_convolution` or `elementwise`. The latter has only its chain, as the `epilogue`."""
 
     x: Node
     epilogue: Bound

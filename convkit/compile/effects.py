@@ -72,20 +72,20 @@ class Effects:
         """Whether the node allocated its tensor, which is so neither an input nor a view of an argument."""
         return not is_input(tensor) and storage(tensor) not in _storages(tensor.all_input_nodes)
 
-    def is_watched(self, tensor: Node) -> bool:
+    def reaches_unknown_node(self, tensor: Node) -> bool:
         """Whether the tensor or a view of it goes to a node that is not understood, such as a gradient hook."""
         return storage(tensor) in self._watched
 
     def is_written_after(self, tensor: Node, node: Node) -> bool:
         """Whether the graph may change the tensor after that node."""
         later = self._writes[self.position[node] + 1 :]
-        return self.is_watched(tensor) or any(written and storage(tensor) in written for written in later)
+        return self.reaches_unknown_node(tensor) or any(written and storage(tensor) in written for written in later)
 
     def reaches_caller(self, tensor: Node) -> bool:
         """Whether the tensor or a view of it is an input or a result of the graph."""
         return storage(tensor) in self._callers
 
-    def lasts(self, tensor: Node, node: Node) -> bool:
+    def lasts_until_backward(self, tensor: Node, node: Node) -> bool:
         """Whether the tensor is sure to stay unchanged from `node` until the backward pass.
 
         The caller may change it too.

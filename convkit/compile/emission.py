@@ -135,7 +135,11 @@ class _Writer:
     def _read(self, node: Node, reader: Node) -> Node:
         """Returns what `reader` should read for `node`: the channels-last result if that is safe, else the copy."""
         effects = self._effects
-        if node in self._behind and not effects.is_watched(node) and effects.stay_unchanged([node], node, reader):
+        if (
+            node in self._behind
+            and not effects.reaches_unknown_node(node)
+            and effects.stay_unchanged([node], node, reader)
+        ):
             return self._behind[node]
         return self._replacements.get(node, node)
 

@@ -29,7 +29,7 @@ def fix(module: GraphModule) -> None:
     nodes = module.graph.nodes
     if any(map(is_convolution, nodes)):
         fix_dynamic_floats(
-            but={name for node in nodes if (name := dynamic_float_name(value(node))) and _may_vary(node)}
+            keep={name for node in nodes if (name := dynamic_float_name(value(node))) and _may_vary(node)}
         )
 
 

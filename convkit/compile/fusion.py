@@ -62,7 +62,7 @@ class Fusion:
         """The tensors that it reads."""
         raise NotImplementedError
 
-    def why_no_gradient(self, step: Step) -> str | None:
+    def why_not_differentiable(self, step: Step) -> str | None:
         """Returns the reason why the backward pass could not handle `step` as the next step, or None."""
         raise NotImplementedError
 
@@ -80,7 +80,7 @@ class Fusion:
             return self.refuse(what, "it changes the shape, dtype or layout")
         if value(node).requires_grad != self.training:
             return self.refuse(what, "only one of the two has a gradient")
-        if self.training and step and (reason := self.why_no_gradient(step)):
+        if self.training and step and (reason := self.why_not_differentiable(step)):
             return self.refuse(what, reason)
         if not self.can_wait_for(node):
             return self.refuse(what, "the layer's arguments or a setting may change before it")
@@ -109,8 +109,7 @@ class Fusion:
         return True
 
     def _stay_unchanged(self, tensors: list[Node], path: list[Node]) -> bool:
-        """Whether the tensors stay unchanged from the path's first node to its last, apart from writes by those
-        nodes."""
+        """Whether nothing but the path's own nodes may change the tensors between its first node and its last."""
         return all(self.context.effects.stay_unchanged(tensors, start, end) for start, end in pairwise(path))
 
     def refuse(self, what: str, why: str) -> bool:
@@ -157,7 +156,7 @@ class ConvolutionFusion(Fusion):
         every += [operand for link in self.before + self.after for operand in link.operands]
         return [node for node in every if isinstance(node, Node)]
 
-    def why_no_gradient(self, step: Step) -> str | None:
+    def why_not_differentiable(self, step: Step) -> str | None:
         return None if isinstance(step, Residual) else "the backward pass needs its input"
 
     def absorb_before(
@@ -185,7 +184,11 @@ class ConvolutionFusion(Fusion):
         if not all(self._stay_unchanged([tensor], own[own.index(reader) :]) for tensor, reader in read):
             return self.refuse(what, "its input or a setting may change before the convolution")
         # Eager torch would keep the copy for the weight's gradient. We keep the source, unless a cast copies it.
-        if self.training and value(source).dtype == value(self.node).dtype and not effects.lasts(source, nodes[0]):
+        if (
+            self.training
+            and value(source).dtype == value(self.node).dtype
+            and not effects.lasts_until_backward(source, nodes[0])
+        ):
             return self.refuse(what, "its input may change before the backward pass")
         self.nodes, self.x = nodes + self.nodes, source
         self.fused.append(what)
@@ -217,7 +220,7 @@ class NormFusion(Fusion):
     def inputs(self) -> list[Node]:
         return [node for node in (self.norm.input, self.residual, *self.norm.parameters) if isinstance(node, Node)]
 
-    def why_no_gradient(self, step: Step) -> str | None:
+    def why_not_differentiable(self, step: Step) -> str | None:
         if isinstance(step, Activation) and self.residual and not step.slope_shows_in_result:
             return "the backward pass needs its input"
         return None

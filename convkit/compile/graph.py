@@ -24,7 +24,7 @@ def name(node: Node) -> str:
 
 
 def is_tensor(argument: object) -> bool:
-    """Whether it is a node that gives a plain tensor: no subclass, no sparse one, and none of `torch.func`."""
+    """Whether `argument` is a node that gives a plain tensor: not a subclass, not sparse, and not `torch.func`'s."""
     found = value(argument) if isinstance(argument, Node) else None
     return type(found) is FakeTensor and found.layout is torch.strided
 

@@ -47,7 +47,9 @@ def _guard_subclass(node: Node) -> str | None:
     x, w, bias = (value(tensor) if isinstance(tensor, Node) else None for tensor in tensors)
     if x is None or w is None or not is_constant(given) or not any(map(has_own_operators, (x, w))):
         return None
-    names = ("stride", "padding", "dilation", "groups", "output_padding")[: 4 + given["transposed"]]
+    names = ["stride", "padding", "dilation", "groups"]
+    if given["transposed"]:
+        names.append("output_padding")
     rank, options = w.dim() - 2, tuple(given[name] for name in names)
     if not dispatch.is_suspect(rank, x, w, bias, options):
         return None
@@ -65,7 +67,9 @@ def fault(spec: Spec, x: Sequence[Any], w: Sequence[int], result: Tensor) -> str
     if all(type(size) is int for size in x[2:]):
         problem = spec.call(x, w, False, result.dtype, result.device).problem
         return torch_faults.find(problem, result.device, backward=result.requires_grad)
-    options = (spec.stride, spec.padding, spec.dilation, spec.groups, spec.output_padding)[: 4 + spec.transposed]
+    options: dispatch.Options = (spec.stride, spec.padding, spec.dilation, spec.groups)
+    if spec.transposed:
+        options += (spec.output_padding,)
     suspect = may_meet_fault(spec.rank, x, w, result.dtype, options, backward=result.requires_grad)
     return "oneDNN cannot be trusted with every size that this dynamic one stands for" if suspect else None
 
@@ -119,7 +123,7 @@ def _interpolate_backward(dy: Tensor, size: Sequence[int], factors: Sequence[flo
     return getattr(torch.ops.aten, name)(dy, dy.shape[2:], size, *factors).contiguous()
 
 
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.arguments = (inputs[0].shape, *inputs[1:3])
 
 
@@ -128,5 +132,5 @@ _nearest_backward = torch.library.custom_op("convkit::nearest_backward", _interp
 _nearest.register_fake(_interpolate)
 _nearest_backward.register_fake(lambda dy, size, *_: dy.new_empty(size))
 _nearest.register_autograd(
-    lambda ctx, dy: (_nearest_backward(dy, *ctx.arguments), None, None, None), setup_context=_keep
+    lambda ctx, dy: (_nearest_backward(dy, *ctx.arguments), None, None, None), setup_context=_save_for_backward
 )

@@ -122,11 +122,14 @@ def _norm(node: Node) -> Link | None:
 
 def _snake(node: Node) -> Link | None:
     found = Snake.match(node)
-    if not found or not all(_is_by_channel(each, node) and not _is_per_sample(each, node) for each in found[1:3]):
+    if not found:
+        return None
+    operands = (found.frequency, found.gain)
+    if not all(_is_by_channel(each, node) and not _is_per_sample(each, node) for each in operands):
         return None
     if storage(found.nodes[0]) == storage(found.input):  # the angle was written over the input
         return None
-    return Link("snake", "activation", found.input, found.nodes, SnakeTerm(found.divides), found[1:3])
+    return Link("snake", "activation", found.input, found.nodes, SnakeTerm(found.divides), operands)
 
 
 def _arithmetic(node: Node) -> Link | None:

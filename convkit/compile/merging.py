@@ -25,13 +25,20 @@ from .text import parse
 
 
 def merge(graph: Graph) -> None:
-    for rule in (_rebuilt, _normalized_shortcut, _addition_after, _addition_before, _epilogue, _prologue):
+    for rule in (
+        _merge_recomputed_norm,
+        _merge_shortcut_norm,
+        _merge_addition_after,
+        _merge_addition_before,
+        _merge_epilogue,
+        _merge_prologue,
+    ):
         for node in list(graph.nodes):
             if node.users:  # a node that an earlier merge erased has no users
                 rule(node)
 
 
-def _rebuilt(node: Node) -> None:
+def _merge_recomputed_norm(node: Node) -> None:
     """Merges a recomputed norm into the pass that sums its gradient, which reads and normalizes the same input."""
     call = calls.read(node)
     sums = call.epilogue.chain.statistics if call else None
@@ -47,7 +54,7 @@ def _rebuilt(node: Node) -> None:
             return
 
 
-def _normalized_shortcut(node: Node) -> None:
+def _merge_shortcut_norm(node: Node) -> None:
     """Merges a shortcut's norm into the pass that adds the shortcut."""
     call = calls.read(node)
     if not call or call.convolution or call.epilogue.chain.steps[1:2] != (Residual(),):
@@ -56,14 +63,16 @@ def _normalized_shortcut(node: Node) -> None:
     if type(first) is not Normalize or len(operands) != 2 or len(operands[0].users) > 1 or operands[0] is call.x:
         return
     found = calls.producer(operands[0])
-    if found and not found[1].convolution and found[1].epilogue.chain == Chain((first,)):
-        producer, shortcut = found
+    if not found:
+        return
+    producer, shortcut = found
+    if not shortcut.convolution and shortcut.epilogue.chain == Chain((first,)):
         chain = Chain((first, NormalizedResidual(first.per_sample), *later))
         merged = replace(call, epilogue=Bound(chain, (shortcut.x, operands[1], *shortcut.epilogue.operands)))
         _join(producer, node, merged, calls.outputs(node, call))
 
 
-def _addition_after(node: Node) -> None:
+def _merge_addition_after(node: Node) -> None:
     """Merges an addition whose result must be stored anyway into the operator that produces one of its terms."""
     if not _is_addition(node) or not any(user.target in _OURS for user in node.users):
         return
@@ -76,7 +85,7 @@ def _addition_after(node: Node) -> None:
                 return
 
 
-def _addition_before(node: Node) -> None:
+def _merge_addition_before(node: Node) -> None:
     """Merges an addition into the pass that is its only reader, as the first step."""
     call = calls.read(node)
     if call and not call.convolution and call.epilogue.chain.steps and _is_addition(call.x) and len(call.x.users) == 1:
@@ -86,7 +95,7 @@ def _addition_before(node: Node) -> None:
             _join(call.x, node, merged, calls.outputs(node, call))
 
 
-def _epilogue(node: Node) -> None:
+def _merge_epilogue(node: Node) -> None:
     call = calls.read(node)
     if not call or call.convolution or not (found := calls.producer(call.x)):
         return
@@ -127,7 +136,7 @@ def _with_vector_pitch(bound: Bound) -> Bound:
     return replace(bound, chain=Chain(statistics=moments))
 
 
-def _prologue(node: Node) -> None:
+def _merge_prologue(node: Node) -> None:
     call = calls.read(node)
     if not call or not call.convolution or call.prologue.chain.steps or not (found := calls.producer(call.x)):
         return
@@ -182,7 +191,7 @@ def _between(first: Node, last: Node) -> list[Node]:
 
 
 def _is_addition(node: Node) -> bool:
-    """Whether it adds two tensors that are laid out as its result is."""
+    """Whether the node adds two tensors that are laid out as its result is."""
     if node.target is not torch.ops.aten.add.Tensor or node.kwargs or len(node.all_input_nodes) != 2:
         return False
     total, *terms = (part.meta.get("val") for part in (node, *node.all_input_nodes))

@@ -64,7 +64,7 @@ def _prepare(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Fus
 @torch.no_grad()
 def _convolve_with_torch(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None, operands: Sequence[Tensor]) -> Any:
     before, after, rest = spec.split(operands)
-    history, provided = rest[: bool(spec.access.history)], rest[bool(spec.access.history) :]
+    history, provided = (rest[:1], rest[1:]) if spec.access.history else ((), rest)
     inputs = _apply_with_torch(spec.prologue, x, before)
     with disable_autocast():
         y, statistics = with_torch.convolve(spec, inputs[0] if inputs else x, w, bias, [*after, *history])
@@ -74,7 +74,7 @@ def _convolve_with_torch(spec: Spec, x: Tensor, w: Tensor, bias: Tensor | None, 
     return results + inputs if spec.access.keeps else results
 
 
-def _convolved(x: Tensor, w: Tensor, bias: Tensor | None, operands: list[Tensor], spec: str, packed: Any) -> Any:
+def _fake_convolve(x: Tensor, w: Tensor, bias: Tensor | None, operands: list[Tensor], spec: str, packed: Any) -> Any:
     s = parse(spec)
     y = empty_channels_last(x, s.result_shape(x.shape, w.shape))
     kept = [empty_channels_last(x, x.shape)] if s.prologue.steps and s.access.keeps else []
@@ -83,10 +83,10 @@ def _convolved(x: Tensor, w: Tensor, bias: Tensor | None, operands: list[Tensor]
 
 def _concatenate(parts: list[Tensor]) -> Tensor:
     """Joins the parts' channels. `slices` takes this operator out of the graph."""
-    return torch.cat(parts, 1, out=_concatenated(parts))
+    return torch.cat(parts, 1, out=_empty_concatenation(parts))
 
 
-def _concatenated(parts: list[Tensor]) -> Tensor:
+def _empty_concatenation(parts: list[Tensor]) -> Tensor:
     return empty_channels_last(parts[0], (parts[0].size(0), sum(part.size(1) for part in parts), *parts[0].shape[2:]))
 
 
@@ -125,7 +125,7 @@ def _measured(chain: Chain, vectors: Any, operands: Sequence[Tensor]) -> list[Te
     ]
 
 
-def _applied(x: Tensor, operands: list[Tensor], chain: str) -> list[Tensor]:
+def _fake_apply(x: Tensor, operands: list[Tensor], chain: str) -> list[Tensor]:
     c = parse(chain)
     return [*([empty_channels_last(x, x.shape)] if c.steps else []), *_empty_statistics(x, c)]
 
@@ -150,7 +150,7 @@ def _prepare_gradient(x: Tensor, shape: Sequence[int], bias: bool, spec: Spec) -
     return aten.runner(aten.torchs_weight_gradient, call)
 
 
-def _differentiated(x: Tensor, dy: Tensor, shape: Sequence[int], bias: bool, spec: str) -> list[Tensor]:
+def _fake_differentiate(x: Tensor, dy: Tensor, shape: Sequence[int], bias: bool, spec: str) -> list[Tensor]:
     return [empty_channels_last(x, shape), *([x.new_empty(shape[0])] if bias else [])]
 
 
@@ -164,7 +164,7 @@ def _pack(w: Tensor, bias: bool, spec: str) -> Tensor:
     return triton.pack_weight(*_packing(w, bias, parse(spec)), w)
 
 
-def _packed(w: Tensor, bias: bool, spec: str) -> Tensor:
+def _fake_pack(w: Tensor, bias: bool, spec: str) -> Tensor:
     return w.new_empty(_packing(w, bias, parse(spec))[1].scratch_bytes, dtype=torch.uint8)
 
 
@@ -191,7 +191,7 @@ def _as_declared(tensor: Tensor) -> Tensor:
 fused_convolution = define_opaque(
     "fused_convolution(Tensor x, Tensor w, Tensor? bias, Tensor[] operands, str spec, Tensor? packed) -> Tensor[]",
     _convolve,
-    _convolved,
+    _fake_convolve,
 )
 fused_convolution_into = define_opaque(
     "fused_convolution_into(Tensor(a!) y, Tensor(b!)? statistics, Tensor x, Tensor w, Tensor? bias, "
@@ -199,11 +199,11 @@ fused_convolution_into = define_opaque(
     _convolve_into,
     lambda *arguments: None,
 )
-concatenation = define_opaque("concatenation(Tensor[] parts) -> Tensor", _concatenate, _concatenated)
-elementwise = define_opaque("elementwise(Tensor x, Tensor[] operands, str chain) -> Tensor[]", _apply, _applied)
+concatenation = define_opaque("concatenation(Tensor[] parts) -> Tensor", _concatenate, _empty_concatenation)
+elementwise = define_opaque("elementwise(Tensor x, Tensor[] operands, str chain) -> Tensor[]", _apply, _fake_apply)
 weight_gradient = define_opaque(
     "weight_gradient(Tensor x, Tensor dy, int[] shape, bool bias, str spec) -> Tensor[]",
     _differentiate,
-    _differentiated,
+    _fake_differentiate,
 )
-packed_weight = define_opaque("packed_weight(Tensor w, bool bias, str spec) -> Tensor", _pack, _packed)
+packed_weight = define_opaque("packed_weight(Tensor w, bool bias, str spec) -> Tensor", _pack, _fake_pack)

@@ -27,13 +27,13 @@ def label(node: Node) -> str:
 
 
 def convolution(node: Node, weight: Any, real: RealTensors, outcome: Outcome) -> None:
-    parts = [_KERNELS[outcome.kernel] + (f", since {outcome.why_not_ours}" if outcome.why_not_ours else "")]
+    parts = [_KERNELS[outcome.kernel] + (f", since {outcome.fallback_reason}" if outcome.fallback_reason else "")]
     log.info("%s: %s", label(node), "; ".join(parts + _lists(outcome.fused, outcome.refused)))
     compiled_layers.record(_parameters(weight, real), outcome)
 
 
 def left_alone(node: Node, real: RealTensors, reason: str) -> None:
-    convolution(node, convolutions.arguments(node).get("weight"), real, Outcome("inductor", why_not_ours=reason))
+    convolution(node, convolutions.arguments(node).get("weight"), real, Outcome("inductor", fallback_reason=reason))
 
 
 def fusions(layers: list[ConvolutionFusion], reasons: list[str | None], norms: list[NormFusion]) -> None:

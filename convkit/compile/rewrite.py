@@ -74,7 +74,7 @@ def _guard(module: GraphModule, real: RealTensors) -> bool:
     for node in filter(convolutions.is_convolution, module.graph.nodes):
         weight = convolutions.arguments(node).get("weight")
         if reason := guards.guard_convolution(node):
-            report.convolution(node, weight, real, Outcome("auto", why_not_ours=reason))
+            report.convolution(node, weight, real, Outcome("auto", fallback_reason=reason))
             guarded.append(node)
     return bool(guarded)
 

@@ -98,8 +98,9 @@ def look_up_and_convolve(
     rank: int, backend: str, x: Tensor, w: Tensor, bias: Tensor | None, options: Options, record: Record | None = None
 ) -> Tensor:
     """Does the work of `convolve` for a caller that has already checked `left_to_torch`."""
-    if reason := only_torch(x, w) if bias is None else only_torch(x, w, bias):
-        route = _torch_instead(rank, backend, reason, options)
+    reason = why_only_torch(x, w) if bias is None else why_only_torch(x, w, bias)
+    if reason:
+        route = _route_to_torch(rank, backend, reason, options)
     else:
         given = x, w, bias
         if any_autocast_enabled():
@@ -121,7 +122,7 @@ def look_up_and_convolve(
                 _runners, key, x, _prepare(rank, backend, x, w, bias, options, passes)
             )
         except _UndescribedError as error:
-            route = _torch_instead(rank, backend, str(error), options)
+            route = _route_to_torch(rank, backend, str(error), options)
         if route.is_always_torchs:
             left_to_torch.add(*given, options, route.why)
     if record:
@@ -166,7 +167,7 @@ def are_plain(*tensors: Tensor | None) -> bool:
     return all(tensor is None or type(tensor) in _PLAIN for tensor in tensors)
 
 
-def only_torch(*tensors: Tensor) -> str | None:
+def why_only_torch(*tensors: Tensor) -> str | None:
     """Returns the reason why only torch can take these tensors, or None if our backends can."""
     for tensor in tensors:
         plain = type(tensor) in _PLAIN or (isinstance(tensor, Placeholder) and tensor.settle("a convolution") is tensor)
@@ -244,14 +245,14 @@ def torch_runner(rank: int, options: Options) -> Runner:
     return lambda x, w, bias: convolution(x, w, bias, *options)
 
 
-def chosen(backend: str, call: Call) -> Prepared | None:
+def choose_runner(backend: str, call: Call) -> Prepared | None:
     """Returns the name of the backend that `choice.runner` picks and its runner, or None for torch."""
     if (run := choice.runner(backend, call)) is None:
         return None
     return "triton" if backend == "auto" else backend, run
 
 
-def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
+def with_reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
     """Wraps `run` to add the batch dimension and the uneven padding that `describe` assumed."""
 
     def reshaped(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
@@ -262,7 +263,7 @@ def reshaping(run: Runner, unbatched: bool, appended: Shape) -> Runner:
     return reshaped if appended or unbatched else run
 
 
-def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> _Route:
+def _route_to_torch(rank: int, backend: str, reason: str, options: Options) -> _Route:
     """Prepares a call that no backend takes.
 
     Under "auto", torch runs it. Under a named backend, torch runs it only to raise its own error for bad arguments, and
@@ -278,7 +279,7 @@ def _torch_instead(rank: int, backend: str, reason: str, options: Options) -> _R
     return _Route("torch", partial(by_torch_safely, rank, options=options) if backend == "auto" else refuse)
 
 
-def _is_captured() -> bool:
+def _is_recorded_by_capture() -> bool:
     """Whether `convkit.capture` is recording.
 
     It sees only torch's own convolution, whichever backend a model names.
@@ -291,10 +292,10 @@ def _prepare(
 ) -> _Route:
     choice.check_name(backend)
     torchs = torch_runner(rank, options)
-    if x.is_meta or _is_captured() or (backend == "auto" and not (x.is_cpu or x.is_cuda)):
+    if x.is_meta or _is_recorded_by_capture() or (backend == "auto" and not (x.is_cpu or x.is_cuda)):
         return _Route("torch", torchs)
     if backend == "auto" and is_traced():
-        return _torch_instead(rank, backend, "the call is traced", options)
+        return _route_to_torch(rank, backend, "the call is traced", options)
     try:
         if options[4:] == (None,):
             raise TypeError("output_padding must be numbers")
@@ -307,18 +308,18 @@ def _prepare(
         cpu_backends, why = cpu_choice.choose(call, passes)
         prepared = _on_cpu(call, cpu_backends)
     else:
-        prepared = chosen(backend, call)
+        prepared = choose_runner(backend, call)
     if not prepared:
         return _Route("torch", torchs, why, x.is_cpu and _is_always_left_to_torch(call, passes))
     name, run = prepared
     if passes is not _INFERENCE:
         run = differentiable(run, Gradients(backend, call, cpu_backends))
-    return _Route(name, reshaping(run, x.dim() == rank + 1, appended), why)
+    return _Route(name, with_reshaping(run, x.dim() == rank + 1, appended), why)
 
 
 def _on_cpu(call: Call, backends: dict[str, str]) -> Prepared | None:
     if FORWARD in backends:
-        return chosen(backends[FORWARD], call)
+        return choose_runner(backends[FORWARD], call)
     return ("torch", aten.runner(aten.torchs_convolution, call)) if backends else None
 
 

@@ -27,7 +27,7 @@ class Gradients:
         if getattr(BACKENDS.get(backend), "FORWARD_ONLY", False):
             raise choice.refusal(backend, 'it has no backward pass; use backend="auto" or torch.no_grad()')
         self._backend, self._call, self._problem = backend, call, call.problem
-        self._round_faults = cpu_choice.round_faults(call, backward=True)
+        self._torch_is_faulty = cpu_choice.backend_avoiding_faults(call, backward=True) is not None
         if backend != "auto" or call.device.type != "cpu":
             self._backends: Mapping[str, str] = dict.fromkeys(PASSES, backend)
         else:
@@ -80,7 +80,7 @@ class Gradients:
         return found
 
     def _by_torch(self, dy: Tensor, x: Tensor, w: Tensor, wanted: Wanted) -> list[Tensor | None]:
-        if not self._round_faults:
+        if not self._torch_is_faulty:
             return list(aten.torchs_gradients(self._problem, dy, x, w, wanted))
         found = aten.torchs_gradients(self._problem, dy.double(), x.double(), w.double(), wanted)  # never on oneDNN
         return [None if gradient is None else gradient.to(x.dtype) for gradient in found]

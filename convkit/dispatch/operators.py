@@ -55,7 +55,9 @@ def convolution(
     backend: str,
 ) -> Tensor:
     """The operator that a compiler cannot look into. It takes the arguments of `torch.convolution`, and the backend."""
-    options = (stride, padding, dilation, groups, output_padding)[: 4 + transposed]
+    options: dispatch.Options = (stride, padding, dilation, groups)
+    if transposed:
+        options += (output_padding,)
     with torch.no_grad():
         return _in_format(dispatch.convolve(x.dim() - 2, backend, x, w, bias, options), _format(x, w))
 
@@ -76,7 +78,8 @@ def convolution_backward(
 ) -> list[Tensor]:
     """Returns the gradients of input, weight and bias, leaving out those that are not `wanted`."""
     options: dispatch.Options = (tuple(stride), tuple(padding), tuple(dilation), groups)
-    options += (tuple(output_padding),) * transposed
+    if transposed:
+        options += (tuple(output_padding),)
     key = (backend, dispatch.signature(x), w.shape, w.stride(), options)
     gradients = _gradients.get(key) or dispatch.remember(
         _gradients, key, x, Gradients(backend, describe(x.dim() - 2, x, w, None, *options)[0])
@@ -109,17 +112,17 @@ def _empty(like: Tensor, shape: Sequence[int], form: torch.memory_format) -> Ten
 
 
 @convolution.register_fake
-def _result(x: Tensor, w: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+def _fake_convolution(x: Tensor, w: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     return _empty(x, torch.convolution(x, w, bias, *options[:-1]).shape, _format(x, w))
 
 
 @convolution_backward.register_fake
-def _results(dy: Tensor, x: Tensor, w: Tensor, *options: Any) -> list[Tensor]:
+def _fake_convolution_backward(dy: Tensor, x: Tensor, w: Tensor, *options: Any) -> list[Tensor]:
     every = (_empty(x, x.shape, _format(x, w)), _empty(w, w.shape, _format(w, w)), dy.new_empty(dy.shape[1]))
     return [gradient for gradient, want in zip(every, options[-1], strict=True) if want]
 
 
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:2])
     ctx.options = inputs[3:]
 
@@ -130,4 +133,4 @@ def _backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     return *(next(found) if want else None for want in wanted), *[None] * len(ctx.options)
 
 
-convolution.register_autograd(_backward, setup_context=_keep)
+convolution.register_autograd(_backward, setup_context=_save_for_backward)

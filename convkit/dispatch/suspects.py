@@ -48,7 +48,7 @@ def _case(
     if len(w) != rank + 2 or len(x) not in (rank + 1, rank + 2):
         return None
     layer = (tuple([operator.index(size) for size in w]), *[_constant(option) for option in options])
-    ample = _ample_sizes(layer)
+    ample = _large_enough_sizes(layer)
     if ample is None:
         return None
     return layer, tuple([is_below(size, bound) for size, bound in zip(x[-rank:], ample, strict=True)])
@@ -75,13 +75,13 @@ def _is_surely_below(size: Any, bound: int) -> bool:
 
 
 @constant_under_dynamo
-def _ample_sizes(layer: tuple[Any, ...]) -> Shape | None:
+def _large_enough_sizes(layer: tuple[Any, ...]) -> Shape | None:
     """Returns for each axis the input size above which the faults no longer change. None if torch refuses the layer."""
     try:
         p = _smallest_problem(*layer)
     except (TypeError, ValueError):
         return None
-    return _ample(p)
+    return _large_enough(p)
 
 
 @constant_under_dynamo
@@ -95,19 +95,24 @@ def _detours(layer: tuple[Any, ...], are_small: tuple[bool, ...], dtype: torch.d
     if dtype != torch.float64:  # in half precision, the smallest input would make most strided layers faulty
         faults += _faults(layer, (True,) * len(are_small), torch.float32, True)
     others = [fault for fault in faults if fault.remedy is not Remedy.WRITE_PADDING_OUT]
-    return len(others) < len(faults), any(f.backward_only for f in others), any(not f.backward_only for f in others)
+    pads = len(others) < len(faults)
+    avoids_channels_last = any(fault.backward_only for fault in others)
+    widens = any(not fault.backward_only for fault in others)
+    return pads, avoids_channels_last, widens
 
 
 def _faults(layer: tuple[Any, ...], are_small: tuple[bool, ...], dtype: torch.dtype, backward: bool) -> list[Fault]:
     p = _smallest_problem(*layer)
-    sizes = [least if small else ample for small, least, ample in zip(are_small, p.x[2:], _ample(p), strict=True)]
+    sizes = [
+        least if small else ample for small, least, ample in zip(are_small, p.x[2:], _large_enough(p), strict=True)
+    ]
     name = str(dtype).removeprefix("torch.")
     if name not in ITEM_BYTES:
         return []
     return torch_faults.faults_of(replace(p, x=(*p.x[:2], *sizes), dtype=name), backward=backward)
 
 
-def _ample(p: Problem) -> Shape:
+def _large_enough(p: Problem) -> Shape:
     if p.transposed:
         return tuple(2 * padding + 2 for padding in p.padding)
     axes = zip(p.w[2:], p.stride, p.padding, p.dilation, strict=True)

@@ -64,7 +64,8 @@ def layer_obstacle(layer: Any, parent: nn.Module, x: Tensor) -> str | None:
     """Returns the reason why no norm at all can be folded into this call, or None."""
     if parent.training:
         return "the module that holds it and its batch norm is in training mode"
-    if len(layer._forward_hooks) > (HOOK in layer._forward_hooks) or has_global_forward_hooks(other_than=HOOK):
+    our_hooks = int(HOOK in layer._forward_hooks)
+    if len(layer._forward_hooks) > our_hooks or has_global_forward_hooks(other_than=HOOK):
         return "a hook reads its result"
     if x.dim() != layer._convkit_rank + 2:
         return "its input has no batch dimension"

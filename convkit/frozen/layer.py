@@ -42,7 +42,7 @@ class LayerState(Record):
         """
         self.bypassed = False
         try:
-            if is_traced() or dispatch.only_torch(x) or not (x.is_cpu or x.is_cuda):
+            if is_traced() or dispatch.why_only_torch(x) or not (x.is_cpu or x.is_cuda):
                 raise _UnpackedError("the call was traced or transformed, or its input was no plain CPU or GPU tensor")
             if weights and not is_own_convolution(layer, rank, options, *weights):
                 raise _UnpackedError("its forward convolves with other weights than it stores")

@@ -61,7 +61,7 @@ def why_unpackable(layer: Any) -> str | None:
             if name not in parametrized and not stored & {f"{name}_g", f"{name}_orig"}:
                 return f"its {name} is not a parameter"
     tensors = [tensor for tensor in sources(layer) if isinstance(tensor, Tensor)]
-    if dispatch.only_torch(*tensors) or not all(tensor.is_cpu or tensor.is_cuda for tensor in tensors):
+    if dispatch.why_only_torch(*tensors) or not all(tensor.is_cpu or tensor.is_cuda for tensor in tensors):
         return "its weights are not plain tensors on the CPU or a GPU"
     return None
 
@@ -83,7 +83,7 @@ class Pack:
             self._norm_watch, self._eps = Watch([*folding.own_arguments(norm), count]), norm.eps
             gain = folding.own_arguments(norm)[2]
             self.ignores_some_input = gain is not None and not gain.reshape(layer.groups, -1).any(1).all()
-            w, bias = folding.fold_into(norm, w, bias, layer.groups * layer.transposed)
+            w, bias = folding.fold_into(norm, w, bias, layer.groups if layer.transposed else 0)
         w, bias = _cast(w, dtype), _cast(bias, dtype)
         if norm is not None and not (w.isfinite().all() & bias.isfinite().all()):
             raise UnfoldableError(f"the folded weights would not be finite in {str(w.dtype).removeprefix('torch.')}")
@@ -92,15 +92,17 @@ class Pack:
         self._weights = PackedWeights(layer._convkit_rank, layer.backend, layer.channels_last, w, bias)
 
     def is_current(self, layer: Any, objects: list[Any], dtype: torch.dtype | None) -> bool:
-        """Whether packing the layer now would give the same weights, apart from the norm. `objects` are its
-        `sources`."""
+        """Whether packing the layer now would give the same weights, apart from the norm.
+
+        `objects` are its `sources`.
+        """
         same = dtype == self.dtype and (layer.backend, layer.channels_last) == self._options
-        return same and self.watch.holds(objects)
+        return same and self.watch.is_unchanged(objects)
 
     def has_folded(self, tensors: list[Any], eps: float) -> bool:
         """Whether these arguments of `F.batch_norm` are, unchanged, the ones that were folded in."""
         count = self.norm._buffers.get("num_batches_tracked")
-        return eps == self._eps and self._norm_watch.holds([*tensors, count])
+        return eps == self._eps and self._norm_watch.is_unchanged([*tensors, count])
 
     def has_current_norm(self) -> bool:
         return self.has_folded(folding.own_arguments(self.norm), self.norm.eps)

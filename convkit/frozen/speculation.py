@@ -67,7 +67,7 @@ class Observation(Result):
             return None
         if training or not _are_own(norm, tensors, eps):
             trail.fold.refuse("its batch norm computes its own arguments")
-        elif not (self._watch.holds(sources(layer)) and _are_equal(x, self._input_copy)):
+        elif not (self._watch.is_unchanged(sources(layer)) and _are_equal(x, self._input_copy)):
             trail.fold.refuse("its input or weights change before its batch norm runs")
         elif (y := with_version_counter(layer._convkit.convolve_folded, self._call, trail.fold, norm)) is not None:
             trail.was_overwritten = with_version_counter(_watch_for_writes, y)
@@ -81,9 +81,8 @@ class Speculation(Result):
     def __init__(self, trail: Trail, call: LayerCall, pack: Pack, record: Record) -> None:
         layer, x, options, dtype = call
         has_version = not x.is_inference()
-        # the folded result cannot prove the input unchanged
-        cannot_vouch = trail.fold.is_overwritten or pack.ignores_some_input
-        if cannot_vouch and (not has_version or torch.is_inference_mode_enabled()):
+        result_cannot_prove_input = trail.fold.is_overwritten or pack.ignores_some_input
+        if result_cannot_prove_input and (not has_version or torch.is_inference_mode_enabled()):
             if not has_version and not is_capturing(x):  # a graph would copy in every replay
                 x, has_version = with_version_counter(x.clone), True
             folded = with_version_counter(pack.convolve, layer, x, options, record)
@@ -115,7 +114,7 @@ class Speculation(Result):
 
     def _require_unchanged(self) -> None:
         layer = self._call[0]
-        if not (self._pack.watch.holds(sources(layer)) and self._input_is_unchanged()):
+        if not (self._pack.watch.is_unchanged(sources(layer)) and self._input_is_unchanged()):
             self.trail.fold.refuse("its input or weights change before its result is used")
             raise RuntimeError(_LOST.format(layer=vars(layer).get("_convkit_name") or layer))
 

@@ -59,7 +59,7 @@ class Watch:
             _follow_optimizers()
             _watches.add(self)
 
-    def holds(self, objects: Sequence[object]) -> bool:
+    def is_unchanged(self, objects: Sequence[object]) -> bool:
         """Whether these are still the same objects, with no change that can be detected."""
         if self.device and (count := collective_count()) and count != _collectives_seen.get(self.device):
             _compare_heads(self.device, count)

@@ -67,7 +67,7 @@ class PackedWeights:
             backend, run = self._on_gpu(call) if x.is_cuda else self._on_cpu(call)
         except (TypeError, ValueError, UnsupportedError) as error:
             return _Route(memory_format, None, self._backend, str(error))  # the ordinary call raises any error
-        return _Route(memory_format, dispatch.reshaping(run, x.dim() == self._rank + 1, appended), backend)
+        return _Route(memory_format, dispatch.with_reshaping(run, x.dim() == self._rank + 1, appended), backend)
 
     def _on_cpu(self, call: Call) -> dispatch.Prepared:
         if self._backend not in ("auto", "mkldnn"):
@@ -88,7 +88,7 @@ class PackedWeights:
         p = call.problem
         if p.transposed:
             raise UnsupportedError("a transposed layer has no packed form on a GPU")
-        prepared = dispatch.chosen(self._backend, replace(call, w_layout=CHANNELS_LAST))
+        prepared = dispatch.choose_runner(self._backend, replace(call, w_layout=CHANNELS_LAST))
         if p.layout != CHANNELS_LAST and (prepared is None or self._backend == "cudnn"):
             raise UnsupportedError(self._needs_channels_last())
         backend, run = prepared or ("torch", dispatch.torch_runner(p.rank, (p.stride, p.padding, p.dilation, p.groups)))

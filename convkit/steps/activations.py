@@ -278,7 +278,8 @@ class Elu(Activation):
 
 @dataclass(frozen=True)
 class Mish(Activation):
-    """With e = exp(x) and n = e(e + 2), its gate tanh(softplus(x)) is n / (n + 2). From 20 on that is 1."""
+    """Computes x × tanh(softplus(x)). With e = exp(x) and n = e(e + 2), that gate is n / (n + 2), and 1 from x = 20
+    on."""
 
     name = "mish"
     cost = 13

@@ -52,6 +52,12 @@ def bind(node: Any, names: Container[str], **defaults: Any) -> dict[str, Any] | 
     return defaults | given if given.keys() <= defaults.keys() else None
 
 
+def input_of(node: Any, name: str) -> Any:
+    """Returns the node's argument if it calls `name`, a function of one tensor such as "sin", and otherwise None."""
+    given = bind(node, (name,), input=None)
+    return given["input"] if given else None
+
+
 def either_order(node: Any, name: str) -> Iterator[tuple[Any, Any]]:
     """Yields the two operands in both orders if the node calls `name`, such as "add" or "mul"."""
     if given := bind(node, (name,), input=None, other=None):

@@ -18,7 +18,7 @@ from torch.fx import Node
 from .activations import Activation
 from .calls import bind, is_constant
 from .language import jit, tl
-from .step import Chain, Statistics, Step
+from .step import Chain, ChannelwiseStep, Statistics, Step
 
 
 class NormCall(NamedTuple):
@@ -111,19 +111,14 @@ class Moments(Statistics):
 
 
 @dataclass(frozen=True)
-class Normalize(Step):
+class Normalize(ChannelwiseStep):
     """Computes `(x - mean) * scale + shift`. Its vectors are the mean, the scale and the shift.
 
     The mean is not folded into the shift, where it would cancel in a channel that hardly varies.
     """
 
-    per_sample: bool = False
     vectors = 3
     cost = 2
-
-    @property
-    def by_sample(self) -> bool:
-        return self.per_sample
 
     @staticmethod
     def match(node: Node) -> NormCall | None:
@@ -271,21 +266,16 @@ class NormSums(Statistics):
 
 
 @dataclass(frozen=True)
-class NormGradient(Step):
+class NormGradient(ChannelwiseStep):
     """Computes the gradient of a norm's input. Its tensor operand is that input.
 
     Its first three vectors are those of `Normalize`. The other two give the part of the gradient that flows through the
     statistics, which is linear in the centred input: they are its slope and its offset.
     """
 
-    per_sample: bool = False
     activation: Activation | None = None
     tensors = 1
     vectors = 5
-
-    @property
-    def by_sample(self) -> bool:
-        return self.per_sample
 
     @property
     def cost(self) -> int:
@@ -307,7 +297,7 @@ def _widened(x: Tensor) -> Tensor:
 
 
 def _of_group(vector: Tensor, group: int) -> Tensor:
-    """Each channel gets the mean of its group."""
+    """Replaces each channel's value by the mean of its group."""
     if group == 1:
         return vector
     grouped = vector.unflatten(1, (-1, group))

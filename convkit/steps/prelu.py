@@ -8,20 +8,15 @@ import torch
 from torch import Tensor
 
 from .language import jit, tl
-from .step import Step
+from .step import ChannelwiseStep
 
 
 @dataclass(frozen=True)
-class Prelu(Step):
-    """Its vector is the slope."""
+class Prelu(ChannelwiseStep):
+    """Multiplies negative values by its vector, the slope."""
 
-    per_sample: bool = False
     vectors = 1
     cost = 3
-
-    @property
-    def by_sample(self) -> bool:
-        return self.per_sample
 
     def reference(self, x: Tensor, *operands: Tensor) -> Tensor:
         return torch.where(x > 0, x, x * operands[0])

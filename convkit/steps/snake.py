@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.fx import Node
 
-from .calls import bind, either_order
+from .calls import bind, either_order, input_of
 from .language import jit, tl
-from .step import Step
+from .step import ChannelwiseStep
 
 
 class SnakeCall(NamedTuple):
@@ -22,16 +22,11 @@ class SnakeCall(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Snake(Step):
-    """Its vectors are the frequency and the gain."""
+class Snake(ChannelwiseStep):
+    """Applies Snake. Its vectors are the frequency and the gain."""
 
-    per_sample: bool = False
     vectors = 2
     cost = 16
-
-    @property
-    def by_sample(self) -> bool:
-        return self.per_sample
 
     @staticmethod
     def match(node: Node) -> SnakeCall | None:
@@ -42,7 +37,7 @@ class Snake(Step):
             for squared, gain in scalings:
                 power = bind(squared, ("pow", "square"), input=None, exponent=2)
                 sine: Any = power["input"] if power and power["exponent"] == 2 else None
-                angle: Any = (bind(sine, ("sin",), input=None) or {}).get("input")
+                angle = input_of(sine, "sin")
                 for other, frequency in either_order(angle, "mul"):
                     if other is x:
                         return SnakeCall(x, frequency, gain, bool(quotient), [angle, sine, squared, wave, node])

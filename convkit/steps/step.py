@@ -54,7 +54,18 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Statistics(Step):
+class ChannelwiseStep(Step):
+    """A step with numbers for each channel. The whole batch shares them, unless `per_sample` is set."""
+
+    per_sample: bool = False
+
+    @property
+    def by_sample(self) -> bool:
+        return self.per_sample
+
+
+@dataclass(frozen=True)
+class Statistics(ChannelwiseStep):
     """A step that changes no value, but takes two means for each channel and computes a table from them.
 
     Its `kernel` returns the two terms to average. If it is `centred`, they are a value and its square, and the second
@@ -66,17 +77,12 @@ class Statistics(Step):
     A step that `rebuilds` also writes a tensor, which `rebuilt_kernel(tensors, vectors, S)` computes from its operands.
     """
 
-    per_sample: bool = False
     group: int = 1  # neighbouring channels that are finished together
     centred: ClassVar[bool] = False
     rebuilds = False
     vector_pitch = 0  # the stride between samples, if its only vector is a slice of a wider tensor
     table: ClassVar[int]  # how many vectors it produces
     finish_kernel: ClassVar[Any]
-
-    @property
-    def by_sample(self) -> bool:
-        return self.per_sample
 
     def axes(self, x: Tensor) -> list[int]:
         """Returns the axes that the means are taken over."""

@@ -82,7 +82,7 @@ class Graphs:
         return partial(self._replay, graph, run)
 
     def _replay(self, graph: torch.cuda.CUDAGraph, run: Runner) -> float:
-        """`run` is passed to keep alive the tensors that it holds."""
+        """Times one replay of the graph. `run` is passed only to keep alive the tensors that it holds."""
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         graph.replay()  # keeps the GPU busy while the host queues the timed replay
         start.record()

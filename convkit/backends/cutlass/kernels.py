@@ -22,7 +22,7 @@ class Kernel:
 
     @property
     def summary(self) -> str:
-        return f"{self.pixels}×{self.filters}×{self.depth}" + " analytic" * self.analytic
+        return f"{self.pixels}×{self.filters}×{self.depth}" + (" analytic" if self.analytic else "")
 
 
 def candidates(dtype: str) -> list[Kernel]:

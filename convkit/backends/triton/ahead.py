@@ -48,7 +48,7 @@ def compiling(submit: Submit) -> Iterator[None]:
                 keep(variant, job.result())
 
 
-def is_open() -> bool:
+def is_compiling_ahead() -> bool:
     return bool(_open)
 
 

@@ -9,10 +9,10 @@ def absorb_all(fusion: ConvolutionFusion) -> None:
     for kind, module in before.items():
         if kind not in fusion.context.off:
             module.absorb(fusion)
-    steps.pass_over_identities(fusion)
+    steps.absorb_identities(fusion)
     if "batch_norm" not in fusion.context.off:
         batch_norm.absorb(fusion)
     steps.absorb(fusion)
     epilogue.absorb(fusion)
     if "norms" not in fusion.context.off:
-        norms.foresee_statistics(fusion)
+        norms.plan_statistics(fusion)

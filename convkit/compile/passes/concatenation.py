@@ -46,8 +46,7 @@ def find(graph: Graph, context: Context, fusions: list[ConvolutionFusion]) -> li
 
 
 def _has_aligned_channels(node: Node, parts: list[Node], dim: int) -> bool:
-    """Whether the node joins channels in inference, and each part has the result's type and a multiple of 8
-    channels."""
+    """Whether the node joins channels in inference, from parts of its own type with multiples of 8 channels."""
     result, sizes = value(node), [value(part).size(1) for part in parts]
     if dim % result.dim() != 1 or result.requires_grad or not memory_format(node):
         return False

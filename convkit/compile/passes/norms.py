@@ -25,7 +25,7 @@ from . import steps
 _LARGE_GROUP = 8192
 
 
-def foresee_statistics(fusion: ConvolutionFusion) -> None:
+def plan_statistics(fusion: ConvolutionFusion) -> None:
     """Notes the first norm that will measure the convolution's result."""
     for node in fusion.end.users:
         norm = _read(node, fusion.context)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ...steps.activations import Hardtanh
-from ...steps.calls import bind, either_order, is_constant, spelling
+from ...steps.calls import bind, either_order, input_of, is_constant, spelling
 from ...steps.normalization import Normalize
 from ...torch_internals import surely_equal
 from ..effects import Effects
@@ -75,21 +75,17 @@ def _activation(node: Node) -> _WrittenOut | None:
 
 def _gates(x: Node, gate: Node) -> Iterator[tuple[Any, float, list[Node]]]:
     """Yields each activation that `x * gate * constant` could be, with the constant it needs and the gate's nodes."""
-    if _input_of(gate, "sigmoid") is x:
+    if input_of(gate, "sigmoid") is x:
         yield aten.silu.default, 1, [gate]
-    if _input_of(gate, "hardsigmoid") is x:
+    if input_of(gate, "hardsigmoid") is x:
         yield aten.hardswish.default, 1, [gate]
     if Hardtanh.match(gate) == Hardtanh(0, 6):
         shifted = gate.all_input_nodes[0]
         if (x, 3) in either_order(shifted, "add"):
             yield aten.hardswish.default, 1 / 6, [shifted, gate]
-    softplus = _input_of(gate, "tanh")
+    softplus = input_of(gate, "tanh")
     if bind(softplus, ("softplus",), input=None, beta=1, threshold=20) == {"input": x, "beta": 1, "threshold": 20}:
         yield aten.mish.default, 1, [softplus, gate]
-
-
-def _input_of(node: Node, name: str) -> Any:
-    return (bind(node, (name,), input=None) or {}).get("input")
 
 
 def _product(term: Any, is_outermost: bool = True) -> _Product:

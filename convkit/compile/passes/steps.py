@@ -7,10 +7,10 @@ from ..fusion import Fusion
 
 def absorb(fusion: Fusion) -> None:
     for kind in ("residual", "activation", "residual"):
-        pass_over_identities(fusion)
+        absorb_identities(fusion)
         if kind not in fusion.context.off and not (kind == "residual" and fusion.residual):
             _absorb_step(fusion, kind)
-    pass_over_identities(fusion)
+    absorb_identities(fusion)
 
 
 def _absorb_step(fusion: Fusion, kind: str) -> None:
@@ -26,7 +26,7 @@ def _absorb_step(fusion: Fusion, kind: str) -> None:
             [fusion.residual] = link.operands
 
 
-def pass_over_identities(fusion: Fusion) -> None:
+def absorb_identities(fusion: Fusion) -> None:
     """Absorbs the nodes after the result that change no value."""
     while any(links.is_identity(node) and fusion.absorb_after("", node, None) for node in list(fusion.end.users)):
         pass

@@ -8,7 +8,7 @@ from convbench.errors import WrongResultError
 from convbench.models.compiled import CompiledModel
 from convbench.tracking import naming
 from convbench.workloads import catalog, parse_problem
-from convbench.workloads.compiled_models import taking
+from convbench.workloads.compiled_models import layer_taking
 from tests.fixtures.sandbox import CHECKOUT
 
 X = [4, 3, 16, 16]
@@ -19,7 +19,9 @@ def training():
     torch.manual_seed(0)
     layers = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1))
     with torch.backends.cudnn.flags():
-        yield CompiledModel(catalog.Spec("compiled", "tiny-training-cpu", "convkit", parse_problem(taking(X))), layers)
+        yield CompiledModel(
+            catalog.Spec("compiled", "tiny-training-cpu", "convkit", parse_problem(layer_taking(X))), layers
+        )
 
 
 def test_a_step_with_the_right_result_and_wrong_gradients_has_no_time(training):
@@ -47,5 +49,5 @@ def test_every_model_is_tracked_with_its_memory_and_a_gpus_also_in_a_loop(monkey
         assert list(metrics) == ["ratio", "time", "peak memory", "memory ratio"]
         assert metrics["time"].label.startswith(label) and "torch.compile" in metrics["ratio"].label
     monkeypatch.setenv("CONVKIT_INCLUDE", "compiled")
-    absent = catalog.Spec("compiled", "a-gpu", "convkit", parse_problem(taking(X)), model="no_such_package/a")
+    absent = catalog.Spec("compiled", "a-gpu", "convkit", parse_problem(layer_taking(X)), model="no_such_package/a")
     assert absent.skip_reason == "no_such_package is not installed"

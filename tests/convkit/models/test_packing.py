@@ -200,11 +200,11 @@ def test_what_a_gpu_compares_after_a_collective(process_group):
     watched = watch.Watch([])
     watched.device, watched.heads = device, list(map(watch._head, tensors))
     watched.head_values = torch.cat(watched.heads)
-    assert watched.holds([])
+    assert watched.is_unchanged([])
     tensors[2][-1] = 0
-    assert watched.holds([])
+    assert watched.is_unchanged([])
     dist.broadcast(tensors[2], 0)
-    assert not watched.holds([])
+    assert not watched.is_unchanged([])
 
 
 @pytest.mark.gpu

@@ -76,7 +76,7 @@ class Depthwise(Config):
         if layer.groups % 4 and layer.groups > 16:  # no kernel of ours loads those as vectors
             wins = layer.taps <= 27 and results < 1e5
         else:
-            wins = layer.taps <= 27 and not is_level_with_cudnn(g)
+            wins = layer.taps <= 27 and not ties_with_cudnn(g)
         if not wins:
             return Verdict.LOSES
         return Verdict.WINS if g.bias or layer.phases > 1 or results < 3e5 else Verdict.CLOSE
@@ -93,7 +93,7 @@ def is_aligned_band(g: Geometry) -> bool:
     return is_band(g) and (g.layer.rank == 1 or g.size[2] % 8 == 0)
 
 
-def is_level_with_cudnn(g: Geometry) -> bool:
+def ties_with_cudnn(g: Geometry) -> bool:
     """Whether cuDNN is as fast on this large channels-last layer, as it wastes our tiles or is bound by memory."""
     layer = g.layer
     ragged = layer.groups > 16 and round_up(layer.groups, 32) > 1.5 * layer.groups  # a tile has 32 channels

@@ -120,7 +120,8 @@ class Gemm(Dense):
     def _value_time(self, g: Geometry, costs: GemmCosts) -> float:
         """What each value of the input costs beyond loading its row."""
         contiguous = not (self.pack or g.layer.x_last)
-        if pixel_alignment(g) == 1 if contiguous else packed_channels(g, self.operands) % 4:
+        loads_singly = pixel_alignment(g) == 1 if contiguous else packed_channels(g, self.operands) % 4 != 0
+        if loads_singly:
             return costs.gather_time if self.stages > 1 else costs.unrolled_gather_time
         return (contiguous and g.item_bytes == 4) * costs.transpose_time
 

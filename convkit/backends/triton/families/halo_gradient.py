@@ -82,8 +82,10 @@ class HaloGradient(Config):
         return sorted(configs, key=lambda c: c.microseconds(g, gpu))[:6]
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
-        """Yields the tile unsplit, and split to fill part of the GPU or all of it. Yields nothing if it does not
-        fit."""
+        """Yields the tile unsplit, and split to fill part of the GPU or all of it.
+
+        Yields nothing if it does not fit.
+        """
         from ..planning.halo_gradient import arrange  # Gluon is loaded only where it runs
 
         room = min(_MAX_PARTIAL_BYTES, scratch_limit(g) - sum(_packed_bytes(g)) - 1024)
@@ -132,5 +134,7 @@ class HaloGradient(Config):
 def _packed_bytes(g: Geometry) -> list[int]:
     """The size of each tensor that must first be made channels-last, with rows of whole vectors."""
     layer, row_length = g.layer, round_up(g.layer.filters, g.vector)
-    dy_misfits = not layer.y_last or row_length > layer.filters
-    return [g.input_bytes] * (not layer.x_last) + [2 * g.pixels * row_length] * dy_misfits
+    sizes = [] if layer.x_last else [g.input_bytes]
+    if not layer.y_last or row_length > layer.filters:
+        sizes.append(2 * g.pixels * row_length)
+    return sizes

@@ -12,7 +12,7 @@ from .gemm import Gemm
 
 @dataclass(frozen=True)
 class Overlap(Config):
-    """Its fields are those of the `Gemm` that makes the products."""
+    """The overlap-add family. Its fields are those of the `Gemm` that makes the products."""
 
     name = "overlap"
 

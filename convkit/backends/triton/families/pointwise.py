@@ -47,7 +47,8 @@ class Pointwise(Config):
     @staticmethod
     def takes(g: Geometry, gpu: Gpu) -> bool:
         layer = g.layer
-        dense_rows = layer.x_last and layer.y_last and layer.groups == 1 and not layer.channels % 8 + layer.filters % 8
+        whole_vectors = layer.channels % 8 == 0 and layer.filters % 8 == 0
+        dense_rows = layer.x_last and layer.y_last and layer.groups == 1 and whole_vectors
         fits = ceil_div(layer.filters, _SIDE) <= gpu.multiprocessors and g.batch == 1
         return gpu.is_hopper and layer.pointwise and not layer.transposed and g.item_bytes == 2 and dense_rows and fits
 

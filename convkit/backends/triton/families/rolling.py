@@ -60,7 +60,8 @@ class Rolling(Sweeping):
         layer = g.layer
         if not (layer.is_depthwise and can_sweep(g)) or (layer.transposed and layer.filters > 1):
             return []
-        tiles = [cls(length, g.out[1], vector, _LOOKAHEAD * _needs_lookahead(g)) for length, vector in _shapes(g)]
+        lookahead = _LOOKAHEAD if _needs_lookahead(g) else 0
+        tiles = [cls(length, g.out[1], vector, lookahead) for length, vector in _shapes(g)]
         return [tile for tile in tiles if _fits(tile, g)]
 
     @classmethod
@@ -124,7 +125,8 @@ class RollingGradient(Sweeping):
             # A prefetch brings a whole cache line, which other blocks ask for too if they have a share in it.
             row_bytes = lanes * vector * g.item_bytes
             alone = not g.layer.x_last or lanes * vector >= g.all_filters or row_bytes >= 128
-            lookahead = _LOOKAHEAD * (_needs_lookahead(g) and (alone or (row_bytes >= 64 and g.layer.taps > 9)))
+            prefetch_pays = alone or (row_bytes >= 64 and g.layer.taps > 9)
+            lookahead = _LOOKAHEAD if prefetch_pays and _needs_lookahead(g) else 0
             tiles = (cls(length, g.out[1], vector, lanes, *part, warps, lookahead) for part in filter_parts(g))
             menu += [tile for tile in tiles if _fits(tile, g)][:1]
         return sorted(menu, key=lambda tile: (-tile.length, -tile.lines))
@@ -144,8 +146,10 @@ class RollingGradient(Sweeping):
         return _estimate(self, g, gpu, RollingGradientCosts.of(gpu)) + summing_time(g, gpu, self.splits)
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
-        """Expects to win, except on contiguous fp16 images with too few strips to fill a warp. cuDNN is good at
-        those."""
+        """Expects to win, except on contiguous fp16 images with too few strips to fill a warp.
+
+        cuDNN is good at those.
+        """
         tailored = not g.layer.x_last and g.dtype == "float16" and g.layer.rank == 2 and not g.bias
         return Verdict.LOSES if tailored and count_strips(g, self.length) < 32 else Verdict.WINS
 

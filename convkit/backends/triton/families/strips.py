@@ -8,7 +8,7 @@ from ..kernels.strips import strips
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry, as_plain, ceil_div, round_up
 from ..planning.launch import Launch
-from .depthwise import is_level_with_cudnn
+from .depthwise import ties_with_cudnn
 from .family import Config, Verdict
 
 
@@ -85,6 +85,6 @@ class Strips(Config):
         return ceil_div(count, self.strips) * ceil_div(g.all_filters, self.channels)
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
-        if is_level_with_cudnn(g):
+        if ties_with_cudnn(g):
             return Verdict.LOSES
         return Verdict.WINS if g.bias or max(g.layer.stride) == 1 else Verdict.CLOSE

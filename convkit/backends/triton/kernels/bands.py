@@ -105,8 +105,10 @@ def by_channel(line: Tensor, T: gl.constexpr) -> Tensor:
 
 @gluon.jit
 def to_words(halves: Tensor) -> Tensor:
-    """Packs each pair of halves into a word and a zero. LLVM would carry them through a loop singly, and repack
-    them."""
+    """Packs each pair of halves into a word and a zero.
+
+    LLVM would carry them through a loop singly, and repack them.
+    """
     return gl.inline_asm_elementwise("mov.b32 $0, $2; mov.b32 $1, 0;", "=r,=r,r", (halves,), gl.int32, True, 2)
 
 

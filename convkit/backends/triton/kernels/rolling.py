@@ -181,7 +181,7 @@ def _weight_offset(k: Tensor, channel: Tensor, tap: Tensor, L: tl.constexpr) -> 
 
 @triton.jit
 def _for_warps(value: Tensor, T: tl.constexpr) -> Tensor:
-    """A single warp has no axis for the warps."""
+    """Drops the axis for the warps if there is only one."""
     if T.warps == 1:
         value = tl.reshape(value, (value.shape[1], value.shape[2]))
     return value

@@ -134,8 +134,7 @@ def _flattened(g: Geometry) -> Geometry:
 
 
 def products(g: Geometry) -> tuple[Geometry, Layer]:
-    """Splits a transposed layer in two: a pointwise layer with a filter for every tap, and a layer that adds those
-    up."""
+    """Splits a transposed layer in two: a pointwise layer with a filter for every tap, and the sum of those."""
     layer, ones = g.layer, (1, 1, 1)
     columns = layer.filters * layer.taps
     last = layer.stride[2] >= 8  # neighbouring outputs then read neighbouring taps of one pixel

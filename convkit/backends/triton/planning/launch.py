@@ -47,8 +47,7 @@ class TensorMap:
 
 @dataclass(frozen=True)
 class RawTensorMap(TensorMap):
-    """A tensor map that the kernel uses by address, in inline PTX, so its compiled code depends on none of the
-    fields."""
+    """A tensor map that the kernel uses by address, in inline PTX. No field of it is compiled in."""
 
 
 @dataclass(frozen=True)

@@ -145,8 +145,11 @@ class _Kernel:
                 self._table[index] = self._maps[-1].pointer
             else:
                 self._slots[index] = value
-        attributes = [_Attribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,))] * launch.args["OVERLAP"]
-        attributes += [_Attribute(_CLUSTER_DIMENSION, (launch.cluster, 1, 1))] * (launch.cluster > 1)
+        attributes = []
+        if launch.args["OVERLAP"]:
+            attributes.append(_Attribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,)))
+        if launch.cluster > 1:
+            attributes.append(_Attribute(_CLUSTER_DIMENSION, (launch.cluster, 1, 1)))
         self._config = _LaunchConfig(
             (*launch.grid, 1),
             (binary.threads, 1, 1),

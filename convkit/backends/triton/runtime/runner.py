@@ -97,7 +97,9 @@ def fused_runner(
     layouts = [None if access.x_pitch else x_layout, CONTIGUOUS if plan.packing else w_layout, CONTIGUOUS]
     layouts += _operand_layouts(prologue, x_layout)
     layouts += _operand_layouts(epilogue, None if access.operand_pitch else p.layout)
-    layouts += [x_layout] * bool(access.history) + [None] * len(provided)
+    if access.history:
+        layouts.append(x_layout)
+    layouts += [None] * len(provided)
     return buffers_runner(plan, call.device, layouts, outputs, execute, provided)
 
 
@@ -138,15 +140,13 @@ def buffers_runner(
     launch, returned, allocate = _launcher(plan, device, execute), len(outputs), allocator(device)
     if plan.scratch_bytes:
         outputs = outputs | {Buffer.SCRATCH: Output((plan.scratch_bytes,), (1,), torch.uint8)}
-    targets, unset = (
-        [(int(buffer), output) for buffer, output in outputs.items()],
-        [None] * (Buffer.OPERANDS - Buffer.Y),
-    )
+    targets = [(int(buffer), output) for buffer, output in outputs.items()]
+    unset = [None] * (Buffer.OPERANDS - Buffer.Y)
 
     def run(x: Tensor, w: Tensor | None, bias: Tensor | None, operands: Sequence[Tensor]) -> list[Tensor]:
         given = zip((x, w, bias, *operands), layouts, strict=True)
         buffers = [in_layout(tensor, layout) if layout and tensor is not None else tensor for tensor, layout in given]
-        buffers[3:3] = unset
+        buffers[3:3] = unset  # places for the outputs, between the bias and the operands
         for buffer in reversed(provided):
             buffers[buffer] = buffers.pop()
         written = []
