@@ -25,8 +25,8 @@ class Commit(NamedTuple):
 class Branch:
     """The history of `tip`. A commit's position is its index in `commits`, oldest first.
 
-    That is its first-parent line, and whatever `take_in` has added. `aside` is a commit from elsewhere that is to be
-    compared with one of these. It stands last.
+    The commits are the first-parent line, and any that `take_in` has added. `aside` is a commit from elsewhere that is
+    to be compared with one of them, and comes last.
     """
 
     def __init__(self, repository: Repository, name: str, tip: str | None = None, aside: str | None = None) -> None:
@@ -48,7 +48,7 @@ class Branch:
         return line | (self._log("-1", self._aside) if self._aside else {})
 
     def take_in(self, prefixes: Collection[str]) -> None:
-        """Adds those of these commits that were merged or tagged off the first-parent line, with what led to them.
+        """Adds the commits with these prefixes that lie off the first-parent line, and their ancestors.
 
         A merged commit stands just before its merge, and any other just after its newest ancestor on the line.
         """
@@ -117,7 +117,7 @@ class Branch:
         return frozenset(path for changes in self._changes.values() for path, _, _ in changes)
 
     def contents(self, counts: Callable[[str], bool] = bool) -> list[int]:
-        """A number for each position, equal where the library's files that `counts` accepts are."""
+        """Numbers the positions, giving one number to all at which the library's files that `counts` accepts agree."""
         if (paths := frozenset(filter(counts, self._paths))) not in self._contents:
             state, states = 0, []
             for position in range(len(self.commits)):
@@ -128,13 +128,13 @@ class Branch:
         return self._contents[paths]
 
     def library_range(self, base: int, head: int) -> list[int]:
-        """The positions after `base`, up to and with `head`, of the commits that touch the library."""
+        """Returns the positions after `base`, up to and including `head`, of the commits that touch the library."""
         every = self._library_positions
         return every[bisect_right(every, base) : bisect_right(every, head)]
 
     @property
     def newest_library_position(self) -> int:
-        """That of the newest commit on the branch's own line that touches the library."""
+        """The position of the newest commit on the branch's own line that touches the library."""
         if (newest := next((at for at in reversed(self._library_positions) if self.is_on_line(at)), None)) is None:
             raise TrackError(f"no commit of {self.name} has anything to measure")
         return newest
@@ -149,7 +149,10 @@ class Branch:
 
 
 def _places(line: list[str], parents: dict[str, list[str]]) -> dict[str, tuple[int, int]]:
-    """For each commit a position on the line, and whether it stands before, at or after that. Parents come first."""
+    """Maps each commit to a position on the line, and -1, 0 or 1 for before, at or after it.
+
+    `parents` must list each commit after its parents.
+    """
     places = {commit: (position, 0) for position, commit in enumerate(line)}
     for position, merge in enumerate(line):
         waiting = parents[merge][1:]

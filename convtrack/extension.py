@@ -1,4 +1,4 @@
-"""What a project may tell the tracker beyond its asv.conf.json. The answers here suit any project."""
+"""`Extension`, by which a project tells the tracker more than asv.conf.json can. The defaults suit any project."""
 
 import pkgutil
 import sys
@@ -25,7 +25,7 @@ class Page(NamedTuple):
 class Extension:
     package = ""  # the one folder that is measured. A command of the same name stands in for `convtrack`
     tools: tuple[str, ...] = ()  # folders of that package which no benchmark runs
-    gpu_paths: tuple[str, ...] = ()  # and those which only a GPU runs
+    gpu_paths: tuple[str, ...] = ()  # folders of that package which only a GPU runs
     preload = ""  # a module that measuring processes import once. Its `software()` gives versions to record
     page: Page | None = None
 
@@ -39,7 +39,7 @@ class Extension:
         return series, next(iter(series.metrics))
 
     def describe_charts(self, root: Path) -> dict[str, dict[str, Any]]:
-        """By chart, the `title` and the `words` that are shown with it, and whatever else `page` needs."""
+        """Returns for each chart the `title` and the `words` to show with it, and whatever else `page` needs."""
         return {}
 
     def threads(self) -> int:
@@ -47,11 +47,14 @@ class Extension:
         return 1
 
     def gpus(self) -> list[Gpu] | None:
-        """The GPUs that benchmarks can use, or None if that is for them to find out."""
+        """Returns the GPUs that benchmarks can use, or None if the benchmarks find that out themselves."""
         return None
 
     def requirements(self, own: Mapping[str, str]) -> dict[str, str]:
-        """The host's versions that go into the name of a hostenv with `own` packages, so that none is overwritten."""
+        """Returns the host's versions that go into a hostenv's name, so that an upgrade overwrites no results.
+
+        `own` holds the packages that the hostenv installs itself.
+        """
         return {}
 
     def settings(self, environ: Mapping[str, str]) -> dict[str, str | None]:
@@ -70,7 +73,10 @@ def setting(conf: Any, name: str, default: Any) -> Any:
 
 
 def for_config(conf: Any) -> Extension:
-    """The one that the config names as MODULE:OBJECT. Like a plugin of asv's, it may lie in the current folder."""
+    """Loads the extension that the config names as MODULE:OBJECT.
+
+    Like an asv plugin, it may be in the current folder.
+    """
     if not (name := setting(conf, "extension", "")):
         return _PLAIN
     sys.path.insert(0, str(Path.cwd()))
@@ -86,7 +92,7 @@ def for_config(conf: Any) -> Extension:
 
 
 def folders(extension: Extension) -> list[Path]:
-    """The tracker's package and the extension's. Benchmarks take both from here, whichever commit they measure."""
+    """Returns the folders of the tracker and the extension. Benchmarks use these, whichever commit they measure."""
     names = {module.partition(".")[0] for module in (__name__, type(extension).__module__)}
     files = (Path(str(sys.modules[name].__file__)).resolve() for name in sorted(names))
     return [file.parent if file.name == "__init__.py" else file for file in files]

@@ -45,7 +45,7 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def validated(path: Path, content: object, kind: type[T], hook: Callable[[type, Any], Any] | None = None) -> T:
-    """`content` as a `kind`. Only a mismatch of the two makes `path` count as damaged."""
+    """Converts `content` to a `kind`. Raises DamagedError for `path` if it does not fit that type."""
     try:
         return msgspec.convert(content, kind, dec_hook=hook)
     except msgspec.ValidationError as error:

@@ -1,4 +1,4 @@
-"""Locks and temporary folders that a killed command leaves nothing of, once the next one has run."""
+"""Locks and temporary folders. Whatever a killed command leaves behind, the next command clears away."""
 
 import fcntl
 import os
@@ -20,7 +20,7 @@ _SCRATCH = ".convtrack-scratch-"
 
 @cache
 def hold(path: Path, holder: str) -> object:
-    """Takes a lock until this process ends. `holder` says who else would have it."""
+    """Takes a lock until this process ends. `holder` names the kind of command, for the error if it is taken."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         return FileLock(path).acquire(blocking=False)
@@ -39,7 +39,7 @@ def open_device(name: str) -> int:
 
 @contextmanager
 def gpu_turn(alone: bool, stopped: Callable[[], bool]) -> Iterator[None]:
-    """Waits until no run on this host times the GPU, and with `alone` until none uses it, unless `stopped`."""
+    """Holds this host's GPU lock, exclusively if `alone` and otherwise shared. The wait ends early once `stopped`."""
     descriptor = open_device("turn-" + quote(os.environ.get("CUDA_VISIBLE_DEVICES", "")[:80], safe=""))
     try:
         while not stopped():
@@ -54,7 +54,7 @@ def gpu_turn(alone: bool, stopped: Callable[[], bool]) -> Iterator[None]:
 
 @contextmanager
 def scratch(parent: Path | None = None) -> Iterator[Path]:
-    """A temporary folder, locked while it is in use. Those beside it that nobody has locked are removed."""
+    """Makes a temporary folder that is locked while in use, and removes any unlocked ones that earlier runs left."""
     parent = parent or Path(tempfile.gettempdir())
     parent.mkdir(parents=True, exist_ok=True)
     for earlier in parent.glob(f"{_SCRATCH}*"):

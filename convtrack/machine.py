@@ -14,8 +14,9 @@ from .extension import Extension
 
 @cache
 def describe(extension: Extension) -> dict[str, str]:
-    """asv's machine fields. Each one splits a series when it changes, so the kernel release and RAM are left out."""
-    chosen = re.sub(r"[^\w-]+", "-", os.environ.get("CONVKIT_MACHINE", ""))  # for hardware that only reads the same
+    """Returns asv's machine fields. A change in any splits a series, so the kernel release and RAM are left out."""
+    # tells apart machines whose hardware reads the same
+    chosen = re.sub(r"[^\w-]+", "-", os.environ.get("CONVKIT_MACHINE", ""))
     if known := from_file(extension, chosen or platform.node()):
         return known
     gpus, cores = extension.gpus(), str(os.cpu_count())
@@ -27,7 +28,7 @@ def describe(extension: Extension) -> dict[str, str]:
 
 
 def from_file(extension: Extension, name: str) -> dict[str, str] | None:
-    """A machine as `asv machine` has described it. That knows of no GPU, and so is no use where those count."""
+    """Returns a machine as `asv machine` described it. That records no GPU, so it is not used where GPUs count."""
     try:
         return dict(MachineCollection.load(name)) if extension.gpus() is None else None
     except util.UserError:

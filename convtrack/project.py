@@ -56,10 +56,10 @@ class Project:
         return next(filter(Path.exists, nearby), None)
 
     def in_checkout(self, *commits: str | None) -> Self:
-        """The project with the commits of the checkout that holds its config, where `repo` is a URL of that project.
+        """Returns the project with the checkout that holds its config as `repo`, if that was the project's URL.
 
-        asv would measure what that URL has, which lacks a pull request and a working tree. A repository of benchmarks
-        alone keeps the URL, and so does a checkout that lacks one of these `commits`.
+        asv would measure what the URL has, which lacks a pull request and a working tree. The URL stays for a
+        repository that holds only benchmarks, and for a checkout that lacks one of `commits`.
         """
         if (self.root / self.conf.repo).exists():
             return self
@@ -77,10 +77,7 @@ class Project:
 
     @contextlib.contextmanager
     def as_asv(self) -> Iterator[None]:
-        """Enters the config's folder and translates asv's errors.
-
-        For calls into asv, which takes paths from the current folder and has an error of its own.
-        """
+        """Wraps a call into asv: enters the config's folder, and turns asv's errors into ours."""
         try:
             with contextlib.chdir(self.root):
                 yield
@@ -126,7 +123,7 @@ class Project:
         return found
 
     def branch_with(self, base: str, head: str) -> Branch:
-        """The first branch that has both commits, or else the history of `head`, with `base` aside if need be."""
+        """Returns the first branch that has both commits, or else the history of `head` with `base` added."""
         for branch in (*self.branches, Branch(self.repository, head[:8], head)):
             if base in branch.positions and head in branch.positions:
                 return branch
@@ -149,7 +146,10 @@ class Project:
         return max(map(float, _matching(self.conf.regressions_thresholds, series, branch)), default=None)
 
     def first_position(self, series: Series, branch: Branch) -> int:
-        """The commit after which `regressions_first_commits` lets alerts begin. Its null allows none."""
+        """Returns the position after which `regressions_first_commits` lets alerts begin.
+
+        A null there allows no alerts.
+        """
         names = _matching(self.conf.regressions_first_commits, series, branch)
         return max((self._start(name, branch) if name else len(branch.commits) for name in names), default=-1)
 

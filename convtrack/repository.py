@@ -76,7 +76,7 @@ class Repository:
             raise TrackError(f"the range {spec} is not in this history{advice}") from None
 
     def fork_point(self, branches: Sequence[str]) -> str:
-        """Where HEAD left the first of `branches` that exists. On that branch it is HEAD."""
+        """Returns the commit at which HEAD left the first of `branches` that exists. On that branch it is HEAD."""
         for name in (spelling for branch in branches for spelling in (branch, f"origin/{branch}")):
             if self.find(name) and (found := self.git.merge_base("HEAD", name, with_exceptions=False)):
                 return str(found)
@@ -96,7 +96,7 @@ class Repository:
         return [entry[3:] for entry in status.split("\0") if entry]
 
     def snapshot(self, folder: Path) -> tuple["Repository", str]:
-        """The library in the working tree as a commit, in a new repository that borrows this one's objects."""
+        """Commits the library's working tree in a new repository that borrows this one's objects. Returns both."""
         if self.repo.bare:
             raise TrackError("the project's repository has no working tree: name both commits")
         self.git.clone("--quiet", "--bare", "--shared", self.root, folder)
@@ -147,7 +147,7 @@ class Repository:
         return list(self.git.rev_list("--max-parents=0", "HEAD").split())
 
     def builds(self, project: str, folder: str = "") -> bool:
-        """Whether the pyproject.toml in one of its folders is that of a project."""
+        """Whether the pyproject.toml in `folder` declares a project of this name."""
         try:
             declared = tomllib.loads((self.root / folder / "pyproject.toml").read_text("utf-8-sig"))["project"]["name"]
         except (OSError, ValueError, KeyError):

@@ -1,4 +1,4 @@
-"""What is followed across commits, and how a measurement of it can end."""
+"""Series and their metrics, which are what is followed across commits, and the outcomes of a measurement."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -44,7 +44,7 @@ class Metric(NamedTuple):
 
     @property
     def quantity(self) -> str:
-        """What a comparison of two commits measures to test it. Interleaving needs no ratio."""
+        """The name of what a comparison measures to test this metric. For a ratio, that is the time itself."""
         return TIME.name if self.signal is Signal.RATIO else self.name
 
     @property
@@ -63,7 +63,8 @@ _RATE = re.compile(r"(/|\bper[ _])\s*([mµun]?s|sec|second|min|minute|h|hour)$|(
 class Series:
     """One thing that is measured at each commit. Its name is its identity, in stored files too.
 
-    `metrics` has asv's name for each of its numbers. Series with one `chart` are drawn together, each as its `line`.
+    `metrics` maps each of its metrics to asv's name for it. Series with the same `chart` are drawn together, each
+    labelled by its `line`.
     """
 
     __slots__ = ("chart", "group", "line", "metrics", "name", "on_gpu", "short")
@@ -96,7 +97,7 @@ class Series:
 
     @property
     def first_quantity(self) -> str:
-        """The one whose track reports that the series broke, so that only one does."""
+        """The quantity whose track reports that the series broke, so that a failure is reported only once."""
         return next(iter(self.metrics)).quantity
 
     def judged(self, quantity: str) -> Metric | None:

@@ -1,4 +1,4 @@
-"""Python source as what it does: its syntax, less comments and layout."""
+"""Compares Python source by its syntax, ignoring comments and layout."""
 
 import ast
 import hashlib
@@ -39,13 +39,13 @@ class Difference(NamedTuple):
     """How two versions of a module differ."""
 
     functions: frozenset[str]
-    outside: bool  # whether anything else does that can change how the module's code runs
-    names: frozenset[str]  # of the constants and classes that do, which other modules may use
-    compiled: bool  # whether one of the functions is
+    outside: bool  # whether anything outside the functions differs that can change how the code runs
+    names: frozenset[str]  # the constants and classes that differ, which other modules may use
+    compiled: bool  # whether one of the changed functions may be compiled
 
 
 def _parsed(source: bytes) -> ast.Module | None:
-    """None for source that this Python cannot read, which the project's own may."""
+    """Parses the source, or returns None if this Python cannot. The project's own Python may be newer."""
     try:
         with _parsing, warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
@@ -119,7 +119,7 @@ def outline(source: bytes) -> Outline:
 
 
 def _statements(source: bytes) -> dict[str, dict[str, ast.stmt]] | None:
-    """By the name that `_parts` gives, each statement under its dump. Docstrings are left out."""
+    """Groups the statements by the name that `_parts` gives, each keyed by its dump. Docstrings are left out."""
     if not (tree := _parsed(source)):
         return None
     for node in ast.walk(tree):
@@ -132,7 +132,7 @@ def _statements(source: bytes) -> dict[str, dict[str, ast.stmt]] | None:
 
 
 def _changed(old: bytes, new: bytes) -> dict[str, list[ast.stmt]]:
-    """By the name of each part that differs, its statements that only one version has."""
+    """Maps the name of each part that differs to the statements that only one version has."""
     if (before := _statements(old)) is None or (after := _statements(new)) is None:
         return {TOP_LEVEL: []} if old != new else {}
     sides = {name: (before.get(name, {}), after.get(name, {})) for name in after | before}

@@ -1,4 +1,4 @@
-"""Packages that went from one version to another, which is what an alert names in place of a commit."""
+"""An upgrade: packages that went from one version to another. An alert can blame one in place of a commit."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -55,7 +55,7 @@ class Upgrade:
 
     @classmethod
     def parse(cls, base: str, head: str) -> Self:
-        """From its `sides` or its `pins`. It is empty for any other text, such as two commits."""
+        """Parses an upgrade from its `sides` or its `pins`. Any other text, such as two commits, gives an empty one."""
         return cls.between(*(dict(re.findall(r"([\w.-]+)(?: |==)([^\s,]+)", unquote(side))) for side in (base, head)))
 
     @classmethod
@@ -79,13 +79,13 @@ class Upgrade:
 
     @property
     def sides(self) -> tuple[str, str]:
-        """As a stored comparison names them, such as "torch 2.11.0, triton 3.6.0"."""
+        """The old and the new versions as a stored comparison names them, such as "torch 2.11.0, triton 3.6.0"."""
         old, new = (", ".join(map(" ".join, side.items())) for side in (self.old, self.new))
         return old, new
 
     @property
     def pins(self) -> tuple[str, str]:
-        """The same as one word each, for a decision or an issue."""
+        """The old and the new versions as one word each, for a decision or an issue."""
         old, new = (quote(",".join(map("==".join, side.items())), "=,+!@") for side in (self.old, self.new))
         return old, new
 
@@ -99,5 +99,5 @@ class Upgrade:
         return all(any(map(bump.is_within, other.bumps)) for bump in self.bumps)
 
     def overlaps(self, other: "Upgrade") -> bool:
-        """Whether one of them may be a part of the other, as before and after it is narrowed."""
+        """Whether one upgrade may be a part of the other, as an upgrade is before and after it is narrowed."""
         return any(a.is_within(b) or b.is_within(a) for a in self.bumps for b in other.bumps)

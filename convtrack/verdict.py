@@ -55,7 +55,7 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`ratio` is the new value over the old, and `low` to `high` its 95% interval.
+    """What became of a series. `ratio` is the new value over the old, and `low` to `high` is its 95% interval.
 
     Where `higher_is_better`, they are old over new, so that a ratio above 1 is always worse.
     """
@@ -86,7 +86,7 @@ class Verdict:
 
     @property
     def rank(self) -> tuple[int, float]:
-        """Sorts changes first, and the largest of them first."""
+        """A sort key that puts changes first, and the largest of them first."""
         return list(Status).index(self.status), -abs(math.log(self.ratio or 1))
 
     @property
@@ -101,7 +101,7 @@ class Verdict:
         return self.basis is Basis.POINTS and self.status is Status.UNDECIDED and apart and large
 
     def reversed(self) -> "Verdict":
-        """The verdict on the way back."""
+        """Returns the verdict with its two sides swapped."""
         status = {Status.SLOWER: Status.FASTER, Status.FASTER: Status.SLOWER}.get(self.status, self.status)
         ratio, low, high = (value and 1 / value for value in (self.ratio, self.high, self.low))
         return replace(self, status=status, ratio=ratio, low=low, high=high, functions=())

@@ -37,13 +37,16 @@ def _with_python(text: str, *names: str, **settings: Any) -> Any:
 @dataclass(frozen=True)
 class PythonOptions:
     model: Annotated[
-        str | None, _with_python("Compare a whole model, and then its layers: see `bench`.", metavar="MODULE:FUNCTION")
+        str | None,
+        _with_python("Compare a whole model, as `bench` takes it, and then its layers.", metavar="MODULE:FUNCTION"),
     ] = None
-    backward: Annotated[bool, _with_python("The backward pass too.", "--backward")] = False
-    threads: Annotated[int | None, _with_python("CPU threads. Default: 1.", min=1, max=4096)] = None
+    backward: Annotated[bool, _with_python("Include the backward pass.", "--backward")] = False
+    threads: Annotated[int | None, _with_python("The CPU threads. Default: 1.", metavar="N", min=1, max=4096)] = None
     scripts: Annotated[
         str | None,
-        _with_python("Write a script for each slower layer here. With --model: slower-layers.", metavar="FOLDER"),
+        _with_python(
+            "Write a script for each slower layer here. Default with --model: slower-layers.", metavar="FOLDER"
+        ),
     ] = None
 
 

@@ -1,4 +1,4 @@
-"""An alert: the findings that lie at one place, and what was decided about them."""
+"""An alert groups the findings at one place in the history, with people's decisions about them."""
 
 import math
 from collections.abc import Iterable
@@ -16,20 +16,21 @@ _STATES = list(State)
 
 @dataclass
 class Alert:
-    """The series that moved the same way after commit `base`, up to and with `head`. The worst comes first.
+    """The series that moved the same way after commit `base`, up to and including `head`. The worst comes first.
 
-    With an `upgrade` it blames that and no commit, and the two commits only tell where the history met it.
+    An alert with an `upgrade` blames that upgrade and no commit. The two commits then only say where the history met
+    it.
     """
 
     branch: Branch
     base: str
     head: str
-    commits: int  # in that range that touch the library
+    commits: int  # how many commits in that range touch the library
     findings: list[Finding]
     triage: Entry | None = None  # the newest decision about any of them
     decisions: list[tuple[Entry, list[Finding]]] = field(default_factory=list)  # oldest first, with what each covers
-    settled: list[Finding] = field(default_factory=list)  # those that are accepted, or marked as noise
-    modules: frozenset[str] = frozenset()  # the project's files that its series load, if footprints tell of them all
+    settled: list[Finding] = field(default_factory=list)  # the findings that are accepted, or marked as noise
+    modules: frozenset[str] = frozenset()  # the project's files that its series load, if each series has a footprint
     id: str = ""  # its last commit, followed by its base if another alert ends there too; or the release
     upgrade: Upgrade = field(default_factory=Upgrade)
 
@@ -39,7 +40,7 @@ class Alert:
 
     @property
     def name(self) -> str:
-        """Its id, made unique: an improvement can end at the commit of a slowdown."""
+        """The id, with a prefix for an improvement, which can end at the same commit as a slowdown."""
         return f"faster-{self.id}" if self.improvement else self.id
 
     @property
@@ -64,15 +65,14 @@ class Alert:
 
     @property
     def ends(self) -> tuple[str, str]:
-        """What it lies between, as a decision or an issue names that."""
-        return (
-            self.upgrade.pins
-            if self.upgrade
-            else (self.branch.commits[self.span[0]], self.branch.commits[self.span[1]])
-        )
+        """The two commits, or the two sets of versions, by which a decision or an issue refers to the alert."""
+        if self.upgrade:
+            return self.upgrade.pins
+        earliest, latest = self.span
+        return self.branch.commits[earliest], self.branch.commits[latest]
 
     def matches(self, base: str, head: str, names: Iterable[str], improvement: bool = False) -> bool:
-        """Whether a decision or an issue about that range and the series of those names is about this alert."""
+        """Whether a decision or an issue with this range and these series refers to this alert."""
         if self.upgrade or "==" in base:
             overlaps = self.upgrade.overlaps(Upgrade.parse(base, head))
         else:
@@ -87,7 +87,7 @@ class Alert:
         return last if last and last.decision is not Decision.OPEN else None
 
     def decide(self, entries: list[Entry]) -> None:
-        """Applies the decisions, oldest first. Each covers its own series, at about the size that they had."""
+        """Applies the decisions, oldest first. Each covers only its own series, at about the size that it recorded."""
         for entry in entries:
             if self.matches(entry.base, entry.head, entry.series, entry.improvement):
                 covered = [f for f in self.findings if entry.covers(f.series.name, f.metric.quantity, f.kind, f.ratio)]
@@ -95,28 +95,30 @@ class Alert:
                     self.decisions.append((entry, covered))
                     self.triage = None if entry.decision is Decision.OPEN else entry
                     self.settled = [finding for finding in self.settled if finding not in covered]
-                    self.settled += covered if entry.decision in (Decision.ACCEPTED, Decision.NOISE) else []
+                    if entry.decision in (Decision.ACCEPTED, Decision.NOISE):
+                        self.settled += covered
         if self.improvement:
             self.findings.sort(key=lambda finding: finding in self.settled)
-        elif self.open:  # the headline is what keeps it open
+        elif self.open:  # a finding that keeps the alert open becomes its headline
             self.findings.sort(key=lambda finding: finding in self.settled or not finding.open)
 
 
 def certainty(finding: Finding) -> tuple[bool, bool, int]:
-    """The key that sorts the best placed finding first."""
+    """Returns a sort key that puts the finding with the surest place first."""
     untested = finding.state in (State.SUSPECTED, State.REMOVED)
     return finding.state is State.REFUTED, untested, finding.latest - finding.earliest
 
 
 def severity(finding: Finding) -> tuple[bool, int, int, float]:
-    """The key that sorts alerts.
+    """Returns the sort key of findings and alerts.
 
-    Open before closed; then broken cases, times and memory, each with the confirmed and the largest first.
+    Open ones come before closed ones. Then come broken cases, times and memory, each with the confirmed and the largest
+    first.
     """
     kind = 0 if finding.kind.broken else 1 if finding.metric.timed else 2
     return not finding.open, kind, _STATES.index(finding.state), -abs(math.log(finding.ratio or 2))
 
 
 def headline_first(findings: Iterable[Finding]) -> list[Finding]:
-    """An alert's findings in order. The first is its headline, so it must be one that has the alert's state."""
+    """Sorts an alert's findings. The first becomes its headline and gives it its state."""
     return sorted(findings, key=lambda finding: (_STATES.index(finding.state), severity(finding)))

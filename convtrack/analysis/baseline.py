@@ -1,4 +1,4 @@
-"""The fixed commit that each night's newest is compared with, so that no slowdown slips through a gap."""
+"""The baseline: a fixed commit that each night's newest is compared with, so that no slowdown hides in a gap."""
 
 from ..branch import Branch
 from ..errors import TrackError
@@ -7,16 +7,16 @@ from ..project import Project
 
 
 def tags(project: Project) -> dict[str, str]:
-    """By commit, the name of its newest tag."""
+    """Maps each tagged commit to the name of its newest tag."""
     form = "--format=%(if)%(*objectname)%(then)%(*objectname)%(else)%(objectname)%(end) %(refname:lstrip=2)"
     listed = project.repository.git.for_each_ref("--sort=creatordate", form, "refs/tags")
     return {commit: name for commit, _, name in (line.partition(" ") for line in listed.splitlines())}
 
 
 def position(project: Project, branch: Branch) -> int | None:
-    """That of the config's baseline, or else of the newest tag since which the library has changed.
+    """Returns the position of the config's baseline, or else of the newest tag since which the library has changed.
 
-    None if there is none on this branch, as in a shallow clone, or if the config says `false`.
+    Returns None if this branch has no such commit, as in a shallow clone, or if the config says `false`.
     """
     named = setting(project.conf, "baseline", None)
     if named is False:
@@ -31,7 +31,7 @@ def position(project: Project, branch: Branch) -> int | None:
 
 
 def problem(project: Project, branch: Branch) -> str:
-    """Why the baseline that the config names cannot be used, if so."""
+    """Returns the reason why the config's baseline cannot be used, or "" if there is no problem."""
     if not (named := setting(project.conf, "baseline", None)) or position(project, branch) is not None:
         return ""
     advice = project.repository.shallow_advice

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 
-# A change must lower the sum of squares by 2 ln(points) variances, less this,
+# A change must lower the sum of squares by 2 ln(points) variances, less this allowance.
 _ALLOWANCE = 2.4
-# and each segment costs this many divided by its length, because noise comes in short bursts.
+# Each segment also costs this many variances divided by its length, because noise comes in short bursts.
 _SHORTNESS = 38.0
 _LEAST_NOISE = 1e-3
 _ASSUMED_NOISE = 0.015  # for a series too short to show its own
@@ -23,8 +23,8 @@ _FAR = 10.0  # deviations
 _REACH = 40  # points on each side that place a change
 WINDOW = 21  # of the running median, from which spikes and flips stand out
 _NEAR = 60  # points on each side, since spikes come in bursts
-_SURPRISE = 4.0  # a change must be e to this power less likely than one in as many tries as there are points,
-_SPIKE, _LEAST_SPIKES = 4.0, 3  # if the series has this many spikes of this many deviations
+_SURPRISE = 4.0  # a change's chance under noise alone must be below exp(-this) ÷ the number of points
+_SPIKE, _LEAST_SPIKES = 4.0, 3  # that test applies if the series has this many spikes of this many deviations
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Change:
 
 
 def find_changes(values: Iterable[float | None], threshold: float = 0.02, strictness: float = 1.0) -> list[Change]:
-    """The changes of `threshold` or more, in order. None, NaN and values that are not positive are gaps.
+    """Returns the changes of `threshold` or more, in order. None, NaN and values that are not positive are gaps.
 
     A new level needs two points: one alone, even the last, is an outlier. `strictness` scales the
     evidence that a change needs.
@@ -55,9 +55,9 @@ def find_changes(values: Iterable[float | None], threshold: float = 0.02, strict
     logs = np.log(raw[places])
     sigma = noise(logs)
     calm = _without_outliers(logs, sigma)
-    # The threshold keeps a quiet series from false alarms, but not one whose noise is larger.
+    # The threshold protects a quiet series from false alarms. A series that is noisier than it needs more evidence.
     allowance = _ALLOWANCE - 5 * min(1, max(0, sigma / max(threshold, _LEAST_NOISE) - 1.5))
-    # The noise is itself estimated, and the less surely the shorter the series.
+    # The noise is itself an estimate, which is less sure for a short series.
     penalty = strictness * (2 * math.log(len(logs)) - allowance) * sigma**2 * (1 + 8 / len(logs))
 
     def levels(x: Values) -> list[int]:
@@ -67,7 +67,7 @@ def find_changes(values: Iterable[float | None], threshold: float = 0.02, strict
     if len(bounds) > 2 and len(logs) >= WINDOW:
         trend = running_median(logs)
         if (kept := _beyond_chance(logs, trend, bounds, strictness)) != bounds:
-            # The spikes have bent the other levels too, so those are found again without them.
+            # The spikes have distorted the other levels too, so those are found again without the spikes.
             for start, end in pairwise(kept):
                 if end - start >= WINDOW:
                     calm[start:end] = np.clip(logs, trend - _CLIP * sigma, trend + _CLIP * sigma)[start:end]
@@ -83,7 +83,7 @@ def find_changes(values: Iterable[float | None], threshold: float = 0.02, strict
 
 
 def noise(logs: Values) -> float:
-    """The standard deviation of a point, from differences between neighbours, which steps hardly touch."""
+    """Estimates a point's standard deviation from the differences between neighbours, which steps hardly affect."""
     steps = np.abs(np.diff(logs))
     if len(steps) < 3:
         return _ASSUMED_NOISE
@@ -100,7 +100,7 @@ def _without_outliers(logs: Values, sigma: float) -> Values:
 
 
 def _partition(x: Values, penalty: float, shortness: float) -> list[int]:
-    """The bounds of the segments, two points or longer, with the least sum of squares plus penalties."""
+    """Returns the bounds of the segments, each of two points or more, that minimize sum of squares plus penalties."""
     sums = np.concatenate([[0], np.cumsum(x - x.mean())])
     lengths = np.arange(len(x), 0, -1)
     cost = np.full(len(x) + 1, np.inf)
@@ -183,7 +183,7 @@ def _surprise(noise: Values, step: float, before: int, after: int) -> float:
 
 
 def _place(logs: Values, calm: Values, sigma: float, bounds: tuple[int, int, int], earlier: int) -> Change:
-    """Weighs every place for the step between two levels that lies after the `earlier` one."""
+    """Finds the likeliest place of the step between two levels, after the `earlier` step, and its range."""
     start, cut, end = bounds
     old, new = calm[start:cut].mean(), calm[cut:end].mean()
     start, end = max(start, earlier, cut - _REACH), min(end, cut + _REACH)
@@ -225,7 +225,7 @@ def _join_drifts(x: Values, bounds: list[int], changes: list[Change], sigma: flo
 
 
 def _best_ramp(x: Values, start: int, end: int) -> tuple[float, Change]:
-    """The best fit of level, slope over five points or more, level; and its sum of squares."""
+    """Fits a level, a slope over five points or more, and another level. Returns the sum of squares and the drift."""
     y = x[start:end] - x[start:end].mean()
     corners = np.unique(np.linspace(0, len(y) - 1, 48).astype(int))
     a, b = (grid.ravel() for grid in np.meshgrid(corners, corners))

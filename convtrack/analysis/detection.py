@@ -13,16 +13,19 @@ from ..verdict import THRESHOLD, Basis, Status
 from . import setups
 from .evidence import Track, way
 from .findings import BROKEN_AS, Finding, finding_at
-from .fixes import while_they_last, with_fixes
+from .fixes import closed_when_over, with_fixes
 from .steps import SHORT, climb, steps_in, unseen, with_gross_steps
 from .verdicts import log_ratio
 
-_LEAST_BRIDGED = 0.05  # the smallest step that counts where it takes the points of two setups to see it
+_LEAST_BRIDGED = 0.05  # the smallest step that counts if it is seen only across two setups
 _DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
 
 
 def of_track(track: Track, threshold: float, hints: bool, device_times: list[Point]) -> list[Finding]:
-    """A track's findings, each of which lies where the code changed. `device_times` are those behind its ratios."""
+    """Returns a track's findings, each placed where the code changed.
+
+    `device_times` are the times behind its ratios.
+    """
     found = list(_breakages(track)) if track.key.metric.quantity == track.key.series.first_quantity else []
     if track.steady:
         jumps = list(_jumps(track, threshold))
@@ -38,7 +41,7 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
     steps = [step for step in steps if not _is_a_dip(track, step)]
     steps = with_gross_steps(track, steps, threshold)
     steps = with_fixes(track, [_against_device_time(finding, device_times) for finding in steps])
-    steps = while_they_last(track, bridged, steps)
+    steps = closed_when_over(track, bridged, steps)
     found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
     for rise in (rise for group in groups for rise in climb(track, group, threshold)):
         if not any(f.open and f.kind is Status.SLOWER and f.overlaps(rise.base, rise.head) for f in found):
@@ -75,7 +78,7 @@ def _breakages(track: Track) -> Iterator[Finding]:
 
 
 def _jumps(track: Track, threshold: float) -> Iterator[Finding]:
-    """The changes of a value without noise, of which one point is enough."""
+    """Yields the changes in a value that has no noise, for which one point is proof enough."""
     limit, boundaries = max(math.log1p(threshold), track.reach), list(track.boundaries())
     basis = Basis.EXACT if track.key.metric.signal is Signal.EXACT else Basis.POINTS
     for index, (before, after) in enumerate(boundaries, 1):
@@ -90,17 +93,17 @@ def _jumps(track: Track, threshold: float) -> Iterator[Finding]:
 
 
 def _creeping(track: Track, jumps: list[Finding], threshold: float) -> Iterator[Finding]:
-    """The changes of level in a nearly exact value, such as peak memory, that no two neighbours show by themselves."""
+    """Yields the changes of level in a nearly exact value, such as peak memory, that build up over several points."""
     groups = setups.comparable(track) if track.key.metric.signal is not Signal.EXACT else []
     for finding in (finding for group in groups for finding in steps_in(track, group, threshold, hinting=False)):
         if not finding.weak and not any(finding.overlaps(jump.base, jump.head) for jump in jumps):
-            yield from while_they_last(track, groups, [finding])
+            yield from closed_when_over(track, groups, [finding])
 
 
 def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
-    """Makes a hint of a large step in a ratio that our own time does not share.
+    """Turns a large step in a ratio into a mere hint if our own device time did not move with it.
 
-    A reference may pick another kernel in another process.
+    The reference then moved instead: it may pick another kernel in another process.
     """
     step = math.log(finding.ratio or 1)
     before = [point.value for point in times if point.value and point.position <= finding.base][-3:]

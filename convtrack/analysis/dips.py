@@ -13,7 +13,7 @@ _HABIT = 3  # so many separate dips show that the series does this by itself
 
 
 def habitual_dips(logs: Values, deviation: float) -> dict[int, float]:
-    """By index, how far each point lies below those around it, if the series dips about as deep at other places.
+    """Returns the depth of each dip, by index, if the series dips about as deep at other places too.
 
     One dip alone may be a real gain that was lost again, and a low newest point may be a fix.
     """

@@ -1,4 +1,4 @@
-"""A finding: a verdict on one series, with its place in the history and how it stands."""
+"""A finding is a verdict on one series, with its place in the history and its state."""
 
 import math
 from dataclasses import dataclass, replace
@@ -27,10 +27,10 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """A verdict with its place: `change` came after commit `base`, up to and with commit `head`.
+    """A verdict with its place: `change` came after commit `base`, up to and including commit `head`.
 
-    Commits are positions in the history. Noise blurs the place of a step, so `earliest` and `latest` widen that range
-    to where it may lie. A fix lies after `fixed_after`, up to and with `fixed_at`.
+    Commits are given as positions in the history. Noise blurs the place of a step, so `earliest` and `latest` widen
+    that range to where it may lie. A fix lies after `fixed_after`, up to and including `fixed_at`.
     """
 
     change: Verdict  # slower, faster or broken
@@ -65,7 +65,7 @@ class Finding:
 
     @property
     def verdict(self) -> Verdict:
-        """The last word on it."""
+        """The refutation if there is one, and otherwise the change."""
         return self.refutation or self.change
 
     @property
@@ -104,17 +104,17 @@ class Finding:
 
 
 def finding_at(track: Track, kind: Status, before: Point, after: Point, weak: bool = False, **fields: Any) -> Finding:
-    """What two stored points show. `fields` are those of its verdict."""
+    """Makes a finding between two stored points. `fields` are set on its verdict."""
     key, span = track.key, (before.position, after.position)
     change = replace(track.verdict(kind, Basis.POINTS), **fields)
     return Finding(change, key.metric, key.machine, key.environment, *span, *span, weak)
 
 
 def undoes(slowdown: float, later: float) -> bool:
-    """Whether `later`, a ratio too, takes a slowdown back. Two noisy ratios never cancel exactly."""
+    """Whether the ratio `later` takes back the ratio `slowdown`. Two noisy ratios never cancel exactly."""
     return math.log(slowdown * later) < max(min(LIMIT, math.log(slowdown) / 2), min(0.1, math.log(slowdown) / 4))
 
 
 def is_slight(finding: Finding) -> bool:
-    """Whether stored points alone would not be marked for it."""
+    """Whether the finding is a slowdown too small for stored points alone to be marked."""
     return finding.kind is Status.SLOWER and (finding.ratio or math.inf) < FACTOR

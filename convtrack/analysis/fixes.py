@@ -1,4 +1,4 @@
-"""Whether a slowdown is still there, by the later steps and the newest points of its track."""
+"""Decides whether a slowdown is still there, from the later steps and the newest points of its track."""
 
 import math
 from bisect import bisect_left
@@ -19,11 +19,11 @@ _BACK_DEVIATIONS = 3.0  # by which the newest points must have come down again
 def with_fixes(track: Track, steps: list[Finding]) -> list[Finding]:
     """Closes the slowdowns that later steps undo."""
     steps = sorted(steps, key=lambda finding: finding.head)
-    return [_unless_undone(track, step, steps[number:]) for number, step in enumerate(steps, 1)]
+    return [_closed_if_undone(track, step, steps[number:]) for number, step in enumerate(steps, 1)]
 
 
-def _unless_undone(track: Track, finding: Finding, later_steps: list[Finding]) -> Finding:
-    """Where the step back is only a hint, so was the slowdown."""
+def _closed_if_undone(track: Track, finding: Finding, later_steps: list[Finding]) -> Finding:
+    """Marks the slowdown as fixed if a later step undoes it. If that step is only a hint, the slowdown becomes one."""
     if not (finding.kind is Status.SLOWER and finding.open and finding.ratio):
         return finding
     since = 1.0
@@ -40,20 +40,21 @@ def _is_too_early_to_tell(track: Track, gain: Finding) -> bool:
     return len(after) < SHORT and (gain.weak or all(point.disturbed for point in after))
 
 
-def while_they_last(track: Track, groups: list[list[Point]], steps: list[Finding]) -> list[Finding]:
+def closed_when_over(track: Track, groups: list[list[Point]], steps: list[Finding]) -> list[Finding]:
     """Keeps each slowdown open for as long as the newest points are slower than those before it, and no longer."""
     found: list[Finding] = []
     for step in sorted(steps, key=lambda finding: -finding.head):
         next_rise = next((f.base for f in reversed(found) if f.open and f.kind is Status.SLOWER), None)
-        found.append(_while_it_lasts(track, groups, step, next_rise))
+        found.append(_closed_when_over(track, groups, step, next_rise))
     return found[::-1]
 
 
-def _while_it_lasts(track: Track, groups: list[list[Point]], finding: Finding, next_rise: int | None) -> Finding:
-    """A slowdown is also over if it was gone by `next_rise`, the position after which a later one begins.
+def _closed_when_over(track: Track, groups: list[list[Point]], finding: Finding, next_rise: int | None) -> Finding:
+    """Closes or reopens one slowdown by the level of the newest points.
 
-    The sizes of later steps can mislead, since one that starts at a spike is too large. And a step up from one low
-    point, to no more than the level before that, was never a slowdown.
+    It is also over if it was gone by `next_rise`, the position after which a later slowdown begins. Levels are used
+    since the sizes of later steps can mislead: a step that starts at a spike is too large. A step up from one low
+    point, back to the level before that, was never a slowdown.
     """
     if finding.weak or finding.kind is not Status.SLOWER or not finding.ratio:
         return finding
@@ -94,7 +95,7 @@ def _while_it_lasts(track: Track, groups: list[list[Point]], finding: Finding, n
 
 
 def _level_at_the_end(track: Track, points: list[Point]) -> float:
-    """The level at the last point. One that was measured only once may be an outlier, unless it is a gross gain."""
+    """Returns the level at the last point. A single measurement may be an outlier, unless it is a very large gain."""
     recent = points[-WINDOW:]
     if sum(recent[0].position < dip < recent[-1].position for dip in track.dips) > SHORT:
         return middle(recent)  # where dips crowd, not all of them stand out

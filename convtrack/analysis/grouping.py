@@ -1,4 +1,4 @@
-"""Gathers findings into alerts, and names those."""
+"""Groups findings into alerts, and gives each alert its id."""
 
 import re
 from collections import Counter
@@ -15,14 +15,14 @@ from .findings import Finding, State
 def of_commits(branch: Branch, found: list[Finding]) -> list[Alert]:
     """Groups findings into alerts.
 
-    The best placed findings found the alerts, and the vaguer ones join an alert that their range allows.
+    The findings with the surest places start the alerts. A vaguer finding joins an alert that lies within its range.
     """
     groups: list[list[Finding]] = []
     for finding in sorted(found, key=certainty):
         same_way = (group for group in groups if (group[0].kind is Status.FASTER) == (finding.kind is Status.FASTER))
         fitting = [group for group in same_way if finding.earliest < group[0].head <= finding.latest]
-        if finding.is_drift:  # which is not the doing of one step within it
-            fitting = [group for group in groups if group[0].is_drift and _same_drift(group[0], finding)]
+        if finding.is_drift:  # a drift is not caused by any one step within it
+            fitting = [group for group in groups if group[0].is_drift and _is_same_drift(group[0], finding)]
         if finding.state is State.CONFIRMED:  # proof over many commits says nothing about any one of them
             touching = branch.library_range(finding.base, finding.head)
             fitting = [g for g in fitting if branch.library_range(g[0].base, g[0].head) == touching]
@@ -47,18 +47,21 @@ def of_commits(branch: Branch, found: list[Finding]) -> list[Alert]:
 
 
 def _subject(finding: Finding) -> tuple[object, ...]:
-    """What an alert has one row for. Each machine keeps its own, so that its history shows the alert."""
+    """Returns what makes a row of an alert distinct.
+
+    Each machine has its own row, so that its history shows the alert.
+    """
     return finding.series, finding.metric, finding.state, finding.machine
 
 
-def _same_drift(a: Finding, b: Finding) -> bool:
+def _is_same_drift(a: Finding, b: Finding) -> bool:
     """Whether two drifts go one way, and share most of their commits."""
     shared, whole = min(a.head, b.head) - max(a.base, b.base), max(a.head, b.head) - min(a.base, b.base)
     return a.kind is b.kind and shared > whole / 2
 
 
 def of_releases(branch: Branch, found: Iterable[tuple[Upgrade, Finding]]) -> list[Alert]:
-    """An alert for each release that is proved, and one for all the others that the history met at one place."""
+    """Makes an alert for each proved release, and one for all the other releases that arrived at one place."""
     alerts: list[Alert] = []
 
     def takes(alert: Alert, upgrade: Upgrade, finding: Finding) -> bool:
@@ -87,9 +90,9 @@ def of_releases(branch: Branch, found: Iterable[tuple[Upgrade, Finding]]) -> lis
 
 
 def _with_ids(alerts: list[Alert]) -> list[Alert]:
-    """Names the alerts.
+    """Gives the alerts their ids, and merges those about the same commits.
 
-    Alerts about the same commits become one. Of those that end at one commit, the narrowest is named after it.
+    If several alerts end at one commit, the narrowest gets that commit's plain id.
     """
     merged: dict[tuple[bool, str, str], Alert] = {}
     named: set[tuple[bool, str]] = set()

@@ -1,4 +1,4 @@
-"""The one account of the history that `regressions`, the site and GitHub issues all give."""
+"""The one analysis of the history that `regressions`, the site and GitHub issues all report."""
 
 import math
 from bisect import bisect_left
@@ -36,9 +36,10 @@ class SetupChange:
 
 
 class Analysis:
-    """All that is known of one branch, by default the config's first, on one machine or on all.
+    """The tracks, comparisons and alerts of one branch, by default the config's first, on one machine or on all.
 
-    With `near`, a long history is read only around those positions, and the changes that were proved between them.
+    With `near`, a long history is read only around those positions, and around the changes that were proved between
+    them.
     """
 
     def __init__(
@@ -112,7 +113,7 @@ class Analysis:
         return bool(track and f.state is State.SUSPECTED and f.kind is Status.SLOWER and track.disputes(f.base, f.head))
 
     def speaks_for(self, trial: Trial, finding: Finding) -> bool:
-        """Whether a trial was made on a finding's hardware, in its environment or in one that has replaced that."""
+        """Whether a trial ran on the finding's machine, in its environment or in one that has since replaced it."""
         ours, theirs = (self._started[finding.machine, each.environment] for each in (finding, trial))
         side_by_side = trial.environment != finding.environment and max(ours, default=0) > min(theirs, default=math.inf)
         return trial.machine == finding.machine and not side_by_side
@@ -123,12 +124,12 @@ class Analysis:
             return [finding]
         if fixing := self.changing(tracks, finding.fixed_after, finding.fixed_at):
             return [finding.fixed(fixing[0] - 1, fixing[-1])]
-        # It came and went by itself, unless a comparison has proved it.
+        # No code changed where it ended, so it was noise, unless a comparison has proved it.
         proved = any(t.verdict.bad and (t.base, t.head) == (finding.base, finding.head) for t in tried)
         return [replace(finding, fixed_at=None, fixed_after=None)] if proved else []
 
     def changing(self, tracks: Iterable[Track], base: int, head: int) -> list[int]:
-        """The positions of the commits after `base`, up to and with `head`, that may change these tracks' code."""
+        """Returns the positions after `base`, up to and including `head`, at which the tracks' code may change."""
         left = set(self.branch.library_range(base, head))
         for track in tracks:
             for (before, after), (old, new) in zip(pairwise(track.points), pairwise(track.codes), strict=True):
@@ -179,7 +180,10 @@ class Analysis:
 
 
 class Overview:
-    """All that is known of a project. An alert that several branches share stands once, open if it is on any."""
+    """The analyses of all of a project's branches.
+
+    An alert that several share is listed once, as open if any has it so.
+    """
 
     def __init__(self, project: Project, branches: Iterable[Branch] = ()) -> None:
         self.project = project
@@ -240,7 +244,7 @@ def _higher_is_better(listed: dict[str, results.Listed]) -> Callable[[Series], b
 
 
 def _judged(tracks: history.Tracks) -> Iterator[tuple[Key, list[Point]]]:
-    """The tracks that raise alerts. A time whose ratio was never measured is judged by itself."""
+    """Yields the tracks that can raise alerts. A time is among them only if its ratio was never measured."""
     for key, points in tracks.items():
         ratio = key.series.judged(key.metric.name)
         if key.metric.judged:
@@ -265,5 +269,5 @@ def _setup_changes(branch: Branch, stored: history.History) -> Iterator[SetupCha
 
 
 def _version(run: Run, name: str) -> str | None:
-    """None for a package that the environment did not ask for. asv stores one that is not pinned as empty."""
+    """Returns a package's version, "any" if it is not pinned, or None if the environment did not ask for it."""
     return "any" if run.versions.get(name) == "" else run.versions.get(name)

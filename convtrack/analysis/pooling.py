@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..store.history import Point
 from .verdicts import log_ratio
 
-ALWAYS_MARKED = 5.0  # times, so that a tenfold slowdown is marked on any machine
+ALWAYS_MARKED = 5.0  # a change by this factor is always marked, so that no machine misses a tenfold slowdown
 _POINTS_THAT_STAY = 3
 
 
 def by_footprint(points: list[Point], contents: Sequence[object], alike: Iterable[tuple[int, int]]) -> list[int]:
-    """A number for each point, equal where the code is. Without a footprint, a point goes by the library's files.
+    """Returns a number for each point, which is equal for points that ran the same code.
 
-    `alike` has the positions for which any machine's comparison has found one footprint.
+    A point without a footprint is compared by the library's files. `alike` lists the pairs of positions for which a
+    comparison on any machine has found the same footprint.
     """
     joined = {(contents[base], contents[head]) for base, head in alike}
     known: dict[str, int] = {}
@@ -35,7 +36,7 @@ def by_footprint(points: list[Point], contents: Sequence[object], alike: Iterabl
 
 
 def moves(points: list[Point], limit: float) -> Iterator[int]:
-    """The indices from which the next few points lie over `limit` above, or below, all since the last such index."""
+    """Yields each index at which the level moves: the next few points lie over `limit` from all since the last move."""
     values, start = [point.value or 0 for point in points], 0
     if log_ratio(min(values), max(values)) <= limit:
         return

@@ -18,7 +18,7 @@ _RAN = (*_NO_SLOWER, *_OPEN_ENDED, Status.SLOWER, Status.NEW)
 SAME_CODE = "its footprint is the same, so the cause lies in what no footprint covers, such as the layout of memory"
 
 Trials = dict[tuple[Series, str], list[Trial]]  # by series and quantity
-SpeaksFor = Callable[[Trial, Finding], bool]  # whether it was made where that was seen: only then can it refute it
+SpeaksFor = Callable[[Trial, Finding], bool]  # whether the trial ran where the finding was seen, and so can refute it
 Changing = Callable[[int, int], list[int]]  # the commits of a range that may change the series' code
 
 
@@ -30,7 +30,8 @@ def trials_of(reports: list[Report], branch: Branch, higher_is_better: Callable[
         if base is None or head is None:
             continue
         for verdict in report.verdicts:
-            if not verdict.higher_is_better and higher_is_better(verdict.series):  # from before the benchmark said so
+            # stored before the benchmark declared it
+            if not verdict.higher_is_better and higher_is_better(verdict.series):
                 verdict = replace(verdict.reversed(), higher_is_better=True)
             trials[verdict.series, verdict.metric].append(
                 Trial(report.machine, report.environment, base, head, verdict)
@@ -46,7 +47,7 @@ def reconcile(
     changing: Changing,
     beyond_doubt: Callable[[Finding], bool],
 ) -> Iterator[Finding]:
-    """The findings on one metric of one series. What a comparison proved replaces what the history only suggests.
+    """Yields the findings on one metric of one series. What a comparison proved replaces what the history suggests.
 
     A finding whose points are `beyond_doubt` stays open whatever a comparison says.
     """
@@ -59,7 +60,7 @@ def reconcile(
             first = min(undone, key=lambda f: f.fixed_at or 0)
             yield finding.fixed(first.fixed_after or 0, first.fixed_at or 0)
         else:
-            yield _unless_fixed(finding, trials, everything, speaks_for, changing)
+            yield _closed_if_fixed(finding, trials, everything, speaks_for, changing)
     for finding in seen:
         if any(_same_change(finding, other) for other in proved):
             continue
@@ -68,7 +69,7 @@ def reconcile(
         covering = [
             t for t in trials if t.base <= finding.base and finding.head <= t.head < (finding.fixed_at or math.inf)
         ]
-        covering = [t for t in covering if not _may_be_paid_for(t, finding, everything, changing)]
+        covering = [t for t in covering if not _may_be_hidden_by_gain(t, finding, everything, changing)]
         doubts = [t for t in covering if speaks_against(t.verdict, finding)]
         refuting = [t.verdict for t in doubts if speaks_for(t, finding)]
         if refuting and beyond_doubt(finding):
@@ -81,13 +82,13 @@ def reconcile(
         elif doubts and finding.state is State.SUSPECTED:
             others = ", ".join(sorted({t.environment if t.machine == finding.machine else t.machine for t in doubts}))
             finding = finding.with_detail(f"not seen on {others}, and not retested where it was measured")
-        finding = _unless_fixed(finding, trials, everything, speaks_for, changing)
+        finding = _closed_if_fixed(finding, trials, everything, speaks_for, changing)
         if finding.state is not State.FIXED or not is_slight(finding):  # a slight one that came and went was noise
             yield finding
 
 
 def speaks_against(verdict: Verdict, finding: Finding) -> bool:
-    """Whether a comparison across a finding did not see it."""
+    """Whether a comparison across the finding's commits failed to see the change."""
     if finding.kind.broken:
         return verdict.status in _RAN and verdict.status is not Status.NEW
     if not verdict.pairs:  # equal footprints alone
@@ -96,10 +97,10 @@ def speaks_against(verdict: Verdict, finding: Finding) -> bool:
     return verdict.status in (Status.SAME, opposite) or _rules_out(verdict, finding)
 
 
-def _may_be_paid_for(trial: Trial, finding: Finding, others: list[Finding], changing: Changing) -> bool:
-    """Whether a comparison starts so long before a slowdown that an earlier gain may hide it, as one with a baseline.
+def _may_be_hidden_by_gain(trial: Trial, finding: Finding, others: list[Finding], changing: Changing) -> bool:
+    """Whether an earlier gain within a long comparison, such as one with the baseline, may hide the slowdown.
 
-    Against a suspect, that takes a sign of such a gain. What was proved needs none.
+    For a suspected slowdown, there must be a sign of such a gain. For a proved one, the possibility is enough.
     """
     if finding.kind is not Status.SLOWER or not changing(trial.base, finding.earliest):
         return False
@@ -143,12 +144,12 @@ def _proved(metric: Metric, trials: list[Trial]) -> list[Finding]:
     return found
 
 
-def _unless_fixed(
+def _closed_if_fixed(
     finding: Finding, trials: list[Trial], others: list[Finding], speaks_for: SpeaksFor, changing: Changing
 ) -> Finding:
-    """The finding, closed if a later comparison shows its fix.
+    """Returns the finding, closed if a later comparison shows that it was fixed.
 
-    Any machine can see a fix, if it has seen the fault: elsewhere "same" proves nothing.
+    Only a machine that has seen the fault can see its fix. On any other, "same" proves nothing.
     """
     if not finding.open or finding.kind is Status.FASTER:
         return finding
@@ -159,7 +160,7 @@ def _unless_fixed(
         fixing = [t for t in later if t.verdict.status is Status.NEW or (t in able and t.verdict.status in _RAN)]
         fixes = [(t.head, t.base if t.verdict.status is Status.NEW else finding.head) for t in fixing]
     else:
-        able = [t for t in able if not _may_be_paid_for(t, finding, others, changing)]
+        able = [t for t in able if not _may_be_hidden_by_gain(t, finding, others, changing)]
         fixing = [t for t in able if t.base <= finding.base and speaks_against(t.verdict, finding)]
         gains = [f for f in others if f.kind is Status.FASTER and f.state is State.CONFIRMED and f.base >= finding.head]
         fixes = [(f.head, f.base) for f in gains if undoes(finding.ratio or 1, f.ratio or 1)]

@@ -1,6 +1,6 @@
-"""Findings that blame a release of a dependency: from where the stored versions change, and from comparisons of them.
+"""Findings that blame a release of a dependency, from the places where versions change and from comparisons.
 
-They go by raw time. A ratio to a reference that the release slowed too would show nothing, or a gain.
+They use raw times. A ratio to a reference that the release slowed too would show nothing, or even a gain.
 """
 
 import math
@@ -32,7 +32,10 @@ Setting = tuple[str, str]  # a machine and an environment
 
 
 class Crossing(NamedTuple):
-    """A place in a series' history where the versions that it loads change. `finding` is weak unless it moved there."""
+    """A place in a series' history where the versions that it loads change.
+
+    Its `finding` is weak unless the series moved there.
+    """
 
     upgrade: Upgrade
     finding: Finding
@@ -48,7 +51,7 @@ class ReleaseTrial(NamedTuple):
 
 
 class ReleaseHistory:
-    """All that is known of the releases behind one branch's points. `commits` has the comparisons of commits."""
+    """What is known of the dependencies' releases along one branch. `commits` holds the comparisons of commits."""
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class ReleaseHistory:
         return self._trials.get((finding.series, finding.metric.quantity), [])
 
     def may_explain(self, finding: Finding) -> bool:
-        """Whether a step that seems to be a commit's lies where a release moved the series, or is suspected to have."""
+        """Whether a step lies where a release is proved or suspected to have moved the series."""
         there = (
             crossing
             for crossing in self._crossings.get((finding.series, finding.metric.quantity), ())
@@ -98,12 +101,12 @@ class ReleaseHistory:
         )
 
     def findings(self) -> Iterator[tuple[Upgrade, Finding]]:
-        """What a comparison has proved, with the fewest packages that show it, and then what the points suggest."""
+        """Yields the proved findings, each with the fewest packages that show it, and then the suspected ones."""
         for subject in dict.fromkeys([*self._trials, *self._crossings]):
             proved = self._proved(subject)
             for trial in proved:
                 if metric := next((m for m in trial.verdict.series.metrics if m.name == trial.verdict.metric), None):
-                    yield trial.upgrade, self._unless_fixed(trial.upgrade, self._placed(trial, metric))
+                    yield trial.upgrade, self._closed_if_fixed(trial.upgrade, self._placed(trial, metric))
             suspects = (c for c in self._crossings.get(subject, ()) if not c.finding.weak and c.finding.change.bad)
             for crossing in {(c.upgrade, c.finding.machine): c for c in suspects}.values():
                 if any(trial.upgrade.overlaps(crossing.upgrade) for trial in proved):
@@ -111,7 +114,7 @@ class ReleaseHistory:
                 if refutation := self._refutation(crossing):
                     yield crossing.upgrade, replace(crossing.finding, refutation=refutation)
                 else:
-                    yield crossing.upgrade, self._unless_fixed(crossing.upgrade, crossing.finding)
+                    yield crossing.upgrade, self._closed_if_fixed(crossing.upgrade, crossing.finding)
 
     def _proved(self, subject: tuple[Series, str]) -> list[ReleaseTrial]:
         bad = {trial.upgrade: trial for trial in self._trials.get(subject, ()) if trial.verdict.bad}
@@ -122,7 +125,7 @@ class ReleaseHistory:
         return [t for u, t in bad.items() if not has_a_narrower(u) and not self._came_with_a_commit(subject, u)]
 
     def _came_with_a_commit(self, subject: tuple[Series, str], upgrade: Upgrade) -> bool:
-        """Whether a commit that asks for these versions has been found slower. It has the alert, and names them."""
+        """Whether a commit that requires these versions was found slower. That commit then gets the alert."""
         asked = (trial.verdict.differences for trial in self._commits.get(subject, ()) if trial.verdict.bad)
         return any(all(each.get(b.name) == [b.old, b.new] for b in upgrade.bumps) for each in asked)
 
@@ -133,7 +136,7 @@ class ReleaseHistory:
         return next((verdict for verdict in here if speaks_against(verdict, finding)), None)
 
     def _placed(self, trial: ReleaseTrial, metric: Metric) -> Finding:
-        """A proof at the place where its series met those versions, or else where any result first had them."""
+        """Makes a proved finding, at the place where its series met the new versions, or else where any result did."""
         report, lead = trial.report, trial.upgrade.bumps[0]
         crossings = self._crossings.get((trial.verdict.series, metric.name), ())
         spans = [(c.finding.base, c.finding.head) for c in crossings if c.upgrade.overlaps(trial.upgrade)]
@@ -142,7 +145,7 @@ class ReleaseHistory:
         span = max(spans, default=(position, position))
         return Finding(trial.verdict, metric, report.machine, report.environment, *span, *span)
 
-    def _unless_fixed(self, upgrade: Upgrade, finding: Finding) -> Finding:
+    def _closed_if_fixed(self, upgrade: Upgrade, finding: Finding) -> Finding:
         """The finding, closed if the project has gone back to an earlier release, or a later one has undone it."""
         lead, subject = upgrade.bumps[0], (finding.series, finding.metric.name)
         seen: dict[bool, list[tuple[int, float]]] = {True: [], False: []}  # the points with the release, and without
@@ -159,7 +162,8 @@ class ReleaseHistory:
             if not (bump := next((b for b in later.bumps if b.name == lead.name and lead.includes(b.old)), None)):
                 continue
             gain = verdict.status is Status.FASTER and undoes(finding.ratio or 1, verdict.ratio or 1)
-            if verdict.status is Status.NEW if finding.kind.broken else gain:
+            is_fixed = verdict.status is Status.NEW if finding.kind.broken else gain
+            if is_fixed:
                 places = (c.finding.head for c in self._crossings.get(subject, ()) if c.upgrade.overlaps(later))
                 at = max(places, default=finding.head)
                 return finding.fixed(at - 1, at).with_detail(f"undone in {bump.name} {bump.new}")
@@ -179,7 +183,7 @@ class ReleaseHistory:
         theirs = earlier and key._replace(machine=earlier[0], environment=earlier[1])
         if theirs and (old := self._history.tracks.get(theirs)):
             new = [point for point in points if point.position >= old[-1].position] or points[-1:]
-            pinned = self._run(theirs, old[-1]).versions  # all that a result of an earlier release tells
+            pinned = self._run(theirs, old[-1]).versions  # results of earlier releases store no more than this
             loaded = old[-1].dependencies or {canonicalize_name(n): v for n, v in pinned.items() if v and n != "python"}
             for crossing in self._crossing(key, old[::-1][:_POINTS], new[:_POINTS], loaded):
                 if theirs.machine == key.machine:
@@ -189,7 +193,7 @@ class ReleaseHistory:
                     yield crossing._replace(finding=replace(crossing.finding, change=unknown, weak=True))
 
     def _crossing(self, key: Key, old: list[Point], new: list[Point], loaded: Mapping[str, str]) -> Iterator[Crossing]:
-        """From the points on either side of a change of versions, each starting with the nearest."""
+        """Yields a crossing if the versions differ between `old` and `new`. Each starts with its nearest point."""
         before, after = old[0], new[0]
         if not (upgrade := Upgrade.between(loaded, after.dependencies)):
             return
@@ -202,7 +206,7 @@ class ReleaseHistory:
         if before.value is not None and after.value is None:
             change, moved = replace(change, status=BROKEN_AS[after.outcome], detail=after.detail), alike
         elif before.value is not None and alike:
-            was, now = ([track.flipped(p.value or 0) for p in _like_the_first(side)] for side in (old, new))
+            was, now = ([track.flipped(p.value or 0) for p in _leading_points_alike(side)] for side in (old, new))
             step = log_ratio(median(was), median(now))
             error = track.deviation * math.sqrt(1 / len(was) + 1 / len(now))
             least = math.log1p(self._project.threshold(key.series, self._branch) or _LEAST_STEP)
@@ -214,7 +218,7 @@ class ReleaseHistory:
         yield Crossing(upgrade, finding, loaded)
 
 
-def _like_the_first(points: list[Point]) -> Iterator[Point]:
+def _leading_points_alike(points: list[Point]) -> Iterator[Point]:
     first = points[0]
     return takewhile(
         lambda p: p.value is not None and (p.setup, p.dependencies) == (first.setup, first.dependencies), points
@@ -222,7 +226,7 @@ def _like_the_first(points: list[Point]) -> Iterator[Point]:
 
 
 def _predecessors(runs: list[Run], has_matrix: bool) -> dict[Setting, Setting]:
-    """For each machine and environment, the one whose history it carries on.
+    """Maps each machine and environment to the one whose history it continues.
 
     An environment that is named after its versions gives way to another with each upgrade. The entries of a matrix
     run side by side instead. A hosted runner may be another machine every night, in the same environment.

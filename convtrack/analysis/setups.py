@@ -25,7 +25,7 @@ def comparable(track: Track) -> list[list[Point]]:
 
 
 def bridged(track: Track) -> list[list[Point]]:
-    """The points of each setup, but in a quiet series, a setup that starts at the level of the last one continues it.
+    """Groups the points by setup, and in a quiet series joins a setup to the one before it if their levels agree.
 
     Otherwise a step just after a change of timer would have a single point before it, which may be an outlier.
     """
@@ -49,7 +49,7 @@ def _agree(track: Track, earlier: list[Point], later: list[Point]) -> bool:
 
 
 def steps_between(track: Track) -> Iterator[Finding]:
-    """Hints at the slowdowns that coincide with a change of setup.
+    """Yields a hint for each slowdown that coincides with a change of setup.
 
     A new harness or driver may explain a step, but may also hide a real one.
     """

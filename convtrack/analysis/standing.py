@@ -35,7 +35,7 @@ class Against(NamedTuple):
 
     @property
     def explained(self) -> bool:
-        """Whether its alerts make up at least half of it. The rest is drift, or lies in a gap."""
+        """Whether its alerts account for at least half of the change. The rest is drift, or lies in a gap."""
         ratios = [finding.ratio for _, finding in self.causes]
         if not (self.verdict.ratio and all(ratios)):
             return bool(ratios)
@@ -58,7 +58,7 @@ class Suspect(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """How lately the CPU's or the GPU's series were measured, going by the middle one of them."""
+    """How recently the CPU's or the GPU's series were measured, judged by the median series."""
 
     on_gpu: bool
     series: int
@@ -70,7 +70,7 @@ class Coverage(NamedTuple):
 
 
 class Standing:
-    """Where one branch stands. `suite` has today's series."""
+    """How one branch stands against its baseline. `suite` holds the series that the benchmarks have today."""
 
     def __init__(self, analysis: Analysis, suite: Collection[Series]) -> None:
         self.analysis, self.branch = analysis, analysis.branch
@@ -95,7 +95,10 @@ class Standing:
 
     @property
     def slower(self) -> list[Against]:
-        """What is slower than the baseline or broken: what is not accepted first, then times, and the worst first."""
+        """The series that are slower than the baseline or broken.
+
+        Unaccepted ones come first, then times, worst first.
+        """
 
         def order(each: Against) -> tuple[object, ...]:
             accepted = bool(each.causes) and all(finding in alert.settled for alert, finding in each.causes)
@@ -110,7 +113,7 @@ class Standing:
         return sorted((v for v in left if v.basis is Basis.INTERLEAVED), key=lambda v: -(v.low or 0))
 
     def _against(self, base: int) -> list[Against]:
-        """For each series the newest verdict, and on other machines a slowdown whose alert still stands."""
+        """Returns each series' newest verdict, and any other machine's slowdown whose alert is still open."""
         found = []
         for subject, every in self._since(base).items():
             ranked = sorted(every, key=self._weight)
@@ -125,13 +128,13 @@ class Standing:
         return found
 
     def _weight(self, each: Against) -> tuple[bool, int, bool, bool, bool, int]:
-        """Sorts the verdict that counts last: that on the newest code, but never one that tells nothing."""
+        """Returns a sort key that puts last the verdict to show: the one on the newest code, unless it says nothing."""
         v, code = each.verdict, len(self.branch.library_range(-1, each.head))
         decided = v.status is not Status.UNDECIDED
         return decided or leans_slower(v), code, decided, v.pairs > 0, v.bad, v.pairs
 
     def _since(self, base: int) -> dict[tuple[Series, str], list[Against]]:
-        """Every comparison with the baseline's code, and what each track says of its newest point against that."""
+        """Returns every comparison with the baseline's code, and each track's newest point set against that code."""
         contents, found = self.branch.contents(), defaultdict(list)
         for subject, trials in self._trials.items():
             for trial in trials:
@@ -159,7 +162,7 @@ class Standing:
                         yield suspect
 
     def _is_untested(self, track: Track, suspect: Suspect) -> bool:
-        """Only a place after the baseline counts, since that answers for all before it."""
+        """Whether no comparison or alert covers the suspect. Places before the baseline do not count."""
         series, base, head = track.key.series, suspect.before.position, suspect.after.position
         subject = series, track.key.metric.quantity
         start = max(self.baseline or -1, self.analysis.project.first_position(series, self.branch))
@@ -209,7 +212,7 @@ def _rises(track: Track, replaced: Track | None) -> Iterator[Suspect]:
 
 
 def _failure(track: Track) -> Iterator[Suspect]:
-    """A series that ran once and fails now. That raises no alert if its benchmark was edited just there."""
+    """Yields a suspect if the series once ran and now fails. There is no alert if its benchmark was edited there."""
     key, last_good = track.key, track.points[-1]
     if track.all_points[-1].outcome.broken and key.metric.quantity == key.series.first_quantity:
         first_bad = next(point for point in track.all_points if point.position > last_good.position)

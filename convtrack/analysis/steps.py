@@ -22,7 +22,7 @@ _NEWEST_SUSPECT, _NEWEST_HINT = 7.0, 1.5  # deviations by which the newest point
 STEP_DEVIATIONS = 3.5  # by which a step must stand out, where no ratio has taken the machine's noise away
 _LEAST_SHARE = 0.3  # of a step, that must lie between the two commits that are blamed
 _CLIMB_POINTS, _CLIMB_SETBACK = 5, 0.15  # the fewest points of a climb, and the share of it that one may fall back
-_FIRST_POINT_NOISE = 0.25  # it has no earlier neighbour to show it for a spike
+_FIRST_POINT_NOISE = 0.25  # the first point has no earlier neighbour that could show it to be a spike
 
 
 def middle(points: list[Point]) -> float:
@@ -30,7 +30,10 @@ def middle(points: list[Point]) -> float:
 
 
 def steps_in(track: Track, points: list[Point], threshold: float, hinting: bool) -> Iterator[Finding]:
-    """The detector's changes, each moved to the nearest change of code that it may lie at. The rest are hints."""
+    """Yields the detector's changes, each moved to the nearest change of code within its range.
+
+    A change with no such place becomes a hint.
+    """
     logs = logs_of(points)
     changes = find_changes(np.exp(logs), threshold, _HINT_STRICTNESS if hinting else 1)
     bounds = [0, *(change.index for change in changes), len(points)]
@@ -46,7 +49,8 @@ def steps_in(track: Track, points: list[Point], threshold: float, hinting: bool)
         around = points[change.index - 1], points[change.index]
         weak = finding_at(track, way(size), *around, weak=True, ratio=change.ratio)
         if not cuts:
-            yield from () if hinting else [weak]
+            if not hinting:
+                yield weak
             continue
         shares = {index: track.step(points[index - 1].position, points[index].position)[0] / size for index in cuts}
         cut = min(cuts, key=lambda index: (shares[index] < _LEAST_SHARE, abs(index - change.index)))
@@ -77,7 +81,7 @@ def steps_in(track: Track, points: list[Point], threshold: float, hinting: bool)
 
 
 def _newest(logs: Values, level_start: int, deviations: float, threshold: float) -> Change | None:
-    """The last point, if it stands far from the level before it. Waiting for a second would cost a night."""
+    """Returns the last point as a change if it is far from the level before it. A second point would cost a night."""
     level = logs[level_start:-1]
     if not len(level):
         return None
@@ -88,11 +92,14 @@ def _newest(logs: Values, level_start: int, deviations: float, threshold: float)
 
 
 def with_gross_steps(track: Track, known: list[Finding], threshold: float) -> list[Finding]:
-    """Adds what `asv compare` marks between two neighbours. That replaces a step that the detector has put nearby."""
+    """Adds the steps that `asv compare` marks between two neighbours.
+
+    Each replaces a detected step that lies nearby.
+    """
     found = []
     for before, after in track.boundaries():
         old, new = track.levels[before.position].value, track.levels[after.position].value
-        if 0 < old < new * FACTOR and new < old * FACTOR:  # as nearly all are, and far quicker to see
+        if 0 < old < new * FACTOR and new < old * FACTOR:  # nearly all pairs are this close, which is quick to check
             continue
         marked = track.by_points(before.position, after.position)
         size = abs(math.log(marked.ratio or math.inf))
@@ -109,7 +116,8 @@ def with_gross_steps(track: Track, known: list[Finding], threshold: float) -> li
 def _is_spike(track: Track, point: Point, size: float) -> bool:
     """Whether a step of `size` rests on one point, which those after it contradict."""
     index, levels = track.points.index(point), track.levels
-    if levels[point.position].weight > 1 or len(later := track.points[index + 1 :]) < 1 + (not index):
+    later, needed = track.points[index + 1 :], 2 if index == 0 else 1
+    if levels[point.position].weight > 1 or len(later) < needed:
         return False
     if not index:
         return size < _FIRST_POINT_NOISE
@@ -118,9 +126,9 @@ def _is_spike(track: Track, point: Point, size: float) -> bool:
 
 
 def climb(track: Track, points: list[Point], threshold: float) -> Iterator[Finding]:
-    """A steady rise through a series that is too short to show its noise, judged by the machine's other series.
+    """Finds a steady rise in a series that is too short to show its noise, using the noise of the machine's others.
 
-    A ratio needs none of this, since little noise is assumed of it.
+    Ratios are left out, since they are assumed to have little noise anyway.
     """
     short = len(points) >= _CLIMB_POINTS and len(track.points) < ENOUGH_POINTS
     if not short or track.key.metric.signal is Signal.RATIO or any(point.disturbed for point in points):

@@ -14,12 +14,12 @@ FALSE_ALARMS = 0.01  # about the chance that a comparison calls any unchanged se
 # A noisy series is judged again after each of up to several hundred pairs. Those looks share most of their pairs, so
 # they give luck about as many chances as this many independent ones.
 _LOOKS = 20
-_RARE_CALLS = 0.02  # the share of the time from which they count
+_RARE_CALLS = 0.02  # rare slow calls count once they change the total by this share
 _TRIMMED = 0.15  # from each end: a disturbed pair must not decide
 
 
 def log_ratio(old: float, new: float) -> float:
-    """How much a value grew. Where one is not positive, the difference as a share of the larger stands in."""
+    """Returns log(new / old), or if either is not positive, their difference as a share of the larger."""
     if old > 0 and new > 0:
         return math.log(new / old)
     return (new - old) / max(abs(old), abs(new)) if new != old else 0.0
@@ -46,16 +46,17 @@ class Pair(NamedTuple):
 
 
 def log_ratios_of(pairs: list[Pair]) -> list[float]:
-    """Those to judge: of the usual turns, unless the totals keep telling another story."""
+    """Returns the log-ratios to judge: each pair's median turn, or its total if rare calls make the two differ."""
     rare_calls = abs(median(pair.total - pair.usual for pair in pairs)) > _RARE_CALLS
     return [pair.total if rare_calls else pair.usual for pair in pairs]
 
 
 def judge(series: Series, log_ratios: list[float], threshold: float, family: int, looks: int = _LOOKS) -> Verdict:
-    """Decides a series by its pairs so far. `family` is how many series are tested at once, and `looks` how often.
+    """Judges a series by its pairs so far. `family` is how many series are tested at once, and `looks` how often.
 
-    A change must be estimated above the threshold, surely above half of it after Bonferroni's correction for the
-    family, and surely above zero after that for the looks too. "same" needs the whole interval within the threshold.
+    A change needs three things. Its estimate is above the threshold. It is surely above half the threshold, after
+    Bonferroni's correction for the family. And it is surely above zero, after correcting for the looks too. "same"
+    needs the whole interval to lie within the threshold.
     """
     from scipy import special  # here, since it would add a tenth of a second to the start of every command
 

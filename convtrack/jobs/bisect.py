@@ -19,7 +19,8 @@ class Bisector:
     def narrow(self, alert: Alert) -> None:
         """Bisects an alert by its worst confirmed series.
 
-        The others are then tested at the commit found, and may turn out to differ.
+        The other series are then tested at the commit that was found. Any that it does not explain are bisected in
+        turn.
         """
         proved = [f for f in alert.findings if f.state is State.CONFIRMED and f not in alert.settled]
         wide = [f for f in proved if len(self._branch.library_range(f.base, f.head)) > 1]
@@ -34,7 +35,7 @@ class Bisector:
             left = [(f, case) for f, case in left[1:] if (f.series, f.metric.quantity) not in explained]
 
     def _bisect(self, finding: Finding, case: Case) -> tuple[int, int]:
-        """The narrowest range that holds the change: one commit, unless those before it do not run."""
+        """Returns the narrowest range that holds the change: one commit, unless the commits before it do not run."""
         commits, good = self._branch.commits, finding.base
         known = Analysis(self._checker.project, self._branch)
         tracks = [track for key, track in known.tracks.items() if key.series == finding.series]
@@ -76,12 +77,12 @@ class Bisector:
 
 
 def halfway(change: Verdict) -> float:
-    """The threshold for a step of a bisection, which only asks at which of two known levels something is."""
+    """Returns the threshold for a bisection step: halfway to the change, which tells the two known levels apart."""
     return float(max(0.01, (change.ratio or 1.04) ** 0.5 - 1))
 
 
 def side_of(change: Verdict, step: Verdict) -> str:
-    """Whether what a `step` compared with the good end is "good", "bad" or "passed over"."""
+    """Classifies a bisection `step`, which was compared with the good end, as "good", "bad" or "passed over"."""
     if step.status is change.status or (change.status is Status.SLOWER and (step.ratio or 0) > 1 + halfway(change)):
         return "bad"
     return "good" if step.pairs else "passed over"

@@ -57,7 +57,7 @@ class Budget:
 
 
 class Question(NamedTuple):
-    """Did this finding's series change between two positions? The strongest are asked first."""
+    """Asks whether a finding's series changed between two positions. The strongest questions are asked first."""
 
     finding: Finding
     base: int
@@ -79,7 +79,7 @@ class Question(NamedTuple):
 
 
 class Confirmer:
-    """Works on one branch. It stores every comparison, and repeats none that this machine has decided."""
+    """Runs the comparisons for one branch. It stores each, and repeats none that this machine has decided."""
 
     def __init__(
         self,
@@ -106,9 +106,10 @@ class Confirmer:
         return report.verdicts
 
     def confirm(self, wanted: Wanted = bool, thorough: bool = True, weak: bool = True) -> None:
-        """Tests the suspects, then sees whether the newest commit has fixed what this machine reproduces.
+        """Tests the suspects, and then whether the newest commit has fixed any that this machine reproduces.
 
-        `weak` adds the changes of code at which the points may hide a change, and `thorough` the detector's hints.
+        `weak` also tests the changes of code at which noise may hide a change. `thorough` also tests the detector's
+        hints.
         """
 
         def open_findings(analysis: Analysis, wanted: Wanted = wanted) -> list[Finding]:
@@ -122,8 +123,8 @@ class Confirmer:
         doubts = (q for track in known.tracks.values() if weak for q in self._doubts(track) if wanted(q.finding))
         known = self._ask(known, [*questions, *doubts])
 
-        # Noise may have misplaced a step, so what is not where it seemed is looked for wherever it could be.
-        # Last come the hints that have no step to point to.
+        # Noise may have misplaced a step. So a step that was not found where it seemed to be is looked for over its
+        # whole range. Hints without a step come last.
         for vague in (suspects + [f for f in hints if f.ratio], [f for f in hints if not f.ratio]):
             known = self._ask(known, (Question(f, f.earliest, f.latest) for f in vague if not self._seen(known, f)))
 
@@ -142,17 +143,17 @@ class Confirmer:
         self._ask(known, (q for track in both if (q := self._doubt(track, base, head)) and wanted(q.finding)))
 
     def _doubts(self, track: Track) -> Iterator[Question]:
-        """This machine's changes of code that no comparison has settled, unless the points rule out a change."""
+        """Yields a question for each change of code on this machine at which the points leave a change possible."""
         if (track.key.machine, track.key.environment) == (self._machine, self.checker.builder.environment_name):
             for before, after in track.boundaries():
                 if question := self._doubt(track, before.position, after.position):
                     yield question
 
     def _doubt(self, track: Track, base: int, head: int) -> Question | None:
-        """The question that two points leave open, if any.
+        """Returns the question that two points leave open, or None.
 
-        Where the code changed, a time without a ratio is always in doubt. Any other value is once it has moved, or if
-        its points are so noisy that they may hide a clear change.
+        Where the code changed, a time without a ratio is always in doubt. Any other value is in doubt if it moved, or
+        if its points are so noisy that they could hide a clear change.
         """
         old, new, (step, error) = track.levels[base], track.levels[head], track.step(base, head)
         unknown = old.setup != new.setup
@@ -197,10 +198,8 @@ class Confirmer:
                 self.budget.left_out.add((question.head, case.series))
         if not cases:
             return known
-        between, expected = (
-            wording.count(len(batches), "pair"),
-            min(self.budget.seconds, _estimate(len(batches), cases)),
-        )
+        between = wording.count(len(batches), "pair")
+        expected = min(self.budget.seconds, _estimate(len(batches), cases))
         self.say(f"Testing {wording.count(cases, 'suspect')} between {between} of commits, in about {expected:.0f} s")
         for number, (pair, asked) in enumerate(batches.items(), 1):  # the most urgent first, since builds take time
             if self.budget.seconds < 1:

@@ -1,4 +1,4 @@
-"""What the results lack. They are the only state, so a nightly or a backfill that is started again carries on."""
+"""Finds what the results lack. They are the only state, so a restarted nightly or backfill carries on."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Gap(NamedTuple):
 
 
 class Gaps:
-    """What the results lacked when this was made, among the series that match `pattern`."""
+    """A snapshot of what the results lack, among the series that match `pattern`."""
 
     def __init__(self, project: Project, cases: list[Case], pattern: str | None) -> None:
         self._extension, self._everything = project.extension, not pattern

@@ -24,9 +24,9 @@ _CONFIRM_SECONDS = 1800.0
 
 
 def unmeasured(gaps: Gaps, kind: Kind, branch: Branch, cap: int) -> dict[str, Gap]:
-    """The newest commits that touch the library and lack something on this machine. Those to try again come last.
+    """Returns the newest commits that touch the library and lack results on this machine. Retries come last.
 
-    Not `asv run NEW`, which skips whatever any machine has measured.
+    `asv run NEW` would not do, since it skips whatever any machine has measured.
     """
     fresh: dict[str, Gap] = {}
     again: dict[str, Gap] = {}
@@ -37,7 +37,7 @@ def unmeasured(gaps: Gaps, kind: Kind, branch: Branch, cap: int) -> dict[str, Ga
 
 
 def _measure(checker: Checker, missing: dict[str, Gap]) -> None:
-    """Runs asv on the commits. Neighbours that lack the same share a run, and so its start."""
+    """Runs asv on the commits. Neighbours that lack the same cases share one run, to save its start-up."""
     asv = [sys.executable, "-c", running.ENDING_WITH_ITS_PARENT, *running.ASV, "run", "HASHFILE:-"]
     asv.append(f"--config={checker.project.config}")
     if checker.environment:
@@ -81,10 +81,10 @@ def _compare_with_the_baseline(confirmer: Confirmer, cases: list[Case], say: Cal
 
 
 def run(checker: Checker, branch: Branch, cap: int, pattern: str | None, say: Callable[[str], None]) -> None:
-    """Measures a branch's new commits, compares the newest with two older ones, confirms and bisects.
+    """Does one night's work on a branch: measures new commits, compares, confirms and bisects.
 
-    Those are the baseline and the last one that was measured, which finds a slowdown when every night brings another
-    CPU model.
+    The newest commit is compared with the baseline, and with the last commit that was measured. The latter finds a
+    slowdown even when every night brings another CPU model.
     """
     project, newest = checker.project, branch.newest_library_position
     checker.select(pattern, exact=True)

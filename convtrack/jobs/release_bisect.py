@@ -19,7 +19,7 @@ from .bisect import halfway, side_of
 
 
 class Found(NamedTuple):
-    """The last good release and the first bad one. Without any `slower` series, they are the two that were given."""
+    """The last good release and the first bad one. If no series is `slower`, they are the two that were given."""
 
     before: Overlay
     after: Overlay
@@ -35,7 +35,7 @@ class Found(NamedTuple):
 
 
 def _slower(verdicts: list[Verdict]) -> list[Verdict]:
-    """Those that are slower, the worst first, and then those that are broken."""
+    """Returns the slower verdicts, worst first, and then the broken ones."""
     return sorted((v for v in verdicts if v.bad), key=lambda v: (v.status is not Status.SLOWER, v.rank))
 
 
@@ -49,9 +49,9 @@ def search(
     say: Callable[[str], None],
     progress: Progress = unwatched,
 ) -> Found:
-    """Compares the two releases, and bisects those between them by the series that got slowest.
+    """Compares the two releases, and bisects the releases between them by the series that slowed most.
 
-    If none is slower but one is broken, it finds the release that broke it.
+    If no series is slower but one is broken, it finds the release that broke it.
     """
     releases, terms = site.releases, replace(terms, explain=False)
     good, bad = releases.named(name, good), releases.named(name, bad)
@@ -95,7 +95,10 @@ def search(
 
 
 def releases_between(releases: Releases, name: str, good: str, bad: str) -> dict[str, str]:
-    """The final releases between two, one build of each, with the reason why it cannot be used if there is one."""
+    """Maps each final release between the two to the reason why it cannot be used, or "".
+
+    It picks one build of each.
+    """
     listed, (low, high) = releases.pip.releases(name), (Version(Version(end).public) for end in (good, bad))
     inside = (version for version in listed if low < Version(version.public) < high and not version.is_prerelease)
     chosen = (releases.most_alike(name, list(builds)) for _, builds in groupby(inside, lambda version: version.public))

@@ -1,4 +1,4 @@
-"""Tests the releases that the history has met: one commit under the old and the new versions, down to one package."""
+"""Tests the upgrades in the history: runs one commit under old and new versions, and narrows down to one package."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -24,11 +24,11 @@ from ..verdict import THRESHOLD, Status, Verdict
 from . import release_bisect
 from .confirm import MAX_TRIES, Confirmer, Wanted
 
-_WORTH_A_LOOK = 0.05  # a step of this size at a change of versions is tested, even where it may be noise
+_LEAST_TESTED_STEP = 0.05  # a step of this size at a change of versions is tested, even where it may be noise
 
 
 def confirm_all(confirmer: Confirmer, wanted: Wanted, thorough: bool = True, weak: bool = True) -> None:
-    """`Confirmer.confirm`, after the releases at which a series moved and, if it is `thorough`, before the others."""
+    """Confirms the releases at which a series moved, then the commits, and if `thorough` then the other releases."""
     releases = ReleaseConfirmer(confirmer)
     releases.confirm(wanted, thorough=False)
     confirmer.confirm(wanted, thorough, weak)
@@ -37,19 +37,23 @@ def confirm_all(confirmer: Confirmer, wanted: Wanted, thorough: bool = True, wea
 
 
 class ReleaseConfirmer:
-    """Works within a `Confirmer`'s branch and time. It stores every comparison, and repeats none that is decided."""
+    """Tests upgrades on a `Confirmer`'s branch and in its time.
+
+    It stores each comparison, and repeats no decided one.
+    """
 
     def __init__(self, confirmer: Confirmer) -> None:
         self._confirmer, self._checker, self._branch = confirmer, confirmer.checker, confirmer.branch
         self._project, self._say = confirmer.checker.project, confirmer.say
-        self._tried: set[tuple[Upgrade, Series]] = set()  # by this command, which may not have had it to install
+        # tried by this command, even if the release could not be installed
+        self._tried: set[tuple[Upgrade, Series]] = set()
 
     def confirm(self, wanted: Wanted = bool, thorough: bool = True) -> None:
         """Tests the changes of versions at which a series moved, newest first. `thorough` adds all the others."""
         known, places = Analysis(self._project, self._branch), defaultdict(list)
         for crossing in known.releases.crossings:
             f = crossing.finding
-            moved = not f.weak or abs((f.ratio or 1) - 1) > _WORTH_A_LOOK
+            moved = not f.weak or abs((f.ratio or 1) - 1) > _LEAST_TESTED_STEP
             ours = f.machine == self._checker.machine or (not f.weak and f.change.bad)
             if wanted(f) and (thorough or moved) and ours and self._is_open(known, crossing):
                 places[f.head, f.base, f.machine].append(crossing)
@@ -58,7 +62,7 @@ class ReleaseConfirmer:
                 self._test(known, self._branch.commits[head], cases)
 
     def narrow(self, alert: Alert) -> None:
-        """Narrows an alert to one package, and then to one of the releases that it passed over."""
+        """Narrows an alert to one package, and then to one of the releases that the upgrade skipped."""
         proved = [f for f in alert.findings if f.open and f.tested and f not in alert.settled]
         slow = {case: f.ratio or 2 for f in proved if (case := self._confirmer.case_of(f))}
         if not slow:
@@ -106,22 +110,22 @@ class ReleaseConfirmer:
                 # An old release may need a package that has since gone.
                 loaded = {name: v for crossing in crossings.values() for name, v in crossing.loaded.items()}
                 gone = loaded.keys() - site.releases.installed.versions.keys() - upgrade.new.keys()
-                held = {name: loaded[name] for name in gone if self._can_have(site.releases, name, loaded[name])}
-                usable = [b.name for b in upgrade.bumps if self._can_have(site.releases, b.name, b.old, b.new)]
+                held = {name: loaded[name] for name in gone if self._can_install(site.releases, name, loaded[name])}
+                usable = [b.name for b in upgrade.bumps if self._can_install(site.releases, b.name, b.old, b.new)]
                 groups, held = _groups(upgrade.only(usable), site.releases), held | upgrade.only(usable).new
                 findings = ((case, crossing.finding) for case, crossing in crossings.items())
                 suspects = {case: f.ratio or 1 + THRESHOLD for case, f in findings if not f.weak}
-                # What can be installed of it may have been tested on an earlier night.
+                # The installable part of the upgrade may have been tested on an earlier night.
                 cases = [
                     case for case, c in crossings.items() if self._is_undecided(known, c.finding, upgrade.only(usable))
                 ]
                 if groups and cases:
-                    slow = self._with_old(site, commit, groups, held, cases, suspects)
+                    slow = self._slower_than_old(site, commit, groups, held, cases, suspects)
                     list(self._narrowed(site, commit, groups, held, slow))
         except TrackError as error:
             self._say(f"Warning: {upgrade} is not tested: {error}")
 
-    def _can_have(self, releases: Releases, name: str, *versions: str) -> bool:
+    def _can_install(self, releases: Releases, name: str, *versions: str) -> bool:
         try:
             for version in versions:
                 releases.fetch({name: version})
@@ -133,16 +137,19 @@ class ReleaseConfirmer:
     def _narrowed(
         self, site: Site, commit: str, groups: list[Upgrade], held: Mapping[str, str], slow: dict[Case, float]
     ) -> Iterator[tuple[list[Upgrade], dict[Case, float]]]:
-        """Halves the groups for as long as a half is slower by itself. Yields the fewest that slow each case."""
+        """Halves the groups for as long as one half is slower by itself.
+
+        Yields the fewest groups that slow each case.
+        """
         left, middle = dict(slow), len(groups) // 2
         for half in (groups[:middle], groups[middle:]) if slow and middle else ():
-            still = self._with_old(site, commit, half, held, list(slow), slow)
+            still = self._slower_than_old(site, commit, half, held, list(slow), slow)
             left = {case: ratio for case, ratio in left.items() if case not in still}
             yield from self._narrowed(site, commit, half, held, still)
         if left:
             yield groups, left
 
-    def _with_old(
+    def _slower_than_old(
         self,
         site: Site,
         commit: str,

@@ -1,4 +1,4 @@
-"""Why did a benchmark's time change? Names the functions that took the difference, from profiles of both sides."""
+"""Names the functions that account for a change in a benchmark's time, from profiles of both sides."""
 
 import math
 import re
@@ -29,9 +29,9 @@ class _Cost(NamedTuple):
 def culprits(
     changes: Changes | None, old: list[Turn], new: list[Turn], ratio: float, seconds: float
 ) -> tuple[Culprit, ...]:
-    """The functions behind a change by `ratio` of a call that took `seconds`, the likeliest first.
+    """Returns the functions behind a change by `ratio` in a call that took `seconds`, the likeliest first.
 
-    A function that the commit changed answers for all that it calls, and any other for its own time alone.
+    A function that the commit changed is charged with all that it calls. Any other is charged only with its own time.
     """
     changed: set[str] = set()
     sides = [[_named(changes, side, turn, changed) for turn in turns] for side, turns in enumerate((old, new))]
@@ -41,8 +41,9 @@ def culprits(
         total, now = (sum(cost.own for cost in side.values()) for side in (before, after))
         if (added := (now - total) * way) > min(total, seconds) * size / 2:
             break
-    # The profiler slows short functions severalfold, and their noise with them. So a changed function is set against
-    # the time that was really added, and another must have grown by a good part of what the whole did.
+    # The profiler slows short functions severalfold, and magnifies their noise. So a changed function is measured
+    # against the time that was really added. Any other function counts only if it grew by a good part of the whole
+    # call's growth.
     added = max(added, min(total, seconds) * size) or math.inf
     really_added = min(added, max(seconds * size, added / _PROFILER_SLOWDOWN))
     if changes is None:  # between two environments, a function that only the slower side runs counts as changed
@@ -57,7 +58,7 @@ def culprits(
 
     shares = {name: found for name in [*(before | after)] if (found := share(name)) >= _LEAST_SHARE}
     in_changed_code = sum(after[name].own - before[name].own for name in changed) * way / really_added
-    if in_changed_code >= _EXPLAINED:  # what is left for functions that are called as often as before is their noise
+    if in_changed_code >= _EXPLAINED:  # any growth in other functions with unchanged call counts is noise
         shares = {
             name: found for name, found in shares.items() if name in changed or _calls_differ(name, before, after)
         }
@@ -79,7 +80,7 @@ def _calls_differ(name: str, before: dict[str, _Cost], after: dict[str, _Cost]) 
 
 
 def _named(changes: Changes | None, side: int, turn: Turn, changed: set[str]) -> dict[str, _Cost]:
-    """A profile by names that depend on neither build nor line. Adds those of changed functions to `changed`."""
+    """Rekeys a profile by names that depend on neither build nor line. Adds the changed functions to `changed`."""
     costs: dict[str, _Cost] = defaultdict(_Cost)
     for file, line, function, *cost in turn:
         module = changes.packages[side].name_of(file) if changes else None

@@ -37,11 +37,12 @@ print(json.dumps([sys.executable, dict(os.environ), [path for path in sys.path i
 
 
 def of_environment(project: Project, env: Any, launch_method: str | None = None) -> Build:
-    """The commit that is installed in one of asv's environments."""
+    """Describes the commit that is installed in one of asv's environments as a `Build`."""
     described = env.run(["-c", _DESCRIBE], env=os.environ | env.env_vars, dots=False)
     python, environ, sites = json.loads(described.splitlines()[-1])
     environ.pop("PYTHONPATH", None)
-    environ |= {"PYTHONPATH": path} if (path := os.environ.get("ASV_PYTHONPATH")) else {}
+    if path := os.environ.get("ASV_PYTHONPATH"):
+        environ["PYTHONPATH"] = path
     method, hosted = launch_method or project.conf.launch_method, isinstance(env, HostEnvironment)
     return Build(
         python,
@@ -62,7 +63,10 @@ def package_of(project: Project, build: Build) -> Package:
 
 
 def environments(project: Project, spec: str | None = None, env_dir: Path | None = None) -> list[Any]:
-    """Those of the config's matrix, or those that `spec` names as asv's --environment does. None is created yet."""
+    """Returns the environments of the config's matrix, or those that `spec` names as asv's --environment does.
+
+    It creates none of them.
+    """
     conf = copy.copy(project.conf)
     conf.env_dir = str(env_dir or project.env_dir)
     with project.as_asv():
@@ -79,7 +83,10 @@ def environments(project: Project, spec: str | None = None, env_dir: Path | None
 
 
 class Builder:
-    """Builds the two sides of comparisons, apart from `asv run`'s own environments. None is the working tree."""
+    """Builds the two sides of comparisons, in other environments than `asv run`'s.
+
+    A commit of None is the working tree.
+    """
 
     def __init__(self, project: Project, spec: str | None, scratch: Path, say: Callable[[str], None]) -> None:
         self._project, self._spec, self._scratch, self._say = project, spec, scratch, say
@@ -113,11 +120,11 @@ class Builder:
         return of_environment(self._project, env)
 
     def build_both(self, base: str, head: str | None) -> tuple[list[Build | NotMeasuredError], Differences]:
-        """Builds two commits beside the same packages, but for those that the commits themselves ask for.
+        """Builds two commits with the same dependencies, except where the commits themselves require different ones.
 
-        An environment that is used again holds what the index had then, and what other commits have left in it. So
-        if the two differ, the project is installed again, and if that is not enough both are made anew. What differs
-        between two new ones is the commits' doing, and is returned.
+        A reused environment holds what the index had back then, and what other commits have left in it. So if the two
+        sides differ, the project is installed again, and if that is not enough, both environments are made anew. A
+        difference between two new environments comes from the commits, and is returned.
         """
         if not self._environment("head").can_install_project():
             raise TrackError("both commits must be built, which an existing environment cannot do: name another")

@@ -1,4 +1,4 @@
-"""The folders in which one build's cases run. Those with a `setup_cache` share the one in which that ran."""
+"""The working folders of one build's cases. Cases with the same `setup_cache` share the folder in which it ran."""
 
 import hashlib
 import math
@@ -13,7 +13,7 @@ from .footprint import Loaded
 from .reach import Profile
 from .suite import Case
 
-_PROFILER_SLOWDOWN = 4  # that a timeout allows for
+_PROFILER_SLOWDOWN = 4  # the factor by which a timeout grows under the profiler
 
 
 class Cache(NamedTuple):
@@ -34,7 +34,7 @@ def profiled_timeout(seconds: float) -> float:
 
 
 class Caches:
-    """With a `seed`, as in a comparison, each `setup_cache` is profiled and draws the same random numbers."""
+    """Runs and keeps each `setup_cache`. With a `seed`, as in a comparison, each is profiled and seeded."""
 
     def __init__(self, scratch: Path, seed: int | None = None) -> None:
         self._scratch, self._seed, self._lock = scratch, seed, threading.Lock()
@@ -66,7 +66,7 @@ class Caches:
             shutil.rmtree(cache.folder, ignore_errors=True)
 
     def request(self, case: Case, cache: Cache | None, session: Session) -> dict[str, Any]:
-        """How to name a case to a session. Without a cache it runs in a new folder, which ends with that session."""
+        """Returns the arguments that name a case to a session. A case without a cache gets a temporary folder."""
         if cache:
             folder = cache.folder
         else:
@@ -77,8 +77,8 @@ class Caches:
         return {"name": case.benchmark["name"], "axes": axes, "folder": str(folder)}
 
     def loaded_for(self, case: Case, own: Loaded) -> Loaded:
-        """What a case's process has loaded, with what its `setup_cache` did."""
-        if case.in_company:
+        """Returns what a case's process has loaded, together with what its `setup_cache` loaded."""
+        if case.shares_process:
             own |= Loaded(whole=True)
         return own | cache.profile.loaded if isinstance(cache := self.made.get(case.cache), Cache) else own
 

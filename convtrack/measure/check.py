@@ -66,7 +66,7 @@ class Checker:
         return not case.skip_reason(self.project.extension.gpus() != [])
 
     def terms(self, threshold: float = THRESHOLD, **others: Any) -> Terms:
-        """The terms of a comparison. Where the config has a threshold for a series, only a larger one replaces it."""
+        """Returns the terms of a comparison. A series' threshold in the config gives way only to a larger one."""
         project = self.project
 
         def of_series(series: Series) -> float:
@@ -108,7 +108,7 @@ class Checker:
         return Report(base, head, self.machine, threshold, files, verdicts, self.builder.environment_name, versions)
 
     def edits_suite(self, base: str, head: str | None) -> bool:
-        """Whether the checkout's benchmarks are the head's, and not the base's."""
+        """Whether the change edits the benchmarks: the checkout has the head's, and the base's differ."""
         repository, suite = self.project.repository, self.project.suite
         if not suite.is_relative_to(repository.root):  # the benchmarks have a repository of their own
             return False
@@ -153,7 +153,10 @@ class Checker:
     def _with_the_bases_suite(
         self, base: str, old: Version, new: Version, folder: Path
     ) -> list[tuple[Version, Version]]:
-        """What to try if the base cannot run the checkout's benchmark: the base's on both sides, then each its own."""
+        """Returns the fallbacks for a base that cannot run the checkout's benchmarks.
+
+        The first has the base's benchmarks on both sides. In the second, each side has its own.
+        """
         repository, suite = self.project.repository, self.project.suite
         if not (
             isinstance(old.build, Build) and isinstance(new.build, Build) and suite.is_relative_to(repository.root)

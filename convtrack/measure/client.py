@@ -62,7 +62,7 @@ class Build:
     sites: tuple[str, ...] = ()  # the folders of the installed packages
     preload: str = ""  # a module for the server to import
     imports_suite: bool = False  # whether the server imports the benchmarks too, as asv's "forkserver" does
-    keeps_server: bool = False  # whether that server does for every commit
+    keeps_server: bool = False  # whether one server serves every commit
     forks_suite: bool = False  # whether a comparison may import the benchmarks once, and then fork its sessions
     lent: tuple[str, ...] = ()  # packages of ours that `python` needs, and may lack
 
@@ -117,7 +117,10 @@ class _Server:
 
 
 class Session:
-    """The connection to one measuring process. That is ended after a failure, which may have left it in any state."""
+    """The connection to one measuring process.
+
+    The process is ended after any failure, since its state is then unknown.
+    """
 
     def __init__(self, server: "_Server | Session", launcher: "Launcher", cores: list[int] | None) -> None:
         build, environ, self._time_is_up = launcher.build, launcher.environ, launcher.time_is_up
@@ -144,7 +147,7 @@ class Session:
         return not self._lifeline.closed
 
     def ask(self, action: str, timeout: float, **arguments: Any) -> Any:
-        """Calls a method of `session.Session` there. Raises NotMeasuredError."""
+        """Calls a method of `session.Session` in the measuring process. Raises NotMeasuredError."""
         if self._time_is_up():
             raise OutOfTimeError
         with contextlib.suppress(OSError):  # a dead session shows when the answer is read
@@ -176,7 +179,7 @@ class Session:
         return False
 
     def exit(self, timeout: float) -> None:
-        """Has the process end as an interpreter does, and waits for that."""
+        """Lets the process exit as an interpreter normally does, and waits for that."""
         with contextlib.suppress(NotMeasuredError):
             self.ask("exit", timeout)
 
@@ -219,7 +222,7 @@ class Launcher:
     _lock = threading.Lock()
 
     def __init__(self, build: Build, hash_seed: int | None = None, time_is_up: Callable[[], bool] = never) -> None:
-        """No session waits for an answer once the time is up."""
+        """No session waits for an answer once `time_is_up` returns True."""
         self.build, self.time_is_up = build, time_is_up
         with self._lock:
             self.environ = build.environ | {orphans.MARK: orphans.watcher()[0]}
@@ -235,7 +238,7 @@ class Launcher:
         return Session(server, self, cores)
 
     def close(self) -> None:
-        """Has later sessions come from a new interpreter, with other addresses. A kept server stays."""
+        """Makes later sessions come from a new interpreter, with other memory addresses. A kept server stays."""
         if not self.build.keeps_server and (server := self._servers.pop(self._key, None)):
             server.close()
 

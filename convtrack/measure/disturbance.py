@@ -17,7 +17,7 @@ _ELSEWHERE = 0.25  # of the wall time: more than this in other threads or proces
 
 
 def cores() -> list[int]:
-    """Those that this process may use."""
+    """Returns the cores that this process may use."""
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
@@ -44,7 +44,7 @@ class ContentionMonitor:
 
 
 class OwnClock:
-    """Stands in for a wall clock. Between two readings it leaves out the time for which others had the core."""
+    """Stands in for a wall clock, but leaves out the time for which other processes had the core."""
 
     def __init__(self, timer: Callable[[], float]) -> None:
         self._timer, self._elapsed = timer, 0.0
@@ -69,7 +69,7 @@ class OwnClock:
 
 
 def without_waiting(sample: Callable[[], float]) -> Callable[[], float]:
-    """A sampler of wall time, less the time for which others had the core. A sample that sleeps is left as it is."""
+    """Wraps a sampler of wall time to leave out the time for which others had the core, unless the sample sleeps."""
 
     def corrected() -> float:
         sleeps, running, wall = _sleeps(), time.process_time(), time.perf_counter()

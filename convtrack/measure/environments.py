@@ -30,14 +30,17 @@ class Compared(NamedTuple):
 
 
 def compare(builds: Sequence[Build], cases: list[Case], terms: Terms, progress: Progress = unwatched) -> Compared:
-    """A verdict on each case. No profile can tell what another environment changes, so none is merely screened."""
+    """Returns a verdict on each case.
+
+    No profile can tell what an environment changes, so every case is sampled fully.
+    """
     with locks.scratch() as folder:
         comparison = Comparison([[Version(build, folder) for build in builds]], terms)
         return Compared(comparison.run(cases, progress), comparison.base_values)
 
 
 def build_of(checker: Checker, commit: str | None) -> Build:
-    """A commit in the checker's environment. It is valid until that builds another, as listing the benchmarks may."""
+    """Builds a commit in the checker's environment. The next build there, as for listing benchmarks, invalidates it."""
     try:
         return checker.builder.build("head", commit)
     except NotMeasuredError as error:

@@ -43,7 +43,7 @@ class Package:
     """The project as one build has installed it. Read it before the next commit is installed there."""
 
     def __init__(self, build: Build, project: str, tracker: Iterable[str] = ()) -> None:
-        """`tracker` has folders of the package that are no part of what is measured."""
+        """`tracker` lists the package's folders that are not part of what is measured."""
         self._build, self._tracker = build, (*tracker, *(f"{name}/" for name in TRACKER if name != project))
         self.installed = installed.in_build(build, project)
         self._versions, self._own = self.installed.tops, self.installed.own_files
@@ -53,10 +53,11 @@ class Package:
         self._roots = (str(build.path),) if build.path else build.sites if build.source else ()
 
     def dependencies(self, loaded: Loaded) -> dict[str, str]:
-        """The other packages that a measurement loaded, with their versions.
+        """Returns the other packages that a measurement loaded, with their versions.
 
-        Where some of it ran unseen, these are all of an environment that was made for the project, and in an existing
-        one those that the project requires. A hostenv's requirements are the tracker's too, and only a last resort.
+        If part of it ran unseen, as in a child process, the answer is a guess. In an environment that was made for the
+        project, it is all packages. In an existing environment, it is those that the project requires. In a hostenv
+        those include the tracker's, so they are used only if nothing else is known.
         """
         names = self.installed.loaded(loaded.files)
         if loaded.whole and self._build.source:
@@ -80,7 +81,10 @@ class Package:
         return self.of_modules(tuple(sorted(modules)), tuple(sorted(tops & self._versions.keys()))) if modules else None
 
     def of_modules(self, modules: tuple[str, ...], dependencies: tuple[str, ...]) -> Footprint:
-        """The footprint of a measurement that loads these. Where it equals another build's, it does load these."""
+        """Returns this build's footprint for a measurement that loads these modules and dependencies.
+
+        If it equals the footprint from another build, the measurement is sure to load the same modules here.
+        """
         names = [name for name in self._files if name.endswith(".py")] if modules == (WHOLE_PACKAGE,) else modules
         code = [(name, self._digest(name)) for name in sorted(names)]
         versions = [self._versions.get(name) for name in dependencies]
@@ -113,7 +117,7 @@ class Package:
         return {path.name.partition(".")[0] for path in self._files.values() if path.suffix == ".so"}
 
     def stray(self, modules: dict[str, str]) -> str | None:
-        """The file of one of the project's top-level modules that was imported from anywhere but this build."""
+        """Returns the file of a top-level module of the project that was imported from outside this build, or None."""
         folders = (*self._roots, self._build.source, self._build.suite)
         allowed = tuple(f"{folder}{os.sep}" for folder in folders if folder)
         return next(
@@ -126,7 +130,7 @@ class Package:
 
     @cached_property
     def _files(self) -> dict[str, Path]:
-        """The project's own, and whatever else no other distribution claims."""
+        """The project's files by name, with any others that no other distribution claims."""
         tops = (top for root in map(Path, self._roots) for top in sorted(root.glob("*")) if not is_metadata(top.name))
         ours = (top for top in tops if self._build.path or top.name not in self._versions)
         found = {path.relative_to(top.parent).as_posix(): path for top in ours for path in (top, *top.rglob("*"))}
@@ -146,7 +150,7 @@ class Package:
 
 
 def _modules_in(suite: Path) -> Iterator[Path]:
-    """Some projects keep asv's environments among their benchmarks. What is installed there is no part of those."""
+    """Yields the benchmarks' modules, skipping the asv environments that some projects keep among them."""
     for folder, folders, names in os.walk(suite):
         if "asv-env-info.json" in names:
             folders.clear()

@@ -19,9 +19,10 @@ from ..repository import Repository
 
 
 class HostEnvironment(Virtualenv):
-    """A virtualenv that sees the host's packages, behind any other versions that asv's matrix asks for.
+    """A virtualenv that sees the host's packages, unless asv's matrix asks for other versions of them.
 
-    It is for a project in plain Python whose package has the project's name. That is copied, and nothing is built.
+    It suits a project in plain Python whose package has the project's name. The package is copied, and nothing is
+    built.
     """
 
     tool_name = "hostenv"
@@ -63,7 +64,8 @@ class HostEnvironment(Virtualenv):
     def _install_requirements(self) -> None:
         """Makes the host's packages visible.
 
-        Plain paths: the host's own .pth files are not run, so its editable install of the project stays out.
+        They are added as plain paths. The host's .pth files are not run, so its editable install of the project stays
+        out.
         """
         hosts = [path for path in sys.path if path in site.getsitepackages() or Path(path).name.endswith("-packages")]
         folders = dict.fromkeys([self._build_root, *hosts, str(Path(asv_runner.__file__).parents[1])])
@@ -74,17 +76,14 @@ class HostEnvironment(Virtualenv):
             (packages / lent.name).symlink_to(lent)
 
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
-        """Copies a commit's files.
-
-        Not a git checkout, which a kill would leave locked and a shallow clone cannot make.
-        """
+        """Copies a commit's files. A git checkout would stay locked after a kill, and fail in a shallow clone."""
         self._set_installed_commit_hash(None)  # or a kill here would leave these files under the last commit's name
         self._set_commit_hash(commit_hash)
         shutil.rmtree(self._build_root, ignore_errors=True)
         self.extract(Repository(repo._path), commit_hash, self.project_folder)
 
     def extract(self, repository: Repository, commit: str, folder: Path) -> None:
-        """Copies a commit's package into `folder`. Without one, an installed copy must not stand in for it."""
+        """Copies a commit's package into `folder`. If the commit has none, a stub hides any installed copy."""
         folder.mkdir(parents=True)
         places = (Path(self._repo_subdir, within, self._package).as_posix() for within in ("", "src"))
         if not any(repository.extract(commit, place, folder) for place in places):

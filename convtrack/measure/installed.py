@@ -19,13 +19,14 @@ _NOT_CODE = ("__pycache__", ".dist-info", ".egg-info")
 
 
 class Installed:
-    """What lies in these folders, of which an earlier one hides a later. The project itself is kept apart.
+    """The packages in these folders, where an earlier folder hides a later one. The project itself is kept apart.
 
-    A version ends in @ and its origin if it came from no index, where the same name may be another's package.
+    The version of a package that came from no index ends in @ and its origin, since the index may have another package
+    of that name.
     """
 
     def __init__(self, sites: tuple[str, ...], project: str = "", home: Path | None = None) -> None:
-        """What pip installed from a file under `home`, the environment's folder, was built from the project."""
+        """`home` is the environment's folder. A package installed from a file under it was built from the project."""
         self.versions: dict[str, str] = {}
         self.requires: dict[str, list[str]] = {}
         self.from_conda: set[str] = set()
@@ -93,7 +94,7 @@ class Installed:
 
 
 def in_build(build: Build, project: str) -> Installed:
-    """Read anew, unless the build only borrows its packages, as a hostenv does."""
+    """Returns a build's packages. They are read anew, unless the build borrows them, as a hostenv does."""
     if not build.source:
         return _borrowed(build.sites, project)
     return Installed(build.sites, project, Path(build.python).absolute().parent.parent)
@@ -103,7 +104,7 @@ _borrowed = cache(Installed)
 
 
 def requirements(lines: Iterable[str], extras: Collection[str] = ()) -> Iterator[Requirement]:
-    """Those of these lines of metadata that hold with these extras, with their names in canonical form."""
+    """Yields the requirements among these lines of metadata that apply with `extras`, with canonical names."""
     for line in lines:
         with contextlib.suppress(ValueError):
             requirement = Requirement(line)

@@ -1,4 +1,4 @@
-"""Ends what benchmarks have started and left behind, once the command has ended, however it ended.
+"""Kills the processes that benchmarks leave behind, once the command has ended for any reason.
 
 A child in a session of its own escapes the signal that ends its process group, but still has the command's mark in its
 environment.

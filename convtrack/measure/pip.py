@@ -29,7 +29,7 @@ _SIZE_SECONDS = 10
 
 
 class NotInstallableError(TrackError):
-    """One release cannot be had, though others may."""
+    """One release cannot be installed, though others may be."""
 
 
 class Release(NamedTuple):
@@ -38,7 +38,7 @@ class Release(NamedTuple):
 
 
 class Pip:
-    """`python` is the environment's. Where that has no pip, this Python's stands in. `folder` takes its drafts."""
+    """Runs pip for the environment of `python`, using ours if that has none. Temporary files go in `folder`."""
 
     def __init__(self, python: str, has_pip: bool, folder: Path) -> None:
         self._command = [python, "-m", "pip"] if has_pip else [sys.executable, "-m", "pip", "--python", python]
@@ -76,7 +76,7 @@ class Pip:
             raise kind(f"{name} {version} does not install: {cause}")
 
     def _run(self, drafts: Path, *arguments: str) -> str:
-        """Returns pip's reason if it fails."""
+        """Runs pip, and returns its error message if it fails, or "" if it succeeds."""
         ours = {"TMPDIR": str(drafts), "PIP_USER": "false", "PIP_NO_INPUT": "1", orphans.MARK: orphans.watcher()[0]}
         environ = _settings_of_this_virtualenv() | os.environ | ours
         environ.pop("PYTHONPATH", None)
@@ -91,7 +91,7 @@ class Pip:
 
 
 def _settings_of_this_virtualenv() -> dict[str, str]:
-    """Its pip.conf as variables, since the pip of another environment would not read it."""
+    """Returns this virtualenv's pip.conf as variables, since the pip of another environment would not read the file."""
     parser = configparser.RawConfigParser()
     with contextlib.suppress(configparser.Error):
         parser.read(Path(sys.prefix, "pip.conf"))

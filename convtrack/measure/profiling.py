@@ -23,7 +23,7 @@ from typing import Any
 from .disturbance import OwnClock
 
 _opened: set[str] = set()  # the files that were read to be run
-_watched: dict[str, list[str]] = {}  # one folder, with the files outside it that were written to
+_watched: dict[str, list[str]] = {}  # maps the watched folder to the files outside it that were written to
 # Profiles the statement of a `timeraw_` benchmark in an interpreter of its own, as asv times it.
 _RAW = """
 import cProfile, json, sys
@@ -36,9 +36,9 @@ profiler.dump_stats(path)
 
 
 class Profiler:
-    """Adds up what runs while it is entered, in this thread and in those that it starts.
+    """Profiles what runs inside its `with` block, in this thread and in the threads that it starts.
 
-    The time for which others had the core is taken off every function alike.
+    Time in which other processes had the core is taken off all functions in proportion.
     """
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ class Profiler:
             self._stats.append(marshal.load(file))
 
     def rows(self, calls: int = 1) -> list[list[Any]]:
-        """Each function's file, first line and name, then its calls, own time and whole time in one of `calls`."""
+        """Returns each function's file, first line and name, and its calls, own time and total time per `calls`."""
         for profile in self._profiles:
             profile.snapshot_stats()
         scale = min(1, self._own / self._wall) if self._wall else 1
@@ -96,7 +96,7 @@ def watch_code_files() -> None:
 
 
 def loaded() -> dict[str, Any]:
-    """The files of the code that this process has loaded, those of its top-level modules, and if it had children."""
+    """Returns the files of all loaded code and of the top-level modules, and whether this process had children."""
     modules = {}
     for name, module in list(sys.modules.items()):
         with contextlib.suppress(AttributeError, KeyError):  # not getattr, which would make a lazy module load
@@ -124,9 +124,9 @@ def has_had_children() -> bool:
 
 
 def watch_writes_elsewhere() -> list[str]:
-    """A list that collects the files outside the current folder that Python writes to, until the next call.
+    """Returns a list that collects the files outside the current folder that Python writes to, until the next call.
 
-    It slows the process for good.
+    Its audit hook cannot be removed, and slows the process from then on.
     """
     if not _watched:
         sys.addaudithook(_note_write)
@@ -150,9 +150,10 @@ def _note_write(event: str, arguments: tuple[Any, ...]) -> None:
 
 @contextlib.contextmanager
 def any_writes_elsewhere() -> Iterator[list[str]]:
-    """Collects the files outside the current folder that are written to, also by compiled code.
+    """Collects the files outside the current folder that are written to, including by compiled code.
 
-    Python does not see such code open a file. If it wrote, and the folder stays empty, "?" stands for that file.
+    Python cannot see compiled code open a file. If bytes were written and the folder is still empty, "?" stands for the
+    unknown file.
     """
     found, before = watch_writes_elsewhere(), _bytes_written()
     sys.dont_write_bytecode = True

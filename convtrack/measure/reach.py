@@ -1,4 +1,4 @@
-"""Does a change reach a case? Sets the functions in its profiles against those that differ between two builds."""
+"""Decides whether a change reaches a case, by comparing the functions that it ran with those that changed."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class Profile(NamedTuple):
         return cls(Loaded.of(answer), *ran, calls, unseen, answer.get("device_code"))
 
     def __or__(self, other: "Profile") -> "Profile":
-        """With what another process ran on its behalf."""
+        """Adds what another process ran on this one's behalf."""
         both = self.loaded | other.loaded, self.imported | other.imported, self.ran | other.ran
         return Profile(*both, self.calls, self.unseen or other.unseen, self.device_code)
 
@@ -42,18 +42,19 @@ def places(rows: Iterable[Sequence[Any]]) -> frozenset[Place]:
 
 
 def may_change_a_binary(paths: Iterable[str], compiled_modules: Iterable[str] = ()) -> bool:
-    """Whether these files of a repository can go into what a build compiles or copies.
+    """Whether any of these files of a repository can go into what a build compiles or copies.
 
-    Python source can where a compiled module has its name, as with Cython, mypyc and Pythran.
+    A Python source file can if a compiled module has its name, as with Cython, mypyc and Pythran.
     """
     built = {"setup.py", *(f"{name}.py" for name in compiled_modules)}
     return any(not path.endswith(_NOT_BUILT) or Path(path).name in built for path in paths)
 
 
 class Changes:
-    """What differs between two builds.
+    """The differences between two builds.
 
-    Two builds of one source seldom give the same binary. So a file that a build may make counts only if `rebuilt`.
+    Two builds of one source seldom give the same binary. So a file that a build may generate counts as changed only if
+    `rebuilt` is set.
     """
 
     def __init__(self, base: Package, head: Package, rebuilt: bool) -> None:
@@ -86,7 +87,8 @@ class Changes:
         return calls[0] != calls[1] or any(self._reaches(package, profile) for package, profile in sides)
 
     def _reaches(self, package: Package, profile: Profile) -> bool:
-        if profile.device_code is None:  # nothing tells what ran where the profiler does not see it
+        # without a hash of the device code, anything that the profiler cannot see may have changed
+        if profile.device_code is None:
             if profile.unseen:
                 return bool(self._modules)
             loaded = (self._modules.get(package.name_of(file) or "") for file in profile.loaded.files)
@@ -96,9 +98,9 @@ class Changes:
         return any(place[0] in with_other_state or self._is_touched(package, place) for place in profile.ran)
 
     def _changed_at_import(self, package: Package, imported: frozenset[Place]) -> set[str]:
-        """The files that a changed function may have left in another state, as it ran at import.
+        """Returns the files whose state a changed function may have altered by running at import.
 
-        Those are its own, and those that name it outside their functions, as to import it.
+        They are its own file, and any file that names it outside a function, as an import does.
         """
         changed = {place for place in imported if self.is_changed(package, place)}
         names = {function.name.partition(".")[0] for function in map(self.function_at, changed) if function}
@@ -106,7 +108,7 @@ class Changes:
         return {file for file, _ in changed} | {file for file in files if names & self._outline(file).words}
 
     def _touches(self, package: Package, place: Place) -> bool:
-        """Whether a function changed, lies in a file that changed outside its functions, or names what did."""
+        """Whether a function changed, lies in a file whose top level changed, or uses a name that changed there."""
         if not package.name_of(place[0]):
             return False
         if self.is_changed(package, place) or self.is_changed_outside_functions(package, place[0]):

@@ -27,7 +27,9 @@ from .client import Build
 from .installed import Installed, requirements
 from .pip import NotInstallableError, Pip, size_of
 
-_ROOM_FOR_A_BYTE = 4  # of a download: pip keeps it in its cache and in a draft, and it unpacks to about twice its size
+_DISK_BYTES_PER_BYTE = (
+    4  # of a download: pip keeps it in its cache and in a draft, and it unpacks to about twice its size
+)
 _SPARE_BYTES = 100 * 10**6
 _MAX_NAMED = 6
 _TAG = "import sys, sysconfig; print(sysconfig.get_config_var('SOABI') or sys.implementation.cache_tag)"
@@ -37,7 +39,7 @@ class Overlay(NamedTuple):
     """A folder of packages that hide those of the same name in an environment."""
 
     folder: Path
-    versions: dict[str, str]  # all that the environment has with it
+    versions: dict[str, str]  # all the versions that the environment has under this overlay
 
     def on(self, build: Build) -> Build:
         path = os.pathsep.join(filter(None, [str(self.folder), build.environ.get("PYTHONPATH")]))
@@ -45,7 +47,7 @@ class Overlay(NamedTuple):
 
 
 class Releases:
-    """The releases for the environment of `python`, which has `installed`. Use `opened`."""
+    """Installs other releases for the environment of `python`, which has `installed`. Make one with `opened`."""
 
     def __init__(
         self, python: str, installed: Installed, store: Path, scratch: Path, say: Callable[[str], None]
@@ -68,12 +70,12 @@ class Releases:
         return str(self.most_alike(name, matching))
 
     def most_alike(self, name: str, builds: list[Version]) -> Version:
-        """Of the builds of one release, one that pip takes, and if possible of the environment's own kind."""
+        """Picks a build of one release that pip accepts, if possible of the installed kind, such as +cpu."""
         kind, listed = self.installed.versions.get(name, "").partition("+")[2], self.pip.releases(name)
         return max(builds, key=lambda build: (not listed[build].refusal, (build.local or "") == kind))
 
     def of_release(self, name: str, version: str) -> Overlay:
-        """One release, with whatever it requires that the environment does not have."""
+        """Returns an overlay with one release, and whatever it requires that the environment lacks."""
         if self._in_environment(name, version):
             return self.of_versions({})
         known = hashlib.sha256(repr(sorted(self.installed.versions.items())).encode()).hexdigest()[:12]
@@ -84,7 +86,10 @@ class Releases:
         return self.of_versions(files.load(plan))
 
     def of_versions(self, versions: Mapping[str, str]) -> Overlay:
-        """Just these releases. They are linked into one folder, since a library finds its neighbours by their place."""
+        """Returns an overlay with exactly these releases.
+
+        They are linked into one folder, since a library may look for its neighbours by relative path.
+        """
         other = {name: version for name, version in versions.items() if not self._in_environment(name, version)}
         self.fetch(other)
         (folder := Path(tempfile.mkdtemp(dir=self._scratch), "site-packages")).mkdir()
@@ -100,7 +105,7 @@ class Releases:
             self.pip.install(name, version, self._folder(name, version))
 
     def requirements_of(self, name: str, version: str) -> list[Requirement]:
-        """Those of a release that has been fetched, and those of the environment's packages that it pins.
+        """Returns the requirements of a fetched release, and those of the installed packages that it pins.
 
         So torch's include the libraries that its pinned cuda-toolkit names.
         """
@@ -114,7 +119,7 @@ class Releases:
         return direct + [each for r in pinned for each in requirements(has.requires.get(r.name, []), r.extras)]
 
     def _in_environment(self, name: str, version: str) -> bool:
-        """Whether it has that release as pip would install it. conda's build of it is another."""
+        """Whether the environment has that release as pip would install it. conda's build does not count."""
         return self.installed.versions.get(name) == version and name not in self.installed.from_conda
 
     def _has(self, name: str, version: str) -> bool:
@@ -134,7 +139,7 @@ class Releases:
             sizes.append(size_of(release))
         total, names = sum(filter(None, sizes)), [f"{name} {version}" for name, version in new.items()]
         what = ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else "")
-        needed, free = total * _ROOM_FOR_A_BYTE + _SPARE_BYTES, shutil.disk_usage(self._store).free
+        needed, free = total * _DISK_BYTES_PER_BYTE + _SPARE_BYTES, shutil.disk_usage(self._store).free
         if needed > free:
             raise TrackError(f"installing {what} needs about {_size(needed)} in {self._store}, which has {_size(free)}")
         size = f"at least {_size(total)}" if None in sizes else _size(total)
@@ -159,7 +164,7 @@ def package_name(text: str) -> str:
 
 
 def _valid(name: str, version: str) -> Version:
-    """A version that is fit for a path and for pip's command line, like its name. Both may come from a stored file."""
+    """Validates a name and version for use in a path and on pip's command line. Both may come from a stored file."""
     package_name(name)
     if "@" in version:
         raise NotInstallableError(f"{name} {version} came from no index, so pip cannot install it again")

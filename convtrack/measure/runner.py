@@ -20,9 +20,9 @@ from .client import Launcher, NotMeasuredError, Session
 from .footprint import Loaded
 from .suite import Case, Uses
 
-MAX_WAITING = 0.2  # of the time, for a core that something else has
+MAX_WAITING = 0.2  # the share of its time that a measurement may wait for a core before it counts as disturbed
 _SPARE_CORES = 4  # with this many, the GPU's cases run beside those that need one core
-_WIDE_MACHINE = 8  # with this many times the cores of such a case, two of them run at once
+_WIDE_MACHINE = 8  # with this many times the cores that a case needs, two such cases run at once
 Job = dict[Case, dict[str, Any]]  # the cases of one series, each with the attributes to run it with
 
 
@@ -40,17 +40,16 @@ class Measurement:
 
 
 class Runner:
-    """Measures cases in processes that it starts.
+    """Measures cases in processes that it starts. Close it to stop whatever is still running.
 
-    `spawn` asks for a new interpreter for each process, and `width` is the threads of a case that uses a "core".
-    Close it to stop whatever is still running.
+    `spawn` asks for a new interpreter for each process. `width` is the number of threads of a case that uses a "core".
     """
 
     def __init__(self, launcher: Launcher, scratch: Path, profile: bool, spawn: bool, width: int) -> None:
         self._launcher, self._scratch, self._profile, self._spawn = launcher, scratch, profile, spawn
         self._caches, self._starting = Caches(scratch), threading.Lock()
         self._sessions: dict[object, Session] = {}
-        self._users: Counter[object] = Counter()  # of each process, among the cases still to run
+        self._users: Counter[object] = Counter()  # for each process, how many cases still need it
         cores = len(disturbance.cores())
         self._core_lanes = 2 if cores >= _WIDE_MACHINE * width else 1
         self._pools = [ThreadPoolExecutor(1) for _ in range(self._core_lanes)]
@@ -62,7 +61,10 @@ class Runner:
     def start(
         self, cases: list[Case], attributes: Callable[[Case], dict[str, Any]]
     ) -> dict[Series, Future[dict[Case, Measurement]]]:
-        """Queues each series' cases together. What does not say which hardware it uses runs last, and alone."""
+        """Queues the cases, a series at a time.
+
+        A case that does not say which hardware it uses runs last, and alone.
+        """
         jobs: dict[Series, Job] = defaultdict(dict)
         for case in cases:
             jobs[case.series][case] = attributes(case)
@@ -86,7 +88,7 @@ class Runner:
         return futures | {s: self._pools[0].submit(self._measure, job) for s, job in jobs.items() if s not in futures}
 
     def _set_up_together(self, firsts: list[tuple[Case, dict[str, Any]]]) -> None:
-        """Starts several processes at once, each with its first case, where that allows it."""
+        """Starts several processes at once and sets up the first case of each, if that case allows parallel setup."""
 
         def set_up(case: Case, attributes: dict[str, Any]) -> None:
             with contextlib.suppress(NotMeasuredError):  # its measurement meets the error again
@@ -99,7 +101,11 @@ class Runner:
                 wait([pool.submit(set_up, *first) for first in allowed])
 
     def _measure_on_gpu(self, job: Job) -> dict[Case, Measurement]:
-        """Measures a series while nothing else runs on the GPU. Those that wait may hold memory that it needs."""
+        """Measures a series while nothing else runs on the GPU.
+
+        If it fails, the processes that are waiting may hold memory that it needs. They are ended, and it is tried
+        again.
+        """
         self._ahead -= {case.process or case for case in job}
         with locks.gpu_turn(True, lambda: self._closed):
             found = self._measure(job)
@@ -111,11 +117,12 @@ class Runner:
         return found
 
     def _measure(self, job: Job) -> dict[Case, Measurement]:
-        """Measures a series, and once more if it was disturbed, unless that did not help the one before it."""
+        """Measures a series, and repeats it if it was disturbed, unless repeating did not help the previous series."""
         found: dict[Case, Measurement] = {}
         self._users.subtract(case.process or case for case in job)
         for _ in range(1 if self._still_disturbed else 2):
-            self._end_processes(case for case in found if case.traits.uses is not Uses.GPU)  # those start slowly
+            # a GPU's processes are slow to start
+            self._end_processes(case for case in found if case.traits.uses is not Uses.GPU)
             found = {case: self._run(case, attributes) for case, attributes in job.items()}
             if not (disturbed := _disturbance(found)):
                 break
@@ -126,7 +133,7 @@ class Runner:
         return found
 
     def _end_processes(self, cases: Iterable[Case]) -> None:
-        """Ends those of these cases that no later case needs."""
+        """Ends the processes of these cases, unless a later case needs them."""
         for process in (case.process or case for case in cases):
             if not self._users[process] and (session := self._sessions.pop(process, None)):
                 session.close()
@@ -146,7 +153,7 @@ class Runner:
         return found
 
     def _begin(self, case: Case, attributes: dict[str, Any]) -> tuple[Session, dict[str, Any], float]:
-        """A case's process, its name there, and its timeout."""
+        """Returns a case's session, the arguments that name the case to it, and its timeout."""
         given = float(attributes.get("timeout", 0))
         timeout = float(case.benchmark.get("timeout") or given or case.timeout)  # as in asv
         with self._starting:
@@ -167,10 +174,10 @@ class Runner:
         return self._sessions[process]
 
     def _forked_after_imports(self, case: Case) -> Session | None:
-        """A fork of a process that has imported the case's class and the commit, if the server has not.
+        """Forks a session from a process that has imported the case's class and the commit, or returns None.
 
-        That is only for a case that needs just a core. A fork cannot use a GPU that the import has started, and its
-        peak memory lacks the import's.
+        Only a case that needs just a core gets one. A fork cannot use a GPU that the import has started, and its peak
+        memory would leave out the import's.
         """
         if not self._launcher.build.keeps_server or case.traits.uses is not Uses.CORE:
             return None

@@ -51,7 +51,7 @@ def _fork_sessions(control: int) -> None:
 
 
 def _end_with(lifeline: int) -> None:
-    """Has the kernel end this process and its children once the pipe's writer is gone, however it went."""
+    """Asks the kernel to kill this process and its children as soon as the pipe's writer is gone, for any reason."""
     os.set_inheritable(lifeline, False)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
     if sys.platform == "linux":

@@ -18,7 +18,7 @@ _IMPORT_SECONDS = 600.0
 
 
 class Version:
-    """A build, or the reason that there is none, with what its `setup_cache` methods made. Lanes share it."""
+    """A build, or the reason why there is none, with the results of its `setup_cache` methods. Lanes share it."""
 
     def __init__(self, build: Build | NotMeasuredError, scratch: Path, package: Package | None = None) -> None:
         self.build = replace(build, imports_suite=False) if isinstance(build, Build) else build
@@ -26,7 +26,7 @@ class Version:
 
 
 class Side:
-    """Holds one case open at a time, in a process of a new interpreter. `error` says why that case has no value.
+    """Runs one case at a time, in a process of a new interpreter. `error` says why the open case has no value.
 
     The modules of the `warm` cases are imported once, and each process is forked from there.
     """
@@ -62,11 +62,11 @@ class Side:
             advice = "see ASV_PYTHONPATH and the benchmarks' sys.path"
             self.error = NotMeasuredError(Outcome.ABSENT, f"it imports {stray}, and not the commit's build: {advice}")
             return None
-        self._company = profile = Profile.of(answer) | self._company  # what an earlier case ran, it may have cached
+        self._company = profile = Profile.of(answer) | self._company  # an earlier case may have cached what it ran
         if isinstance(cache := self.version.caches.made.get(case.cache), Cache):
             profile |= cache.profile
         profile |= self._imports
-        return profile._replace(loaded=profile.loaded | Loaded(whole=case.in_company)), answer
+        return profile._replace(loaded=profile.loaded | Loaded(whole=case.shares_process)), answer
 
     def open(self, case: Case, pair: int, settle: bool = False, childless: bool = False) -> dict[str, Any]:
         """Sets a case up and warms it up, as `session.Session.open` does."""
@@ -100,7 +100,7 @@ class Side:
         return self.launcher.session(self._cores)
 
     def samples(self) -> list[float]:
-        """Those of one turn."""
+        """Takes the samples of one turn."""
         return self._ask("samples")
 
     def sample(self) -> float:
@@ -110,7 +110,10 @@ class Side:
         return self._ask("sample_profile", profiled_timeout(self._timeout))
 
     def facts(self) -> Any:
-        """What the open case's `explain_call` gives, or None after an error. Time nothing in its process after it."""
+        """Returns what the open case's `explain_call` gives, or None after an error.
+
+        Time nothing in its process afterwards.
+        """
         with contextlib.suppress(NotMeasuredError):
             return None if self.error else self._ask("explain")
         return None

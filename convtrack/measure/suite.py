@@ -20,7 +20,7 @@ _DISCOVERY_SECONDS = 600.0
 
 
 def request(patterns: Iterable[str | None]) -> None:
-    """Shows the command's `--bench` to the processes that are started later, for cases that run only on request."""
+    """Passes the command's `--bench` on to later processes, for the cases that run only on request."""
     if text := " ".join(filter(None, patterns)):
         os.environ["CONVTRACK_BENCH"] = text
 
@@ -34,7 +34,7 @@ class Uses(StrEnum):
 
 
 class Traits(msgspec.Struct, frozen=True):
-    """What a benchmark may tell about a case, through attributes of these names, before any process is started."""
+    """What a benchmark can declare about a case, through attributes of these names, before any case runs."""
 
     skip_reason: str | None = None  # why it is not to be run; an empty one says that there is no such case
     shared_process: str | bool | None = None  # cases with the same name share one; True stands for their class's
@@ -56,7 +56,7 @@ class Case:
     traits: Traits
     timeout: float
     cache_timeout: float = 0  # of its `setup_cache`: that method's own, or else the largest of its users'
-    in_company: bool = False  # whether cases of other series may run in its process
+    shares_process: bool = False  # whether cases of other series may run in its process
 
     @property
     def name(self) -> str:
@@ -64,7 +64,7 @@ class Case:
 
     @property
     def cache(self) -> str:
-        """What names its `setup_cache`, if it has one."""
+        """The key of its `setup_cache`, or "" if it has none."""
         return self.benchmark.get("setup_cache_key") or ""
 
     @property
@@ -75,7 +75,9 @@ class Case:
     def process(self) -> str | None:
         """The name of the process that it shares with other cases, if any."""
         shared = self.traits.shared_process
-        return self.benchmark["name"].rpartition(".")[0] or "." if shared is True else shared or None
+        if shared is True:
+            return self.benchmark["name"].rpartition(".")[0] or "."
+        return shared or None
 
     def skip_reason(self, has_gpu: bool) -> str:
         return "there is no GPU" if self.traits.uses is Uses.GPU and not has_gpu else self.traits.skip_reason or ""
@@ -99,11 +101,15 @@ class Suite:
                 error.add_note(session.output())
                 raise
         self.benchmarks: list[dict[str, Any]] = found["benchmarks"]
-        self.warnings = list(dict.fromkeys(_misfits(found["traits"])))
+        warnings: list[str] = []
+        traits = {
+            name: [_parse_traits(name, given, warnings) for given in cases] for name, cases in found["traits"].items()
+        }
+        self.warnings = list(dict.fromkeys(warnings))
         self.cases = [
             case
             for benchmark in sorted(self.benchmarks, key=lambda benchmark: benchmark["name"])
-            for case in _cases(benchmark, found["traits"][benchmark["name"]], extension, timeout)
+            for case in _cases(benchmark, traits[benchmark["name"]], extension, timeout)
         ]
         sharing = Counter(process for process, _ in {(case.process, case.series) for case in self.cases})
         timeouts: dict[str, float] = defaultdict(float)
@@ -112,7 +118,9 @@ class Suite:
             timeouts[case.cache] = max(timeouts[case.cache], timeout)
         self.cases = [
             replace(
-                case, cache_timeout=timeouts[case.cache], in_company=bool(case.process) and sharing[case.process] > 1
+                case,
+                cache_timeout=timeouts[case.cache],
+                shares_process=bool(case.process) and sharing[case.process] > 1,
             )
             for case in self.cases
         ]
@@ -123,7 +131,10 @@ class Suite:
         return self._compared.get((series, metric.quantity))
 
     def to_compare(self, pattern: str | None, exact: bool = False) -> list[Case]:
-        """A case for each judged metric that matches. Without `exact`, one that the history settles must be named."""
+        """Returns a case for each judged metric that matches the pattern.
+
+        Metrics without noise need no comparison, so they are left out unless `exact` is set or the pattern names them.
+        """
         found = []
         for case in self.cases:
             if case.metric.judged and not case.traits.skip_reason and case.series.matches(pattern):
@@ -133,9 +144,10 @@ class Suite:
         return found
 
     def lost_in(self, later: "Suite") -> list[Series]:
-        """The series that a later suite lacks, where their benchmark is gone or has fewer cases.
+        """Returns the series that a later suite has lost, because their benchmark is gone or has fewer cases.
 
-        Where it has as many, a parameter has only changed its value, or reads differently in each process.
+        A benchmark with as many cases has lost none: a parameter changed its value, or prints differently in each
+        process.
         """
         before, after = (Counter(case.benchmark["name"] for case in suite.cases) for suite in (self, later))
         shrunk, kept = before - after, {case.series for case in later.cases}
@@ -143,26 +155,23 @@ class Suite:
         return [series for series in dict.fromkeys(lost) if series not in kept]
 
 
-def _cases(benchmark: dict[str, Any], traits: list[Any], extension: Extension, timeout: float) -> Iterator[Case]:
-    for index, (params, given) in enumerate(zip(product(*benchmark["params"]), traits, strict=True)):
-        known = msgspec.convert({name: value for name, value in given.items() if _fits(name, value)}, Traits)
+def _cases(benchmark: dict[str, Any], traits: list[Traits], extension: Extension, timeout: float) -> Iterator[Case]:
+    for index, (params, known) in enumerate(zip(product(*benchmark["params"]), traits, strict=True)):
         if known.skip_reason == "":
             continue
         identity = extension.series_of(benchmark["name"], params)
         yield Case(benchmark, params, index, *identity, known, float(benchmark.get("timeout") or timeout))
 
 
-def _fits(name: str, value: object) -> bool:
-    """Whether an attribute's value is one that `Traits` takes. Without it, a case gets the default, which is safe."""
-    try:
-        msgspec.convert({name: value}, Traits)
-    except msgspec.ValidationError:
-        return False
-    return True
-
-
-def _misfits(traits: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
-    for benchmark, cases in traits.items():
-        for name, value in (item for given in cases for item in given.items() if not _fits(*item)):
+def _parse_traits(benchmark: str, given: dict[str, Any], warnings: list[str]) -> Traits:
+    """Converts a case's attributes. One that does not fit adds a warning and keeps its default, which is safe."""
+    accepted = {}
+    for name, value in given.items():
+        try:
+            accepted[name] = getattr(msgspec.convert({name: value}, Traits), name)
+        except msgspec.ValidationError:
             shown = f"this {value[0]}" if isinstance(value, list) else repr(value)
-            yield f"{benchmark.rpartition('.')[0]}: convtrack cannot take {shown} as `{name}`, and ignores it"
+            warnings.append(
+                f"{benchmark.rpartition('.')[0]}: convtrack cannot take {shown} as `{name}`, and ignores it"
+            )
+    return Traits(**accepted)

@@ -30,9 +30,9 @@ def open_project(conf: Any) -> Project:
 
 
 def write(command: Command, conf: Any, *arguments: Any, **options: Any) -> Any:
-    """Runs a command that changes results, with the checkout to itself.
+    """Runs a command that changes results, while holding the checkout's lock.
 
-    Two that measure would share asv's copy of the project, and store one commit's times under the other's hash.
+    Two measuring commands would share asv's copy of the project, and store one commit's times under the other's hash.
     """
     project = open_project(conf)
     locks.hold(project.env_dir / "run.lock", "asv run")
@@ -41,7 +41,7 @@ def write(command: Command, conf: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def measure(command: Command, conf: Any, *arguments: Any, **options: Any) -> Any:
-    """Runs a command that builds commits. It asks nothing about the machine."""
+    """Runs a command that builds commits. It describes the machine itself, so asv asks no questions."""
     project = Project(conf)
     described = machine.describe(project.extension)
     name = Machine.hardcoded_machine_name = options.get("machine") or described["machine"]
@@ -79,7 +79,7 @@ def run(command: Command, conf: Any, **options: Any) -> Any:
 
 @contextlib.contextmanager
 def reading(conf: Any) -> Iterator[Path]:
-    """Lets asv read the results whatever is damaged, and changes none of them."""
+    """Gives asv a view of the results that it can read even if some are damaged, and changes none of them."""
     project, before = open_project(conf), conf.results_dir
     with quarantine.readable(project.results, lambda text: log.warning(project.relative(text))) as folder:
         conf.results_dir = str(folder)

@@ -40,7 +40,7 @@ class Row(NamedTuple):
     name: str
     verdict: str
     counted_as: str
-    among: str  # the part of those to which it belongs
+    among: str  # the subgroup in the summary, such as "unconfirmed"
 
 
 def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **options: Any) -> Any:
@@ -86,7 +86,7 @@ def print_table(asvs: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, *
 
 
 def _factor_if_given(factor: float) -> float | None:
-    """The factor, if the command line has one. asv's default cannot be told from it otherwise."""
+    """Returns the factor only if the command line gives one. asv passes its default in the same way."""
     return factor if any(re.match(r"-f|--f", argument) for argument in sys.argv) else None
 
 
@@ -118,7 +118,7 @@ class _Table:
     def _judge(
         self, track: Track, old: Point | None, new: Point | None, shown: list[Point | None]
     ) -> tuple[str, float | None, str, str, str] | None:
-        """The mark, the ratio, the verdict, and what the summary counts it as and among."""
+        """Returns the row's mark, ratio and verdict, and its group and subgroup in the summary. None skips the row."""
         ran = [bool(point and point.value is not None) for point in (old, new)]
         if new and (new.outcome.broken or (ran[0] and not ran[1])):
             if old and old.outcome.broken:
@@ -145,7 +145,7 @@ class _Table:
 
 
 def _why_the_ratio_differs(verdict: Verdict, track: Track, ratio: float | None, shown: list[Point | None]) -> str:
-    """Where a ratio comes from that is far from that of the two values beside it."""
+    """Explains a ratio that is far from the ratio of the two values shown beside it."""
     old, new = (point and point.value for point in shown)
     if not (ratio and old and new and new / old > 0) or abs(math.log(new / old / ratio)) < _FAR:
         return ""

@@ -1,4 +1,4 @@
-"""The steps of asv's explorer that take minutes on a long history, made quick."""
+"""Faster replacements for the steps of asv's explorer that take minutes on a long history."""
 
 import contextlib
 import math
@@ -43,7 +43,7 @@ class _Values(msgspec.Struct):
         return [values.get(combination, math.nan) for combination in product(*params)]
 
     def get_result_stats(self, name: str, params: list[list[str]]) -> list[None]:
-        """They would weigh the points for asv's own detector, which is not run."""
+        """Returns no statistics. They would only weigh the points for asv's own detector, which is not run."""
         return [None] * math.prod(map(len, params))
 
 
@@ -93,7 +93,7 @@ def get_data(self: Any) -> Any:
 
 
 def detect_recent_steps(self: Any, pool: Any = None) -> None:
-    """The levels that the explorer's list shows, from our detector. asv's own takes minutes on a long history."""
+    """Finds the levels for the explorer's list with our detector. asv's own takes minutes on a long history."""
     recent = sorted(self.data_points)[-_RECENT_POINTS:]
     self._steps = []
     for index in range(self.n_series or 1):

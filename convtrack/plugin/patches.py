@@ -1,4 +1,4 @@
-"""Every change to asv that its plugin interface has no place for. They rely on its internals, so asv is pinned."""
+"""Every change to asv that its plugin interface does not allow for. These rely on its internals, so asv is pinned."""
 
 import functools
 import shutil

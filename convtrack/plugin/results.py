@@ -25,7 +25,7 @@ from ..store import disk, quarantine
 from ..store.results import NOTES_KEY, Note, Notes, Result, is_absent
 
 _OF_THE_WHOLE_ROW = ("params", "version", "started_at", "duration", "profile")
-# asv without the plugin takes a case that a result does not list for a failure, so a few are not worth leaving out.
+# asv without the plugin shows an unlisted case as failed, so cases are left out only if there are at least this many.
 _WORTH_LEAVING_OUT = 12
 
 
@@ -42,7 +42,7 @@ def write_json(path: str, data: Any, api_version: int | None = None, compact: bo
 class NotedResults(Results):
     """asv's results, with our notes.
 
-    In these, a case that is not listed was not run. asv's own take it for a failure.
+    A case that is not listed counts as not run, where asv would count it as failed.
     """
 
     extension = Extension()  # the project's, once a command has said which that is
@@ -53,7 +53,7 @@ class NotedResults(Results):
         self._noted: set[Series] = set()  # in this run
 
     def note(self, case: Case, found: Measurement, again: bool) -> None:
-        """Keeps what asv has no place for. `again` says that the case's earlier samples stay."""
+        """Records what asv has no place for. `again` says that the case's earlier samples are kept."""
         series, earlier = case.series, self.notes.series.get(case.series.name, Note())
         # A forked process has a lower peak than one that asv starts without the plugin.
         stamp = case.traits.stamp or ("forked" if case.benchmark["type"] == "peakmemory" else "")
@@ -103,9 +103,9 @@ class NotedResults(Results):
         return [value if combination in listed else math.nan for combination, value in values]
 
     def remove_samples(self, key: str, selected_idx: list[int], benchmark: dict[str, Any]) -> None:
-        """Drops the cases' samples.
+        """Drops the samples of the selected cases.
 
-        By the indices that the cases have in `benchmark`, of which this result may list only some.
+        The indices refer to `benchmark`, of which this result may list a part.
         """
         every = list(product(*benchmark["params"]))
         chosen = {every[index] for index in selected_idx}
@@ -166,7 +166,7 @@ class NotedResults(Results):
 
 
 def _compacted(benchmark: str, columns: dict[str, Any], skipped: Container[str]) -> list[Any]:
-    """A row without the values of its first parameter that were not run, and with four digits of each statistic."""
+    """Drops the values of a row's first parameter that were not run, and rounds its statistics to four digits."""
     if columns.get("params") and columns["result"]:
         every = list(product(*columns["params"]))
         outcomes = zip(every, columns["result"], strict=True)

@@ -60,14 +60,14 @@ def run_benchmarks(
             except KeyboardInterrupt:
                 raise util.UserError("Interrupted.") from None
         if benchmarks.brief:
-            log.add(f" {commit.outcome}" + f" in {env.name}." * project.has_matrix)
+            log.add(f" {commit.outcome} in {env.name}." if project.has_matrix else f" {commit.outcome}")
         elif commit.refused:
             log.warning(wording.not_run(counted(commit.refused)))
     package = builds.package_of(project, build)  # now, when hashing it disturbs no measurement
     for series, loaded in commit.loaded.items():
         results.note_footprint(series, package.footprint(loaded))
         results.note_dependencies(series, package.dependencies(loaded))
-    for series in commit.broken:  # whose process told nothing, and which a release may have broken
+    for series in commit.broken:  # their processes reported nothing, and a release may have broken them
         results.note_dependencies(series, package.dependencies(Loaded(whole=True)))
     if results.commit_hash and project.conf.dvcs != "none":
         with contextlib.suppress(TrackError):  # asv takes Mercurial too
@@ -116,7 +116,7 @@ class _Commit:
     def outcome(self) -> str:
         """Such as "98 series, 2 failed"."""
         measured = self._selection.tally.measured.get(self._results.commit_hash, set()) - self.broken
-        return f"{len(measured)} series" + f", {len(self.broken)} failed" * bool(self.broken)
+        return f"{len(measured)} series, {len(self.broken)} failed" if self.broken else f"{len(measured)} series"
 
     def run_round(self, runner: Runner, number: int) -> None:
         due = {name: self._selection.cases[name] for name in sorted(self._selection) if self.rounds[name] >= number}
@@ -140,7 +140,7 @@ class _Commit:
                     tables.log_measurements(self._results, found, self._verbose)
 
     def _attributes_of(self, case: Case) -> dict[str, Any]:
-        """The attributes to run a case with. Samples that are to stand together must be of equally many calls."""
+        """Returns the attributes to run a case with. Samples that are added to earlier ones must time as many calls."""
         if (name := case.benchmark["name"]) in self._continued:
             stats = self._results.get_result_stats(name, case.benchmark["params"])[case.index]
             if stats and "number" in stats:

@@ -37,7 +37,8 @@ class Tally:
     def add(self, commit: str, case: Case, found: Measurement) -> None:
         if found.outcome is Outcome.OK:
             self.measured[commit].add(case.series)
-            self.disturbed |= {(commit, case.series)} if found.disturbed else set()
+            if found.disturbed:
+                self.disturbed.add((commit, case.series))
         elif found.outcome.broken:
             self.failed[case.series][commit] = found.detail
         else:
@@ -61,7 +62,9 @@ class Tally:
                 by_cause[cause[:200]][series].append(commit)
         for cause, failed in by_cause.items():
             for series, (commit, *others) in list(failed.items())[:_NAMED_FOR_EACH_CAUSE]:
-                where = f" at {commit[:8]}" * bool(commit) + f" and {len(others)} more" * bool(others)
+                where = f" at {commit[:8]}" if commit else ""
+                if others:
+                    where += f" and {len(others)} more"
                 yield wording.plain(f"Failed: {series}{where}: {cause}")
             if len(failed) > _NAMED_FOR_EACH_CAUSE:
                 yield f"Failed: {len(failed) - _NAMED_FOR_EACH_CAUSE} more series, with the same cause"
@@ -88,7 +91,7 @@ class Selection(Benchmarks):
                 self.tally.skipped[reason].add(case.series)
             else:
                 self.cases[case.benchmark["name"]].append(case)
-        # A selection of which nothing can run is no error, and asv would take an empty one for that.
+        # If nothing can run, the matching benchmarks stay listed, since asv takes an empty selection for an error.
         for name in self.keys() - (self.cases.keys() or {case.benchmark["name"] for case in matching}):
             del self[name]
         for name in self:
@@ -112,7 +115,7 @@ class Selection(Benchmarks):
         regex: str | list[str] | None = None,
         check: bool = False,
     ) -> Any:
-        """Lists the benchmarks with the first commit that can import them, so that a broken one is seen to fail."""
+        """Lists the benchmarks with the first commit that can import them, so that a broken commit shows as failed."""
         if check or not environments:
             return discover(conf, repo, environments, commits, regex, check)
         project, patterns = Project(conf), _compiled([regex] if isinstance(regex, str) else regex or [])
@@ -156,7 +159,7 @@ def _compiled(patterns: list[str]) -> list[str]:
 
 
 def _candidates(conf: Any, repo: Any, env: Any, commits: list[str]) -> Iterator[str]:
-    """The first commit, the branches, and then the other commits and the first one's ancestors."""
+    """Yields the commits to try: the first, the branches' tips, the others, and then the first's ancestors."""
     yield commits[0]
     if env.can_install_project():
         found: list[str] = []

@@ -57,7 +57,7 @@ def _spec(env: Any) -> str:
 
 
 def _branches(project: Project, commits: set[str]) -> list[Branch]:
-    """Those of the config that have a measured commit, and the history of the newest that none has."""
+    """Returns the config's branches that have a measured commit, and one for the newest commit that is on none."""
     found = [branch for branch in project.branches if not commits.isdisjoint(branch.positions)]
     if elsewhere := [commit for commit in commits if not any(commit in branch.positions for branch in found)]:
         newest = project.repository.git.merge_base("--independent", *elsewhere).split()[0]

@@ -71,7 +71,8 @@ def of_alert(project: Project, alert: Alert) -> AlertView:
         where = f"the {alert.commits} commits {alert.base[:digits]}..{alert.head[:digits]}"
         subject = f"ending with “{commit.subject}”"
         url = project.compare_url and f"{project.compare_url}{alert.base}...{alert.head}"
-    where += f" on {alert.branch.name}" if len(project.branches) > 1 and not alert.upgrade else ""
+    if len(project.branches) > 1 and not alert.upgrade:
+        where += f" on {alert.branch.name}"
     rows = [_row(project, alert, finding) for finding in alert.findings]
     changed = changed_code(project, alert)
     if len(changed) > MAX_FILES:
@@ -138,17 +139,17 @@ def _title(alert: Alert) -> str:
 
 
 def and_the_others(alert: Alert) -> str:
-    """Ends a title that names the worst series. An open alert counts only those that are still slower."""
+    """Returns the " and N more" after a title's worst series. An open alert counts only those that are still slower."""
     counted = {f.series for f in alert.findings if (f.open if alert.open else f.state is not State.REFUTED)}
     others = len(counted or alert.series) - 1
-    return f" and {others} more" * bool(others)
+    return f" and {others} more" if others else ""
 
 
 def changed_code(project: Project, alert: Alert) -> list[str]:
-    """A line for each changed file of the library that an alert's series may load, with its changed functions.
+    """Returns a line for each changed file that an alert's series may load, with the file's changed functions.
 
-    The likeliest come first: code that is still there, of a backend that moved, with the most changed functions. Tests
-    and docs come last, since results without footprints do not tell what was loaded.
+    The likeliest come first: code that still exists, in a backend that moved, with the most changed functions. Tests
+    and docs come last. They are listed at all since results without footprints do not tell what was loaded.
     """
     repository, backends = project.repository, {series.line for series in alert.series if series.line}
     ranked: list[tuple[tuple[int, ...], str]] = []
@@ -160,7 +161,7 @@ def changed_code(project: Project, alert: Alert) -> list[str]:
         elif _is_loaded(project, alert, path):
             old, new = (repository.read(commit, path) for commit in (alert.base, alert.head))
             if names := syntax.changed_definitions(old, new):
-                more = f" and {len(names) - MAX_FUNCTIONS} more" * (len(names) > MAX_FUNCTIONS)
+                more = f" and {len(names) - MAX_FUNCTIONS} more" if len(names) > MAX_FUNCTIONS else ""
                 foreign = backends.isdisjoint(path.removesuffix(".py").split("/"))
                 rank = 0, names == [syntax.TOP_LEVEL], not new, foreign, -len(names)
                 ranked.append((rank, f"{path}: {', '.join(names[:MAX_FUNCTIONS])}{more}"))
@@ -176,7 +177,8 @@ def _is_beside_the_library(project: Project, path: str) -> bool:
 def _is_loaded(project: Project, alert: Alert, path: str) -> bool:
     """Whether an alert's series may load a file.
 
-    A footprint names files as they are installed. One that the build has moved cannot be told, and so may be.
+    A footprint names files as they are installed. A file that the build has moved cannot be matched, and so counts as
+    loaded.
     """
     if not alert.modules:
         return any(project.may_load(series, path) for series in alert.series)

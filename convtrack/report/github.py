@@ -14,7 +14,7 @@ from ..errors import TrackError
 from ..series import Series
 from . import alert_view, wording
 
-_BOT = "github-actions[bot]"  # anyone can write a marker, so only the workflow's own count
+_BOT = "github-actions[bot]"  # anyone can write a marker, so only the workflow's own issues count
 _ALERT_MARK = re.compile(r"\A<!-- convkit-alert (\S+) (\S+) ([\w ]*) -->")
 
 

@@ -11,7 +11,7 @@ NOT_COMPARED = "not compared"
 
 
 class Count(NamedTuple):
-    """What a row counts as, and the part of those that it is among, as in "3 slower (1 unconfirmed)"."""
+    """The group that a row counts in, and its subgroup, as in "3 slower (1 unconfirmed)"."""
 
     word: str
     among: str = ""
@@ -20,10 +20,11 @@ class Count(NamedTuple):
 def of_verdict(v: Verdict) -> Count:
     if v.basis is Basis.OTHER_SETUP:
         return Count(NOT_COMPARED, v.basis.value)
-    if v.status.changed:  # of memory there is more or less, and it is not slower
-        return Count(wording.word(v).partition(",")[0], "unconfirmed" * v.unconfirmed)
-    among = "with the same code" if v.basis is Basis.SAME_CODE else "suspected" * v.suspected
-    return Count(v.status.value, among)
+    if v.status.changed:  # memory is "more" or "less", not "slower"
+        return Count(wording.word(v).partition(",")[0], "unconfirmed" if v.unconfirmed else "")
+    if v.basis is Basis.SAME_CODE:
+        return Count(v.status.value, "with the same code")
+    return Count(v.status.value, "suspected" if v.suspected else "")
 
 
 def what_differs(old: Point, new: Point) -> str:

@@ -10,12 +10,12 @@ _MAX_REASONS = 4
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def part_of_series(some: int, every: int) -> str:
-    """Follows a decision that covers only some of an alert's series."""
-    return f" for {some} of its {every} series" * (some < every)
+    """Returns the words that follow a decision which covers only some of an alert's series."""
+    return f" for {some} of its {every} series" if some < every else ""
 
 
 def not_run(reasons: Counter[str]) -> str:
@@ -23,7 +23,9 @@ def not_run(reasons: Counter[str]) -> str:
     common = reasons.most_common(_MAX_REASONS)
     parts = [f"{number} series ({reason[:120]})" for reason, number in common]
     rest = reasons.total() - sum(number for _, number in common)
-    return plain(f"Not run: {'; '.join(parts + [f'{rest} for other reasons'] * bool(rest))}.")
+    if rest:
+        parts.append(f"{rest} for other reasons")
+    return plain(f"Not run: {'; '.join(parts)}.")
 
 
 def pattern_for(name: str) -> str:
@@ -49,11 +51,13 @@ def interval(verdict: Verdict) -> str:
 
 
 def word(verdict: Verdict) -> str:
-    """A verdict in a word or two, as every view writes it. Of memory or a tracked value there is more or less."""
-    words = (
-        ("slower", "faster") if verdict.timed else ("worse", "better") if verdict.higher_is_better else ("more", "less")
-    )
-    worse, better = words
+    """Returns a verdict in a word or two, as every view writes it. Memory and tracked values are "more" or "less"."""
+    if verdict.timed:
+        worse, better = "slower", "faster"
+    elif verdict.higher_is_better:
+        worse, better = "worse", "better"
+    else:
+        worse, better = "more", "less"
     if verdict.basis is Basis.OTHER_SETUP or (verdict.basis is Basis.SAME_CODE and verdict.status is Status.SAME):
         return verdict.basis.value
     if verdict.suspected:
@@ -74,9 +78,9 @@ def duration(seconds: float) -> str:
 
 
 def reason(verdict: Verdict) -> str:
-    """The cause of a failure, or the functions and facts behind a change.
+    """Describes the cause of a failure, or the functions and facts behind a change.
 
-    A fact that only one side has, such as the registers of a kernel that is gone, is left out beside others.
+    A fact that only one side has, such as the registers of a kernel that is gone, is shown only if there is no other.
     """
     on_both = {fact: values for fact, values in verdict.differences.items() if None not in values}
     facts = {fact: _without_shared_settings(*values) for fact, values in (on_both or verdict.differences).items()}
@@ -93,7 +97,7 @@ def changes(differences: Mapping[str, Sequence[object]]) -> str:
 
 
 def _without_shared_settings(old: object, new: object) -> tuple[object, object]:
-    """Of two texts such as "rows=64 warps=4", the words that differ."""
+    """Reduces two texts such as "rows=64 warps=4" to the words that differ."""
     if not (isinstance(old, str) and isinstance(new, str) and all("=" in word for word in f"{old} {new}".split())):
         return old, new
     shared = set(old.split()) & set(new.split())
@@ -108,18 +112,18 @@ def _fact(value: object) -> str:
 
 
 def plain(text: object) -> str:
-    """One line without the characters that a terminal would obey, that reverse text, or that XML forbids."""
+    """Returns the text as one line, without terminal controls, direction overrides or characters that XML forbids."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+", " ", str(text))
 
 
 def markdown(text: object) -> str:
-    """Text that stays text on GitHub: no markup, link, mention or issue reference."""
+    """Escapes text for GitHub, so that it makes no markup, link, mention or issue reference."""
     escaped = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", plain(text))
     return re.sub(r"(?i)(@|#|://|www\.|\bgh-)", "\\1\u200b", escaped)
 
 
 def csv_cell(value: object) -> object:
-    """Text that stays text in a CSV file.
+    """Escapes text for a CSV file.
 
     A spreadsheet would run text that starts like a formula, and a reader may skip a row that starts with #.
     """

@@ -26,7 +26,8 @@ T = TypeVar("T")
 class Report:
     """The verdicts of one comparison.
 
-    `base` and `head` are commits, with None for the working tree. Or they describe two environments, in several words.
+    `base` and `head` are commits, with None for the working tree. In a comparison of two environments they list
+    versions instead, such as "torch 2.11.0".
     """
 
     base: str
@@ -88,7 +89,7 @@ def load_upgrades(project: Project, warnings: list[str]) -> list[Report]:
 
 
 def report_in(project: Project, machine: str) -> None:
-    """Records that a nightly ran: one without a new commit leaves no result, and must not look like a dead machine."""
+    """Records that a nightly ran. A night without a new commit leaves no result, and would look like a dead machine."""
     content = {"machine": machine, "time": round(time.time())}
     files.write(project.results / "reports" / f"{machine}.jsonl", 1, content, indent=None)
 

@@ -1,4 +1,4 @@
-"""A full disk makes cases fail that are fine. Such a failure must not be stored as the commit's."""
+"""Checks for a full disk, which makes healthy cases fail. Such a failure must not be stored against the commit."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ import platformdirs
 
 from ..errors import TrackError
 
-_LEAST_FREE_BYTES = 100 * 10**6  # a compiler that ran out has removed what it wrote
+_LEAST_FREE_BYTES = 100 * 10**6  # not 0, since a compiler that runs out of space removes what it wrote
 _CACHE_VARIABLES = ("TMPDIR", "TRITON_CACHE_DIR", "TRITON_HOME", "CONVKIT_CACHE_DIR")
 
 

@@ -88,11 +88,11 @@ def load(
     near: Collection[int] = (),
     also: Collection[int] = (),
 ) -> History:
-    """Reads the stored history.
+    """Reads the stored history, by default of the config's first branch and of every machine.
 
-    By default of the config's first branch and every machine. A file that cannot be read is named in the warnings. The
-    result of a commit that a rebase has replaced counts for the one with the same tree. With `near`, a long history is
-    read only around those positions, and at those in `also`.
+    A file that cannot be read is named in the warnings. The result of a commit that a rebase has replaced counts for
+    the commit with the same tree. With `near`, a long history is read only around those positions, and at the positions
+    in `also`.
     """
     history, branch = History(), branch or project.branches[0]
     found: dict[tuple[str, str], dict[tuple[str, str], list[Point]]] = defaultdict(lambda: defaultdict(list))

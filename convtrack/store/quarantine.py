@@ -1,4 +1,4 @@
-"""Damaged files. Commands that write rename them and never delete them; commands that read only name them."""
+"""Handles damaged files. A command that writes renames them, and one that reads only warns. None deletes them."""
 
 import contextlib
 import json
@@ -31,7 +31,7 @@ def warnings(*folders: Path) -> list[str]:
 
 
 def repair(folder: Path) -> None:
-    """Rebuilds the files without which asv would stop or pass over a machine, and removes what a kill left."""
+    """Rebuilds the files without which asv would stop or skip a machine, and removes the drafts that a kill left."""
     for path, text in _replacements(folder):
         if path.exists():
             set_aside(path)
@@ -44,7 +44,7 @@ def repair(folder: Path) -> None:
 
 @contextlib.contextmanager
 def readable(folder: Path, warn: Callable[[str], None]) -> Iterator[Path]:
-    """A results folder that asv can read: this one, or links to its files with what `repair` would write."""
+    """Yields a results folder that asv can read: this one, or a temporary view of it with the damage repaired."""
     if not (replacements := list(_replacements(folder))):
         yield folder
         return

@@ -37,7 +37,7 @@ class Notes(msgspec.Struct):
     skipped: dict[str, int] = {}  # how many cases were not started, by reason
     footprints: dict[str, list[str]] = {}  # the project's files that each one covers
     dependencies: dict[str, dict[str, str]] = {}  # each set of other packages that a series loaded, with their versions
-    tree: str = ""  # the commit's, by which a result outlasts a rebase
+    tree: str = ""  # the commit's tree, by which a result survives a rebase
 
     def not_run(self) -> Counter[str]:
         """How many series were not run, by reason."""

@@ -1,7 +1,7 @@
-"""Keeps the workflows' results on a `results` branch of a remote, whose root is the results folder.
+"""Keeps the workflows' results on a remote's `results` branch, whose root is the results folder.
 
-People's results are committed on the main branch. A file that is there is never fetched or pushed, but for the list of
-benchmarks: each run rewrites that, and asv shows no result of a benchmark that it lacks.
+People's results are committed on the main branch, and such a file is never fetched or pushed. The exception is the list
+of benchmarks: each run rewrites it, and asv shows no result of a benchmark that it lacks.
 """
 
 import os
@@ -26,7 +26,7 @@ _TRIES = 8
 
 
 def fetch(project: Project, remote: str) -> tuple[int, list[str]]:
-    """How many files were written, and which were kept because they were changed here."""
+    """Copies the branch's files into the results. Returns how many it wrote, and the locally changed ones it kept."""
     repository = Repository(project.root)
     tip = _tip(repository, remote)
     if tip is None:
@@ -52,9 +52,9 @@ def fetch(project: Project, remote: str) -> tuple[int, list[str]]:
 
 
 def push(project: Project, remote: str) -> int:
-    """Add what is new or was changed here to the branch, and say how many files that was.
+    """Adds the new and locally changed results to the branch, and returns how many files that was.
 
-    If another machine pushed first, this goes on top of that.
+    If another machine pushed first, it tries again on top of that push.
     """
     repository = Repository(project.root)
     local, committed = _local(repository, project.results), _committed(repository, project.results)
@@ -119,7 +119,7 @@ def _has_the_newer_listing(repository: Repository, results: Path, tip: str) -> b
 
 
 def _deleted(repository: Repository, results: Path, tip: str, names: Collection[str]) -> list[str]:
-    """Those of `names` that a commit has deleted since the branch last changed them."""
+    """Returns the `names` that a commit has deleted since the branch last changed them."""
     folder = f"{os.path.relpath(results, repository.root)}/"
     times: dict[str, int] = {}
     log = repository.git.log("-z", "--no-renames", "--diff-filter=D", "--name-only", "--format=%x01%ct", "--", folder)

@@ -27,16 +27,16 @@ class Decision(StrEnum):
     ACCEPTED = "accepted"
     NOISE = "noise"
     WORKING = "working"
-    NOISY = "noisy"  # of series, and not of an alert: no comparison can bound them
+    NOISY = "noisy"  # about series, not an alert: no comparison can bound them
     OPEN = "open"  # takes a decision back
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One decision. Names the commits and series, not the alert, whose id changes when a bisect narrows it.
+    """One decision. It names commits and series, since an alert's id changes when a bisection narrows it.
 
-    One about a release has versions in place of commits, such as dep==1.0. One with neither is about the
-    series themselves, and has patterns for them.
+    A decision about a release has versions in place of commits, such as dep==1.0. A decision with neither is about the
+    series themselves, and `series` then holds patterns.
     """
 
     base: str
@@ -68,9 +68,9 @@ class _File(msgspec.Struct):
 
 
 def load(project: Project) -> list[Entry]:
-    """Reads the decisions.
+    """Reads the decisions, oldest first.
 
-    Oldest first. People edit this file, so a damaged one stops the command: guessing would reopen alerts.
+    People edit this file, so a damaged one stops the command: guessing would reopen alerts.
     """
     if not project.triage.exists():
         return []
@@ -119,7 +119,7 @@ def accept(project: Project, report: Report, note: str) -> bool:
 
 
 def applied(project: Project, report: Report) -> Report:
-    """A check's report with the slowdowns excused that its own change accepts, and the series known to be too noisy."""
+    """Returns the report with excuses for the slowdowns that the change accepts, and for series marked noisy."""
     entries, path = load(project), _path(project)
     path = path if report.of_commits else None
     before = project.repository.read(report.base, path) if path else b""
@@ -142,7 +142,7 @@ def applied(project: Project, report: Report) -> Report:
 
 
 def on_branch(project: Project, branch: Branch) -> list[Entry]:
-    """The decisions about alerts. One that came with a change is about the commits that brought it to this branch."""
+    """Returns the decisions about alerts. One from `check --accept` applies to the commits that brought it here."""
     found, path = [], _path(project)
     for entry in load(project):
         if entry.head:
@@ -158,6 +158,6 @@ def on_branch(project: Project, branch: Branch) -> list[Entry]:
 
 
 def _path(project: Project) -> str | None:
-    """That of triage.json in the measured repository, if it lies there."""
+    """Returns the path of triage.json within the measured repository, or None if it lies outside."""
     root = project.repository.root
     return project.triage.relative_to(root).as_posix() if project.triage.is_relative_to(root) else None

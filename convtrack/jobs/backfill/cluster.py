@@ -54,7 +54,7 @@ def _on_worker(task: Callable[[Any, Path], Any], work: object) -> Any:
 class Dispatcher:
     """Hands commits to workers.
 
-    A worker has one task at a time: first to say what kind it is, then one commit after another.
+    A worker has one task at a time. Its first is to report its kind, and each later one is to measure a commit.
     """
 
     def __init__(self, client: Any, source: JobSource, say: Callable[[str], None], progress: Progress) -> None:
@@ -72,7 +72,7 @@ class Dispatcher:
         return sum(map(len, self._queues.values())) + sum(commit is not None for _, commit in self._tasks.values())
 
     def run(self, patience: float) -> None:
-        """Dispatches until nothing is missing on any kind of worker seen, or none has come for `patience` seconds."""
+        """Dispatches until no kind of worker lacks a commit. Raises if no worker comes for `patience` seconds."""
         busy, present = time.monotonic(), None
         while True:
             before, present = present, self._workers()

@@ -18,7 +18,7 @@ class Claim(NamedTuple):
 
 
 def cores() -> dict[int, int]:
-    """For each physical core that this process may use, one of its hyperthreads: two would slow each other."""
+    """Returns one hyperthread for each physical core that this process may use. Two would slow each other."""
     found: dict[int, int] = {}
     for cpu in sorted(os.sched_getaffinity(0)):
         physical = cpu
@@ -39,7 +39,7 @@ def count_slots(threads: int, gpus: int) -> int:
 def claim(threads: int, cards: list[str]) -> Iterator[Claim]:
     """Waits for `threads` free cores, and for a free GPU if the host has any.
 
-    A GPU comes with its share of all cores: on one alone, compiling its kernels would pass for a hang.
+    A GPU comes with its share of all the cores. On a single core, compiling its kernels would look like a hang.
     """
     physical = cores()
     width = min(max(threads, len(physical) // len(cards) if cards else 0), len(physical))
@@ -51,7 +51,8 @@ def claim(threads: int, cards: list[str]) -> Iterator[Claim]:
                 pinned = [cpu for core, cpu in physical.items() if f"core-{core}" in mine]
                 yield Claim(pinned, next(iter(card), None), [*mine.values(), *card.values()])
                 return
-        time.sleep(0.2 + os.getpid() % 7 / 50)  # unevenly, so that two that each got half do not meet again
+        # an uneven wait, so that two processes which each got half do not collide again
+        time.sleep(0.2 + os.getpid() % 7 / 50)
 
 
 def _take(names: list[str], count: int, held: ExitStack) -> dict[str, int]:

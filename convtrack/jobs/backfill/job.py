@@ -19,7 +19,7 @@ from . import devices
 
 # These come from where the backfill was started, never from the worker. Dask sets them for itself.
 SETTINGS = ("MALLOC_TRIM_THRESHOLD_", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED")
-# In a job's folder, which has the config, the benchmarks and these.
+# A job's folder holds the config, the benchmarks and these two folders.
 REPOSITORY, RESULTS = ".repository", ".results"
 
 _PINNED = "import os, sys; os.sched_setaffinity(0, map(int, sys.argv.pop(1).split(',')))"
@@ -97,7 +97,7 @@ def _unpacked(harness: Harness, scratch: Path) -> Path:
 
 
 def _prepare(job: Job, root: Path) -> None:
-    """Makes a shallow repository with one commit, and a results folder with what that has so far."""
+    """Makes a shallow repository with the job's commit, and a results folder with that commit's earlier results."""
     for name in (REPOSITORY, RESULTS):
         shutil.rmtree(root / name, ignore_errors=True)
         (root / name).mkdir()

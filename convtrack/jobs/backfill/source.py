@@ -23,7 +23,7 @@ _MAX_LOOSE_FILE_BYTES = 10**6
 
 
 def coarse_first(commits: list[str]) -> list[str]:
-    """The two ends, then the middle, then the middles of the halves: any first part spans the whole range."""
+    """Orders commits so that every prefix spans the whole range: the two ends, the middle, the halves' middles."""
     order, gaps = [0, len(commits) - 1][: len(commits)], deque([(0, len(commits) - 1)])
     while gaps:
         low, high = gaps.popleft()
@@ -70,7 +70,7 @@ class JobSource:
 
 
 def _archive(project: Project) -> bytes:
-    """A job's folder: the benchmarks, the config's plugins and extension, the small files beside it, a new config."""
+    """Packs a job's folder: the benchmarks, the config's plugins and extension, small files beside it, a new config."""
     root, conf = project.root, project.conf
     suite = project.suite.relative_to(root) if project.suite.is_relative_to(root) else Path(project.suite.name)
     plugins = (name.split(".")[1] for name in conf.plugins if name.startswith("."))

@@ -52,7 +52,7 @@ def write(overview: Overview, benchmarks: Mapping[str, Any], folder: Path) -> st
     in_menu = {"overview": "Overview"} | (own_views if data.write(overview, suite, folder) else {}) | _VIEWS
 
     sections: dict[str, list[Card]] = {"open": [], "improvements": [], "fixed": [], "settled": []}
-    places = []  # for front.js, which follows a link to an alert that is elsewhere by now
+    places = []  # for front.js, which redirects a link to an alert that has since moved
     feeds = {analysis.branch: Feed(analysis) for analysis in overview.analyses}
     events: list[Event] = []
     for alert, card, former in _cards(overview, suite):

@@ -24,12 +24,12 @@ class Card:
     status: str
     tone: str
     culprits: tuple[Culprit, ...]  # of its worst series
-    links: list[str | None]  # for each row, its history, if the machine that saw it has one
+    links: list[str | None]  # for each row, the link to its history, if the machine that saw it has one
     chart: dict[str, Any] | None
 
 
 def status(alert: Alert, finding: Finding) -> str:
-    """What people decided, as long as the change is there, or else how sure it is."""
+    """Returns people's decision on an open finding, or else the finding's state."""
     decided = alert.decision_on(finding) if finding.open else None
     return decided.decision.value if decided else finding.state.value
 
@@ -61,7 +61,7 @@ def history_link(analysis: Analysis, machine: str, environment: str, series: Ser
 
 
 def former_anchors(analysis: Analysis, alert: Alert) -> list[str]:
-    """Those that an alert had while comparisons placed it in wider ranges."""
+    """Returns the anchors that an alert had while comparisons placed it in wider ranges."""
     if alert.upgrade:
         return []
     branch, head = alert.branch, alert.branch.positions[alert.head]

@@ -20,10 +20,10 @@ _AROUND_A_STEP, _UP_TO_A_FIX, _BEFORE_A_STEP, _SPARK = 20, 60, 5, 48  # points
 
 
 def _line(analysis: Analysis, suite: Suite, key: Key, points: list[Point]) -> dict[str, Any]:
-    """One line of a chart.
+    """Returns one line of a chart.
 
-    A point is its position, its cell and, if that differs, the median of all the points of the same code. `breaks` are
-    the positions from which points were measured differently.
+    Each point has its position, its value with quartiles, and the median of all points of the same code if that
+    differs. `breaks` are the positions from which points were measured differently.
     """
     return suite.about(key.series, key.metric) | {
         "name": key.series.line,
@@ -42,7 +42,9 @@ def _pooled(analysis: Analysis, key: Key, points: list[Point]) -> list[float | N
 
 def _step(alert: Alert, finding: Finding) -> dict[str, Any]:
     """A mark at the commits that an alert names."""
-    change = f"{finding.series.line} {alert_view.change_of(finding)}" + f" with {alert.upgrade}" * bool(alert.upgrade)
+    change = f"{finding.series.line} {alert_view.change_of(finding)}"
+    if alert.upgrade:
+        change += f" with {alert.upgrade}"
     stands = finding.open and finding not in alert.settled
     return {
         "kind": "step",
@@ -99,9 +101,10 @@ def _notes(points: list[Point]) -> Iterator[tuple[int, str]]:
 
 
 def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) -> dict[str, Any] | None:
-    """The points around an alert's first finding, from those of `keys`, and what a comparison has measured.
+    """Returns an alert's chart: the points around its first finding, and what a comparison measured.
 
-    A machine may have compared two commits without storing points of them. Then the comparison stands alone.
+    The points come from one of the tracks in `keys`. If the machine stored no points of the two commits, the comparison
+    is drawn alone.
     """
     finding, mark = alert.findings[0], _step(alert, alert.findings[0])
     chart: dict[str, Any] = {"branch": alert.branch.name, "mark": mark}
@@ -128,7 +131,7 @@ def of_alert(analysis: Analysis, suite: Suite, alert: Alert, keys: list[Key]) ->
 
 
 def sparklines(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Alert]) -> Iterator[dict[str, Any]]:
-    """For each series its time, or else every metric; and any other metric that has an open alert."""
+    """Yields a sparkline for each series' time, or else for each metric, and for any metric with an open alert."""
     findings = by_series([alert for alert in alerts if alert.open])
     for key, points in tracks.items():
         series, metric = key.series, key.metric
@@ -139,12 +142,13 @@ def sparklines(analysis: Analysis, suite: Suite, tracks: Tracks, alerts: list[Al
             continue
         shown = timed[-1] if metric in timed else metric  # a ratio draws the line, and the time is what people read
         last = tracks[key._replace(metric=shown)][-1]
+        metric_label = metric.name if len(own) > 1 and metric not in timed else ""
         title, variant, words, family = suite.describe(series)
         yield {
             "family": family,
             "title": title,
             "words": words,
-            "variant": ", ".join(filter(None, [variant, metric.name * (len(own) > 1 and metric not in timed)])),
+            "variant": ", ".join(filter(None, [variant, metric_label])),
             "series": series.name,
             "device": ("GPU" if series.on_gpu else "CPU") if series.group else "",
             "disturbed": last.detail if last.disturbed else "",
@@ -170,5 +174,5 @@ def _thinned(points: list[Point], values: list[float | None]) -> list[list[float
 
 
 def shown(alerts: list[Alert]) -> list[Alert]:
-    """Those that the site shows: an improvement only once it is confirmed, and unless it is marked as noise."""
+    """Returns the alerts that the site shows. An improvement must be confirmed, and not marked as noise."""
     return [a for a in alerts if not a.improvement or (a.state is State.CONFIRMED and a.findings[0] not in a.settled)]

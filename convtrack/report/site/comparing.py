@@ -21,10 +21,10 @@ _OF_THE_LEVELS = "levels"  # in place of a ratio that the page gets by dividing 
 def scripts(
     analysis: Analysis, suite: Suite, tracks: list[Track], alerts: list[Alert], landmarks: Container[int | None]
 ) -> Iterator[tuple[str, Any]]:
-    """The scripts of one machine and environment: "series", and one for each commit, with a cell for each track.
+    """Yields the scripts of one machine and environment: "series", and one for each commit, with a cell for each track.
 
-    A track has a square table with the number of the verdict on each pair of its runs. In a long history that holds
-    only the newest runs and those of the `landmarks`, and for other pairs the page shows the alerts between them.
+    Each track has a square table with the number of the verdict on each pair of its runs. In a long history, the table
+    holds only the newest runs and those of the `landmarks`. For any other pair, the page shows the alerts between them.
     """
     limit = _most_runs([len(track.runs()) for track in tracks])
     verdicts: dict[tuple[Any, ...], int] = {}
@@ -90,10 +90,10 @@ def _ratio(v: Verdict) -> float | str | None:
 
 
 def _cells(analysis: Analysis, tracks: list[Track], slots: list[dict[int, int]]) -> Iterator[tuple[int, list[Any]]]:
-    """For each commit, each track's cell.
+    """Returns for each commit a cell for each track.
 
-    That is null, an outcome, or the value, the level of its code, its setup, its place in the table of verdicts, and
-    the time that a ratio stands for.
+    A cell is null, an outcome, or a list: the value, the level of its code, its setup, its place in the table of
+    verdicts, and the time that a ratio stands for.
     """
     rows: dict[int, list[Any]] = defaultdict(lambda: [None] * len(tracks))
     for number, (track, slot_of) in enumerate(zip(tracks, slots, strict=True)):

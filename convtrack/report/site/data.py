@@ -48,7 +48,8 @@ def write(overview: Overview, suite: Suite, folder: Path) -> bool:
         for key, points in analysis.history.tracks.items():
             setups[key.machine, key.environment][key] = points
         for (machine, environment), tracks in setups.items():
-            name = _digest(f"{machine} {environment}" + f" {branch.name}" * (analysis is not overview.analyses[0]))
+            suffix = "" if analysis is overview.analyses[0] else f" {branch.name}"
+            name = _digest(f"{machine} {environment}{suffix}")
             judged = [track for key, track in analysis.tracks.items() if key[:2] == (machine, environment)]
             latest = page.data(analysis.history.machines[machine], tracks) if page else {}
             write_script(folder, f"{name}/latest", latest)
@@ -92,7 +93,7 @@ def _commits(branch: Branch, digits: int, tags: dict[str, str]) -> list[list[Any
 
 
 def _digest(text: str) -> str:
-    """A file's name, so that names that users chose never become paths."""
+    """Returns a file name for `text`, so that names that users chose never become paths."""
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
@@ -125,4 +126,6 @@ def _write_csv(overview: Overview, suite: Suite, path: Path) -> None:
 
 
 def _status(point: Point) -> str:
-    return point.outcome.value if point.value is None else "disturbed" * point.disturbed
+    if point.value is None:
+        return point.outcome.value
+    return "disturbed" if point.disturbed else ""

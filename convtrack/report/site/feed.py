@@ -33,7 +33,7 @@ class Feed:
             self._compared[place] = max(self._compared[place], report.time)
 
     def events(self, alert: Alert, card: Card) -> Iterator[Event]:
-        """The one that gave an alert its state, and one for each decision."""
+        """Yields the event that gave an alert its state, and one event for each decision."""
         finding = alert.findings[0]
         raised = self._measured(finding.head, finding.machine)
         time = max(raised, self._tested(finding))
@@ -46,9 +46,11 @@ class Feed:
             seen[entry.decision] += 1
             with suppress(ValueError):  # people edit the date
                 day = datetime.datetime.fromisoformat(entry.date)
-                # A date has no hour, so a decision is kept after what came before it on that day.
+                # A date has no hour, so a decision is placed just after any earlier event of that day.
                 raised = max(raised + 1, day.replace(tzinfo=day.tzinfo or datetime.UTC).timestamp())
-            name = entry.decision.value + f"-{seen[entry.decision]}" * (seen[entry.decision] > 1)
+            name = entry.decision.value
+            if seen[entry.decision] > 1:
+                name += f"-{seen[entry.decision]}"
             what, words = alert_view.decided(alert, entry, covered), alert_view.decision(alert, entry, covered)
             yield Event(card, name, what, raised, words)
 

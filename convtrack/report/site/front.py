@@ -15,7 +15,7 @@ from .. import tally, wording
 from . import cards, machines
 from .suite import Suite
 
-_PLAINER = {"more": "worse", "less": "better"}  # "3 more" would read as three further series
+_CLEARER_WORDS = {"more": "worse", "less": "better"}  # "3 more" would read as three further series
 
 
 class Answer(NamedTuple):
@@ -48,7 +48,7 @@ class Row:
 
 
 class Front:
-    """It is about the config's first branch, but counts the open alerts of all."""
+    """The data of the front page. It describes the config's first branch, but counts the open alerts of all."""
 
     def __init__(self, overview: Overview, suite: Suite) -> None:
         self._overview, self._analysis = overview, overview.analyses[0]
@@ -59,7 +59,9 @@ class Front:
         self.slower = list(map(self._slower, standing.slower))
         self.suspects = list(self._suspects())
         self.comparisons = list(self._comparisons())
-        self.unbounded = [v.series.name + f" ({wording.interval(v)})" * (v.low is not None) for v in standing.unbounded]
+        self.unbounded = [
+            v.series.name if v.low is None else f"{v.series.name} ({wording.interval(v)})" for v in standing.unbounded
+        ]
         self.coverage = [(self._covered(each), each.late) for each in standing.coverage]
         self.failing = len(standing.failing)
         self.accepted = [
@@ -89,7 +91,7 @@ class Front:
         if not standing.has_comparable_points:
             return Answer("No open alerts, but nothing to compare yet", "nothing to compare yet", "muted")
         if late := [each for each in standing.coverage if each.late]:
-            part = f" on the {'GPU' if late[0].on_gpu else 'CPU'}" * (len(late) < len(standing.coverage))
+            part = f" on the {'GPU' if late[0].on_gpu else 'CPU'}" if len(late) < len(standing.coverage) else ""
             return Answer(f"No open alerts, but not measured lately{part}", f"not measured lately{part}", "muted")
         if self.accepted:
             counted = wording.count(len(self.accepted), "accepted slowdown")
@@ -98,7 +100,7 @@ class Front:
 
     @property
     def against_the_baseline(self) -> str:
-        """Such as "2 series slower than the baseline, v1.0". More memory is not slower."""
+        """A sentence such as "2 series slower than the baseline, v1.0". It says "worse" if any is not a time."""
         verdicts = [each.verdict for each in self._standing.slower]
         word = "slower" if all(v.timed and v.status is Status.SLOWER for v in verdicts) else "worse"
         found = f"{len({v.series for v in verdicts})} series" if verdicts else "Nothing found"
@@ -113,7 +115,7 @@ class Front:
 
     @property
     def command(self) -> str:
-        """Compares the baseline with the newest commit, or else the commits around all suspects."""
+        """The command that compares the newest commit with the baseline, or else with one before all suspects."""
         starts = [suspect.before.position for suspect in self._standing.suspects]
         base = min(starts, default=0) if self._standing.baseline is None else self._standing.baseline
         return f"{self._project.command} check {self._branch.commits[base][:8]} {self._branch.head[:8]} --store"
@@ -131,7 +133,9 @@ class Front:
         return self._name(touching[0]) if len(touching) == 1 else f"{self._name(base)}..{self._name(head)}"
 
     def _kind(self, on_gpu: bool) -> str:
-        return ("GPU " if on_gpu else "CPU ") * any(each.on_gpu for each in self._standing.coverage)
+        if not any(each.on_gpu for each in self._standing.coverage):
+            return ""
+        return "GPU " if on_gpu else "CPU "
 
     def _covered(self, c: Coverage) -> str:
         age = f"{wording.count(c.behind, 'change')} ago" if c.behind else "the newest code"
@@ -151,7 +155,9 @@ class Front:
         if v.basis is Basis.EXACT and why and not math.isclose(steps, v.ratio or steps, rel_tol=THRESHOLD):
             why += " at that commit"  # and the count has moved again since
         change = v.status.value if v.status.broken else f"{wording.change(v) or wording.word(v)} {v.metric}"
-        evidence = wording.interval(v) if v.basis is Basis.INTERLEAVED else "unconfirmed" * v.unconfirmed
+        evidence = "unconfirmed" if v.unconfirmed else ""
+        if v.basis is Basis.INTERLEAVED:
+            evidence = wording.interval(v)
         judged = v.series.judged(v.metric)
         link = judged and cards.history_link(self._analysis, each.machine, each.environment, v.series, judged.name)
         remark = "" if each.explained else "no alert accounts for " + ("most of it" if causes else "it")
@@ -169,14 +175,14 @@ class Front:
             yield Row(key.series.name, link, machines.readable(key.machine), change, "", why, [], since)
 
     def _comparisons(self) -> Iterator[str]:
-        """A sentence for each machine that has the newest word on some series."""
+        """Yields a sentence for each machine that has the newest verdict on some series."""
         by_machine = defaultdict(list)
         for each in sorted(self._standing.against, key=lambda each: -each.head):
             by_machine[each.machine].append(each)
         for machine, own in by_machine.items():
             verdicts = sorted((each.verdict for each in own), key=lambda v: v.rank)
             words = (tally.of_verdict(v).word for v in verdicts)
-            counts = Counter(_PLAINER.get(word, word) for word in words)
+            counts = Counter(_CLEARER_WORDS.get(word, word) for word in words)
             bounds = [v.high for v in verdicts if v.status is Status.BOUNDED and v.high]
             bounded = f"at most {max(bounds) - 1:.1%} slower" if bounds and max(bounds) > 1 else "not slower"
             parts = (f"{count} {bounded if word == Status.BOUNDED else word}" for word, count in counts.items())
@@ -188,4 +194,5 @@ class Front:
         )
         if least != most:
             return f"{least} to {most} changes ago"
-        return f"at {self._name(newest)}" + f", {wording.count(most, 'change')} ago" * bool(most)
+        place = f"at {self._name(newest)}"
+        return f"{place}, {wording.count(most, 'change')} ago" if most else place

@@ -30,7 +30,7 @@ def readable(name: str) -> str:
     cpu, cores, family, model = _spelled(parts["cpu"]), parts["cores"], parts["family"], parts["model"]
     if family:
         cpu += f" ({_GENERATIONS.get(f'{family} {model}', f'family {family}, model {model}')})"
-    host = f"{cpu}, {cores} core{'s' * (cores != '1')}"
+    host = f"{cpu}, 1 core" if cores == "1" else f"{cpu}, {cores} cores"
     return f"{_spelled(parts['gpu'])} on {host}" if parts["gpu"] else host
 
 
@@ -52,7 +52,7 @@ class Machine:
 
 
 def listed(overview: Overview, suite: Collection[Series]) -> Iterator[Machine]:
-    """Those with the newest commits first, each on the first branch that it has measured."""
+    """Yields the machines, those with the newest commits first. Each is shown on the first branch that it measured."""
     found = (_machine(overview, name, time, suite) for name, time in overview.last_reports.items())
     yield from sorted(found, key=lambda machine: (not machine.commit, machine.behind, -machine.reported))
 

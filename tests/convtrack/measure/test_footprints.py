@@ -48,7 +48,7 @@ def library(tmp_path_factory):
         build = builds.Builder(project, None, folder, print).build("head", box.repo.head.commit.hexsha)
         cases = {case.series.name: case for case in check.Suite(build, project.extension, folder).cases}
         version = side.Version(build, folder, builds.package_of(project, build))
-        assert cases[GPU].in_company and cases[KERNEL].in_company
+        assert cases[GPU].shares_process and cases[KERNEL].shares_process
         whole = version.package.footprint(Loaded(whole=True))
         yield project, build, {CPU: footprint(version, cases[CPU]), GPU: whole, KERNEL: whole}, cases[CPU]
 
