@@ -126,7 +126,8 @@ class Gradient(Config):
         )
         split_lines = 1 - gcd(layer.channels * g.item_bytes, 64) / 64 if layer.x_last else 0
         step = loaded / costs.load_rate * (1 + split_lines * costs.split_line_cost)
-        step = step + (costs.step_latency + loaded / costs.issue_rate) / together
+        rounds = ceil_div(blocks, together)  # the last takes as long as the others, even if it has fewer blocks
+        step = step + (costs.step_latency + loaded / costs.issue_rate) * rounds / blocks
         is_transposed = g.item_bytes == 4 and (layer.x_last or self.pack)
         step = step + self.pixels * gathering + is_transposed * values * costs.transpose_time
         steps = ceil_div(ceil_div(g.pixels, self.pixels), self.splits)
