@@ -26,8 +26,8 @@ BackendOption = Annotated[
         "--backend",
         "--backends",
         metavar="NAME",
-        help="A backend, auto, torch, cudnn-fused or module:function. Repeat it, or use commas. "
-        "Default: ours and torch.",
+        help="What to run: a backend, auto, torch, cudnn-fused or module:function. Repeat it, or use commas. "
+        "Default: each available backend, beside which `bench` times torch.",
     ),
 ]
 TuneOption = Annotated[bool, typer.Option("--tune", help="Let torch and convkit search for their best kernels first.")]
@@ -44,19 +44,24 @@ def bench(
     *,
     model: Annotated[
         str | None,
-        typer.Option(metavar="MODULE:FUNCTION", help="Returns a model and its inputs. Compares ways to run that."),
+        typer.Option(
+            metavar="MODULE:FUNCTION", help="Compare ways to run the model that this returns with its inputs."
+        ),
     ] = None,
     cases: Cases,
     backend: BackendOption = None,
     setup: Setup,
     tune: TuneOption = False,
     seconds: Annotated[
-        float | None, typer.Option(min=0, help="How long to time each case. Default: 0.3, or 10 for a model.")
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="How long to time each case. Default: 0.3, or 10 for a model."),
     ] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the times too: .svg, .png or .pdf.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also draw the times, as .svg, .png or .pdf.")
+    ] = None,
     form: TableFormatOption = TableFormat.TEXT,
 ) -> None:
-    """Which way of running this model is fastest, or which backend for these shapes?"""
+    """Find the fastest way to run a model, or the fastest backend for each of some layers."""
     device = setup.apply(tune)
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else machine.cpu()
     about: dict[str, Any] = {"device": str(device), "hardware": hardware, "torch": str(torch.__version__)}

@@ -25,7 +25,7 @@ from .check import choose_cases, runs_torch_alone
 
 @with_option_groups
 def bisect(options: Bisection, with_python: PythonOptions, workloads: WorkloadsOption = None) -> None:
-    """Which commit or release did it? Confirms a slowdown and narrows it to one."""
+    """Confirm a slowdown, and find the commit or the release that caused it."""
     if not options.package and (workloads or with_python != PythonOptions()):
         raise TrackError("--workloads, --model, --backward, --threads and --scripts need --package")
     if not options.package or not runs_torch_alone(options, with_python, workloads):

@@ -44,23 +44,31 @@ class Step(StrEnum):
     VERIFY = "verify"
 
 
-_STEP = "One step alone: collect timings, fit a model to them, check the fit on unseen families, or verify auto live."
+_STEP = (
+    "Do one step alone. `collect` times layers, `fit` fits a model to the timings, `check` tries a fit on timings that "
+    "it did not see, and `verify` times auto itself. Default: collect, fit and verify."
+)
 _VERIFYING_SHARE = 0.2  # of the time, when all steps run
 
 
 def calibrate(
-    step: Annotated[Step | None, typer.Argument(help=_STEP, show_default=False)] = None,
-    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")] = None,
-    seconds: Annotated[float, typer.Option(min=1, max=10**6, help="How long to time layers for.")] = 240,
+    step: Annotated[Step | None, typer.Argument(metavar="STEP", help=_STEP, show_default=False)] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU if there is one.")
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(min=1, max=10**6, metavar="SECONDS", help="How long to time layers for.")
+    ] = 240,
     timings: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Where timings are kept. Default: in the cache folder.")
     ] = None,
     models: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Where `fit` writes. Default: where auto finds your own.")
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Where `fit` writes. Default: where auto looks for your model."),
     ] = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Time layers on this CPU or GPU, and fit how auto chooses for all shapes. Keep the machine idle meanwhile."""
+    """Fit the choices of auto to this CPU or GPU, by timing many layers. Keep the machine idle meanwhile."""
     if models and step is not Step.FIT:
         raise TrackError("--models goes with the step fit")
     if step in (Step.FIT, Step.CHECK) and device == "cuda":  # stored timings need no GPU

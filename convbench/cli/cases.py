@@ -14,7 +14,8 @@ from ..workloads import Workload, WorkloadError, catalog
 from ..workloads.cases import parse_case, parse_dtype, parse_layout
 
 WorkloadsOption = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A JSON, CSV, benchdnn or MIOpen file, or a built-in suite's name.")
+    str | None,
+    typer.Option(metavar="FILE", help="The cases: a JSON, CSV, benchdnn or MIOpen file, or a built-in suite."),
 ]
 
 
@@ -26,18 +27,28 @@ def _shape_option(text: str, *names: str) -> Any:
 class Cases:
     workloads: WorkloadsOption = None
     bench: BenchOption = None
-    dtype: Annotated[str | None, typer.Option(help="For every case: fp16, bf16, fp32 or fp64.")] = None
-    layout: Annotated[str | None, typer.Option(help="For every case: contiguous or channels_last.")] = None
+    dtype: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Give every case this dtype: fp16, bf16, fp32 or fp64.")
+    ] = None
+    layout: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Give every case this layout: contiguous or channels_last.")
+    ] = None
     x: Annotated[str | None, _shape_option("The input, such as 8x64x56x56.", "--x", "--input")] = None
     w: Annotated[str | None, _shape_option("The weight, such as 64x64x3x3.", "--w", "--weight")] = None
-    stride: Annotated[str | None, _shape_option("One number, or one for each axis.")] = None
-    padding: Annotated[str | None, _shape_option("The same.")] = None
-    padding_end: Annotated[str | None, _shape_option("After the input, where that differs from before it.")] = None
-    dilation: Annotated[str | None, _shape_option("The same.")] = None
-    output_padding: Annotated[str | None, _shape_option("The same.")] = None
-    groups: Annotated[int | None, typer.Option(rich_help_panel="One shape")] = None
-    bias: Annotated[bool, typer.Option("--bias", rich_help_panel="One shape")] = False
-    transposed: Annotated[bool, typer.Option("--transposed", help="The one shape, or a benchdnn file's, are.")] = False
+    stride: Annotated[str | None, _shape_option("The stride: one number, or one for each axis.")] = None
+    padding: Annotated[str | None, _shape_option("The padding: one number, or one for each axis.")] = None
+    padding_end: Annotated[str | None, _shape_option("The padding after the input, if it differs from --padding.")] = (
+        None
+    )
+    dilation: Annotated[str | None, _shape_option("The dilation: one number, or one for each axis.")] = None
+    output_padding: Annotated[str | None, _shape_option("The output padding of a transposed convolution.")] = None
+    groups: Annotated[
+        int | None, typer.Option(metavar="N", help="The number of groups.", rich_help_panel="One shape")
+    ] = None
+    bias: Annotated[bool, typer.Option("--bias", help="Add a bias.", rich_help_panel="One shape")] = False
+    transposed: Annotated[
+        bool, typer.Option("--transposed", help="Read the one shape, or those of a benchdnn file, as transposed.")
+    ] = False
 
     @property
     def shape(self) -> dict[str, Any]:

@@ -22,9 +22,9 @@ from .cases import WorkloadsOption
 
 @with_option_groups
 def check(options: Options, with_python: PythonOptions, workloads: WorkloadsOption = None) -> None:
-    """Is this change slower? Measures two commits, or two environments, interleaved.
+    """Is this change slower? Runs the benchmarks on two commits, or in two environments, in turn.
 
-    With --python, it compares torch's own convolutions in the two interpreters.
+    `convkit check --python` compares torch's own convolutions in the two interpreters, and needs no asv project.
     """
     options.validate()
     alone = options.python or (options.package and runs_torch_alone(options, with_python, workloads))

@@ -15,8 +15,8 @@ from ..comparing.upgrades import compare_with_the_last_torch
 def nightly(
     night: Night,
     old_python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="After an upgrade, a Python with the old torch.")
+        str | None, typer.Option(metavar="PATH", help="After an upgrade of torch, an interpreter that has the old one.")
     ] = None,
 ) -> None:
-    """Measure this machine's new commits, compare the last measured one with the newest, confirm and bisect."""
+    """Measure the commits that are new to this machine, test the suspects, and bisect the alerts."""
     work_through(night, lambda project: compare_with_the_last_torch(project, say, night.bench, old_python))

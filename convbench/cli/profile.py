@@ -31,17 +31,22 @@ from .torch_setup import Setup
 @with_option_groups
 def profile(
     *,
-    case: Annotated[str | None, typer.Argument(help="A case of --workloads, or of any built-in suite.")] = None,
+    case: Annotated[
+        str | None,
+        typer.Argument(metavar="CASE", help="The name of a case in --workloads, or in any built-in suite."),
+    ] = None,
     cases: Cases,
     backend: BackendOption = None,
     setup: Setup,
     tune: TuneOption = False,
-    warmup: Annotated[int, typer.Option("--warmup", "--warm-up", min=0, help="Calls before the profile.")] = 25,
-    repeat: Annotated[int, typer.Option(min=1, help="Calls in the profile.")] = 50,
+    warmup: Annotated[
+        int, typer.Option("--warmup", "--warm-up", min=0, metavar="N", help="The calls to make before profiling.")
+    ] = 25,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="The calls to profile.")] = 50,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Chrome trace of all backends.")] = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Where does the time of one shape go? Prints torch.profiler's table for each backend."""
+    """Show where the time of one layer goes, as torch.profiler's table for each backend."""
     device = setup.apply(tune)
     cases.bench = f"^{re.escape(case)}$" if case else cases.bench
     chosen, *others = cases.load(*suites())

@@ -32,16 +32,22 @@ class _Saved(TypedDict):
 
 
 def speedups(
-    row: Annotated[list[str] | None, typer.Option(help=f"Only these rows, of {', '.join(measuring.ROWS)}.")] = None,
+    row: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help=f"Measure only this row. Repeat it for several. The rows are {', '.join(measuring.ROWS)}.",
+        ),
+    ] = None,
     bench: BenchOption = None,
     workloads: WorkloadsOption = None,
     inductor: Annotated[bool, typer.Option("--inductor", help="Time Inductor's max-autotune too.")] = False,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Keep each result here as it comes, and resume from it.")
+        Path | None, typer.Option(metavar="FILE", help="Save each result to this file as it comes, and resume from it.")
     ] = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """How much faster than torch is convkit? Measures the rows for the GPU if there is one, or else for the CPU."""
+    """Measure convkit's speed-up over torch, on the GPU if there is one, and otherwise on the CPU."""
     if unknown := set(row or []) - set(measuring.ROWS):
         raise TrackError(f"there is no row {min(unknown)}; the rows are {', '.join(measuring.ROWS)}")
     state: Any = files.read(save, FORMAT, _Saved) if save and save.exists() else {"setup": None, "rows": {}}

@@ -15,10 +15,14 @@ from ..workloads.catalog import USUAL_SUITES
 
 @dataclass
 class Setup:
-    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")] = None
-    threads: Annotated[int | None, typer.Option(min=1, max=4096, help="CPU threads. Default: torch's own.")] = None
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU if there is one.")
+    ] = None
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=4096, metavar="N", help="The CPU threads. Default: torch's own number.")
+    ] = None
     tf32: Annotated[bool, typer.Option(help="Let float32 use TF32 on a GPU, as torch does.")] = True
-    backward: Annotated[bool, typer.Option("--backward", help="The backward pass too.")] = False
+    backward: Annotated[bool, typer.Option("--backward", help="Include the backward pass.")] = False
 
     def apply(self, tune: bool) -> torch.device:
         name = self.device or ("cuda" if torch.cuda.is_available() else "cpu")

@@ -19,12 +19,15 @@ _HEADERS += ["transposed", "output_padding", "count", "tags", "origin"]
 def workloads(
     *,
     file: Annotated[
-        str | None, typer.Argument(help="A file, or a built-in suite. Without one, lists the suites.")
+        str | None,
+        typer.Argument(
+            metavar="FILE", help="A workload file, or a built-in suite. Without one, the suites are listed."
+        ),
     ] = None,
     cases: Cases,
     form: TableFormatOption = TableFormat.TEXT,
 ) -> None:
-    """How is my shape file read? The JSON and CSV that this prints are workload files too."""
+    """Show how a workload file is read. The JSON and the CSV that this prints are workload files too."""
     cases.workloads = file or cases.workloads
     if not cases.workloads and not cases.shape:
         counts = {suite: len(load(suite)) for suite in suites()}

@@ -6,7 +6,7 @@ from .. import setup
 
 
 def asv() -> None:
-    """Run asv with the plugin, which the config then need not name. All arguments are asv's."""
+    """Run a command of asv with the plugin, even if the config does not name it. All arguments go to asv."""
     from asv.main import main
 
     setup()

@@ -23,15 +23,22 @@ _CONFIRM_SECONDS = 60.0  # for one comparison
 @with_option_groups
 def backfill(
     scope: Scope,
-    commits: Annotated[str, typer.Argument(metavar="RANGE", help="Such as HEAD~100..HEAD, or ALL.")],
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Join this Dask scheduler.")] = None,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Of the local cluster. Default: one for each GPU, or each set of cores.")
+    commits: Annotated[str, typer.Argument(metavar="RANGE", help="The commits, such as HEAD~100..HEAD, or ALL.")],
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler, and start no local cluster.")
     ] = None,
-    wait: Annotated[float, typer.Option(min=0, help="Give up after this many seconds without a worker.")] = 3600,
-    confirm: Annotated[bool, typer.Option(help="Then test the new suspects, interleaved, on this machine.")] = True,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="The local cluster's workers. Default: one for each GPU or set of cores."
+        ),
+    ] = None,
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="Give up after this long without a worker.")
+    ] = 3600,
+    confirm: Annotated[bool, typer.Option(help="At the end, test the new suspects on this machine.")] = True,
 ) -> None:
-    """Measure the commits and cases that the results lack, on many workers."""
+    """Measure the commits and cases that have no results yet, on many workers at once."""
     if importlib.util.find_spec("distributed") is None:
         raise TrackError("backfill needs Dask: pip install distributed")
     if not scheduler and importlib.util.find_spec("cryptography") is None:

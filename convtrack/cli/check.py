@@ -31,39 +31,47 @@ def _fraction(text: str) -> float:
 
 def _instead_of_commits(metavar: str, text: str) -> Any:
     return typer.Option(
-        metavar=metavar, help=text, rich_help_panel="Compare these at one commit, BASE or the working tree"
+        metavar=metavar, help=text, rich_help_panel="Compare two environments, at BASE or at the working tree"
     )
 
 
 @dataclass
 class Options(Scope):
-    base: Annotated[str | None, typer.Argument(help="Default: where this branch left main; on main, HEAD.")] = None
-    head: Annotated[str | None, typer.Argument(help="Default: the working tree, uncommitted edits included.")] = None
+    base: Annotated[
+        str | None,
+        typer.Argument(metavar="BASE", help="The old commit. Default: where this branch left main, or HEAD on main."),
+    ] = None
+    head: Annotated[
+        str | None,
+        typer.Argument(metavar="HEAD", help="The new commit. Default: the working tree, with its uncommitted edits."),
+    ] = None
     threshold: Annotated[
         float, typer.Option(parser=_fraction, metavar="PERCENT", help="The smallest change that counts.")
     ] = "2%"  # type: ignore[assignment]
     seconds: Annotated[
-        float, typer.Option(min=0, show_default="none", help="The time limit, from when both versions are built.")
+        float,
+        typer.Option(min=0, metavar="SECONDS", show_default="none", help="Stop this long after both sides are built."),
     ] = math.inf
     changed_only: Annotated[
-        bool, typer.Option("--changed-only", help="Leave out the series that run the same code on both sides.")
+        bool, typer.Option("--changed-only", help="Leave out the series that load the same code on both sides.")
     ] = False
     store: Annotated[
-        bool, typer.Option("--store", help="Keep the verdicts with the results, for `asv compare` and the alerts.")
+        bool, typer.Option("--store", help="Store the verdicts, for `asv compare`, the alerts and the site.")
     ] = False
     accept: Annotated[
         str | None,
-        typer.Option(metavar="NOTE", help="Accept the slowdowns that are found, in triage.json, and say why."),
+        typer.Option(metavar="NOTE", help="Accept the slowdowns that are found, with this reason, in triage.json."),
     ] = None
     python: Annotated[
-        tuple[str, str] | None, _instead_of_commits("OLD NEW", "Two interpreters, each with the project installed.")
+        tuple[str, str] | None,
+        _instead_of_commits("OLD NEW", "Compare two interpreters that have the project installed."),
     ] = None
     environments: Annotated[
-        tuple[str, str] | None, _instead_of_commits("OLD NEW", "Two entries of the matrix, as --environment names one.")
+        tuple[str, str] | None, _instead_of_commits("OLD NEW", "Compare two entries of the config's matrix.")
     ] = None
     package: Annotated[
         tuple[str, str, str] | None,
-        _instead_of_commits("NAME OLD NEW", "Two releases of one package, from pip's index."),
+        _instead_of_commits("NAME OLD NEW", "Compare two releases of a package, which pip installs."),
     ] = None
 
     def validate(self) -> None:
@@ -87,7 +95,7 @@ class Options(Scope):
 
 @with_option_groups
 def check(options: Options) -> None:
-    """Is this change slower? Measures two commits, or two environments, interleaved."""
+    """Is this change slower? Runs the benchmarks on two commits, or in two environments, in turn."""
     options.validate()
     check_with(options)
 

@@ -29,7 +29,9 @@ from .environments import Request
 from .options import ConfigOption, Scope, with_option_groups
 from .output import BenchOption, say
 
-SecondsOption = Annotated[float, typer.Option(min=1, show_default="none", help="The time limit for one comparison.")]
+SecondsOption = Annotated[
+    float, typer.Option(min=1, metavar="SECONDS", show_default="none", help="The time limit for each comparison.")
+]
 
 
 def _span(project: Project, spec: str) -> dict[Branch, tuple[int, int]]:
@@ -66,15 +68,20 @@ def _within(span: tuple[int, int], pattern: str | None, alert: Alert | None = No
 @with_option_groups
 def regressions(
     scope: Scope,
-    commits: Annotated[str | None, typer.Argument(metavar="[BASE..HEAD]", help="Only these commits.")] = None,
-    confirming: Annotated[bool, typer.Option("--confirm", help="First test each suspect, interleaved.")] = False,
+    commits: Annotated[
+        str | None, typer.Argument(metavar="BASE..HEAD", help="Show only the alerts in this range.")
+    ] = None,
+    confirming: Annotated[
+        bool, typer.Option("--confirm", help="First test the suspects, by running their commits in turn.")
+    ] = False,
     every: Annotated[bool, typer.Option("--all", help="Show improvements and closed alerts too.")] = False,
     seconds: SecondsOption = math.inf,
     limit: Annotated[
-        float | None, typer.Option(min=0, metavar="SECONDS", help="The time limit for all comparisons. Default: 180.")
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="The time limit for --confirm. Default: confirm_seconds, or 180."),
     ] = None,
 ) -> None:
-    """What does the stored history flag?"""
+    """List the alerts that the stored results raise."""
     project = Project.find(scope.config)
     spans = _span(project, commits) if commits else _everything(project)
     if confirming:
@@ -126,18 +133,21 @@ def _say_what_the_badge_doubts(overview: Overview) -> None:
 class Bisection(Scope):
     target: Annotated[
         str | None,
-        typer.Argument(help="An alert's id, or BASE..HEAD. Default: every alert. With --package, the commit to run."),
+        typer.Argument(
+            metavar="TARGET",
+            help="An alert's id, or BASE..HEAD. Default: every open alert. With --package, the commit to run.",
+        ),
     ] = None
     seconds: SecondsOption = math.inf
     package: Annotated[
         tuple[str, str, str] | None,
-        typer.Option(metavar="NAME GOOD BAD", help="Find the first slow release of a package, from pip's index."),
+        typer.Option(metavar="NAME GOOD BAD", help="Find the first slow release of a package between these two."),
     ] = None
 
 
 @with_option_groups
 def bisect(options: Bisection) -> None:
-    """Which commit or release did it? Confirms a slowdown and narrows it to one."""
+    """Confirm a slowdown, and find the commit or the release that caused it."""
     bisect_with(options)
 
 
@@ -193,16 +203,20 @@ def _narrow(confirmer: confirm.Confirmer, wanted: confirm.Wanted, pattern: str |
 
 def triage(
     alert: Annotated[
-        str, typer.Argument(help="The id that `regressions` shows, or for noisy a pattern as in --bench.")
+        str,
+        typer.Argument(metavar="ALERT", help="The id that `regressions` shows. For noisy, a pattern as in --bench."),
     ],
-    decision: decisions.Decision,
-    note: Annotated[str, typer.Option(help="Why.")] = "",
+    decision: Annotated[
+        decisions.Decision, typer.Argument(metavar="DECISION", help=f"One of {', '.join(decisions.Decision)}.")
+    ],
+    note: Annotated[str, typer.Option(metavar="TEXT", help="The reason for the decision.")] = "",
     bench: BenchOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Record what we decided about an alert. Accepted and noise stop failing `regressions`.
+    """Record a decision about an alert in triage.json.
 
-    Noisy is about series: `check` no longer exits with 3 when it cannot bound them. Open takes any decision back.
+    `accepted` and `noise` close the alert. `working` leaves it open, and says that someone is on it. `noisy` is about
+    series: `check` no longer exits with 3 when it cannot bound them. `open` takes any decision back.
     """
     project, today = Project.find(config), decisions.today()
     marked = any(not entry.base and entry.series == [alert] for entry in decisions.load(project))

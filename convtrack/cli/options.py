@@ -12,9 +12,10 @@ import typer
 from .output import BenchOption, Format, FormatOption
 
 ConfigOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="The project's asv.conf.json. Default: the nearest, here or above.")
+    Path | None,
+    typer.Option(metavar="FILE", help="The project's asv.conf.json. Default: the nearest in this folder or above."),
 ]
-_WHERE = "Where to measure, as asv takes it. Default: the config's first."
+_WHERE = "The environment to measure in, as asv's own option names it. Default: the config's first."
 
 
 @dataclass

@@ -24,8 +24,10 @@ class Format(StrEnum):
     JSON = "json"
 
 
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
-BenchOption = Annotated[str | None, typer.Option(metavar="REGEX", help="Only the cases whose name matches.")]
+FormatOption = Annotated[Format, typer.Option("--format", metavar="|".join(Format), help="How to print the result.")]
+BenchOption = Annotated[
+    str | None, typer.Option(metavar="REGEX", help="Take only the cases in whose name this pattern is found.")
+]
 
 
 class TableFormat(StrEnum):
@@ -35,7 +37,9 @@ class TableFormat(StrEnum):
     CSV = "csv"
 
 
-TableFormatOption = Annotated[TableFormat, typer.Option("--format", help="How to print the result.")]
+TableFormatOption = Annotated[
+    TableFormat, typer.Option("--format", metavar="|".join(TableFormat), help="How to print the result.")
+]
 
 
 def escaping(form: Format | TableFormat) -> Callable[[object], str]:

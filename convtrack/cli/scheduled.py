@@ -21,12 +21,12 @@ from .output import say
 
 @dataclass
 class Night(Scope):
-    cap: Annotated[int, typer.Option(min=0, help="The most commits to measure on each branch.")] = 10
+    cap: Annotated[int, typer.Option(min=0, metavar="N", help="The most commits to measure on each branch.")] = 10
 
 
 @with_option_groups
 def nightly(night: Night) -> None:
-    """Measure this machine's new commits, compare the last measured one with the newest, confirm and bisect."""
+    """Measure the commits that are new to this machine, test the suspects, and bisect the alerts."""
     work_through(night)
 
 
@@ -48,8 +48,14 @@ class Direction(StrEnum):
     PUSH = "push"
 
 
-def results(direction: Direction, remote: str = "origin", config: ConfigOption = None) -> None:
-    """Copy the results from or to the remote's `results` branch."""
+def results(
+    direction: Annotated[
+        Direction, typer.Argument(metavar="|".join(Direction), help="Whether to copy from the branch or to it.")
+    ],
+    remote: Annotated[str, typer.Option(metavar="NAME", help="The git remote that has the branch.")] = "origin",
+    config: ConfigOption = None,
+) -> None:
+    """Share results between machines, through a git branch named `results`."""
     project = Project.find(config)
     if direction is Direction.PUSH:
         print(f"Pushed {results_branch.push(project, remote)} files")
@@ -61,6 +67,6 @@ def results(direction: Direction, remote: str = "origin", config: ConfigOption =
 
 
 def issues(config: ConfigOption = None) -> None:
-    """Keep one GitHub issue for each confirmed alert. For the Pages workflow."""
+    """Open, update and close one GitHub issue for each confirmed alert. It is meant to run in a workflow."""
     for line in github.sync_issues(Overview(Project.find(config))):
         print(line)
