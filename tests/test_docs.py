@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its examples run."""
 
+import doctest
 import os
 import re
 import subprocess
@@ -24,8 +25,14 @@ def test_every_link_has_its_page_and_heading():
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append((page.name, path, anchor))
-    assert broken == []
+                broken.append(f"{page.relative_to(CHECKOUT)}: {path}#{anchor}")
+    assert not broken, "\n".join(broken)
+
+
+def test_the_detectors_example():
+    source = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/tracking/methods.md").read_text(), re.S)[1]
+    outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(source, {}, "methods.md", None, 0))
+    assert outcome.attempted and not outcome.failed
 
 
 def test_the_example_benchmark_is_checked(box):
