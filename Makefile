@@ -8,17 +8,19 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfil
 
 install: .venv/installed
 
+# An older pip searches on and on where Python is too old.
 .venv/installed: pyproject.toml constraints.txt
 	@echo 'Installing torch and the other packages into .venv. That can take some minutes.'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -qq 'pip>=23.2' # an older one searches on and on where Python is too old
+	$(BIN)/pip install -qq 'pip>=23.2'
 	$(BIN)/pip install -qq -c constraints.txt -e '.[dev]'
-	touch $@
+	@touch $@
 
 # asv's status 2 is a failed case, which the site should show.
 run: install
-	$(BIN)/asv run "HEAD --max-count=$(COMMITS)" || [ $$? = 2 ]
-	$(BIN)/asv publish
+	@echo 'Measuring the last $(COMMITS) commits, and then building the site. That takes a few minutes.'
+	@$(BIN)/asv run "HEAD --max-count=$(COMMITS)" || [ $$? = 2 ]
+	@$(BIN)/asv publish
 
 test: install
 	$(PYTEST) -m 'not slow and not downloads'
