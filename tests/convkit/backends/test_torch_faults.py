@@ -17,8 +17,10 @@ from torch.utils.flop_counter import FlopCounterMode
 import convkit
 from convkit import dispatch
 from convkit.backends import mkldnn, torch_faults
-from convkit.dispatch import operators
+from convkit.describe import per_axis
+from convkit.dispatch import operators, portable
 from convkit.problem import Problem
+from convkit.torch_internals import suggest_memory_format
 from tests.convkit.places import random_problem, random_transposed_problem
 
 CPU = torch.device("cpu")
@@ -136,6 +138,14 @@ class Tagged(torch.Tensor):
     """A subclass that only passes functions on, so its data reaches torch's kernels."""
 
 
+class Special(torch.Tensor):
+    """A subclass with operators of its own, which a copy or a cast might not keep."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), keywords=None):
+        return super().__torch_function__(function, types, arguments, keywords)
+
+
 class Calling(torch.nn.Module):
     def __init__(self, convolve):
         super().__init__()
@@ -246,6 +256,38 @@ def test_faults_without_a_remedy_keep_every_pass_from_onednn(cpu_with, name, way
     ran = {event.name for event in profiler.events()}
     assert "aten::convolution_backward" not in ran
     assert name == "one filter" or "aten::convolution" not in ran
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_subclass_weight_never_reaches_a_faulty_kernel_and_is_never_copied(cpu_with, name):
+    cpu_with(avx512=True, amx=True)
+    p, reached = FAULTY[name], []
+
+    def noting(rank, x, w, bias, options):
+        last = any(suggest_memory_format(tensor) != torch.contiguous_format for tensor in (x, w))
+        stride, padding, dilation = (per_axis(option, rank) for option in options[:3])
+        sizes = {"x": tuple(x.shape), "stride": stride, "padding": padding, "dilation": dilation}
+        extra = per_axis(options[4], rank) if p.transposed else ()
+        reached.append((w, replace(p, **sizes, output_padding=extra, layout="channels_last" if last else "contiguous")))
+        return dispatch.by_torch(rank, x, w, bias, options)
+
+    def convolve(x, w, bias):
+        given = (p.stride, p.padding, p.dilation, p.groups, *([p.extra] if p.transposed else []))
+        y = portable.convolve(noting, w.dtype, p.rank, x, special := w.as_subclass(Special), bias, given)
+        [(weight, called)] = reached
+        assert weight is special and not torch_faults.find(called, CPU)
+        return y
+
+    assert_right(p, step(convolve, *tensors(p)))
+
+
+def test_a_channels_last_subclass_weight_of_a_strided_1x1_layer():
+    for channels in (2, 3, 5, 7):
+        x = torch.randn(4, channels, 32, 32).contiguous(memory_format=torch.channels_last)
+        w = torch.randn(32, channels, 1, 1).to(memory_format=torch.channels_last).requires_grad_()
+        [found] = torch.autograd.grad(convkit.conv2d(x, w.as_subclass(Special), stride=2).square().mean(), w)
+        [expected] = torch.autograd.grad(F.conv2d(x.double(), w.double(), stride=2).square().mean(), w)
+        torch.testing.assert_close(found.as_subclass(torch.Tensor), expected)
 
 
 @pytest.mark.parametrize("name", [*WITH_AVX512, *WITH_AMX])
