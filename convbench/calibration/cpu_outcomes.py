@@ -10,6 +10,7 @@ from convkit.problem import Problem
 
 from .cpu_layers import RANDOM
 
+UNCALIBRATED = "uncalibrated ÷ auto"  # the title of a column
 _SHORT_SECONDS = 1e-3  # in a longer call, noise hides a few microseconds
 
 
@@ -53,7 +54,7 @@ def _summary(outcomes: list[Outcome]) -> dict[str, Any]:
         "under 0.95": sum(speedup < 0.95 for speedup in speedups),
     }
     if any(each.uncalibrated for each in outcomes):
-        row["uncalibrated ÷ auto"] = geometric_mean((each.uncalibrated or each.auto) / each.auto for each in outcomes)
+        row[UNCALIBRATED] = geometric_mean((each.uncalibrated or each.auto) / each.auto for each in outcomes)
     if short := [each for each in outcomes if each.is_handed_on and each.torch < _SHORT_SECONDS]:
         row["µs added"] = round(median(each.auto - each.torch for each in short) * 1e6)
     return row

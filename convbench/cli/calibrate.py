@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Annotated, Any, Protocol, cast
 
 import torch
@@ -13,6 +14,7 @@ from convkit.calibration import store
 from convtrack.cli.output import Format, FormatOption, print_json, progress, say, table
 from convtrack.errors import TrackError
 
+from ..calibration.cpu_outcomes import UNCALIBRATED
 from .torch_setup import Setup
 
 Figures = list[dict[str, Any]]  # the rows of a table, by their columns' titles
@@ -49,6 +51,7 @@ _STEP = (
     "it did not see, and `verify` times auto itself. Default: collect, fit and verify."
 )
 _VERIFYING_SHARE = 0.2  # of the time, when all steps run
+_LEAST_GAIN = 0.99  # a model that does worse than this against the shipped ones is not kept
 
 
 def calibrate(
@@ -90,9 +93,22 @@ def calibrate(
         _print(form, calibrator.verify(where, seconds))
     else:
         path = _collect(calibrator, where, folder, seconds * (1 - _VERIFYING_SHARE))
-        _fit(calibrator, path, store.users_folder())
+        model = _fit(calibrator, path, store.users_folder())
         say("Timing auto on layers that the fit did not see")
-        _print(form, calibrator.verify(where, seconds * _VERIFYING_SHARE))
+        _print(form, figures := calibrator.verify(where, seconds * _VERIFYING_SHARE))
+        if (gain := _gain_over_shipped(figures)) < _LEAST_GAIN:
+            store.remove(model)
+            say(
+                f"auto took {1 / gain - 1:.0%} longer with that model than without, so it was removed. "
+                "The timings are kept: run this again on an idle machine, with more --seconds"
+            )
+
+
+def _gain_over_shipped(figures: Figures) -> float:
+    """auto's speed-up from the new model, over all layers that were also timed with the shipped models' choice."""
+    rows = [row for row in figures if UNCALIBRATED in row]
+    ratios = [row[UNCALIBRATED] for row in rows for _ in range(row["layers"])]
+    return geometric_mean(ratios or [1])
 
 
 def _collect(calibrator: Calibrator, device: torch.device, folder: Path, seconds: float) -> Path:
@@ -102,8 +118,10 @@ def _collect(calibrator: Calibrator, device: torch.device, folder: Path, seconds
     return path
 
 
-def _fit(calibrator: Calibrator, timings: Path, folder: Path) -> None:
-    say(f"The model is in {store.save(folder, _name(timings), calibrator.fit(timings))}")
+def _fit(calibrator: Calibrator, timings: Path, folder: Path) -> Path:
+    path = store.save(folder, _name(timings), calibrator.fit(timings))
+    say(f"The model is in {path}")
+    return path
 
 
 def _stored(folder: Path) -> list[Path]:

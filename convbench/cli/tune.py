@@ -29,7 +29,7 @@ def tune(*, cases: Cases, setup: Setup, form: FormatOption = Format.TEXT) -> Non
     if device.type == "cuda":
         require_gpu(device)
     elif setup.backward:
-        say("On the CPU, auto leaves training to torch: only the forward pass is tuned")
+        say("On the CPU, only the forward pass is tuned. `convkit calibrate` also covers the gradients")
     results: dict[str, dict[str, Any]] = {}
     complete = True
     with progress("Tuned") as update:

@@ -55,6 +55,12 @@ def save(folder: Path, name: str, content: dict[str, Any]) -> Path:
     return path
 
 
+def remove(path: Path) -> None:
+    """Deletes a model that `save` wrote."""
+    path.unlink()
+    _loaded.pop(path, None)
+
+
 def _load(path: Path, parse: Parse[Model]) -> Model | None:
     if path not in _loaded:
         try:

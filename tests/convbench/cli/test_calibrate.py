@@ -32,8 +32,22 @@ def test_one_command_adds_timings_installs_a_model_and_verifies_it(convkit_cli):
     assert done.status == 0 and all(row["torch ÷ auto"] > 0 for row in json.loads(done.out))
     stored = cpu_timings.read(path)
     assert stored[:300] == earlier and len(stored) > 300
-    assert cpu.processor() in store.find("cpu", cpu.hardware(), cpu.Model.parse).processors
-    assert (store.users_folder() / f"cpu-{cpu.hardware()}.json").exists()
+    is_installed = (store.users_folder() / f"cpu-{cpu.hardware()}.json").exists()
+    assert is_installed != ("so it was removed" in done.err)
+    assert not is_installed or cpu.processor() in store.find("cpu", cpu.hardware(), cpu.Model.parse).processors
+
+
+@pytest.mark.parametrize(("gains", "is_kept"), [((0.9, 1.02), False), ((0.99, 1.05), True), ((), True)])
+def test_a_model_that_chooses_worse_than_the_shipped_ones_is_not_kept(convkit_cli, monkeypatch, gains, is_kept):
+    path = store.users_folder() / "timings/cpu" / f"{cpu.hardware()}.csv.gz"
+    cpu_timings.add(path, cpu_timings.read(SHIPPED_TIMINGS[0])[:300])
+    figures = [{"layers": 50, "torch ÷ auto": 1.0}, *({"layers": 50, "uncalibrated ÷ auto": gain} for gain in gains)]
+    monkeypatch.setattr("convbench.calibration.cpu.collect", lambda *arguments: path)
+    monkeypatch.setattr("convbench.calibration.cpu.verify", lambda *arguments: figures)
+    done = convkit_cli("calibrate", "--device", "cpu")
+    assert done.status == 0 and path.exists()
+    assert (store.users_folder() / f"cpu-{cpu.hardware()}.json").exists() == is_kept
+    assert ("4% longer with that model" in done.err) != is_kept
 
 
 @pytest.mark.slow
