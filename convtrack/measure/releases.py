@@ -42,8 +42,16 @@ class Overlay(NamedTuple):
     versions: dict[str, str]  # all the versions that the environment has under this overlay
 
     def on(self, build: Build) -> Build:
-        path = os.pathsep.join(filter(None, [str(self.folder), build.environ.get("PYTHONPATH")]))
-        return replace(build, environ=build.environ | {"PYTHONPATH": path}, keeps_server=False)
+        """The build with the overlay's modules and programs ahead of the environment's."""
+        # Python reads no .pth file on PYTHONPATH, so the folders that those name are added here.
+        lines = [line for path in sorted(self.folder.glob("*.pth")) for line in path.read_text().splitlines() if line]
+        named = [self.folder / line for line in lines if os.path.isdir(self.folder / line)]
+        ahead = {"PYTHONPATH": [self.folder, *named], "PATH": [self.folder / "bin"]}
+        paths = {
+            variable: os.pathsep.join(filter(None, [*map(str, folders), build.environ.get(variable)]))
+            for variable, folders in ahead.items()
+        }
+        return replace(build, environ=build.environ | paths, keeps_server=False)
 
 
 class Releases:

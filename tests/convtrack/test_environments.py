@@ -38,6 +38,20 @@ def night(toy, commits="HEAD^!", **environ):
     return done.stdout
 
 
+def test_a_releases_programs_and_the_folders_of_its_pth_files_are_the_ones_measured(tmp_path):
+    index = Index(tmp_path / "index")
+    for version, cost in (("1.0", 1), ("2.0", 4)):
+        program = {f"dep-{version}.data/scripts/tool": f"#!/bin/sh\necho {cost}\n"}
+        index.release("dep", version, files=program | {"dep.pth": "more\n", "more/extra.py": f"COST = {cost}"})
+    benchmarks = """
+        import subprocess, extra
+        def track_program(): return int(subprocess.check_output("tool"))
+        def track_module(): return extra.COST
+    """
+    report = Dependent(tmp_path / "project", index, benchmarks).json("check", "--package", "dep", "1.0", "2.0")
+    assert [(v["status"], v["ratio"]) for v in report["verdicts"]] == [("slower", 4)] * 2
+
+
 def test_a_release_between_two_checks_does_not_fail_an_edit_of_the_readme(toy, index):
     assert check(toy)[0] == 0
     index.release("dep", "2.0", cost=3)
