@@ -25,14 +25,13 @@ from asv_runner._aux import update_sys_path
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
-from . import profiling, turns
+from . import padding, profiling, turns
 from .disturbance import ContentionMonitor
 from .profiling import Profiler
 
 # Optional attributes of a benchmark, each a value or a method of its parameters. `suite.Traits` says what they mean.
 _TRAITS = ("skip_reason", "shared_process", "uses", "parallel_setup", "stamp")
 _PROFILE_SECONDS = 0.01  # for which short calls are repeated under the profiler
-_SMALL_SIZES, _POOL_BYTES = range(16, 513, 16), 2**14  # CPython keeps objects of each of these sizes in such pools
 _CACHE = "cache.pickle"  # asv's name for what `setup_cache` returned
 
 
@@ -62,7 +61,7 @@ class Session:
 
     def become_server(self, names: list[str], seed: int | None, profiled: bool) -> dict[str, Any]:
         """Imports these benchmarks, and with them the commit. From then on this process only forks sessions."""
-        self._import_padding, profiler = _random_padding(), Profiler()
+        self._import_padding, profiler = padding.allocate(), Profiler()
         _seed(seed)
         with profiler if profiled else contextlib.nullcontext():
             for name in names:
@@ -180,7 +179,7 @@ class Session:
         """
         os.environ["CONVTRACK_PAIR"] = str(pair)
         benchmark = self._find({}, **case)
-        self._padding = _random_padding() if turns.is_timed(benchmark) else []
+        self._padding = padding.allocate() if turns.is_timed(benchmark) else []
         _seed(seed)
         start = time.perf_counter()
         self._set_up(benchmark)
@@ -283,18 +282,6 @@ def import_suite(suite: str) -> None:
     update_sys_path(suite)
     with contextlib.suppress(Exception):  # each session meets the error again, and reports it
         list(disc_benchmarks(suite, ignore_import_errors=True))
-
-
-def _random_padding() -> list[object]:
-    """Moves whatever is allocated next, by malloc and in each of Python's pools for small objects.
-
-    Every process of one build would otherwise lay its heap out alike, and any edit moves that layout. An unlucky
-    alignment would then cost all of one side's processes 5% to 15%, and pass for a change in the code.
-    """
-    draw = random.Random().randrange
-    large = [bytes(draw(2**17)) for _ in range(16)]
-    small = [bytearray(size - 1) for size in _SMALL_SIZES for _ in range(draw(_POOL_BYTES // size))]
-    return [large, small]
 
 
 def _attribute(benchmark: Any, name: str) -> Any:

@@ -11,11 +11,14 @@ from typing import Any
 
 from asv_runner.benchmarks import timeraw
 
+from . import padding
 from .disturbance import SCHEDULER, OwnClock
 
 _MAX_TURNS = 150  # where `repeat` sets none
 _SETTLE_SECONDS, _FEW_FAULTS = 0.08, 16
 _RETAKES, _RETAKE_SECONDS, _GROWTH_BYTES = 8, 1.5, 2**21
+# asv's own script for a `timeraw_` benchmark. A `__future__` import would have to come before the padding.
+_RAW_IN_WALL_TIME = timeraw._SeparateProcessTimer.subprocess_tmpl.replace("from __future__ import print_function", "")
 # What `OwnClock` does, for the new interpreter of a `timeraw_` benchmark. It imports only what asv's own script does,
 # since another module would be one that the benchmark no longer pays for.
 _RAW_IN_OWN_TIME = '''
@@ -77,8 +80,9 @@ def prepare(benchmark: Any, run: Callable[[], Any], settle: bool, own_time: bool
     benchmark._attr_sources.insert(0, turn)
     if own_time and in_wall_time(benchmark):
         turn.timer = OwnClock(benchmark.timer)
-    elif own_time and is_raw(benchmark) and SCHEDULER.exists():
-        timeraw._SeparateProcessTimer.subprocess_tmpl = _RAW_IN_OWN_TIME
+    elif is_raw(benchmark):
+        script = _RAW_IN_OWN_TIME if own_time and SCHEDULER.exists() else _RAW_IN_WALL_TIME
+        timeraw._SeparateProcessTimer.subprocess_tmpl = padding.script() + script
 
     # Where a benchmark leaves its warm-up open, one sample does in place of asv's tenth of a second.
     brief = warmup_time < 0 and sys.implementation.name == "cpython"
