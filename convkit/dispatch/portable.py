@@ -60,7 +60,7 @@ def _without_stride(by_torch: Convolve, rank: int, x: Tensor, w: Tensor, bias: T
     Every fault that explicit padding does not avoid needs a stride.
     """
     stride = per_axis(options[0], rank)
-    steps = (..., *[slice(None, None, step) for step in stride])
+    steps: Any = (..., *[slice(None, None, step) for step in stride])
     if len(options) == 4:
         return by_torch(rank, x, w, bias, (1, *options[1:]))[steps].clone()
     # A transposed layer's stride puts zeros between the input's pixels, and its output padding puts zeros after them.

@@ -1,5 +1,6 @@
 """Check and time the candidates for a GPU call, against torch."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from math import prod
@@ -19,6 +20,8 @@ Name = TypeVar("Name")
 _TIMING_SECONDS = 2.0
 _CHECKS = 3
 _FINALISTS = 3
+
+_lock = threading.Lock()
 
 
 class Trial:
@@ -69,8 +72,15 @@ class Trial:
 
 @contextmanager
 def trial(call: Call) -> Iterator[Trial]:
-    with torch.cuda.device(call.device), torch.no_grad(), torch.autocast("cuda", enabled=False):
+    """One thread at a time has a trial. Another's would disturb its timings, and break its captures of CUDA graphs."""
+    with _lock, torch.cuda.device(call.device), torch.no_grad(), torch.autocast("cuda", enabled=False):
         yield Trial(call)
+
+
+def release_memory() -> None:
+    """Gives back the pools of finished trials' graphs, at a moment when no other trial is capturing one."""
+    with _lock:
+        torch.cuda.empty_cache()
 
 
 def finalists(call: Call, candidates: Iterable[tuple[Name, Runner]]) -> tuple[dict[Name, float], float]:

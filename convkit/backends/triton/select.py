@@ -11,6 +11,7 @@ from torch import Tensor
 from ...problem import CHANNELS_LAST, CONTIGUOUS, Shape
 from ...steps import PLAIN, Chain
 from ...tuning import cache
+from ...tuning.gpu import release_memory
 from ..access import Access, Border
 from ..call import Call, FusedCall, Runner, UnsupportedError
 from . import tuning, tuning_cache
@@ -140,7 +141,7 @@ def tuned_for(task: Task) -> Tuned | None:
         except torch.OutOfMemoryError:
             return None
         finally:
-            torch.cuda.empty_cache()  # the graphs that timed the candidates had a pool of their own
+            release_memory()
         tuning_cache.store(path, call, tuned)
     return tuned
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -103,6 +104,17 @@ def test_a_candidate_whose_result_moves_is_refused():
     assert gpu.is_right(lambda *_: expected.clone(), inputs, expected)
     assert not gpu.is_right(lambda *_: expected + next(drift), inputs, expected)
     assert not gpu.is_right(lambda *_: expected * 1.1, inputs, expected)
+
+
+@pytest.mark.gpu
+def test_two_threads_may_tune_at_once(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    problems = [parse_problem(LAYER | {"x": [batch, 32, 12, 12]}) for batch in range(2, 8)]
+    inputs = [make_inputs(p, "cuda") for p in problems]
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda p, given: bind(convkit, p, backend="triton")(*given), problems, inputs))
+    for p, given, y in zip(problems, inputs, found, strict=True):
+        verify(p, given, y, bind(F, p)(*given))
 
 
 @pytest.mark.gpu
