@@ -78,6 +78,7 @@ def parameter_row(parameter, note=""):
     text, spelled = parameter.help, [parameter.metavar]
     if parameter.param_type_name == "option":
         spelled = [*parameter.opts, *parameter.secondary_opts]
+        assert parameter.metavar != parameter.name.upper(), "typer 0.27 would spell the option in capitals"
         spelled[0] += "" if parameter.is_flag else f" {parameter.metavar}"
         if parameter.secondary_opts:
             text += f" Default: {'on' if parameter.default else 'off'}."

@@ -54,7 +54,7 @@ def bench(
     tune: TuneOption = False,
     seconds: Annotated[
         float | None,
-        typer.Option(min=0, metavar="SECONDS", help="How long to time each case. Default: 0.3, or 10 for a model."),
+        typer.Option(min=0, metavar="N", help="The seconds to time each case for. Default: 0.3, or 10 for a model."),
     ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also draw the times, as .svg, .png or .pdf.")

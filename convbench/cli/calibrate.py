@@ -60,7 +60,7 @@ def calibrate(
         str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU if there is one.")
     ] = None,
     seconds: Annotated[
-        float, typer.Option(min=1, max=10**6, metavar="SECONDS", help="How long to time layers for.")
+        float, typer.Option(min=1, max=10**6, metavar="N", help="The seconds to time layers for.")
     ] = 240,
     timings: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Where timings are kept. Default: in the cache folder.")

@@ -50,7 +50,7 @@ class Options(Scope):
     ] = "2%"  # type: ignore[assignment]
     seconds: Annotated[
         float,
-        typer.Option(min=0, metavar="SECONDS", show_default="none", help="Stop this long after both sides are built."),
+        typer.Option(min=0, metavar="N", show_default="none", help="Stop N seconds after both sides are built."),
     ] = math.inf
     changed_only: Annotated[
         bool, typer.Option("--changed-only", help="Leave out the series that load the same code on both sides.")

@@ -30,7 +30,7 @@ from .options import ConfigOption, Scope, with_option_groups
 from .output import BenchOption, say
 
 SecondsOption = Annotated[
-    float, typer.Option(min=1, metavar="SECONDS", show_default="none", help="The time limit for each comparison.")
+    float, typer.Option(min=1, metavar="N", show_default="none", help="The most seconds for each comparison.")
 ]
 
 
