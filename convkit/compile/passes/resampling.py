@@ -75,7 +75,7 @@ class _Repeat(torch.autograd.Function):
 
 
 def _repeat(x: Tensor, factors: list[int], dtype: torch.dtype) -> Tensor:
-    """Upsamples and casts to `dtype`. Under autocast on a GPU that is fp32, which the reading kernels rely on."""
+    """Upsamples and casts to `dtype`, the type that Dynamo traced. The kernels that read the result rely on it."""
     return _Repeat.apply(x, factors).to(dtype)
 
 

@@ -32,7 +32,10 @@ def _pointers_have_their_types(_seeded, monkeypatch):
 
 @pytest.fixture
 def gpus_autocast():
-    """The CPU's autocast runs in fp32 the operators that a GPU's does, of those that the backend rewrites."""
+    """The CPU's autocast runs in fp32 the operators that a GPU's does, of those that the backend rewrites.
+
+    As on a GPU, upsampling's rule is not on the `vec` overload. Dynamo decomposes that one, and so keeps the type.
+    """
 
     def in_fp32(operator):
         def widened(tensor):
@@ -46,7 +49,7 @@ def gpus_autocast():
 
     with torch.library._scoped_library("aten", "IMPL") as library:
         aten = torch.ops.aten
-        upsamplings = [getattr(aten, f"upsample_nearest{rank}d").vec for rank in (1, 2, 3)]
+        upsamplings = [getattr(aten, f"upsample_nearest{rank}d").default for rank in (1, 2, 3)]
         for operator in (aten.group_norm.default, aten.layer_norm.default, *upsamplings):
             library.impl(operator, in_fp32(operator), "AutocastCPU")
         yield

@@ -114,15 +114,22 @@ def test_a_group_norm_under_autocast_is_stored_as_the_next_layer_reads_it(gpus_a
     assert check(model, randn(2, 4, 3, 4), backward=True, tolerance=1e-2).fused[0] == "group norm, silu"
 
 
-@pytest.mark.parametrize("is_normalized", [False, True])
-def test_upsampling_under_autocast_gives_a_norm_fp32(is_normalized, gpus_autocast):
+@pytest.mark.parametrize("in_fp32", ["nothing", "the residual", "the norm"])
+def test_upsampling_beside_a_norm_under_autocast(in_fp32, gpus_autocast):
     def forward(m, x):
         with torch.autocast(DEVICE, torch.float16):
             y = F.interpolate(m.conv_a(x[..., ::2]), scale_factor=(1, 2))
-            return m.conv_b(m.norm_a(y) + x if is_normalized else m.norm_a(x) + y)
+            if in_fp32 == "the residual":
+                return m.conv_b(m.norm_a(y) + x)
+            return m.conv_b(m.norm_a(x if in_fp32 == "the norm" else m.conv_c(x)) + y)
 
-    outcome = check(network(forward, norms="a", convs="ab"), randn(2, 4, 3, 4), backward=True, tolerance=1e-2)
-    assert "norm_a: our kernel; fused: residual" in outcome.log and "repeated.default" in outcome.calls
+    outcome = check(network(forward, norms="a"), randn(2, 4, 3, 4), backward=True, tolerance=1e-2)
+    assert "repeated.default" in outcome.calls
+    assert any("batch norm, residual" in line for line in outcome.log) == (in_fp32 == "nothing")
+
+
+def test_upsampling_has_the_type_of_the_call_that_it_replaces():
+    assert torch.ops.convkit.repeated(randn(1, 2, 3, 3).half(), [2, 2], torch.float32).dtype == torch.float32
 
 
 def test_other_sizes_and_strided_layers():
