@@ -180,7 +180,7 @@ def test_editing_the_timer_a_shape_or_a_comment_raises_nothing_and_loses_nothing
 
     measure("First")
     edit("benchmarks/conv.py", "    def time_conv", "    # a comment\n    def time_conv")
-    edit("convbench/timing/clocks.py", '"""Clocks,', '"""Timers,')
+    edit("convbench/timing/clocks.py", '"""', '"""Edited. ')
     measure("Comments")
     edit("convbench/timing/benchmark.py", "[a / b for", "[3 * a / b for")
     edit("convbench/workloads/catalog.py", 'TIMING_VERSION = "', 'TIMING_VERSION = "new')
