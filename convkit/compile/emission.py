@@ -17,7 +17,7 @@ from torch.fx import Graph, Node
 from ..steps.calls import is_constant
 from . import operators
 from .fusion import Context, ConvolutionFusion, Fusion, NormFusion, RunFusion
-from .graph import is_read_as_rows, memory_format, value
+from .graph import is_read_as_rows, memory_format, storage, value
 from .layer import LayerPlan, layer
 from .library import define_traced
 from .links import Link
@@ -27,7 +27,7 @@ from .passes.resampling import Resampling
 from .runs import run
 from .spec import Runner
 from .text import write
-from .with_torch import channels_last
+from .with_torch import channels_last, in_format
 
 aten = torch.ops.aten
 Rewrite = ConvolutionFusion | NormFusion | RunFusion | Concatenation | Resampling
@@ -84,19 +84,25 @@ class _Writer:
         plan = LayerPlan(fusion.spec, fusion.runner, fusion.upsampling, fusion.scales_down, fusion.folds, with_kernels)
         found = fusion.batch_norm
         x, *history = self._read_all((fusion.x, *fusion.history), fusion.nodes[0])
+        frames = self._replacements.get(fusion.x, fusion.x)
+        if history and x is frames and memory_format(fusion.x) is not torch.channels_last_3d:
+            # All that needs the frames reads one channels-last copy. Otherwise Inductor stores them in both layouts.
+            with self._graph.inserting_before(fusion.nodes[0]):
+                x = self._call(_stored_frames, frames)
+            history = [self._slice_again(part, frames, x) for part in history]
+            frames = x
         for tail in fusion.tails:
-            self._redirect(tail, fusion.x)
+            _redirect(tail, frames)
         w, bias, residual = self._read_all((fusion.w, fusion.bias, fusion.residual), fusion.end)
         *parameters, eps = self._read_all((*found.parameters, found.eps) if found else (0.0,), fusion.end)
         x, dtype = self._run(x, fusion.before), value(fusion.node).dtype
         y = self._call(layer, x, history, w, bias, residual, parameters, eps, dtype, write(plan))
         return self._run(y, fusion.after)
 
-    def _redirect(self, tail: Node, frames: Node) -> None:
-        """Makes `tail` slice `frames` instead, and keeps the layout that the copies of the slice had."""
-        tail.update_arg(0, self._replacements.get(frames, frames))
-        for copy in list(tail.users):
-            copy.update_kwarg("memory_format", memory_format(copy))
+    def _slice_again(self, part: Node, frames: Node, copy: Node) -> Node:
+        """Returns the same slice of `copy` if `part` is a view of `frames`, and otherwise `part`."""
+        is_view = part.target is operator.getitem and part.args[0] is frames and storage(part) == storage(frames)
+        return self._call(operator.getitem, copy, part.args[1]) if is_view else part
 
     def _run(self, x: Node, links: list[Link]) -> Node:
         terms = tuple(link.term for link in links if link.term)
@@ -144,10 +150,21 @@ class _Writer:
         return self._replacements.get(node, node)
 
 
+def _redirect(tail: Node, frames: Node) -> None:
+    """Makes `tail` slice `frames` instead, and keeps the layout that the copies of the slice had."""
+    tail.update_arg(0, frames)
+    for copy in list(tail.users):
+        copy.update_kwarg("memory_format", memory_format(copy))
+
+
 def _restore(y: Tensor, dtype: torch.dtype, form: torch.memory_format) -> Tensor:
-    if y.dim() == 3 and form == torch.channels_last:
-        return channels_last(y.to(dtype)).clone()
-    return y.to(dtype).clone(memory_format=form)
+    return in_format(y.to(dtype), form)
+
+
+def _store_frames(frames: Tensor) -> Tensor:
+    """Returns a channels-last copy. Without `as_strided`, Inductor would be free to store it in another layout."""
+    copy = frames.clone(memory_format=torch.channels_last_3d)
+    return copy.as_strided(copy.shape, copy.stride())
 
 
 def _concatenate(parts: list[Tensor], dim: int, dtype: torch.dtype) -> Tensor:
@@ -162,4 +179,5 @@ def _join(parts: list[Tensor]) -> Tensor:
 
 _joined = define_traced("joined(Tensor[] parts) -> Tensor", _join)
 _restored = define_traced("restored(Tensor y, ScalarType dtype, MemoryFormat form) -> Tensor", _restore)
+_stored_frames = define_traced("stored_frames(Tensor frames) -> Tensor", _store_frames)
 _concatenated = define_traced("concatenated(Tensor[] parts, int dim, ScalarType dtype) -> Tensor", _concatenate)

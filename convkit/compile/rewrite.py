@@ -17,7 +17,7 @@ from .emission import emit
 from .fusion import Context, ConvolutionFusion
 from .graph import RealTensors, value
 from .library import warn_of_failure
-from .passes import absorb_all, concatenation, counters, norms, pixel_norms, resampling, spellings
+from .passes import absorb_all, concatenation, counters, low_resolution, norms, pixel_norms, resampling, spellings
 from .report import label, log
 from .spec import Runner
 
@@ -35,6 +35,9 @@ def rewrite(
             _leave_all(part, real, f"its graph calls {graph.name(obstacle)}")
         elif any(map(convolutions.is_convolution, part.graph.nodes)):
             changed |= spellings.shorten(part.graph, off)
+            for node in [] if "upsampling" in off else low_resolution.move_layers(part.graph):
+                log.info("%s: it runs before the upsampling", label(node))
+                changed = True
             changed |= _fuse(part, Context(effects.Effects(part.graph), real, frozen, off, tuned))
         part.graph.lint()
         part.recompile()

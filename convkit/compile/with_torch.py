@@ -18,6 +18,13 @@ def channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last if tensor.dim() == 4 else torch.channels_last_3d)
 
 
+def in_format(tensor: Tensor, form: torch.memory_format) -> Tensor:
+    """Returns a copy in that memory format. For a 1D layer's tensor, 2D's channels-last stands for its own."""
+    if tensor.dim() == 3 and form == torch.channels_last:
+        return channels_last(tensor).clone()
+    return tensor.clone(memory_format=form)
+
+
 def lifted(tensor: Tensor) -> Tensor:
     """Returns the tensor channels-last, with 1D as 2D of height 1, since torch's 1D convolution would copy it back."""
     return channels_last(tensor.unsqueeze(2) if tensor.dim() == 3 else tensor)

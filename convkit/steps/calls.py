@@ -14,6 +14,9 @@ from torch.fx import Node
 from ..torch_internals import is_operator, leaves
 
 _TORCHS_MODULES = ("torch", "torch.functional", "torch.nn.functional", "torch._C", "torch._C._nn")
+# The operators that early rewrites leave in the graph, which are as plain as torch's. Our group norm differs from
+# torch's only in that it keeps its input's type, whatever that of the parameters.
+_OURS = ("group_norm", "spread")
 CONCATENATIONS = ("cat", "concat", "concatenate")
 _PYTHONS = {operator.add: "add", operator.iadd: "add_", operator.mul: "mul", operator.truediv: "div"}
 _PYTHONS |= {operator.sub: "sub", operator.imul: "mul_", operator.pow: "pow"}
@@ -28,8 +31,7 @@ def spelling(node: Node) -> str | None:
         return None
     if is_operator(target):
         namespace, name = str(target).split(".")[:2]
-        # Ours differs from torch's only in that it keeps its input's type, whatever that of the parameters.
-        return name if namespace == "aten" or (namespace, name) == ("convkit", "group_norm") else None
+        return name if namespace == "aten" or (namespace == "convkit" and name in _OURS) else None
     if getattr(target, "__module__", None) in _TORCHS_MODULES:
         return getattr(target, "__name__", None)
     return _PYTHONS.get(target)

@@ -65,11 +65,8 @@ class Outcome:
     @property
     def fused(self):
         """For each convolution, as the log has it."""
-        lines = [
-            line
-            for line in self.log
-            if "batch counters" not in line and "other pixels" not in line and "is ours" not in line
-        ]
+        others = ("batch counters", "other pixels", "is ours", "before the upsampling")
+        lines = [line for line in self.log if not any(other in line for other in others)]
         return [next((p[7:] for p in line.split("; ") if p.startswith("fused: ")), "") for line in lines]
 
 

@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from torch._inductor import config
 from torch._inductor.graph import GraphLowering
 from torch._inductor.lowering import lowerings
 from torch._inductor.utils import run_and_get_code
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import convkit
 from convbench.models.compiled import CompiledModel
@@ -209,6 +211,35 @@ def test_a_small_copy_does_not_keep_its_whole_source_alive(monkeypatch):
         torch.testing.assert_close(results, model(x), atol=2e-3, rtol=2e-3)
     assert copied.untyped_storage().nbytes() == copied.nbytes
     assert (of_input.data_ptr(), one.data_ptr()) == (x[:, :, -1:].data_ptr(), two[:, :, -1:].data_ptr())
+
+
+def test_a_small_copy_is_made_as_soon_as_its_source_exists(monkeypatch):
+    def forward(x):
+        y = x.sin()
+        return y.cos().exp(), y[:1].clone(), y[:7].clone()
+
+    monkeypatch.setattr(views, "_MIN_FREED_BYTES", 0)
+    graph = make_fx(forward)(torch.randn(8)).graph
+    views.copy_small(graph)
+    graph.lint()
+    assert [node.name for node in graph.nodes][1:-1] == ["sin", "slice_1", "clone", "cos", "exp", "slice_2", "clone_1"]
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_videos_frames_are_stored_in_one_layout(monkeypatch):
+    def forward(m, x):
+        x = (x * x + x).relu()
+        joined = torch.cat([x[:, :, :1], x[:, :, :1], x], 2)
+        return m.conv(joined), joined[:, :, -2:].clone()
+
+    monkeypatch.setattr(triton, "time_saved", lambda *arguments: 1)
+    monkeypatch.setattr(triton, "is_expected_to_win", lambda *arguments: True)
+    model, x = Model(forward, conv=nn.Conv3d(8, 4, (3, 1, 1))), randn(1, 8, 6, 2, 3)
+    with config.patch(realize_opcount_threshold=1):  # as if the frames took many operations to compute
+        results, (code,) = run_and_get_code(torch.compile(model, backend=backend), x)
+    torch.testing.assert_close(results, model(x), atol=2e-2, rtol=2e-2)
+    assert re.findall(r"= empty_strided_\w+\(\(1, 8, 6, 2, 3\), \((.*?)\)", code) == ["288, 1, 48, 24, 8"]
 
 
 @pytest.mark.slow

@@ -364,6 +364,19 @@ def test_the_frames_for_the_next_call_may_be_copied_from_the_concatenation(keep,
     assert specs(outcome)[0].access.history == 2 * is_fused
 
 
+@pytest.mark.parametrize("first", [slice(1), [0]], ids=["a view", "a copy"])
+def test_a_first_frame_that_stands_for_the_earlier_ones(first, worthwhile):
+    def forward(m, x):
+        x = x.sin()
+        earlier = x[:, :, first]
+        x.neg_()  # which only a view follows
+        joined = torch.cat([earlier, earlier, x], 2)
+        return m.conv(joined), joined[:, :, -2:].clone()
+
+    outcome = check(Model(forward, conv=nn.Conv3d(8, 8, (3, 1, 1))), randn(2, 8, 3, 2, 3))
+    assert specs(outcome)[0].access.history == 2 and "stored_frames.default" in outcome.calls
+
+
 def test_the_kernels_for_a_videos_later_frames_are_compiled_with_the_first(monkeypatch):
     requested = []
     monkeypatch.setattr(ahead, "request_fused", lambda call, *steps: requested.append(call))
