@@ -103,7 +103,9 @@ def _named(changes: Changes | None, side: int, turn: Turn, changed: set[str]) ->
 
 
 def _of_builtin(found: re.Match[str]) -> str:
-    return found[1].removeprefix("builtins.") if found[1] else f"{found[3]}.{found[2]}"
+    if not found[1]:
+        return f"{found[3]}.{found[2]}"
+    return found[1].removeprefix("builtins.").removesuffix(".")  # a function may have no name, as torch's operators do
 
 
 def _averaged(turns: list[dict[str, _Cost]], average: Callable[[Iterable[float]], float]) -> dict[str, _Cost]:

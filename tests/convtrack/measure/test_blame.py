@@ -22,6 +22,11 @@ def test_what_only_a_rare_call_does_is_named():
     assert named([turn()] * 4, [turn()] * 3 + [turn(sleep=24)], 2) == [("time.sleep", 1, (0, 0.25))]
 
 
+def test_a_compiled_function_without_a_name_goes_by_its_module():
+    nameless = ["~", 0, "<built-in method torch._ops.aten.>", 1, 3, 3]
+    assert named([turn()], [[*turn(), nameless]], 1.5) == [("torch._ops.aten", 1, (0, 1))]
+
+
 def test_nothing_is_named_for_profiles_that_show_only_noise():
     assert named([turn()], [turn(other=5.2)], 1.5) == []
 
