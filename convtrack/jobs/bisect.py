@@ -7,6 +7,7 @@ from ..analysis.alerts import Alert
 from ..analysis.findings import Finding, State
 from ..analysis.overview import Analysis
 from ..measure.suite import Case
+from ..report import wording
 from ..verdict import Status, Verdict
 from .confirm import Confirmer
 
@@ -32,7 +33,17 @@ class Bisector:
             together = {case: f.ratio or 2 for f, case in left if f.base <= base and head <= f.head}
             verdicts = self._confirmer.compare(base, head, list(together), suspects=together)
             explained = {(v.series, v.metric) for v in verdicts if v.bad}
+            self._say_if_unexplained(left[0][0], head, verdicts)
             left = [(f, case) for f, case in left[1:] if (f.series, f.metric.quantity) not in explained]
+
+    def _say_if_unexplained(self, finding: Finding, head: int, verdicts: list[Verdict]) -> None:
+        for verdict in verdicts:
+            if (verdict.series, verdict.metric) == (finding.series, finding.metric.quantity) and not verdict.bad:
+                outcome = wording.change(verdict) or wording.word(verdict)
+                self._say(
+                    f"No single commit explains {finding.series.name}, so its alert keeps its range. The search ended "
+                    f"at {self._branch.commits[head][:8]}, which alone gives {outcome}"
+                )
 
     def _bisect(self, finding: Finding, case: Case) -> tuple[int, int]:
         """Returns the narrowest range that holds the change: one commit, unless the commits before it do not run."""

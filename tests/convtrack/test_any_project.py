@@ -167,6 +167,16 @@ def test_bisect_passes_over_a_commit_that_does_not_build(tmp_path):
 
 
 @pytest.mark.slow
+def test_bisect_says_when_no_single_commit_explains_a_slowdown(tmp_path):
+    toy = Toy(tmp_path / "project", COUNT)
+    commits = [toy.commit(count=1000 + 16 * number) for number in range(5)]
+    done = toy.run("convtrack", "bisect", f"{commits[0]}..HEAD", "--format", "json")
+    [alert] = json.loads(done.stdout)["alerts"]
+    assert (alert["commits"], alert["state"]) == (4, "confirmed")
+    assert f"keeps its range. The search ended at {commits[2][:8]}, which alone gives +1.6%" in done.stderr
+
+
+@pytest.mark.slow
 def test_the_nightly_measures_what_is_missing_and_names_the_commit(tmp_path):
     toy = Toy(tmp_path / "project", COUNT)
     assert toy.run("convtrack", "nightly").returncode == 0
