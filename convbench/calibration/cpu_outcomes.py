@@ -8,9 +8,9 @@ from typing import Any
 
 from convkit.problem import Problem
 
+from . import UNCALIBRATED
 from .cpu_layers import RANDOM
 
-UNCALIBRATED = "uncalibrated ÷ auto"  # the title of a column
 _SHORT_SECONDS = 1e-3  # in a longer call, noise hides a few microseconds
 
 

@@ -1,7 +1,8 @@
 """The steps of `convkit calibrate` for a GPU."""
 
+import operator
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
@@ -19,7 +20,7 @@ from convkit.calibration import gpu as models
 from convkit.calibration import store
 from convtrack.errors import TrackError
 
-from . import gpu_cases, gpu_collect, gpu_costs, gpu_timings
+from . import UNCALIBRATED, gpu_cases, gpu_collect, gpu_costs, gpu_timings
 from .gpu_timings import Timing
 from .layers import is_held_out
 
@@ -67,7 +68,11 @@ def verify(device: torch.device, seconds: float) -> list[dict[str, Any]]:
     _require_kernels(device)
     gpu_of.cache_clear()  # the model may be new
     cases = (case for case in gpu_cases.draw(random.getrandbits(32), unseen=True) if is_held_out(case.family))
-    return _figures((timing, timing.gpu) for timing in gpu_collect.collect(cases, device, seconds))
+    timings = list(gpu_collect.collect(cases, device, seconds))
+    *kinds, total = _figures((timing, timing.gpu) for timing in timings)
+    if gains := list(_gains_over_shipped(timings)):
+        total[UNCALIBRATED] = geometric_mean(gains)
+    return [*kinds, total]
 
 
 def _require_kernels(device: torch.device) -> None:
@@ -108,6 +113,21 @@ def _untuned(timing: Timing, gpu: Gpu) -> Config | None:
     return min(timed, key=lambda config: config.with_passes(timing.geometry, gpu), default=None)
 
 
+def _autos_times(timing: Timing, gpu: Gpu) -> list[float]:
+    """The time of what `auto` would run, for each call in `timing.torchs`. A call with fused steps has none."""
+    if timing.case.fusion or (config := _untuned(timing, gpu)) is None:
+        return []
+    return [timing.ours[config] if against_torch.surely_beats_torch(g, gpu) else torchs for g, torchs in timing.torchs]
+
+
+def _gains_over_shipped(timings: Iterable[Timing]) -> Iterator[float]:
+    """Yields the speed-up that the user's own calibration gives `auto` on each call."""
+    for timing in timings:
+        if timing.gpu.calibration:
+            without = _autos_times(timing, replace(timing.gpu, calibration=None))
+            yield from map(operator.truediv, without, _autos_times(timing, timing.gpu))
+
+
 def _figures(judged: Iterable[tuple[Timing, Gpu]]) -> list[dict[str, Any]]:
     tuned: dict[str, list[float]] = {}
     against: dict[str, list[float]] = {}
@@ -115,16 +135,16 @@ def _figures(judged: Iterable[tuple[Timing, Gpu]]) -> list[dict[str, Any]]:
         if (config := _untuned(timing, gpu)) is None:
             continue
         kind, ours = "fused" if timing.case.fusion else timing.case.direction, timing.ours[config]
+        speedups = [torchs / auto for (_, torchs), auto in zip(timing.torchs, _autos_times(timing, gpu), strict=False)]
         for row in (kind, "all"):
             tuned.setdefault(row, []).append(min(timing.ours.values()) / ours)
-            for g, torchs in () if timing.case.fusion else timing.torchs:
-                against.setdefault(row, []).append(torchs / ours if against_torch.surely_beats_torch(g, gpu) else 1)
+            against.setdefault(row, []).extend(speedups)
     if not tuned:
         raise TrackError("no call was timed: give more --seconds")
     rows = sorted(tuned, key=lambda row: (row == "all", row))
-    return [{"calls": row, "count": len(tuned[row])} | _columns(tuned[row], against.get(row)) for row in rows]
+    return [{"calls": row, "layers": len(tuned[row])} | _columns(tuned[row], against[row]) for row in rows]
 
 
-def _columns(tuned: list[float], against: list[float] | None) -> dict[str, Any]:
+def _columns(tuned: list[float], against: list[float]) -> dict[str, Any]:
     columns = {"tuned ÷ untuned": geometric_mean(tuned), "worst": min(tuned), "under 0.8": sum(r < 0.8 for r in tuned)}
     return columns | ({"torch ÷ auto": geometric_mean(against), "auto's worst": min(against)} if against else {})

@@ -14,7 +14,7 @@ from convkit.calibration import store
 from convtrack.cli.output import Format, FormatOption, print_json, progress, say, table
 from convtrack.errors import TrackError
 
-from ..calibration.cpu_outcomes import UNCALIBRATED
+from ..calibration import UNCALIBRATED
 from .torch_setup import Setup
 
 Figures = list[dict[str, Any]]  # the rows of a table, by their columns' titles

@@ -10,7 +10,7 @@ import torch
 
 pytest.importorskip("triton")
 
-from convbench.calibration import gpu, gpu_cases, gpu_timings
+from convbench.calibration import gpu, gpu_cases, gpu_collect, gpu_timings
 from convbench.calibration.gpu_timings import Timing
 from convkit.backends.triton.config import A100, H100
 from convkit.backends.triton.heuristics import rule, torch_estimate
@@ -53,6 +53,18 @@ def test_another_gpu_gets_our_kernels_where_its_calibration_says_that_they_win(c
     dense = [(g, config) for g in unseen if (config := rule.choose(g, A100)).estimated]
     factor = geometric_mean(config.with_passes(g, calibrated) / config.with_passes(g, A100) for g, config in dense)
     assert factor == pytest.approx(ours, rel=0.25)
+
+
+@pytest.mark.parametrize(("ours", "torchs", "pays"), [(1.5, 15, True), (6, 1, False)])
+def test_verifying_tells_whether_the_calibration_beats_having_none(calibrate, monkeypatch, ours, torchs, pays):
+    calibrate(list(modelled_timings(70, 1.5, 15)))
+    calibrated = replace(A100, calibration=models.find(NAME))
+    timed = [replace(timing, gpu=calibrated) for timing in modelled_timings(30, ours, torchs)]
+    monkeypatch.setattr(gpu, "_require_kernels", lambda device: None)
+    monkeypatch.setattr(gpu_collect, "collect", lambda cases, device, seconds: iter(timed))
+    total = gpu.verify(torch.device("cuda"), 1)[-1]
+    assert total["layers"] == 30 and (total["uncalibrated ÷ auto"] > 1) == pays
+    assert total["uncalibrated ÷ auto"] == pytest.approx(total["torch ÷ auto"])  # uncalibrated, an A100 runs torch's
 
 
 def test_a_gpu_on_which_a_kernel_was_wrong_gets_no_model(calibrate):
