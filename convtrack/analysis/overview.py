@@ -22,7 +22,7 @@ from . import detection, grouping
 from .alerts import Alert, severity
 from .evidence import Track, Trial, share_noise
 from .findings import Finding, State
-from .reconcile import reconcile, trials_of
+from .reconcile import best_placed, reconcile, trials_of
 from .releases import ReleaseHistory
 
 
@@ -84,10 +84,13 @@ class Analysis:
             asked, tried = self._threshold(series), self.trials.get((series, quantity), [])
             seen = [f for track in own for f in self._of_track(track, asked)]
             seen = [replace(f, weak=True) if self.releases.may_explain(f) else f for f in seen]
-            exact = metric.signal is Signal.EXACT and not tried
             start = project.first_position(series, branch)
-            changing = partial(self.changing, own)
-            for f in seen if exact else reconcile(metric, seen, tried, self.speaks_for, changing, self._is_gross):
+            if metric.signal is Signal.EXACT and not tried:
+                judged = best_placed(seen)
+            else:
+                changing = partial(self.changing, own)
+                judged = list(reconcile(metric, seen, tried, self.speaks_for, changing, self._is_gross))
+            for f in judged:
                 large = f.ratio is None or abs(math.log(f.ratio)) >= math.log1p(asked or 0)
                 if large and f.head > start and branch.library_range(f.earliest, f.latest):
                     found += self._with_its_fix_placed(f, own, tried)

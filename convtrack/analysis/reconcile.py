@@ -87,6 +87,32 @@ def reconcile(
             yield finding
 
 
+def best_placed(seen: list[Finding]) -> list[Finding]:
+    """Leaves out each jump in an exact count that another machine has traced through fewer commits.
+
+    A machine that comes back after a pause sees all that happened meanwhile as one jump, which is nothing new.
+    """
+    jumps = defaultdict(list)
+    for finding in sorted(seen, key=lambda f: f.head):
+        if finding.change.differences:
+            jumps[finding.machine, finding.environment].append(finding)
+    return [finding for finding in seen if not any(_add_up_to(steps, finding) for steps in jumps.values())]
+
+
+def _add_up_to(steps: list[Finding], jump: Finding) -> bool:
+    """Whether the steps within the jump's commits lead from its old value to its new one.
+
+    An open jump needs an open step to stand for it.
+    """
+    narrower = (f for f in steps if f.head - f.base < jump.head - jump.base)
+    inside = [f for f in narrower if jump.base <= f.base and f.head <= jump.head]
+    if not inside or (jump.open and not any(f.open and f.kind is jump.kind for f in inside)):
+        return False
+    name = jump.metric.name
+    ends = [inside[0].change.differences[name][0], inside[-1].change.differences[name][1]]
+    return ends == jump.change.differences.get(name)
+
+
 def speaks_against(verdict: Verdict, finding: Finding) -> bool:
     """Whether a comparison across the finding's commits failed to see the change."""
     if finding.kind.broken:

@@ -197,6 +197,22 @@ def test_one_slowdown_seen_by_three_machines_is_one_alert(story):
     assert story.told == [(16, "confirmed", [A])]
 
 
+@pytest.mark.parametrize(
+    ("often", "seldom", "heads"),
+    [
+        ({0: 50, 9: 50, 10: 80, 20: 80}, 80, [10]),
+        ({0: 50, 9: 50, 10: 120, 14: 120, 15: 80}, 80, [10]),
+        ({0: 50, 9: 50, 10: 80, 20: 80}, 120, [10, 25]),  # more has happened than the other machine saw
+        ({0: 50, 9: 50, 10: 80, 26: 50}, 80, [10, 25]),  # the fix has not been seen on this machine
+    ],
+)
+def test_a_machine_that_comes_back_raises_no_second_alert_on_a_count(story, often, seldom, heads):
+    for name, counts in {"often": often, "seldom": {0: 50, 25: seldom}}.items():
+        for number, count in counts.items():
+            add_series(story.box, story.commits[number], {"kernels/dense": {"registers": count}}, machine=name)
+    assert sorted(head for head, *_ in story.told) == heads
+
+
 def test_a_slowdown_proved_over_many_commits_is_not_blamed_on_one_of_them(story):
     story.compare(9, 10, "slower", 1.5)
     story.compare(3, 20, "slower", 1.2, series=B)
