@@ -28,7 +28,8 @@ def test_random_problems_against_fp64(place, seed):
     try:
         y = bind(convkit, problem, backend=place.backend)(*inputs)
     except convkit.UnsupportedError as error:
-        assert place.backend == "mkldnn" and "this CPU lacks" in str(error)
+        # a CPU may lack the instructions for half precision, or get the layer wrong with them
+        assert place.backend == "mkldnn" and problem.dtype != "float32" and "CPU" in str(error)
         problem = replace(problem, dtype="float32")
         inputs = make_inputs(problem, place.device, seed)
         y = bind(convkit, problem, backend=place.backend)(*inputs)

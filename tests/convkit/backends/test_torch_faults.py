@@ -161,7 +161,8 @@ def check_when_recorded_or_subclassed():
         given, auto = tensors(p), function(convkit, p)
         example = tuple(given[:3])
         with torch.no_grad():  # a program may be trained, however it was recorded
-            programs = [torch.jit.trace(auto, example), torch.export.export(Calling(auto), example).module()]
+            traced = torch.jit.trace(auto, example, check_trace=False)  # its check allows no rounding of bf16
+            programs = [traced, torch.export.export(Calling(auto), example).module()]
         for program in programs:
             assert "convkit." not in program.code and "float64" not in program.code
             assert_right(p, step(program, *given))
