@@ -41,8 +41,8 @@ class Bisector:
             if (verdict.series, verdict.metric) == (finding.series, finding.metric.quantity) and not verdict.bad:
                 outcome = wording.change(verdict) or wording.word(verdict)
                 self._say(
-                    f"No single commit explains {finding.series.name}, so its alert keeps its range. The search ended "
-                    f"at {self._branch.commits[head][:8]}, which alone gives {outcome}"
+                    f"The search for {finding.series.name} ended at {self._branch.commits[head][:8]}, but that commit "
+                    f"alone does not confirm the change ({outcome}). The alert keeps its range."
                 )
 
     def _bisect(self, finding: Finding, case: Case) -> tuple[int, int]:

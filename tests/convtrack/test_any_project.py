@@ -173,7 +173,7 @@ def test_bisect_says_when_no_single_commit_explains_a_slowdown(tmp_path):
     done = toy.run("convtrack", "bisect", f"{commits[0]}..HEAD", "--format", "json")
     [alert] = json.loads(done.stdout)["alerts"]
     assert (alert["commits"], alert["state"]) == (4, "confirmed")
-    assert f"keeps its range. The search ended at {commits[2][:8]}, which alone gives +1.6%" in done.stderr
+    assert f"ended at {commits[2][:8]}, but that commit alone does not confirm the change (+1.6%)" in done.stderr
 
 
 @pytest.mark.slow
