@@ -1,6 +1,7 @@
 """Is a result right? The bar is twice torch's own error against fp64, or a few ulps."""
 
 from collections.abc import Sequence
+from math import isqrt, prod
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,6 @@ from .inputs import Inputs
 from .references import bind, with_backward
 
 ULPS = 4
-OTHER_KERNEL_ULPS = 64  # in fp32, between MKLDNN and THNN: both are torch's own, and add in different orders
 STEP_NAMES = ("result", "input gradient", "weight gradient", "bias gradient")
 _TF32_ULP = 2.0**-10
 
@@ -24,6 +24,15 @@ def error(y: Tensor, exact: Tensor) -> float:
 
 def ulp(y: Tensor) -> float:
     return _TF32_ULP if y.is_cuda and y.dtype == torch.float32 and _uses_tf32() else torch.finfo(y.dtype).eps
+
+
+def other_kernel_ulps(p: Problem) -> int:
+    """The bar in fp32 where MKLDNN may run in place of THNN, or THNN in place of MKLDNN.
+
+    Both are torch's own, but one may add term by term, and then its error grows with the root of their number.
+    """
+    taps, pixels = prod(p.w[2:]), max(prod(p.x[2:]), prod(p.y[2:]))
+    return max(64, isqrt(max(taps * max(p.w[:2]), p.x[0] * pixels)))
 
 
 def _uses_tf32() -> bool:

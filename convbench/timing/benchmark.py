@@ -117,7 +117,7 @@ class ConvBenchmark:
         spec = self.spec
         may_differ = (spec.backend, spec.device, spec.problem.dtype) == ("auto", "cpu", "float32")
         check = check or functools.partial(
-            subject.verify, ulps=accuracy.OTHER_KERNEL_ULPS if may_differ else accuracy.ULPS
+            subject.verify, ulps=accuracy.other_kernel_ulps(spec.problem) if may_differ else accuracy.ULPS
         )
         try:
             self.subject = subject
