@@ -113,19 +113,20 @@ def _untuned(timing: Timing, gpu: Gpu) -> Config | None:
     return min(timed, key=lambda config: config.with_passes(timing.geometry, gpu), default=None)
 
 
-def _autos_times(timing: Timing, gpu: Gpu) -> list[float]:
-    """The time of what `auto` would run, for each call in `timing.torchs`. A call with fused steps has none."""
+def _speedups(timing: Timing, gpu: Gpu) -> list[float]:
+    """The speed-up of `auto` over torch on each call in `timing.torchs`. A call with fused steps has none."""
     if timing.case.fusion or (config := _untuned(timing, gpu)) is None:
         return []
-    return [timing.ours[config] if against_torch.surely_beats_torch(g, gpu) else torchs for g, torchs in timing.torchs]
+    ours = timing.ours[config]
+    return [torchs / ours if against_torch.surely_beats_torch(g, gpu) else 1.0 for g, torchs in timing.torchs]
 
 
 def _gains_over_shipped(timings: Iterable[Timing]) -> Iterator[float]:
     """Yields the speed-up that the user's own calibration gives `auto` on each call."""
     for timing in timings:
         if timing.gpu.calibration:
-            without = _autos_times(timing, replace(timing.gpu, calibration=None))
-            yield from map(operator.truediv, without, _autos_times(timing, timing.gpu))
+            without = _speedups(timing, replace(timing.gpu, calibration=None))
+            yield from map(operator.truediv, _speedups(timing, timing.gpu), without)
 
 
 def _figures(judged: Iterable[tuple[Timing, Gpu]]) -> list[dict[str, Any]]:
@@ -135,7 +136,7 @@ def _figures(judged: Iterable[tuple[Timing, Gpu]]) -> list[dict[str, Any]]:
         if (config := _untuned(timing, gpu)) is None:
             continue
         kind, ours = "fused" if timing.case.fusion else timing.case.direction, timing.ours[config]
-        speedups = [torchs / auto for (_, torchs), auto in zip(timing.torchs, _autos_times(timing, gpu), strict=False)]
+        speedups = _speedups(timing, gpu)
         for row in (kind, "all"):
             tuned.setdefault(row, []).append(min(timing.ours.values()) / ours)
             against.setdefault(row, []).extend(speedups)
