@@ -42,7 +42,7 @@ class Place:
     def ulps(self, problem):
         """Against `torch.nn.functional`, which may have picked the other CPU backend."""
         other = self.device == "cpu" and self.backend != "triton" and problem.dtype == "float32"
-        return accuracy.other_kernel_ulps(problem) if other else accuracy.ULPS
+        return 64 if other else accuracy.ULPS
 
     def randn(self, *shape):
         return torch.randn(shape, device=self.device, dtype=self.dtype)

@@ -28,8 +28,8 @@ def test_random_problems_against_fp64(place, seed):
     try:
         y = bind(convkit, problem, backend=place.backend)(*inputs)
     except convkit.UnsupportedError as error:
-        # a CPU may lack the instructions for half precision, or get the layer wrong with them
-        assert place.backend == "mkldnn" and problem.dtype != "float32" and "CPU" in str(error)
+        assert place.backend == "mkldnn" and problem.dtype != "float32"
+        assert any(why in str(error) for why in ("this CPU lacks", "wrong on this CPU", "wrong on a CPU with AMX"))
         problem = replace(problem, dtype="float32")
         inputs = make_inputs(problem, place.device, seed)
         y = bind(convkit, problem, backend=place.backend)(*inputs)
