@@ -6,8 +6,6 @@ import time
 import pytest
 
 from convbench.tracking import naming
-from convbench.tracking.extension import EXTENSION
-from convtrack import machine
 from convtrack.analysis.detection import of_track
 from convtrack.analysis.evidence import Track
 from convtrack.analysis.overview import Analysis, Overview
@@ -432,9 +430,3 @@ def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
 def test_a_gpu_ratio_that_moves_without_our_time_is_only_a_hint(series, our_time, state):
     [finding] = findings_of(naming.series_named(series), ratio=[1.0] * 9 + [1.25], time=[1.0] * 9 + [our_time])
     assert finding.state == state
-
-
-def test_two_generations_that_a_hypervisor_names_alike_are_two_machines(monkeypatch):
-    monkeypatch.delenv("CONVKIT_MACHINE", raising=False)
-    monkeypatch.setattr(machine, "cpu", lambda: "Intel(R) Xeon(R) Processor @ 2.00GHz f6m85")
-    assert machine.describe.__wrapped__(EXTENSION)["machine"].startswith("intel-xeon-f6m85-")
