@@ -20,8 +20,6 @@ from .driver import Program
 
 Executor = Callable[[Launch, list[Any]], None]
 
-_C: Any = torch._C
-
 
 class Output(NamedTuple):
     shape: Shape
@@ -39,18 +37,16 @@ def gpu_of(device: torch.device) -> Gpu:
 def gpu_runner(call: Call, plan: Plan) -> Runner:
     index, scratch_bytes = call.device.index, plan.scratch_bytes
     launch = Program(plan, gpu_of(call.device), index).launch
-    shape, strides = call.result
-    scratch_items = scratch_bytes // getattr(torch, call.problem.dtype).itemsize
-    current_stream = _C._cuda_getCurrentRawStream
+    (shape, strides), dtype, allocate = call.result, getattr(torch, call.problem.dtype), allocator(call.device)
 
     def run(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         bias = None if bias is None else bias.contiguous()
         x_address, w_address, bias_address = x.data_ptr(), w.data_ptr(), 0 if bias is None else bias.data_ptr()
         if (x_address | w_address | bias_address) & 15:
             return run(_aligned(x), _aligned(w), None if bias is None else _aligned(bias))
-        y = x.new_empty_strided(shape, strides)
-        scratch = x.new_empty(scratch_items) if scratch_items else y
-        launch((x_address, w_address, bias_address, y.data_ptr(), scratch.data_ptr()), current_stream(index))
+        y = allocate(shape, strides, dtype)
+        scratch = allocate((scratch_bytes,), (1,), torch.uint8) if scratch_bytes else y
+        launch((x_address, w_address, bias_address, y.data_ptr(), scratch.data_ptr()), current_raw_stream(index))
         return y
 
     if call.x_layout and (call.w_layout or call.weight_gradient):
