@@ -103,6 +103,8 @@ class Gemm(Dense):
         return Launch(gemm, (blocks, self.splits), args, self.warps, self.stages)
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
+        if self.stages == 1:  # an unrolled reduction has no loop whose steps could be shared
+            return iter([self])
         return self.splits_in_one_wave(*self._count_work(g), gpu.multiprocessors)
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:

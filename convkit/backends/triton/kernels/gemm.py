@@ -48,6 +48,7 @@ def gemm(
 
     With SPLIT, `y` takes fp32 partial sums, [splits, pixels, filters]. ALIGN divides the width.
     """
+    tl.static_assert(not (SPLIT and T.stages == 1), "an unrolled reduction cannot be split")
     prefetch_weight(w, prefetched, OVERLAP)
     FILTER_TILES: tl.constexpr = (L.filters + T.filters - 1) // T.filters
     STEPS: tl.constexpr = (L.phase_reduction + T.depth - 1) // T.depth

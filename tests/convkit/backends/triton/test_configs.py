@@ -14,6 +14,7 @@ from convbench.timing.references import bind, with_backward
 from convkit.backends.call import in_layout
 from convkit.backends.triton.config import A100
 from convkit.backends.triton.families import hopper
+from convkit.backends.triton.heuristics import rule
 from convkit.backends.triton.heuristics.candidates import candidates
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.plan import build
@@ -29,6 +30,7 @@ LAYERS = {
     "few channels": {"x": [1, 3, 4, 6, 8], "w": [20, 3, 2, 3, 3], "padding": 1},
     "patches": {"x": [2, 3, 20, 30], "w": [24, 3, 10, 10], "stride": 10},
     "small groups": {"x": [1, 32, 30], "w": [16, 4, 3], "groups": 8, "padding": 2, "dilation": 2},
+    "unrolled groups": {"x": [1, 6, 9, 10], "w": [8, 3, 8, 8], "groups": 2},
     "depthwise": {"x": [2, 2, 4, 16], "w": [4, 1, 2, 5], "groups": 2, "padding": 2},
     "wide depthwise": {"x": [2, 12, 3, 17], "w": [12, 1, 3, 4], "groups": 12, "padding": 1, "stride": [1, 2]},
     "long depthwise": {"x": [2, 2, 150], "w": [2, 1, 29], "groups": 2, "padding": 9, "stride": 2, "dilation": 3},
@@ -66,6 +68,10 @@ def worth_running(configs):
     return {kind(c): c for c in reversed(configs)}.values()
 
 
+def every_choice(g, gpu):
+    return [*candidates(g, gpu), *rule.menu(g, gpu)]
+
+
 def check(layer, layout, configs, dtype="float16"):
     problem = parse_problem(layer | {"dtype": dtype, "bias": True, "layout": layout})
     inputs = make_inputs(problem, DEVICE)
@@ -88,7 +94,7 @@ def check(layer, layout, configs, dtype="float16"):
 @LAYOUTS
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_candidate(name, layout):
-    check(LAYERS[name], layout, candidates)
+    check(LAYERS[name], layout, every_choice)
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
@@ -96,7 +102,7 @@ def test_every_candidate(name, layout):
 @pytest.mark.parametrize("name", TRANSPOSED)
 @pytest.mark.slow
 def test_every_transposed_candidate(name, layout):
-    check(TRANSPOSED[name] | {"transposed": True}, layout, candidates)
+    check(TRANSPOSED[name] | {"transposed": True}, layout, every_choice)
 
 
 @LAYOUTS
@@ -110,7 +116,7 @@ def test_every_candidate_for_the_weight_gradient(name, layout):
     step = with_backward(bind(F, problem), dy)
     torchs, exact = step(*inputs), step(*in_float64(inputs))
     g = geometry(call)
-    configs = candidates(g, gpu)
+    configs = every_choice(g, gpu)
     for config in worth_running([*configs, replace(configs[0], splits=3), replace(configs[0], splits=1)]):
         db = torch.full_like(inputs.bias, torch.nan)
         dw = runner(call, build(g, config, gpu))(inputs.x, in_layout(dy, call.problem.layout), db)
