@@ -16,15 +16,18 @@ from .family import Config, most_promising
 from .hopper import Hopper
 
 MAX_UNROLLED = 192  # the longest reduction that the kernel unrolls
+_BYTES_IN_FLIGHT = 384  # of a pixel's reduction, that fit in a thread's registers
 
 
 @dataclass(frozen=True)
 class GemmCosts(DenseCosts):
     step_latency: float = 0.1  # which the blocks on a multiprocessor hide from each other
+    unrolled_step_latency: float = 0.4  # instead, for a step that no pipeline loads ahead of
     store_latency: float = 1e-4  # for each result of a tile, and hidden in the same way
     # For each value of the input.
     gather_time: float = 1e-4  # if it is loaded singly
     unrolled_gather_time: float = 2e-5
+    long_unrolled_gather_time: float = 1e-4  # instead, if a pixel's loads are too many to be in flight at once
     transpose_time: float = 1e-4  # if it is fp32 and contiguous, which tensor cores cannot read
 
 
@@ -114,7 +117,8 @@ class Gemm(Dense):
         together = min(waves, 4 if self.pixels * self.filters <= 64 * 128 else 2 if self.warps == 4 else 1)
         loading = (self.pixels + self.filters) * self.row_time(g, costs, items / waves / gpu.multiprocessors)
         loading = loading + self.pixels * self.depth * self._value_time(g, costs)
-        step = overlapped(self.multiplying_time(g, costs), loading, costs.step_latency / together)
+        latency = costs.step_latency if self.stages > 1 else costs.unrolled_step_latency
+        step = overlapped(self.multiplying_time(g, costs), loading, latency / together)
         store = overlapped(self.store_time(g, costs), self.pixels * self.filters * costs.store_latency / together)
         running = waves * (steps / self.splits * step + store) + self.reduce_time(g, costs)
         return self.packing_time(g, gpu) + start_time(items, gpu, costs) + overlapped(running, memory_time(g, gpu))
@@ -123,9 +127,12 @@ class Gemm(Dense):
         """What each value of the input costs beyond loading its row."""
         contiguous = not (self.pack or g.layer.x_last)
         loads_singly = pixel_alignment(g) == 1 if contiguous else packed_channels(g, self.operands) % 4 != 0
-        if loads_singly:
-            return costs.gather_time if self.stages > 1 else costs.unrolled_gather_time
-        return (contiguous and g.item_bytes == 4) * costs.transpose_time
+        if not loads_singly:
+            return (contiguous and g.item_bytes == 4) * costs.transpose_time
+        if self.stages > 1:
+            return costs.gather_time
+        is_long = g.layer.phase_reduction * g.item_bytes > _BYTES_IN_FLIGHT
+        return costs.long_unrolled_gather_time if is_long else costs.unrolled_gather_time
 
     def _count_work(self, g: Geometry) -> tuple[int, int]:
         """The number of tiles, and the steps in the reduction of each."""

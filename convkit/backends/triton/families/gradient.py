@@ -33,6 +33,7 @@ class GradientCosts(Costs):
     issue_rate: float = 1e5
     gather_time: float = 1e-4  # for each value of the result's gradient that is loaded singly
     input_gather_time: float = 1e-4
+    window_time: float = 2e-5  # for each value of the input, whose place must be worked out unless the layer is 1×1
     transpose_time: float = 1e-5  # for each fp32 value, which tensor cores cannot transpose themselves
     store_time: float = 8e-5  # for each result of a block
     scatter_time: float = 1e-3  # more, for a contiguous weight, which is stored singly
@@ -124,6 +125,7 @@ class Gradient(Config):
         gathering = (
             _gathers(g) * self.filters * costs.gather_time + (not in_vectors) * self.columns * costs.input_gather_time
         )
+        gathering = gathering + (not layer.pointwise) * self.columns * costs.window_time
         split_lines = 1 - gcd(layer.channels * g.item_bytes, 64) / 64 if layer.x_last else 0
         step = loaded / costs.load_rate * (1 + split_lines * costs.split_line_cost)
         rounds = ceil_div(blocks, together)  # the last takes as long as the others, even if it has fewer blocks

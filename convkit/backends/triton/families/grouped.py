@@ -1,31 +1,48 @@
 """Layers of small groups and their gradients on the rolling kernels, on tensor cores."""
 
 from dataclasses import dataclass
-from math import inf
 from typing import Self
 
 from ..config import Gpu
 from ..planning.geometry import Geometry, power_of_two, round_up
 from ..planning.sweep import WARP_FILTERS, Sweep, can_sweep
-from .family import Config, Verdict
+from .family import Verdict
 from .gemm import mergeable_groups
 from .hopper import Hopper
-from .sweeping import Sweeping, blocks_by_registers, filter_parts
+from .sweeping import SweepCosts, Sweeping, blocks_by_registers, filter_parts
 
 _STRIPS = 16  # in a block: the smallest side of a product
 _MAX_DEPTH = 32
 _OTHER_REGISTERS, _MAX_REGISTERS = 36, 205  # Triton's operands on their way need the rest
 _MAX_STEP_BYTES = 40 * 1024  # each stage of the pipeline holds a step in shared memory
 _WARP_SHARED_BYTES = 6 * 1024  # for its weights and its changes of layout
-_MIN_LINES = 4  # to repay loading the weights
-# With fewer results the implicit GEMM is quicker. It stays so for longer where this kernel loads halves one by one.
-_SMALL, _SMALL_IN_SINGLE_HALVES = 1e6, 6e6
-_SMALL_BESIDE_HOPPER = 3e6  # the `hopper` family is at its best on the widest groups
+
+
+@dataclass(frozen=True)
+class TensorCoreCosts(SweepCosts):
+    """Here a value is a matrix of 16 × 16, so each takes longer than in a depthwise layer."""
+
+    product_work: float = 1.5e-3
+    load_work: float = 6e-3
+    contiguous_load_work: float = 2e-2
+    weight_work: float = 5e-3
+    lone_warp_cost: float = 2
+
+
+@dataclass(frozen=True)
+class GroupedCosts(TensorCoreCosts):
+    pass
+
+
+@dataclass(frozen=True)
+class GroupedGradientCosts(TensorCoreCosts):
+    pass
 
 
 @dataclass(frozen=True)
 class Grouped(Sweeping):
     name = "grouped"
+    costs = GroupedCosts
 
     warps: int = 1
 
@@ -40,14 +57,13 @@ class Grouped(Sweeping):
         return [tile for tile in tiles if _fits(tile, g)]
 
     @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        small = _SMALL if g.layer.x_last or g.item_bytes == 4 else _SMALL_IN_SINGLE_HALVES
-        if g.layer.channels > 16 and Hopper.takes(g, gpu):
-            small = inf if max(g.layer.input_stride) > 1 else max(small, _SMALL_BESIDE_HOPPER)
+    def rivals(cls, g: Geometry, gpu: Gpu) -> list[Self]:
+        """Leaves out the layers on which the kernel is far slower than its estimate."""
+        layer = g.layer
         # A dilated window leaves registers for short strips only. With a stride, the implicit GEMM is slower still.
-        if g.layer.x_last and max(g.layer.dilation) > 1 and max(g.layer.stride) == 1:
-            return None
-        return cls.best(g, gpu) if g.pixels * g.all_filters >= small and g.out[1] >= _MIN_LINES else None
+        is_dilated = layer.x_last and max(layer.dilation) > 1 and max(layer.stride) == 1
+        suits_hopper = layer.channels > 16 and max(layer.input_stride) > 1 and Hopper.takes(g, gpu)
+        return [] if is_dilated or suits_hopper else super().rivals(g, gpu)
 
     def sweep(self, g: Geometry) -> Sweep:
         planes, lines, _ = g.layer.kernel
@@ -58,14 +74,19 @@ class Grouped(Sweeping):
         shared_bytes = (t.stages - 1) * _step_bytes(t, g) + t.warps * _WARP_SHARED_BYTES
         return max(1, min(blocks_by_registers(_registers(t, g), t.warps), gpu.shared_bytes // shared_bytes))
 
+    def tallest(self, g: Geometry) -> int:
+        """Keeps pieces short where a strided, transposed layer writes a contiguous result, which is then faster."""
+        return 10 if g.layer.output_stride[2] > 1 and not g.layer.x_last else super().tallest(g)
+
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         strided = max(g.layer.input_stride) > 1
-        return Verdict.CLOSE if _suits_cudnn(g) and strided and g.layer.channels > 16 else Verdict.WINS
+        return Verdict.CLOSE if suits_cudnn(g) and strided and g.layer.channels > 16 else Verdict.WINS
 
 
 @dataclass(frozen=True)
 class GroupedGradient(Sweeping):
     name = "grouped_gradient"
+    costs = GroupedGradientCosts
     weight_gradient = True
 
     lines: int  # of the filter, that one block sums
@@ -79,28 +100,21 @@ class GroupedGradient(Sweeping):
         tiles = (cls(length, g.out[1], lines, planes) for planes, lines in filter_parts(g) for length in _lengths(g))
         return [tile for tile in tiles if _fits(tile, g)]
 
-    @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        small = (not g.layer.x_last or g.layer.channels > 16) and g.pixels * g.all_filters < _SMALL
-        return cls.best(g, gpu) if not small and g.out[1] >= _MIN_LINES else None
-
     def sweep(self, g: Geometry) -> Sweep:
         return Sweep(g.layer, self.length, _STRIPS, 1, self.planes, self.lines, merge=_merge(g))
 
     def resident(self, g: Geometry, gpu: Gpu) -> int:
         return blocks_by_registers(255, warps=1)  # the kernel uses nearly all 255 registers
 
-    def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
-        if not _suits_cudnn(g):
-            return Verdict.WINS
-        if max(g.layer.stride) > 1:  # the input is most of the bytes, and a single warp reads it in short rows
-            return Verdict.LOSES
-        return Verdict.CLOSE if g.layer.channels > 16 else Verdict.WINS
+    def verdict(self, g: Geometry, gpu: Gpu) -> Verdict | None:
+        return None if suits_cudnn(g) else Verdict.WINS
 
 
-def _suits_cudnn(g: Geometry) -> bool:
-    """Whether torch runs one of cuDNN's own kernels for small groups, and nothing else."""
-    return g.layer.x_last and g.item_bytes == 2 and g.layer.rank == 2 and not g.bias
+def suits_cudnn(g: Geometry) -> bool:
+    """Whether torch runs one of cuDNN's own kernels for small groups, and nothing else. Otherwise it is far slower."""
+    layer = g.layer
+    has_kernel = layer.channels == layer.filters and layer.channels in (4, 8, 16, 32) and layer.rank > 1
+    return has_kernel and layer.x_last and g.item_bytes == 2 and not g.bias
 
 
 def _merge(g: Geometry) -> int:

@@ -32,7 +32,8 @@ class Overlap(Config):
     @classmethod
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
         layer = g.layer
-        if layer.transposed and layer.filters <= 8 and layer.channels >= 16 and _has_room_for_products(g):
+        few_filters = layer.filters <= (8 if layer.groups == 1 else 4)
+        if layer.transposed and few_filters and layer.channels >= 16 and _has_room_for_products(g):
             return cls.tile(g, gpu, 64, 64)
         return None
 

@@ -22,6 +22,7 @@ class PointwiseCosts(Costs):
     multiply_rate: float = 3e6
     instruction_rate: float = 1e5  # on one value each
     moving_a_value: float = 4  # instructions, to load it from shared memory, convert it both ways and store it
+    split_row_time: float = 1e-3  # more for each pixel, if its row of the input may start within 64 bytes
     memory_cost: float = 1  # a factor on the time that a plain pass would take
 
 
@@ -102,7 +103,8 @@ class Pointwise(Config):
         if self.runs_prologue:
             instructions = instructions + depth * (costs.moving_a_value + prologue.cost)
             size += g.input_bytes * (g.keeps + prologue.tensors)
-        tile = _SIDE * (depth * self.filters / costs.multiply_rate + instructions / costs.instruction_rate)
+        pixel = depth * self.filters / costs.multiply_rate + instructions / costs.instruction_rate
+        tile = _SIDE * (pixel + (g.layer.channels % 32 != 0) * costs.split_row_time)
         waves = ceil_div(ceil_div(g.pixels, _SIDE), self._grid(g, gpu)[1])
         return costs.start + overlapped(waves * tile, size / MemoryCosts.of(gpu).pass_rate * costs.memory_cost)
 

@@ -5,13 +5,12 @@ from math import gcd
 from typing import Self
 
 from ..config import Gpu
-from ..heuristics.estimate import Costs, memory_time, overlapped, summing_time
-from ..planning.geometry import Geometry, ceil_div, power_of_two, round_up
+from ..planning.geometry import Geometry, power_of_two, round_up
 from ..planning.sweep import Sweep, can_sweep, count_strips
 from .depthwise import is_band
 from .family import Config, Verdict
 from .strips import Strips
-from .sweeping import Sweeping, blocks_by_registers, filter_parts
+from .sweeping import SweepCosts, Sweeping, blocks_by_registers, filter_parts
 
 _WARPS, _THREADS = 4, 128
 _LOOKAHEAD = 3
@@ -19,22 +18,6 @@ _MAX_REGISTERS = 255
 _MAX_PRODUCTS, _MAX_LOADS = 400, 56  # in a step, all of which are unrolled: more take too long to compile
 # A call with fewer results is bound by latency, which is lower in the kernels that do not sweep.
 _SMALL = 1e6
-
-
-@dataclass(frozen=True)
-class SweepCosts(Costs):
-    """The constants of a rolling family's estimate. Work is the time that one warp occupies its multiprocessor."""
-
-    start: float = 1.5
-    product_work: float = 3e-4  # of a multiply-add
-    load_work: float = 1e-3  # of one column
-    contiguous_load_work: float = 1e-3  # more, for each sector that a thread has to itself
-    weight_work: float = 2e-3  # of one tap, once in a block
-    float32_cost: float = 1.3  # a factor
-    lone_warp_cost: float = 6  # how much longer the work takes a warp that waits for nothing but itself
-    step_latency: float = 0.2
-    piece_latency: float = 0.5
-    memory_cost: float = 1.1  # a factor
 
 
 @dataclass(frozen=True)
@@ -50,7 +33,7 @@ class RollingGradientCosts(SweepCosts):
 @dataclass(frozen=True)
 class Rolling(Sweeping):
     name = "rolling"
-    estimated = True
+    costs = RollingCosts
 
     vector: int = 1  # neighbouring channels in a thread
     lookahead: int = 0  # steps by which the L2 cache is filled ahead
@@ -91,9 +74,6 @@ class Rolling(Sweeping):
         """
         return 16 if g.layer.taps <= 9 else super().tallest(g)
 
-    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        return _estimate(self, g, gpu, RollingCosts.of(gpu))
-
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         return Verdict.WINS
 
@@ -101,7 +81,7 @@ class Rolling(Sweeping):
 @dataclass(frozen=True)
 class RollingGradient(Sweeping):
     name = "rolling_gradient"
-    estimated = True
+    costs = RollingGradientCosts
     weight_gradient = True
 
     vector: int  # neighbouring channels in a thread
@@ -142,9 +122,6 @@ class RollingGradient(Sweeping):
     def resident(self, g: Geometry, gpu: Gpu) -> int:
         return blocks_by_registers(_registers(self.sweep(g), g), self.warps)
 
-    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        return _estimate(self, g, gpu, RollingGradientCosts.of(gpu)) + summing_time(g, gpu, self.splits)
-
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         """Expects to win, except on contiguous fp16 images with too few strips to fill a warp.
 
@@ -152,27 +129,6 @@ class RollingGradient(Sweeping):
         """
         tailored = not g.layer.x_last and g.dtype == "float16" and g.layer.rank == 2 and not g.bias
         return Verdict.LOSES if tailored and count_strips(g, self.length) < 32 else Verdict.WINS
-
-
-def _estimate(tile: Sweeping, g: Geometry, gpu: Gpu, costs: SweepCosts) -> float:
-    """Estimates the time: that of one warp alone for a small call, and that of all warps' work for a large one."""
-    t = tile.sweep(g)
-    (stacks, sharers), each = tile.count_blocks(g, t), ceil_div(g.out[1], tile.height)
-    blocks = sharers * (tile.splits if g.gradient else stacks * each)
-    pieces = ceil_div(stacks * each, tile.splits) if g.gradient else 1  # of a block
-    steps = tile.height / t.lines_out + (t.slots - 1) * (each - 1) / each
-
-    each_column = costs.load_work + (not g.layer.x_last) * t.length / t.x_run * costs.contiguous_load_work
-    products = t.vector * t.taps * t.length / g.layer.output_stride[2]
-    step_work = products * costs.product_work + (t.step_values + t.length * t.lines_out) * each_column
-    work = t.vector * t.taps * costs.weight_work + pieces * steps * step_work
-    if g.item_bytes == 4:
-        work = work * costs.float32_cost
-
-    on_busiest = ceil_div(blocks, gpu.multiprocessors)
-    alone = pieces * (costs.piece_latency + steps * costs.step_latency) + work * costs.lone_warp_cost
-    running = overlapped(ceil_div(on_busiest, tile.resident(g, gpu)) * alone, on_busiest * t.warps * work)
-    return costs.start + overlapped(running, memory_time(g, gpu) * costs.memory_cost)
 
 
 def _shapes(g: Geometry) -> list[tuple[int, int]]:

@@ -6,6 +6,7 @@ where calibration has borne it out.
 
 from ..config import Gpu
 from ..families.family import Config, Verdict
+from ..families.grouped import suits_cudnn
 from ..planning.geometry import Geometry
 from . import rule, torch_estimate
 
@@ -42,9 +43,27 @@ def by_rule(g: Geometry, gpu: Gpu, config: Config) -> Verdict | None:
         return Verdict.LOSES
     if layer.groups == 1:
         return None
-    if g.gradient:
-        wins = g.item_bytes == 2 and (layer.channels > 1 or layer.taps <= 9)
-    else:  # cuDNN has kernels of its own for large calls of small groups
-        small_groups = layer.channels <= 16 and (g.item_bytes == 2 or max(layer.dilation) > 1) and not layer.w_swapped
-        wins = not (small_groups and layer.x_last and not g.bias) or g.pixels * g.all_filters < 1e6
+    wins = _wins_grouped_gradient(g) if g.gradient else _wins_grouped(g)
     return Verdict.WINS if wins else Verdict.LOSES
+
+
+def _wins_grouped(g: Geometry) -> bool:
+    """Whether our general kernels win a grouped layer. They lose only large calls that cuDNN has a good kernel for."""
+    layer = g.layer
+    if g.pixels * g.all_filters < 1e6:
+        return True
+    if g.item_bytes == 4:
+        return not (layer.channels <= 16 and max(layer.dilation) > 1 and layer.x_last and not g.bias)
+    return not (suits_cudnn(g) and (layer.channels <= 16 or layer.rank == 3) and not layer.w_swapped)
+
+
+def _wins_grouped_gradient(g: Geometry) -> bool:
+    layer = g.layer
+    if layer.is_depthwise:
+        return g.item_bytes == 2 and layer.taps <= 9
+    if not suits_cudnn(g):
+        return g.item_bytes == 2 or layer.x_last
+    if layer.groups * layer.channels <= 64:  # too few to fill the GPU with cuDNN's blocks
+        return True
+    # With a stride, the input is most of the bytes, and our warps read it in short rows.
+    return max(layer.stride) == 1 and (layer.channels == 4 or g.pixels * g.all_filters >= 3e6)

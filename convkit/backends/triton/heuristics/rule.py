@@ -15,6 +15,8 @@ from ..families import (
     Depthwise,
     Gemm,
     Gradient,
+    Grouped,
+    GroupedGradient,
     Halo,
     HaloGradient,
     Hopper,
@@ -56,7 +58,8 @@ def menu(g: Geometry, gpu: Gpu) -> list[Config]:
     found = [split for tile in tiles for split in tile.with_splits(g, gpu)]
     if g.prologue.steps and not g.keeps:
         found += [config for config in _halo_variants(g, gpu) if config.runs_prologue]
-    return found + Pointwise.candidates(g, gpu)
+    grouped = GroupedGradient if g.gradient else Grouped
+    return [*found, *grouped.rivals(g, gpu), *Pointwise.candidates(g, gpu)]
 
 
 def _halo_variants(g: Geometry, gpu: Gpu) -> list[Halo]:
@@ -176,10 +179,15 @@ def _hopper_menu(filters: int) -> list[tuple[int, int, bool]]:
 
 def _small_groups(g: Geometry, gpu: Gpu) -> list[Config]:
     layer = g.layer
+    tiles: list[Config]
     if not layer.x_last and layer.phase_reduction <= MAX_UNROLLED:
-        return [Gemm.tile(g, gpu, 128, 64, 64, pack=False)]
-    merges = dict.fromkeys(mergeable_groups(layer, channels) for channels in (32, 16))
-    return [Gemm.tile(g, gpu, pixels, 64, merge=merge) for pixels in (64, 128) for merge in merges]
+        tiles = [Gemm.tile(g, gpu, 128, 64, step_bytes, pack=False) for step_bytes in (64, 128)]
+    else:
+        merges = dict.fromkeys(mergeable_groups(layer, channels) for channels in (32, 16))
+        tiles = [Gemm.tile(g, gpu, pixels, 64, merge=merge) for pixels in (64, 128) for merge in merges]
+    if layer.channels == 16 and layer.phases == 1 and Hopper.takes(g, gpu):
+        tiles += [Hopper.tile(g, gpu, *size) for size in _hopper_menu(layer.filters)[:3]]
+    return tiles
 
 
 def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:

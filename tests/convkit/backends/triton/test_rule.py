@@ -155,7 +155,7 @@ def test_every_pass_of_depthwise_and_grouped_layers_is_ours(channels, side, kern
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-@pytest.mark.parametrize(("kernel", "stride", "group"), [(3, 1, 1), (3, 2, 1), (7, 1, 1), (3, 1, 4)])
+@pytest.mark.parametrize(("kernel", "stride", "group"), [(3, 1, 1), (3, 2, 1), (7, 1, 1), (3, 1, 4), (3, 1, 16)])
 def test_any_images_through_a_grouped_layer_compile_at_most_12_kernels(kernel, stride, group, layout):
     r = random.Random(0)
     kernels = set()
@@ -164,3 +164,14 @@ def test_any_images_through_a_grouped_layer_compile_at_most_12_kernels(kernel, s
         _, planned = plan(H100, layout, x=x, w=w, groups=64 // group, stride=stride, padding=kernel // 2)
         kernels.update(variant(launch, H100) for launch in planned.launches)
     assert "rolling" in {kernel.name for kernel in kernels} and len(kernels) <= 12
+
+
+@pytest.mark.parametrize(
+    ("channels", "side", "stride", "ours"),
+    [(16, 14, 1, False), (16, 56, 1, True), (8, 56, 2, False), (2, 56, 2, True), (24, 14, 1, True)],
+)
+def test_cudnn_keeps_a_grouped_weight_gradient_only_if_it_has_a_kernel_for_it(channels, side, stride, ours):
+    layer = {"x": [8, 32 * channels, side, side], "w": [32 * channels, channels, 3, 3], "groups": 32, "padding": 1}
+    problem = parse_problem(layer | {"stride": stride, "dtype": "float16", "layout": "channels_last"})
+    call = Call(problem, torch.device("cpu"), "channels_last", "channels_last").for_weight_gradient(bias=False)
+    assert surely_beats_torch(geometry(call), H100) == ours
