@@ -21,14 +21,6 @@ def cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
-def move_to(core: int) -> None:
-    """Moves the calling thread to a core without pinning it, since the threads that it starts would inherit a pin."""
-    if hasattr(os, "sched_setaffinity"):
-        allowed = cores()
-        os.sched_setaffinity(0, [core])
-        os.sched_setaffinity(0, allowed)
-
-
 def parallel_setups() -> int:
     """How many GPU cases are set up at once. Each takes a core or two to compile, and some of the GPU's memory."""
     return max(1, min(len(cores()) // 2, _MAX_PARALLEL_SETUPS))

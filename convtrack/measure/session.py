@@ -25,7 +25,7 @@ from asv_runner._aux import update_sys_path
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
-from . import disturbance, padding, profiling, turns
+from . import padding, profiling, turns
 from .disturbance import ContentionMonitor
 from .profiling import Profiler
 
@@ -191,15 +191,11 @@ class Session:
             self._turn = turns.prepare(benchmark, self._measure, settle, own_time)
         return {"least_turns": least, "most_turns": most, "seconds": time.perf_counter() - start}
 
-    def samples(self, core_seed: int | None) -> list[float]:
+    def samples(self) -> list[float]:
         """One turn of the open case. That is one sample, or several where `setup` runs before each call.
 
-        On one core, the time for which other processes had that core does not count. Sessions that are not pinned start
-        their turns on the same core if they are given the same `core_seed`.
+        On one core, the time for which other processes had that core does not count.
         """
-        if core_seed is not None:
-            cores = disturbance.cores()
-            disturbance.move_to(cores[core_seed % len(cores)])
         value = self._turn()
         if not isinstance(value, dict):
             return [value]

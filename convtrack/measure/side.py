@@ -12,7 +12,7 @@ from .caches import Cache, Caches, profiled_timeout
 from .client import Build, Launcher, NotMeasuredError, OutOfTimeError, Session, never
 from .footprint import Loaded, Package
 from .reach import Profile, places
-from .suite import Case, Uses
+from .suite import Case
 
 _IMPORT_SECONDS = 600.0
 
@@ -70,8 +70,6 @@ class Side:
 
     def open(self, case: Case, pair: int, settle: bool = False, childless: bool = False) -> dict[str, Any]:
         """Sets a case up and warms it up, as `session.Session.open` does."""
-        # A GPU case compiles on all cores, so it is not pinned. But cores differ in speed, and its wall time shows it.
-        self._core_seed = self._seed if case.traits.uses is Uses.GPU else None
         return self._begin("open", case, pair=pair, settle=settle, childless=childless) or {}
 
     def _begin(self, action: str, case: Case, **arguments: Any) -> Any:
@@ -103,7 +101,7 @@ class Side:
 
     def samples(self) -> list[float]:
         """Takes the samples of one turn."""
-        return self._ask("samples", core_seed=self._core_seed)
+        return self._ask("samples")
 
     def sample(self) -> float:
         return fmean(self.samples())

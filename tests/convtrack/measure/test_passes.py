@@ -4,12 +4,10 @@ import json
 import shlex
 import signal
 import time
-from collections import Counter, defaultdict
 
 import psutil
 import pytest
 
-from convtrack.measure import disturbance
 from tests.fixtures.toy import Toy
 
 COUNT = "def track_count(): return 100 * toy.cost('count')\n"
@@ -372,28 +370,3 @@ def test_a_child_in_a_session_of_its_own_ends_with_the_command(tmp_path):
     while any(p.pid == pid and p.info["status"] != psutil.STATUS_ZOMBIE for p in psutil.process_iter(["status"])):
         assert time.monotonic() < deadline
         time.sleep(0.05)
-
-
-@pytest.mark.skipif(len(disturbance.cores()) < 2, reason="needs two cores")
-def test_both_sides_of_a_gpu_case_take_their_turns_on_one_core_and_may_use_all(tmp_path):
-    source = """
-        import ctypes, os, secrets
-        current_core = ctypes.CDLL(None).sched_getcpu
-        def time_launch():
-            core, allowed = current_core(), os.sched_getaffinity(0)
-            with open(os.environ["TURNS"], "a") as file:
-                print(os.environ["CONVTRACK_PAIR"], core, len(allowed), file=file)
-            toy.work("launch", 1000)
-            os.sched_setaffinity(0, [secrets.choice(list(allowed))])  # where the next turn would start otherwise
-            os.sched_setaffinity(0, allowed)
-        time_launch.uses, time_launch.number, time_launch.repeat, time_launch.warmup_time = "gpu", 1, 10, 0
-    """
-    toy = Toy(tmp_path / "project", source)
-    toy.commit(launch=3)
-    check(toy, "HEAD~1", "HEAD", "--threshold", "100%", TURNS=str(turns := tmp_path / "turns"))
-    by_pair = defaultdict(Counter)
-    for pair, core, allowed in map(str.split, turns.read_text().splitlines()):
-        assert int(allowed) == len(disturbance.cores())
-        by_pair[pair][core] += 1
-    timed = [cores for pair, cores in by_pair.items() if pair != "0"]
-    assert timed and sum(max(cores.values()) for cores in timed) > 0.8 * sum(cores.total() for cores in timed)
