@@ -15,12 +15,14 @@ from .findings import Finding, State
 def of_commits(branch: Branch, found: list[Finding]) -> list[Alert]:
     """Groups findings into alerts.
 
-    The findings with the surest places start the alerts. A vaguer finding joins an alert that lies within its range.
+    The findings with the surest places start the alerts. A vaguer finding joins an alert that lies within its range,
+    if something else links the two.
     """
     groups: list[list[Finding]] = []
     for finding in sorted(found, key=certainty):
         same_way = (group for group in groups if (group[0].kind is Status.FASTER) == (finding.kind is Status.FASTER))
         fitting = [group for group in same_way if finding.earliest < group[0].head <= finding.latest]
+        fitting = [group for group in fitting if any(_may_share_a_cause(finding, other) for other in group)]
         if finding.is_drift:  # a drift is not caused by any one step within it
             fitting = [group for group in groups if group[0].is_drift and _is_same_drift(group[0], finding)]
         if finding.state is State.CONFIRMED:  # proof over many commits says nothing about any one of them
@@ -44,6 +46,14 @@ def of_commits(branch: Branch, found: list[Finding]) -> list[Alert]:
         base, head = branch.commits[touching[0] - 1], branch.commits[touching[-1]]
         alerts.append(Alert(branch, base, head, len(touching), headline_first(group)))
     return _with_ids(alerts)
+
+
+def _may_share_a_cause(a: Finding, b: Finding) -> bool:
+    """Whether two findings have more in common than their commits.
+
+    A machine that is seldom measured has ranges of hundreds of commits, and most alerts in them are not about it.
+    """
+    return a.series == b.series or (a.machine, a.kind) == (b.machine, b.kind)
 
 
 def _subject(finding: Finding) -> tuple[object, ...]:

@@ -217,6 +217,13 @@ def test_a_slowdown_proved_over_many_commits_is_not_blamed_on_one_of_them(story)
     assert story.told == [(10, "confirmed", [A]), (20, "confirmed", [B])]
 
 
+@pytest.mark.parametrize(("machine", "factor"), [("seldom", 1.5), ("generated", None)], ids=["slower", "failed"])
+def test_a_gap_is_not_blamed_on_an_alert_of_another_machine_or_kind_that_lies_in_it(story, machine, factor):
+    story.measure([0, 1, 2, 3, 25, 26, 27], step(20, factor, cases="b"), machine=machine)
+    story.compare(9, 10, "slower", 1.5)
+    assert sorted(story.told) == [(10, "confirmed", [A]), (25, "suspected", [B])]
+
+
 @pytest.mark.parametrize("against_the_baseline", [("same", 1.0), ("faster", 0.8)])
 def test_an_earlier_gain_does_not_pay_for_a_slowdown(story, against_the_baseline):
     story.measure(level=lambda case, n: step(5, 0.7)(case, n) * step(20, 1.2)(case, n))
