@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -100,6 +101,8 @@ class Spec:
             needs.append(self.group)
         if reason := unless_included(*needs):
             return reason
+        if self.backend == "cutlass" and not _has_cutlass():
+            return "it needs nvcc, and the extra `cutlass` or CUTLASS_PATH"
         package = self.model.rpartition("/")[0]
         return f"{package} is not installed" if package and not importlib.util.find_spec(package) else None
 
@@ -108,6 +111,13 @@ class Spec:
         """The timing version and a digest of the case. Two points with different stamps were not measured alike."""
         digest = hashlib.sha256(repr(sorted(self.problem.given().items())).encode()).hexdigest()
         return f"{TIMING_VERSION}-{digest[:6]}"
+
+
+def _has_cutlass() -> bool:
+    """Asks the machine and not the commit under test, so that a commit which fails to find them is still caught."""
+    homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
+    has_nvcc = shutil.which("nvcc") or any(Path(home, "bin/nvcc").exists() for home in homes if home)
+    return bool(has_nvcc and (os.environ.get("CUTLASS_PATH") or importlib.util.find_spec("cutlass_library")))
 
 
 def unless_included(*words: str) -> str | None:

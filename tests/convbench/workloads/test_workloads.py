@@ -1,5 +1,6 @@
 import json
 import random
+import sys
 import warnings
 from dataclasses import replace
 
@@ -296,3 +297,15 @@ def test_a_size_that_a_spreadsheet_rounded_or_lost_is_refused(load, cell):
 def test_endless_columns_are_refused(load, text):
     with pytest.raises(WorkloadError, match="over 16,384 columns"):
         load(text.format("," * 20_000))
+
+
+def test_a_machine_without_cutlass_skips_its_series_and_blames_no_commit(tmp_path, monkeypatch):
+    spec = catalog.Spec("gpu", "a", "cutlass", workloads.parse_problem({"x": [1, 8, 4, 4], "w": [8, 8, 3, 3]}))
+    (nvcc := tmp_path / "bin/nvcc").parent.mkdir()
+    nvcc.touch()
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("CUTLASS_PATH", str(tmp_path))
+    assert spec.skip_reason is None
+    monkeypatch.delenv("CUTLASS_PATH")
+    monkeypatch.setitem(sys.modules, "cutlass_library", None)
+    assert "cutlass" in spec.skip_reason
