@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import accumulate
 from pathlib import Path
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
@@ -92,10 +93,15 @@ def _winner(chart: str, results: Mapping[str, Mapping[str, Any]]) -> str:
 def _speed_ups(ratios: dict[int, dict[str, float]]) -> list[list[float]]:
     """Returns the mean speed-up at each position.
 
-    It is a chained index, so that adding a case does not look like a change.
+    It is a chained index, so that adding a case does not look like a change. A commit is left out if it has under half
+    as many cases as an earlier one, as after a bisect.
     """
-    least = max(map(len, ratios.values())) / 2
-    newest, *older = sorted((position for position, cases in ratios.items() if len(cases) >= least), reverse=True)
+    positions = sorted(ratios)
+    most_so_far = accumulate((len(ratios[position]) for position in positions), max)
+    full = [
+        position for position, most in zip(positions, most_so_far, strict=True) if len(ratios[position]) >= most / 2
+    ]
+    newest, *older = reversed(full)
     means, later = {newest: 1 / geometric_mean(ratios[newest].values())}, newest
     for position in older:
         if shared := ratios[position].keys() & ratios[later].keys():

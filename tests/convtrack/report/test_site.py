@@ -276,6 +276,11 @@ def test_a_new_case_does_not_move_the_scoreboards_mean():
     assert scoreboard._speed_ups(ratios) == [[0, 1.0], [1, 1.0], [2, 2.0]]
 
 
+def test_the_scoreboards_mean_keeps_its_history_when_the_suite_grows_and_skips_a_run_of_few_cases():
+    ratios = {0: {"a": 1.0}, 1: {"a": 0.5}, 2: dict.fromkeys("abcde", 0.5), 3: {"b": 8.0}}
+    assert scoreboard._speed_ups(ratios) == [[0, 1.0], [1, 2.0], [2, 2.0]]
+
+
 @pytest.mark.slow
 def test_every_view_of_our_own_results_on_every_machine(page, tmp_path):
     subprocess.run([sys.executable, "-m", "asv", "publish", "--html-dir", tmp_path / "html"], cwd=CHECKOUT, check=True)
