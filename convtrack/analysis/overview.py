@@ -205,8 +205,8 @@ class Overview:
             self.last_reports[run.machine] = max(run.started, self.last_reports.get(run.machine, 0))
         of_layers = (report for report in comparisons.load_upgrades(project, warnings) if not report.commit)
         self.upgrades = list({report.on_gpu: report for report in of_layers}.values())  # the newest
-        newest = (p for a in self.analyses for track in a.tracks.values() for p in track.points[-1:] if p.disturbed)
-        if busy := sum(1 for _ in newest):
+        tracks = (track for analysis in self.analyses for track in analysis.tracks.values() if track.points)
+        if busy := len({track.key.series for track in tracks if track.points[-1].disturbed}):
             again = f"`{project.command} nightly` and `backfill` measure such points again"
             warnings.append(
                 f"the newest points of {busy} series were measured on a busy or throttling machine; {again}"
