@@ -26,13 +26,15 @@ def ulp(y: Tensor) -> float:
     return _TF32_ULP if y.is_cuda and y.dtype == torch.float32 and _uses_tf32() else torch.finfo(y.dtype).eps
 
 
-def other_kernel_ulps(p: Problem) -> int:
+def other_kernel_ulps(p: Problem, backward: bool) -> int:
     """The bar in fp32 where MKLDNN may run in place of THNN, or THNN in place of MKLDNN.
 
     Both are torch's own, but one may add term by term, and then its error grows with the root of their number.
     """
     taps, pixels = prod(p.w[2:]), max(prod(p.x[2:]), prod(p.y[2:]))
-    return max(64, isqrt(max(taps * max(p.w[:2]), p.x[0] * pixels)))
+    if backward:
+        return max(64, isqrt(max(taps * max(p.w[:2]), p.x[0] * pixels)))
+    return max(64, isqrt(taps * p.x[1] // p.groups))
 
 
 def _uses_tf32() -> bool:

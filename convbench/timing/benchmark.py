@@ -116,9 +116,8 @@ class ConvBenchmark:
         """
         spec = self.spec
         may_differ = (spec.backend, spec.device, spec.problem.dtype) == ("auto", "cpu", "float32")
-        check = check or functools.partial(
-            subject.verify, ulps=accuracy.other_kernel_ulps(spec.problem) if may_differ else accuracy.ULPS
-        )
+        ulps = accuracy.other_kernel_ulps(spec.problem, subject.gradient is not None) if may_differ else accuracy.ULPS
+        check = check or functools.partial(subject.verify, ulps=ulps)
         try:
             self.subject = subject
             self.ours = subject.prepare(call, check if is_first_process() else None, **options)

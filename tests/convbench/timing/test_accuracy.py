@@ -31,10 +31,10 @@ def test_a_long_sum_on_the_other_cpu_backend_is_right_but_a_wrong_value_is_not()
     p = Problem((1, 1, 64, 64, 64), (16, 1, 3, 3, 3), (1, 1, 1), (1, 1, 1), (1, 1, 1))
     inputs, gradient = make_inputs(p, "cpu"), make_gradient(p, "cpu")
     ours, torchs = (with_backward(bind(convkit, p, backend=name), gradient)(*inputs) for name in ("mkldnn", "thnn"))
-    verify_step(p, inputs, gradient, ours, torchs, other_kernel_ulps(p))
+    verify_step(p, inputs, gradient, ours, torchs, other_kernel_ulps(p, backward=True))
     ours[2][0, 0, 0, 0, 0] += ours[2].abs().max() / 1000
     with pytest.raises(WrongResultError, match="weight gradient"):
-        verify_step(p, inputs, gradient, ours, torchs, other_kernel_ulps(p))
+        verify_step(p, inputs, gradient, ours, torchs, other_kernel_ulps(p, backward=True))
 
 
 def test_a_wrong_dtype_is_caught(computed):
