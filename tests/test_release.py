@@ -20,6 +20,7 @@ DECIDED = {
     "faf9dcd9": "The same kernel ",
     "20fbc4fc": "About 1 µs of di",
     "65536114": "Probably page fa",
+    "4abad38e": "Probably page fa",  # another machine's series, which the releases listed under the alert above
 }
 DECIDED_LATER = {"7fc7cdf2": "cuDNN's time for", "1120999f": "Only the count c", "1d366bbd": "Real, and undone"}
 

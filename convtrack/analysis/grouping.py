@@ -24,7 +24,7 @@ def of_commits(branch: Branch, found: list[Finding]) -> list[Alert]:
         fitting = [group for group in same_way if finding.earliest < group[0].head <= finding.latest]
         fitting = [group for group in fitting if any(_may_share_a_cause(finding, other) for other in group)]
         if finding.is_drift:  # a drift is not caused by any one step within it
-            fitting = [group for group in groups if group[0].is_drift and _is_same_drift(group[0], finding)]
+            fitting = [group for group in groups if group[0].is_drift and _are_alike(group[0], finding)]
         if finding.state is State.CONFIRMED:  # proof over many commits says nothing about any one of them
             touching = branch.library_range(finding.base, finding.head)
             fitting = [g for g in fitting if branch.library_range(g[0].base, g[0].head) == touching]
@@ -49,11 +49,11 @@ def of_commits(branch: Branch, found: list[Finding]) -> list[Alert]:
 
 
 def _may_share_a_cause(a: Finding, b: Finding) -> bool:
-    """Whether two findings have more in common than their commits.
+    """Whether two findings have more in common than that one lies in the range of the other.
 
     A machine that is seldom measured has ranges of hundreds of commits, and most alerts in them are not about it.
     """
-    return a.series == b.series or (a.machine, a.kind) == (b.machine, b.kind)
+    return a.series == b.series or (a.machine, a.kind) == (b.machine, b.kind) or _are_alike(a, b)
 
 
 def _subject(finding: Finding) -> tuple[object, ...]:
@@ -64,8 +64,8 @@ def _subject(finding: Finding) -> tuple[object, ...]:
     return finding.series, finding.metric, finding.state, finding.machine
 
 
-def _is_same_drift(a: Finding, b: Finding) -> bool:
-    """Whether two drifts go one way, and share most of their commits."""
+def _are_alike(a: Finding, b: Finding) -> bool:
+    """Whether two findings go one way, and share most of their commits."""
     shared, whole = min(a.head, b.head) - max(a.base, b.base), max(a.head, b.head) - min(a.base, b.base)
     return a.kind is b.kind and shared > whole / 2
 
