@@ -20,7 +20,7 @@ from convkit.calibration import gpu as models
 from convkit.calibration import store
 from convtrack.errors import TrackError
 
-from . import UNCALIBRATED, gpu_cases, gpu_collect, gpu_costs, gpu_timings
+from . import UNCALIBRATED, gpu_cases, gpu_collect, gpu_corrections, gpu_costs, gpu_timings
 from .gpu_timings import Timing
 from .layers import is_held_out
 
@@ -91,8 +91,15 @@ def _fit(timings: Sequence[Timing]) -> dict[str, Any]:
             f"{len(timings)} timed calls are too few to fit: it takes {_FEWEST_TIMINGS}. "
             "They are kept, so run `convkit calibrate` again, with more --seconds"
         )
-    content = {"capability": timings[0].gpu.capability, "costs": gpu_costs.fit(timings), "winners": []}
-    return content | {"winners": _winners(timings, replace(timings[0].gpu, calibration=models.parse(content)))}
+    content = {"capability": timings[0].gpu.capability, "costs": gpu_costs.fit(timings)}
+    content |= {"winners": [], "corrections": {}}
+
+    def as_fitted_so_far() -> Gpu:
+        return replace(timings[0].gpu, calibration=models.parse(content))
+
+    content["corrections"] = gpu_corrections.fit(timings, as_fitted_so_far())
+    content["winners"] = _winners(timings, as_fitted_so_far())
+    return content
 
 
 def _winners(timings: Sequence[Timing], gpu: Gpu) -> list[str]:
@@ -110,7 +117,7 @@ def _winners(timings: Sequence[Timing], gpu: Gpu) -> list[str]:
 def _untuned(timing: Timing, gpu: Gpu) -> Config | None:
     """The rule's choice among the configs that were timed."""
     timed = [config for config in rule.menu(timing.geometry, gpu) if config in timing.ours]
-    return min(timed, key=lambda config: config.with_passes(timing.geometry, gpu), default=None)
+    return rule.fastest(timed, timing.geometry, gpu) if timed else None
 
 
 def _speedups(timing: Timing, gpu: Gpu) -> list[float]:

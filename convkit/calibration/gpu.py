@@ -1,10 +1,78 @@
 """What calibration knows of a GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import store
+from .trees import Forest
+
+
+class Features(NamedTuple):
+    """What the trees that correct an estimate know of a call and a config."""
+
+    # The layer. Channels and filters are those of one group.
+    item_bytes: int
+    x_last: bool
+    w_last: bool
+    y_last: bool
+    w_swapped: bool
+    bias: bool
+    rank: int
+    groups: int
+    channels: int
+    filters: int
+    taps: int
+    reduction: int
+    stride: int
+    phases: int
+    dilation: int
+    # The result's pixels: in the batch, in a sample and in a line.
+    pixels: int
+    plane: int
+    width: int
+    input_bytes: int
+    weight_bytes: int
+    result_bytes: int
+    # The largest power of two that divides the bytes of a group's channels, of a pixel and of a line.
+    group_alignment: int
+    input_alignment: int
+    result_alignment: int
+    line_alignment: int
+    # The fused steps.
+    epilogue_cost: float
+    epilogue_tensors: int
+    statistics: bool
+    prologue: bool
+    # What the formula gave.
+    estimate: float
+    estimate_over_memory: float
+    estimate_per_product: float
+    # The tile, and how well it fits the call.
+    tile_pixels: int
+    tile_filters: int
+    tile_depth: int
+    tile_results: int
+    filter_tiles: int
+    filters_used: float
+    depth_used: float
+    steps: float  # in one block's loop
+    waves: float
+    waves_used: float
+    pieces: float  # into which a sweep is cut
+    # The config's own fields, where its family has them.
+    warps: int = 0
+    stages: int = 0
+    splits: int = 0
+    merge: int = 0
+    pack: bool = False
+    swap: bool = False
+    cluster: int = 0
+    runs_prologue: bool = False
+    length: int = 0
+    height: int = 0
+    lines: int = 0
+    vector: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,6 +80,8 @@ class GpuModel:
     capability: int  # 90 for sm_90
     costs: dict[str, dict[str, float]]  # the constants of the kernels' estimates, by the name of their `Costs`
     winners: frozenset[str] = frozenset()  # the families whose rule for beating torch was confirmed by the timings
+    # For each family, the logarithm of its time over its estimate. A family that was timed too seldom has no forest.
+    corrections: dict[str, Forest] = field(default_factory=dict)
 
 
 def find(name: str) -> GpuModel | None:
@@ -29,4 +99,5 @@ def parse(content: dict[str, Any]) -> GpuModel:
     costs = {group: {name: float(n) for name, n in each.items()} for group, each in content["costs"].items()}
     if not all(1e-15 < n < 1e15 for each in costs.values() for n in each.values()):
         raise ValueError("a cost is out of range")
-    return GpuModel(int(content["capability"]), costs, frozenset(map(str, content["winners"])))
+    corrections = {family: Forest.parse(each, Features._fields) for family, each in content["corrections"].items()}
+    return GpuModel(int(content["capability"]), costs, frozenset(map(str, content["winners"])), corrections)

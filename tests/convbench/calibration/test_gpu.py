@@ -21,6 +21,7 @@ from convtrack.errors import TrackError
 
 STORED = Path(__file__).parents[3] / "timings" / "gpu"
 NAME = "Some Other GPU"
+STUMP = {"features": ["taps"], "depth": 1, "base": 0, "splits": [0], "thresholds": [1], "leaves": [0, 2000]}
 
 
 def modelled_timings(count, our_factor, torchs_factor):
@@ -67,6 +68,34 @@ def test_verifying_tells_whether_the_calibration_beats_having_none(calibrate, mo
     assert total["uncalibrated ÷ auto"] == pytest.approx(total["torch ÷ auto"])  # uncalibrated, an A100 runs torch's
 
 
+def test_a_calibration_learns_to_avoid_tiles_whose_slowness_no_formula_foresees(calibrate):
+    def has_bad_luck(config):
+        return config.name == "gemm" and config.filters == 64
+
+    def rivals(seed, count):
+        """Calls on whose menu such a tile stands beside another that is estimated to be about as fast."""
+        for case in islice((case for case in gpu_cases.draw(seed) if not case.fusion), count):
+            g = case.task(torch.device("cuda")).geometry
+            times = {config: config.with_passes(g, A100) for config in rule.menu(g, A100)}
+            close = {config: time for config, time in times.items() if time < 1.15 * min(times.values())}
+            if {has_bad_luck(config) for config in close} == {True, False}:
+                yield case, g, close
+
+    calibrate(
+        [
+            Timing(A100, case, {c: time * (2 if has_bad_luck(c) else 1) for c, time in close.items()}, 10.0, None)
+            for case, _, close in rivals(1, 500)
+        ]
+    )
+    model = models.find(NAME)
+
+    def unlucky_choices(model):
+        calibrated = replace(A100, calibration=model)
+        return sum(has_bad_luck(rule.fastest(list(close), g, calibrated)) for _, g, close in rivals(2, 300))
+
+    assert 3 * unlucky_choices(model) < unlucky_choices(replace(model, corrections={}))
+
+
 def test_a_gpu_on_which_a_kernel_was_wrong_gets_no_model(calibrate):
     *right, last = modelled_timings(61, 1, 1)
     with pytest.raises(TrackError, match="gemm 64×64×64 gave a wrong result"):
@@ -86,12 +115,15 @@ def test_too_few_timings_are_not_fitted(calibrate):
         lambda content: content | {"costs": {"HaloCosts": {"clock": 0}}},
         lambda content: content | {"costs": {"HaloCosts": {"clock": "fast"}}},
         lambda content: content | {"costs": []},
+        lambda content: content | {"corrections": {"gemm": STUMP | {"features": ["colour"]}}},
+        lambda content: content | {"corrections": {"gemm": STUMP | {"leaves": [0]}}},
         lambda content: content | {"name": "gpu-yet-another"},
     ],
 )
 def test_a_damaged_or_foreign_calibration_is_passed_over_with_one_warning(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("CONVKIT_CACHE_DIR", str(tmp_path))
-    content = {"capability": 80, "costs": {}, "winners": []}
+    content = {"capability": 80, "costs": {}, "winners": [], "corrections": {"gemm": STUMP}}
+    assert models.parse(content).corrections["gemm"].predict({"taps": 9}) == pytest.approx(0.2)
     path = store.save(store.users_folder(), store.name_of("gpu", NAME), content)
     path.write_text(json.dumps(damage(json.loads(path.read_text()))))
     with pytest.warns(UserWarning, match=path.name) as warned:
@@ -100,7 +132,8 @@ def test_a_damaged_or_foreign_calibration_is_passed_over_with_one_warning(tmp_pa
 
 
 def test_a_calibration_of_a_release_with_other_constants_still_serves():
-    model = models.parse({"capability": 80, "costs": {"GemmCosts": {"gone": 1}, "Gone": {}}, "winners": ["gone"]})
+    costs = {"GemmCosts": {"gone": 1}, "Gone": {}}
+    model = models.parse({"capability": 80, "costs": costs, "winners": ["gone"], "corrections": {}})
     g = next(gpu_cases.draw(0)).task(torch.device("cuda")).geometry
     calibrated = replace(A100, calibration=model)
     assert isfinite(rule.choose(g, calibrated).with_passes(g, calibrated))

@@ -7,7 +7,7 @@ from math import ceil, gcd
 from ..config import Gpu
 from ..heuristics.estimate import Costs, MemoryCosts, overlapped, packing, single_inputs
 from ..kernels.reduce import reduce
-from ..planning.builder import Builder, Operands, packed_channels
+from ..planning.builder import Builder, Operands, must_transpose, packed_channels
 from ..planning.geometry import Geometry, ceil_div, power_of_two
 from ..planning.launch import Launch, Pointer
 from .family import Config
@@ -65,7 +65,7 @@ class Dense(Config):
         padded = packed_channels(g, operands) != layer.channels * operands.merge
         rewritten = operands.merge > 1 or (layer.tf32 and operands.gathered)
         copies_input = padded or not layer.x_last
-        copies_weight = padded or rewritten or not layer.w_last or layer.w_swapped
+        copies_weight = padded or rewritten or not layer.w_last or must_transpose(g, operands)
         size = g.input_bytes * copies_input + g.weight_bytes * copies_weight
         return packing(size, gpu, single_inputs(g)) if size else 0
 

@@ -108,6 +108,8 @@ class Gemm(Dense):
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
         if self.stages == 1:  # an unrolled reduction has no loop whose steps could be shared
             return iter([self])
+        if g.layer.pointwise and Hopper.takes(g, gpu):  # hopper's splits are as quick, and need no kernel of their own
+            return iter([self])
         return self.splits_in_one_wave(*self._count_work(g), gpu.multiprocessors)
 
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:

@@ -16,9 +16,8 @@ from .family import Config
 from .gemm import mergeable_groups
 
 # filters, taps × channels, pixels in a step
-_MENU = [(64, 64, 128), (128, 64, 64), (128, 128, 64), (64, 64, 64)]
-_FLOAT32_MENU = [(64, 64, 128), (32, 32, 128)]
-_MORE = [(64, 128, 64), (128, 256, 64), (64, 256, 32), (128, 128, 32)]
+_MENU = [(64, 64, 128), (128, 64, 64), (128, 128, 64), (64, 64, 64), (32, 32, 128), (128, 128, 32)]
+_MORE = [(64, 128, 64), (128, 256, 64), (64, 256, 32)]
 
 _MAX_PARTIAL_SUMS = 14e6
 
@@ -34,7 +33,11 @@ class GradientCosts(Costs):
     gather_time: float = 1e-4  # for each value of the result's gradient that is loaded singly
     input_gather_time: float = 1e-4
     window_time: float = 2e-5  # for each value of the input, whose place must be worked out unless the layer is 1×1
+    tap_time: float = 1e-4  # for each pixel of each tap that is loaded as vectors
     transpose_time: float = 1e-5  # for each fp32 value, which tensor cores cannot transpose themselves
+    wgmma_transpose_time: float = 1e-4  # more, for each value of the input, which wgmma reads from shared memory
+    wgmma_rate: float = 1e7  # filters × columns × bytes of pixels
+    mma_rate: float = 2e6  # the same, for a tile that is too narrow for wgmma
     store_time: float = 8e-5  # for each result of a block
     scatter_time: float = 1e-3  # more, for a contiguous weight, which is stored singly
     sum_start: float = 1.5
@@ -66,9 +69,10 @@ class Gradient(Config):
         pack = not layer.x_last and not direct and layer.channels * merge % 4 == 0
         filters = power_of_two(layer.filters * merge, 16, filters)
         columns = power_of_two(layer.reduction * merge, 16, columns)
-        if not g.on_tensor_cores or _gathers(g):  # a larger tile would spill
-            filters, columns = min(filters, 64), min(columns, 64)
         vectors = direct or layer.channels * merge % 4 == 0
+        # A larger tile would spill, or be several times slower to fill with single fp32 values.
+        if not g.on_tensor_cores or _gathers(g) or (g.item_bytes == 4 and not vectors):
+            filters, columns = min(filters, 64), min(columns, 64)
         pixels = max(16, pixels * 2 // g.item_bytes)
         stages = min(4, max(2, gpu.shared_bytes // 2 // ((filters + columns) * pixels * g.item_bytes)))
         warps = 8 if filters * columns > 128 * (128 if gpu.is_hopper and vectors and g.item_bytes == 2 else 32) else 4
@@ -77,7 +81,7 @@ class Gradient(Config):
     @classmethod
     def menu(cls, g: Geometry, gpu: Gpu) -> list[Config]:
         """The tiles that an untuned call chooses from."""
-        return [cls.tile(g, gpu, *sides) for sides in (_MENU if g.item_bytes == 2 else _FLOAT32_MENU)]
+        return list(dict.fromkeys(cls.tile(g, gpu, *sides) for sides in _MENU))
 
     @classmethod
     def without_scratch(cls, g: Geometry, gpu: Gpu) -> Config:
@@ -86,7 +90,7 @@ class Gradient(Config):
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> Iterator[Config]:
         """The two most promising splits of each tile."""
-        for sides in dict.fromkeys(_MENU + _FLOAT32_MENU + _MORE):
+        for sides in _MENU + _MORE:
             yield from sorted(cls.tile(g, gpu, *sides).with_splits(g, gpu), key=lambda c: c.microseconds(g, gpu))[:2]
 
     def with_splits(self, g: Geometry, gpu: Gpu) -> Iterator[Config]:
@@ -117,21 +121,12 @@ class Gradient(Config):
     def _running_time(self, g: Geometry, gpu: Gpu) -> float:
         costs, layer = GradientCosts.of(gpu), g.layer
         blocks = ceil_div(self._count_tiles(g) * self.splits, gpu.multiprocessors)  # on one multiprocessor
-        values, area = (self.filters + self.columns) * self.pixels, self.filters * self.columns
-        loaded = values * g.item_bytes
+        loaded, area = (self.filters + self.columns) * self.pixels * g.item_bytes, self.filters * self.columns
         by_registers = 1 if self.warps == 8 else 2 if area >= 128 * 128 else 4
         together = min(blocks, by_registers, max(1, gpu.shared_bytes // (loaded * self.stages)))
-        in_vectors = layer.channels * self.merge % 4 == 0 if layer.x_last or self.pack else layer.pointwise
-        gathering = (
-            _gathers(g) * self.filters * costs.gather_time + (not in_vectors) * self.columns * costs.input_gather_time
-        )
-        gathering = gathering + (not layer.pointwise) * self.columns * costs.window_time
-        split_lines = 1 - gcd(layer.channels * g.item_bytes, 64) / 64 if layer.x_last else 0
-        step = loaded / costs.load_rate * (1 + split_lines * costs.split_line_cost)
         rounds = ceil_div(blocks, together)  # the last takes as long as the others, even if it has fewer blocks
-        step = step + (costs.step_latency + loaded / costs.issue_rate) * rounds / blocks
-        is_transposed = g.item_bytes == 4 and (layer.x_last or self.pack)
-        step = step + self.pixels * gathering + is_transposed * values * costs.transpose_time
+        waiting = (costs.step_latency + loaded / costs.issue_rate) * rounds / blocks
+        step = waiting + self.pixels * (self._loading_time(g, costs) + self._multiplying_time(g, gpu, costs))
         steps = ceil_div(ceil_div(g.pixels, self.pixels), self.splits)
         weights, scattered = g.all_filters * layer.reduction, not layer.w_last
         if self.splits == 1:
@@ -140,6 +135,31 @@ class Gradient(Config):
             self.splits * (costs.split_time + weights * costs.sum_time) + scattered * weights * costs.sum_scatter_time
         )
         return blocks * (steps * step + area * costs.store_time) + costs.sum_start + adding
+
+    def _loading_time(self, g: Geometry, costs: GradientCosts) -> float:
+        """The time to load one pixel's share of a step."""
+        layer, channels = g.layer, g.layer.channels * self.merge
+        split_lines = 1 - gcd(layer.channels * g.item_bytes, 64) / 64 if layer.x_last else 0
+        size = (self.filters + self.columns) * g.item_bytes
+        time = size / costs.load_rate * (1 + split_lines * costs.split_line_cost)
+        if _gathers(g):
+            time = time + self.filters * costs.gather_time
+        if not layer.pointwise:
+            time = time + self.columns * costs.window_time
+        if (layer.x_last or self.pack) and channels % 4 == 0:
+            return time + max(1, self.columns / channels) * costs.tap_time
+        is_gathered = layer.x_last or not layer.pointwise
+        return time + is_gathered * self.columns * costs.input_gather_time
+
+    def _multiplying_time(self, g: Geometry, gpu: Gpu, costs: GradientCosts) -> float:
+        """The time to multiply one pixel's share of a step."""
+        is_wgmma, is_last = gpu.is_hopper and self.filters >= 64, g.layer.x_last or self.pack
+        time = self.filters * self.columns * g.item_bytes / (costs.wgmma_rate if is_wgmma else costs.mma_rate)
+        if g.item_bytes == 4 and is_last:
+            time = time + (self.filters + self.columns) * costs.transpose_time
+        if g.item_bytes == 4 and is_wgmma and (is_last or not g.layer.pointwise):
+            time = time + self.columns * costs.wgmma_transpose_time
+        return time
 
     def _count_tiles(self, g: Geometry) -> int:
         layer = g.layer

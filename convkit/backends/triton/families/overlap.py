@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..config import Gpu
 from ..planning.builder import Builder, intermediate, scratch_limit
-from ..planning.geometry import Geometry, products
+from ..planning.geometry import Geometry, fills_gpu, products
 from .depthwise import Depthwise
 from .family import Config, Verdict
 from .gemm import Gemm
@@ -33,9 +33,11 @@ class Overlap(Config):
     def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
         layer = g.layer
         few_filters = layer.filters <= (8 if layer.groups == 1 else 4)
-        if layer.transposed and few_filters and layer.channels >= 16 and _has_room_for_products(g):
-            return cls.tile(g, gpu, 64, 64)
-        return None
+        if not (layer.transposed and few_filters and layer.channels >= 16 and _has_room_for_products(g)):
+            return None
+        pointwise = products(g)[0]
+        is_large = pointwise.layer.filters >= 128 and fills_gpu(pointwise, gpu, 128, 128)
+        return cls.tile(g, gpu, 128, 128) if is_large else cls.tile(g, gpu, 64, 64)
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:

@@ -68,11 +68,13 @@ class Sweeping(Config):
 
     @classmethod
     def rivals(cls, g: Geometry, gpu: Gpu) -> list[Self]:
-        """Every cut of the best tile, for the rule to weigh against the general families. They share one kernel."""
-        return [cut for tile in cls.menu(g)[:1] for cut in tile.with_cuts(g, gpu)] if g.out[1] >= _MIN_LINES else []
+        """The configs that the rule weighs against the general families: the candidates, and every cut of the first."""
+        if g.out[1] < _MIN_LINES or not (candidates := cls.candidates(g, gpu)):
+            return []
+        return list(dict.fromkeys([*cls.menu(g)[0].with_cuts(g, gpu), *candidates]))
 
     @classmethod
-    def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:
+    def candidates(cls, g: Geometry, gpu: Gpu) -> list[Self]:
         return [cut for tile in cls.menu(g)[:3] for cut in tile.with_cuts(g, gpu)[:3]]
 
     def with_cuts(self, g: Geometry, gpu: Gpu) -> list[Self]:

@@ -62,7 +62,7 @@ def _wins_grouped_gradient(g: Geometry) -> bool:
     if layer.is_depthwise:
         return g.item_bytes == 2 and layer.taps <= 9
     if not suits_cudnn(g):
-        return g.item_bytes == 2 or layer.x_last
+        return g.item_bytes == 2 or (layer.x_last and layer.channels < 64)
     if layer.groups * layer.channels <= 64:  # too few to fill the GPU with cuDNN's blocks
         return True
     # With a stride, the input is most of the bytes, and our warps read it in short rows.

@@ -5,7 +5,6 @@ kernels that one layer compiles, however many lengths and batch sizes go through
 """
 
 from collections.abc import Sequence
-from math import isfinite
 
 from ....steps import PLAIN
 from ...call import UnsupportedError
@@ -28,8 +27,10 @@ from ..families import (
 from ..families.depthwise import is_aligned_band, is_band
 from ..families.family import Config, Verdict
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
-from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
+from ..planning.geometry import Geometry, power_of_two, round_up
+from . import correction
 
+_PROMISING, _MAX_PROMISING = 1.3, 8  # the first as a factor on the lowest estimate
 _SMALL_DEPTHWISE = 3e6  # results
 _MAX_TILES = 10  # with one kernel that packs and one that reduces, a layer compiles twelve at most
 
@@ -39,8 +40,15 @@ def families_for(g: Geometry) -> list[type[Config]]:
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
-    """The config on the call's menu that has the lowest estimate."""
-    return min(menu(g, gpu), key=lambda config: config.with_passes(g, gpu))
+    return fastest(menu(g, gpu), g, gpu)
+
+
+def fastest(configs: Sequence[Config], g: Geometry, gpu: Gpu) -> Config:
+    """The config with the lowest corrected estimate. Correcting takes time, so only the promising ones get that far."""
+    estimates = {config: config.with_passes(g, gpu) for config in configs}
+    limit = _PROMISING * min(estimates.values())
+    promising = [config for config in sorted(estimates, key=estimates.__getitem__) if estimates[config] <= limit]
+    return min(promising[:_MAX_PROMISING], key=lambda c: estimates[c] * correction.factor(c, g, gpu, estimates[c]))
 
 
 def menu(g: Geometry, gpu: Gpu) -> list[Config]:
@@ -77,12 +85,12 @@ def _small_depthwise(g: Geometry, gpu: Gpu) -> list[Config]:
     suits_toeplitz = is_band(g) and layer.kernel[2] >= (5 if is_aligned_band(g) else 8) and not g.gradient
     if g.pixels * g.all_filters >= _SMALL_DEPTHWISE or layer.taps > 49 or suits_toeplitz:
         return []
-    tiles = RollingGradient.menu(g)[:3] if g.gradient else Rolling.menu(g)[:2]
-    rolling: list[Config] = [cut for tile in tiles for cut in tile.with_cuts(g, gpu)[:3]]
     if g.gradient:
-        return rolling + [*Gradient.menu(g, gpu)[0].with_splits(g, gpu)] * (not layer.x_last and layer.taps <= 9)
-    others = filter(None, (Strips.claim(g, gpu), Depthwise.claim(g, gpu)))
-    return rolling + [config for config in others if not rolling or config.verdict(g, gpu) is Verdict.WINS]
+        tiles = [Gradient.tile(g, gpu, 64, 64, pixels) for pixels in (128, 64)]
+        return [*RollingGradient.candidates(g, gpu), *(split for tile in tiles for split in tile.with_splits(g, gpu))]
+    rolling = Rolling.candidates(g, gpu)
+    others = [*filter(None, [Strips.claim(g, gpu)]), *Depthwise.candidates(g, gpu)[:2]]
+    return [*rolling, *(config for config in others if not rolling or config.verdict(g, gpu) is Verdict.WINS)]
 
 
 def _dense(g: Geometry, gpu: Gpu) -> Sequence[Config]:
@@ -94,7 +102,7 @@ def _dense(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     if layer.groups == 1 and layer.channels <= 16:
         return _few_channels(g, gpu)
     if Hopper.takes(g, gpu):
-        return _tma_tiles(g, gpu)
+        return _tma_tiles(g, gpu, _hopper_menu(layer.filters), _MAX_TILES)
     return [Gemm.tile(g, gpu, *size) for size in [(64, 32), (64, 64), (128, 64), (128, 128)]]
 
 
@@ -103,30 +111,34 @@ def without_scratch(g: Geometry, gpu: Gpu) -> Config:
     return Gradient.without_scratch(g, gpu) if g.gradient else Gemm.tile(g, gpu, 128, 64, 64, pack=False)
 
 
-def _tma_tiles(g: Geometry, gpu: Gpu) -> list[Config]:
-    """The tiles of hopper, which is quicker on small calls, and of halo, which is on large."""
-    layer, sizes = g.layer, _hopper_menu(g.layer.filters)
-    if not Halo.takes(g, gpu):
-        return [Hopper.tile(g, gpu, *size) for size in sizes]
-    halo = [Halo.tile(g, *size) for size in _halo_menu(g)]
-    room = _MAX_TILES - len(halo) - 2 * layer.pointwise
-    return [*(Hopper.tile(g, gpu, *size) for size in sizes[:room]), *halo]
+def _tma_tiles(g: Geometry, gpu: Gpu, hopper_sizes: list[tuple[int, int, bool]], room: int) -> list[Config]:
+    """Up to `room` tiles of hopper, which is quicker on small calls, and of halo, which is on large."""
+    halo = [Halo.tile(g, *size) for size in _halo_menu(g)] if Halo.takes(g, gpu) else []
+    return [*(Hopper.tile(g, gpu, *size) for size in hopper_sizes[: room - len(halo)]), *halo]
 
 
 def _pointwise(g: Geometry, gpu: Gpu) -> list[Config]:
-    """gemm starts soonest, and reads a contiguous input without packing it if the rows are aligned."""
-    layer = g.layer
-    if not Hopper.takes(g, gpu) or layer.channels < 8:
+    """gemm starts soonest, and reads a contiguous input without packing it."""
+    layer, alignment = g.layer, pixel_alignment(g)
+    has_tma = Hopper.takes(g, gpu) and layer.channels >= 8
+    if layer.x_last or not has_tma:
         sizes = [(64, 32, 256), (64, 64, 128), (128, 128, 128)]
-    elif not layer.x_last:
-        sizes = [(64, 64, 256), (128, 128, 128)] if pixel_alignment(g) > 1 else []
-    elif layer.filters % 8:  # storing rows that are not aligned is most of the work
-        sizes = [(64, 64, 128), (128, 128, 128)]
-    else:
-        sizes = [(64, 64, 128)] if layer.channels <= 32 else [(64, 32, 256)] if layer.channels <= 256 else []
-    filling = [size for size in sizes if size[0] == 64 or fills_gpu(g, gpu, *size[:2])]
-    gemm = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in filling]
-    return [*gemm, *(_tma_tiles(g, gpu) if Hopper.takes(g, gpu) and layer.channels >= 8 else [])]
+    elif alignment > 1:
+        sizes = [(64, 32 if alignment == g.vector else 64, 256), (128, 128, 128)]
+    else:  # in fp32, the larger tile would spill
+        sizes = [(64, 64, 128), (128, 128, 128)] if g.item_bytes == 2 else [(64, 64, 128)]
+    tiles: list[Config] = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in sizes]
+    if layer.x_last and layer.channels <= 16:  # too short a call to repay the launch that packs
+        tiles.append(Gemm.tile(g, gpu, 64, 64, 64, pack=False))
+    if not has_tma:
+        return tiles
+    hopper_sizes = _hopper_menu(layer.filters)[1:]  # gemm stands in for the smallest
+    if layer.x_last:
+        return [*tiles, *_tma_tiles(g, gpu, hopper_sizes, _MAX_TILES - len(tiles))]
+    # gemm is compiled for each alignment of a contiguous input, which leaves room for four tiles.
+    halo = [Halo.tile(g, *size) for size in _halo_menu(g)[:2]] if Halo.takes(g, gpu) else []
+    largest = max(hopper_sizes[:4], key=lambda size: size[0] * size[1])
+    return [*tiles, *(Hopper.tile(g, gpu, *size) for size in (hopper_sizes[0], largest)), *halo]
 
 
 def _halo_menu(g: Geometry) -> list[tuple[int, int, bool]]:
@@ -185,6 +197,8 @@ def _small_groups(g: Geometry, gpu: Gpu) -> list[Config]:
     else:
         merges = dict.fromkeys(mergeable_groups(layer, channels) for channels in (32, 16))
         tiles = [Gemm.tile(g, gpu, pixels, 64, merge=merge) for pixels in (64, 128) for merge in merges]
+        if layer.phase_reduction <= MAX_UNROLLED:
+            tiles += [Gemm.tile(g, gpu, pixels, 64, 64, pack=False) for pixels in (64, 128)]
     if layer.channels == 16 and layer.phases == 1 and Hopper.takes(g, gpu):
         tiles += [Hopper.tile(g, gpu, *size) for size in _hopper_menu(layer.filters)[:3]]
     return tiles
@@ -197,16 +211,12 @@ def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     """
     layer = g.layer
     short = layer.phase_reduction <= MAX_UNROLLED
-    fills_rows = layer.channels > 8 and (not short or (layer.x_last and layer.channels == 16))
-    if fills_rows and Halo.takes(g, gpu) and fills_gpu(g, gpu, 512, 64):
-        halo = [Halo.tile(g, *size) for size in _halo_menu(g) if size[0] >= 128][:3]
-        if any(isfinite(tile.microseconds(g, gpu)) for tile in halo):
-            return halo
+    tiles: list[Config]
     if short:
-        gathers = not layer.x_last or layer.channels % 4
-        step_bytes = (
-            128 if g.item_bytes == 4 or (gathers and layer.phase_reduction > 96 and layer.filters <= 32) else 64
-        )
-        return [Gemm.tile(g, gpu, 128 if fills_gpu(g, gpu, 128, 64) else 64, 64, step_bytes, pack=False)]
-    side = 128 if fills_gpu(g, gpu, 128, 128) else 64
-    return [Gemm.tile(g, gpu, side, side)]
+        sizes = [(64, 64, 64), (128, 64, 64), (128, 64, 128)]
+        tiles = [Gemm.tile(g, gpu, *size, pack=False) for size in sizes]
+    else:
+        tiles = [Gemm.tile(g, gpu, side, side) for side in (64, 128)]
+    if layer.channels > 8 and Halo.takes(g, gpu):
+        tiles += [Halo.tile(g, *size) for size in _halo_menu(g) if size[0] >= 128][:3]
+    return tiles

@@ -209,7 +209,7 @@ class Builder(Launches):
         # TMA rounds to TF32 as it loads. A kernel that gathers can round only its input for free.
         rounds = layer.tf32 and operands.gathered
         misfits = operands.packed and (padded or rounds or merge > 1 or not layer.w_last)
-        if not g.gradient and (misfits or _must_transpose(g, operands)):
+        if not g.gradient and (misfits or must_transpose(g, operands)):
             last = layer.w_last and not layer.w_swapped
             packing = Packing(layer.channels, channels, last, rounds, merge, layer.w_swapped, 2048)
             if self._once:
@@ -267,7 +267,7 @@ class Builder(Launches):
         return Plan(tuple(self.launches), self._scratch_bytes, packing, self._weight_strides)
 
 
-def _must_transpose(g: Geometry, operands: Operands) -> bool:
+def must_transpose(g: Geometry, operands: Operands) -> bool:
     """Whether the weight's channels and filters must change places.
 
     Only a kernel that gathers reads a swapped weight, if that is a plain matrix of halves: wgmma cannot transpose fp32.

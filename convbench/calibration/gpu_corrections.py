@@ -1,0 +1,45 @@
+"""Fits, for each kernel family, the trees that predict how far its estimate is from its time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from math import isfinite, log
+from typing import Any, NamedTuple
+
+from convkit.backends.triton.config import Gpu
+from convkit.backends.triton.heuristics import correction
+
+from . import boosting
+from .gpu_timings import Timing
+
+_SETTINGS = boosting.Settings(trees=150, depth=5, rate=0.15, least_samples=12, shrinkage=5, outlier=0.2)
+_LEAST_SAMPLES, _SAMPLES_PER_TREE = 200, 10
+
+
+class _Sample(NamedTuple):
+    features: dict[str, float]
+    error: float  # the logarithm of the time over the estimate
+    weight: float
+
+
+def fit(timings: Sequence[Timing], gpu: Gpu) -> dict[str, dict[str, Any]]:
+    """Returns a forest for each family that has enough timings. `gpu` has the fitted costs."""
+    forests = {}
+    for family, samples in sorted(_samples(timings, gpu).items()):
+        if len(samples) >= _LEAST_SAMPLES:
+            settings = replace(_SETTINGS, trees=min(_SETTINGS.trees, len(samples) // _SAMPLES_PER_TREE))
+            features, errors, weights = zip(*samples, strict=True)
+            forests[family] = asdict(boosting.fit(features, errors, weights, settings))
+    return forests
+
+
+def _samples(timings: Sequence[Timing], gpu: Gpu) -> dict[str, list[_Sample]]:
+    samples = defaultdict(list)
+    for timing in timings:
+        g, best = timing.geometry, min(timing.ours.values(), default=0)
+        for config, time in timing.ours.items():
+            if config.estimated and isfinite(estimate := config.with_passes(g, gpu)):
+                features = correction.features(config, g, gpu, estimate)
+                weight = (best / time) ** 2  # the slow configs matter less
+                samples[config.name].append(_Sample(features, log(time / estimate), weight))
+    return samples

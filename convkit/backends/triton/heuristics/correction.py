@@ -1,0 +1,75 @@
+"""Corrects a config's estimate for what its formula leaves out, such as a kernel that Triton compiles badly."""
+
+from math import exp, gcd, isfinite, prod
+
+from ....calibration.gpu import Features
+from ..config import Gpu
+from ..families.family import Config
+from ..planning.geometry import Geometry, ceil_div, round_up
+from .estimate import memory_time
+
+_MAX_LOGARITHM = 1.5
+
+
+def factor(config: Config, g: Geometry, gpu: Gpu, estimate: float) -> float:
+    """How many times as long as its `estimate` the config is expected to take."""
+    forest = gpu.model.corrections.get(config.name) if gpu.model else None
+    if forest is None or not isfinite(estimate):
+        return 1
+    logarithm = forest.predict(features(config, g, gpu, estimate))
+    return exp(min(max(logarithm, -_MAX_LOGARITHM), _MAX_LOGARITHM))
+
+
+def features(config: Config, g: Geometry, gpu: Gpu, estimate: float) -> dict[str, float]:
+    layer, tile = g.layer, vars(config)
+    pixels, filters, merge = tile.get("pixels", 1), tile.get("filters", 1), tile.get("merge", 1)
+    depth = tile.get("depth") or tile.get("columns") or tile.get("chunk", 1) * tile.get("chunks", 1)
+    filter_tiles, reduction = ceil_div(layer.filters * merge, filters), layer.phase_reduction * merge
+    rows = ceil_div(reduction, depth) if g.gradient else ceil_div(g.pixels, pixels)
+    blocks = rows * filter_tiles * layer.groups // merge * config.splits
+    return Features(
+        item_bytes=g.item_bytes,
+        x_last=layer.x_last,
+        w_last=layer.w_last,
+        y_last=layer.y_last,
+        w_swapped=layer.w_swapped,
+        bias=g.bias,
+        rank=layer.rank,
+        groups=layer.groups,
+        channels=layer.channels,
+        filters=layer.filters,
+        taps=layer.taps,
+        reduction=layer.reduction,
+        stride=max(layer.input_stride),
+        phases=layer.phases,
+        dilation=max(layer.dilation),
+        pixels=g.pixels,
+        plane=prod(g.out),
+        width=g.out[2],
+        input_bytes=g.input_bytes,
+        weight_bytes=g.weight_bytes,
+        result_bytes=g.result_bytes,
+        group_alignment=gcd(layer.channels * g.item_bytes, 128),
+        input_alignment=gcd(layer.x_pitch * g.item_bytes, 128),
+        result_alignment=gcd(layer.y_pitch * g.item_bytes, 128),
+        line_alignment=gcd(g.out[2] * g.item_bytes, 32),
+        epilogue_cost=g.epilogue.cost,
+        epilogue_tensors=g.epilogue.tensors,
+        statistics=bool(g.epilogue.statistics),
+        prologue=bool(g.prologue.steps),
+        estimate=estimate,
+        estimate_over_memory=estimate / memory_time(g, gpu),
+        estimate_per_product=estimate * layer.phases / (g.pixels * g.all_filters * layer.reduction),
+        tile_pixels=pixels,
+        tile_filters=filters,
+        tile_depth=depth,
+        tile_results=filters * (depth if g.gradient else pixels),
+        filter_tiles=filter_tiles,
+        filters_used=layer.filters * merge / (filter_tiles * filters),
+        depth_used=reduction / round_up(reduction, depth),
+        steps=(g.pixels / pixels if g.gradient else reduction / depth) / config.splits,
+        waves=blocks / gpu.multiprocessors,
+        waves_used=blocks / round_up(blocks, gpu.multiprocessors),
+        pieces=g.out[1] / tile.get("height", 1),
+        **{name: value for name, value in tile.items() if name in Features._field_defaults},
+    )._asdict()
