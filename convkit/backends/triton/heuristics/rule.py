@@ -27,7 +27,7 @@ from ..families import (
 from ..families.depthwise import is_aligned_band, is_band
 from ..families.family import Config, Verdict
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
-from ..planning.geometry import Geometry, power_of_two, round_up
+from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
 from . import correction
 
 _PROMISING, _MAX_PROMISING = 1.3, 8  # the first as a factor on the lowest estimate
@@ -122,11 +122,14 @@ def _pointwise(g: Geometry, gpu: Gpu) -> list[Config]:
     layer, alignment = g.layer, pixel_alignment(g)
     has_tma = Hopper.takes(g, gpu) and layer.channels >= 8
     if layer.x_last or not has_tma:
-        sizes = [(64, 32, 256), (64, 64, 128), (128, 128, 128)]
-    elif alignment > 1:
-        sizes = [(64, 32 if alignment == g.vector else 64, 256), (128, 128, 128)]
-    else:  # in fp32, the larger tile would spill
-        sizes = [(64, 64, 128), (128, 128, 128)] if g.item_bytes == 2 else [(64, 64, 128)]
+        sizes = [(64, 32, 256), (64, 64, 128)]
+    elif alignment == g.vector:
+        sizes = [(64, 32, 256), (64, 64, 256)]
+    else:
+        sizes = [(64, 64, 256 if alignment > 1 else 128)]
+    would_spill = has_tma and not layer.x_last and alignment == 1 and g.item_bytes == 4
+    if fills_gpu(g, gpu, 128, 128) and not would_spill:
+        sizes.append((128, 128, 128))
     tiles: list[Config] = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in sizes]
     if layer.x_last and layer.channels <= 16:  # too short a call to repay the launch that packs
         tiles.append(Gemm.tile(g, gpu, 64, 64, 64, pack=False))
@@ -213,7 +216,9 @@ def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     short = layer.phase_reduction <= MAX_UNROLLED
     tiles: list[Config]
     if short:
-        sizes = [(64, 64, 64), (128, 64, 64), (128, 64, 128)]
+        sizes = [(64, 64, 64), (128, 64, 64)]
+        if g.item_bytes == 4 or layer.filters <= 32:  # these have the registers for a longer step
+            sizes.append((128, 64, 128))
         tiles = [Gemm.tile(g, gpu, *size, pack=False) for size in sizes]
     else:
         tiles = [Gemm.tile(g, gpu, side, side) for side in (64, 128)]
