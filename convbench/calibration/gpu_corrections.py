@@ -1,4 +1,4 @@
-"""Fits, for each kernel family, the trees that predict how far its estimate is from its time."""
+"""Fits, for each kernel family and for torch, the trees that predict how far its estimate is from its time."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from math import isfinite, log
 from typing import Any, NamedTuple
 
 from convkit.backends.triton.config import Gpu
-from convkit.backends.triton.heuristics import correction
+from convkit.backends.triton.families.family import Config
+from convkit.backends.triton.heuristics import correction, torch_estimate
+from convkit.backends.triton.planning.geometry import Geometry
 
 from . import boosting
 from .gpu_timings import Timing
@@ -35,11 +37,17 @@ def fit(timings: Sequence[Timing], gpu: Gpu) -> dict[str, dict[str, Any]]:
 
 def _samples(timings: Sequence[Timing], gpu: Gpu) -> dict[str, list[_Sample]]:
     samples = defaultdict(list)
+
+    def add(config: Config | None, g: Geometry, estimate: float, time: float, weight: float) -> None:
+        sample = _Sample(correction.features(estimate, config, g, gpu), log(time / estimate), weight)
+        samples[correction.forest_name(config, g)].append(sample)
+
     for timing in timings:
         g, best = timing.geometry, min(timing.ours.values(), default=0)
         for config, time in timing.ours.items():
             if config.estimated and isfinite(estimate := config.with_passes(g, gpu)):
-                features = correction.features(config, g, gpu, estimate)
-                weight = (best / time) ** 2  # the slow configs matter less
-                samples[config.name].append(_Sample(features, log(time / estimate), weight))
+                add(config, g, estimate, time, weight=(best / time) ** 2)  # the slow configs matter less
+        if g.layer.groups == 1:
+            for plain, time in timing.torchs:
+                add(None, plain, torch_estimate.microseconds(plain, gpu), time, weight=1)
     return samples

@@ -48,18 +48,18 @@ class Features(NamedTuple):
     estimate: float
     estimate_over_memory: float
     estimate_per_product: float
-    # The tile, and how well it fits the call.
-    tile_pixels: int
-    tile_filters: int
-    tile_depth: int
-    tile_results: int
-    filter_tiles: int
-    filters_used: float
-    depth_used: float
-    steps: float  # in one block's loop
-    waves: float
-    waves_used: float
-    pieces: float  # into which a sweep is cut
+    # The tile, and how well it fits the call. torch has none.
+    tile_pixels: int = 0
+    tile_filters: int = 0
+    tile_depth: int = 0
+    tile_results: int = 0
+    filter_tiles: int = 0
+    filters_used: float = 0
+    depth_used: float = 0
+    steps: float = 0  # in one block's loop
+    waves: float = 0
+    waves_used: float = 0
+    pieces: float = 0  # into which a sweep is cut
     # The config's own fields, where its family has them.
     warps: int = 0
     stages: int = 0
@@ -80,7 +80,7 @@ class GpuModel:
     capability: int  # 90 for sm_90
     costs: dict[str, dict[str, float]]  # the constants of the kernels' estimates, by the name of their `Costs`
     winners: frozenset[str] = frozenset()  # the families whose rule for beating torch was confirmed by the timings
-    # For each family, the logarithm of its time over its estimate. A family that was timed too seldom has no forest.
+    # For each family and for torch, the logarithm of its time over its estimate. One that was seldom timed has none.
     corrections: dict[str, Forest] = field(default_factory=dict)
 
 

@@ -55,7 +55,7 @@ def select_fused_runner(call: Call, epilogue: Chain, prologue: Chain, frozen: bo
     plan = fused_plan(call, epilogue, prologue, frozen)
     if tuned := tuned_for_graph(Task(call, epilogue, prologue, frozen), may_tune=False):
         with contextlib.suppress(UnsupportedError):  # its kernel may take no slices
-            faster = build(geometry(call, epilogue, prologue), tuned.config, gpu_of(call.device), frozen)
+            faster = build(geometry(call, epilogue, prologue, frozen), tuned.config, gpu_of(call.device))
             if faster.packing == plan.packing:  # a frozen weight was packed for the untuned plan
                 plan = faster
     if _is_widened(call):
@@ -119,13 +119,13 @@ def is_expected_to_win(call: Call, head_start: float) -> bool:
 
 
 def untuned_plan(call: Call, gpu: Gpu, epilogue: Chain = PLAIN, prologue: Chain = PLAIN, frozen: bool = False) -> Plan:
-    g = geometry(call, epilogue, prologue)
+    g = geometry(call, epilogue, prologue, frozen)
     try:
-        return build(g, rule.choose(g, gpu), gpu, frozen)
+        return build(g, rule.choose(g, gpu), gpu)
     except UnsupportedError:
         if g.needs_halo or any(g.layer.pitches):
             raise
-        return build(g, rule.without_scratch(g, gpu), gpu, frozen)
+        return build(g, rule.without_scratch(g, gpu), gpu)
 
 
 def tuned_for(task: Task) -> Tuned | None:

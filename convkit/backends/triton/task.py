@@ -23,7 +23,7 @@ class Task:
 
     @property
     def geometry(self) -> Geometry:
-        return geometry(self.call, self.epilogue, self.prologue)
+        return geometry(self.call, self.epilogue, self.prologue, self.frozen)
 
     @property
     def is_bare(self) -> bool:

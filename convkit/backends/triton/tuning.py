@@ -41,7 +41,7 @@ def _plans(task: Task) -> dict[Config, Plan]:
     g, gpu, plans = task.geometry, gpu_of(task.call.device), {}
     for config in candidates(g, gpu):
         with contextlib.suppress(UnsupportedError):
-            plans[config] = build(g, config, gpu, task.frozen)
+            plans[config] = build(g, config, gpu)
     first = next(iter(plans.values()), None)
     return {config: plan for config, plan in plans.items() if first and plan.packing == first.packing}
 

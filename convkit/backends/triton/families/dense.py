@@ -66,7 +66,7 @@ class Dense(Config):
         rewritten = operands.merge > 1 or (layer.tf32 and operands.gathered)
         copies_input = padded or not layer.x_last
         copies_weight = padded or rewritten or not layer.w_last or must_transpose(g, operands)
-        size = g.input_bytes * copies_input + g.weight_bytes * copies_weight
+        size = g.input_bytes * copies_input + g.weight_bytes * (copies_weight and not g.frozen)
         return packing(size, gpu, single_inputs(g)) if size else 0
 
     def row_time(self, g: Geometry, costs: DenseCosts, busy: float) -> float:

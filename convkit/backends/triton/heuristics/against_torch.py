@@ -9,9 +9,9 @@ from ..families.family import Config, Verdict
 from ..families.grouped import suits_cudnn
 from ..planning.geometry import Geometry
 from . import rule, torch_estimate
+from .correction import corrected
 
-# Our time as a share of torch's. That estimate is of torch's better cases, so a little more is still likely to win.
-_LIKELY, _SURE = 1.05, 0.87
+_LIKELY, _SURE = 1.0, 0.8  # our expected time as a share of torch's
 
 
 def beats_torch(g: Geometry, gpu: Gpu, head_start: float = 0) -> bool:
@@ -30,7 +30,9 @@ def _verdict(g: Geometry, gpu: Gpu, head_start: float) -> Verdict:
     config = rule.choose(g, gpu)
     if verdict := by_rule(g, gpu, config):
         return verdict if config.name in gpu.model.winners else Verdict.LOSES
-    share = (config.microseconds(g, gpu) - head_start) / torch_estimate.microseconds(g, gpu)
+    ours = corrected(config.microseconds(g, gpu), config, g, gpu)
+    torchs = corrected(torch_estimate.microseconds(g, gpu), None, g, gpu)
+    share = (ours - head_start) / torchs
     return Verdict.WINS if share < _SURE else Verdict.CLOSE if share < _LIKELY else Verdict.LOSES
 
 
@@ -62,7 +64,8 @@ def _wins_grouped_gradient(g: Geometry) -> bool:
     if layer.is_depthwise:
         return g.item_bytes == 2 and layer.taps <= 9
     if not suits_cudnn(g):
-        return g.item_bytes == 2 or (layer.x_last and layer.channels < 64)
+        is_long_gemm = layer.channels >= 64 and g.pixels >= 4096  # which cuDNN's TF32 kernels run faster
+        return g.item_bytes == 2 or (layer.x_last and not is_long_gemm)
     if layer.groups * layer.channels <= 64:  # too few to fill the GPU with cuDNN's blocks
         return True
     # With a stride, the input is most of the bytes, and our warps read it in short rows.

@@ -1,6 +1,10 @@
-"""Corrects a config's estimate for what its formula leaves out, such as a kernel that Triton compiles badly."""
+"""Corrects an estimate for what its formula leaves out, such as a kernel that Triton compiles badly.
+
+Where a function here takes a config, None stands for torch.
+"""
 
 from math import exp, gcd, isfinite, prod
+from typing import Any
 
 from ....calibration.gpu import Features
 from ..config import Gpu
@@ -8,25 +12,26 @@ from ..families.family import Config
 from ..planning.geometry import Geometry, ceil_div, round_up
 from .estimate import memory_time
 
-_MAX_LOGARITHM = 1.5
+_MAX_LOGARITHM = 2
 
 
-def factor(config: Config, g: Geometry, gpu: Gpu, estimate: float) -> float:
-    """How many times as long as its `estimate` the config is expected to take."""
-    forest = gpu.model.corrections.get(config.name) if gpu.model else None
+def corrected(estimate: float, config: Config | None, g: Geometry, gpu: Gpu) -> float:
+    """The time that is expected of a config for which its formula gave this `estimate`."""
+    forest = gpu.model.corrections.get(forest_name(config, g)) if gpu.model else None
     if forest is None or not isfinite(estimate):
-        return 1
-    logarithm = forest.predict(features(config, g, gpu, estimate))
-    return exp(min(max(logarithm, -_MAX_LOGARITHM), _MAX_LOGARITHM))
+        return estimate
+    logarithm = forest.predict(features(estimate, config, g, gpu))
+    return estimate * exp(min(max(logarithm, -_MAX_LOGARITHM), _MAX_LOGARITHM))
 
 
-def features(config: Config, g: Geometry, gpu: Gpu, estimate: float) -> dict[str, float]:
-    layer, tile = g.layer, vars(config)
-    pixels, filters, merge = tile.get("pixels", 1), tile.get("filters", 1), tile.get("merge", 1)
-    depth = tile.get("depth") or tile.get("columns") or tile.get("chunk", 1) * tile.get("chunks", 1)
-    filter_tiles, reduction = ceil_div(layer.filters * merge, filters), layer.phase_reduction * merge
-    rows = ceil_div(reduction, depth) if g.gradient else ceil_div(g.pixels, pixels)
-    blocks = rows * filter_tiles * layer.groups // merge * config.splits
+def forest_name(config: Config | None, g: Geometry) -> str:
+    if config:
+        return config.name
+    return "torch_gradient" if g.gradient else "torch"
+
+
+def features(estimate: float, config: Config | None, g: Geometry, gpu: Gpu) -> dict[str, float]:
+    layer = g.layer
     return Features(
         item_bytes=g.item_bytes,
         x_last=layer.x_last,
@@ -60,16 +65,28 @@ def features(config: Config, g: Geometry, gpu: Gpu, estimate: float) -> dict[str
         estimate=estimate,
         estimate_over_memory=estimate / memory_time(g, gpu),
         estimate_per_product=estimate * layer.phases / (g.pixels * g.all_filters * layer.reduction),
-        tile_pixels=pixels,
-        tile_filters=filters,
-        tile_depth=depth,
-        tile_results=filters * (depth if g.gradient else pixels),
-        filter_tiles=filter_tiles,
-        filters_used=layer.filters * merge / (filter_tiles * filters),
-        depth_used=reduction / round_up(reduction, depth),
-        steps=(g.pixels / pixels if g.gradient else reduction / depth) / config.splits,
-        waves=blocks / gpu.multiprocessors,
-        waves_used=blocks / round_up(blocks, gpu.multiprocessors),
-        pieces=g.out[1] / tile.get("height", 1),
-        **{name: value for name, value in tile.items() if name in Features._field_defaults},
+        **(_tile_features(config, g, gpu) if config else {}),
     )._asdict()
+
+
+def _tile_features(config: Config, g: Geometry, gpu: Gpu) -> dict[str, Any]:
+    """Describes the config as a tiled GEMM. A family that lacks one of its sides counts that as 1."""
+    layer, tile = g.layer, vars(config)
+    pixels, filters, merge = tile.get("pixels", 1), tile.get("filters", 1), tile.get("merge", 1)
+    depth = tile.get("depth") or tile.get("columns") or tile.get("chunk", 1) * tile.get("chunks", 1)
+    filter_tiles, reduction = ceil_div(layer.filters * merge, filters), layer.phase_reduction * merge
+    rows = ceil_div(reduction, depth) if g.gradient else ceil_div(g.pixels, pixels)
+    blocks = rows * filter_tiles * layer.groups // merge * config.splits
+    return {name: value for name, value in tile.items() if name in Features._field_defaults} | {
+        "tile_pixels": pixels,
+        "tile_filters": filters,
+        "tile_depth": depth,
+        "tile_results": filters * (depth if g.gradient else pixels),
+        "filter_tiles": filter_tiles,
+        "filters_used": layer.filters * merge / (filter_tiles * filters),
+        "depth_used": reduction / round_up(reduction, depth),
+        "steps": (g.pixels / pixels if g.gradient else reduction / depth) / config.splits,
+        "waves": blocks / gpu.multiprocessors,
+        "waves_used": blocks / round_up(blocks, gpu.multiprocessors),
+        "pieces": g.out[1] / tile.get("height", 1),
+    }

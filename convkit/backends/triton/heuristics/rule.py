@@ -28,7 +28,7 @@ from ..families.depthwise import is_aligned_band, is_band
 from ..families.family import Config, Verdict
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
 from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
-from . import correction
+from .correction import corrected
 
 _PROMISING, _MAX_PROMISING = 1.3, 8  # the first as a factor on the lowest estimate
 _SMALL_DEPTHWISE = 3e6  # results
@@ -48,7 +48,7 @@ def fastest(configs: Sequence[Config], g: Geometry, gpu: Gpu) -> Config:
     estimates = {config: config.with_passes(g, gpu) for config in configs}
     limit = _PROMISING * min(estimates.values())
     promising = [config for config in sorted(estimates, key=estimates.__getitem__) if estimates[config] <= limit]
-    return min(promising[:_MAX_PROMISING], key=lambda c: estimates[c] * correction.factor(c, g, gpu, estimates[c]))
+    return min(promising[:_MAX_PROMISING], key=lambda config: corrected(estimates[config], config, g, gpu))
 
 
 def menu(g: Geometry, gpu: Gpu) -> list[Config]:

@@ -1,7 +1,7 @@
 """How long torch takes for a call on a GPU, in microseconds.
 
-cuDNN's choice of kernel is hard to foresee, so the constants are fitted to its better cases. What torch adds to that
-is sure: a pass for the bias, and copies of tensors that cuDNN cannot read as they are.
+cuDNN's choice of kernel is hard to foresee. So the constants are fitted to its better cases, and only `correction`
+learns where it is slower. What torch adds is sure: a pass for the bias, and copies of tensors that cuDNN cannot read.
 """
 
 from dataclasses import dataclass

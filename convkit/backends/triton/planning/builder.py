@@ -150,7 +150,7 @@ class Launches:
 class Builder(Launches):
     """Builds a convolution's plan. It tracks where the input and weight are after each launch, and in what form."""
 
-    def __init__(self, g: Geometry, gpu: Gpu, frozen: bool = False) -> None:
+    def __init__(self, g: Geometry, gpu: Gpu) -> None:
         super().__init__(gpu, scratch_limit(g))
         self.g = g
         self.x = Pointer(Buffer.X, g.dtype)
@@ -167,7 +167,7 @@ class Builder(Launches):
         self.result: dict[str, Any] = {"y": self.y, "operands": operands, "E": Chain(g.epilogue.steps)}
         self.moments: Pointer | None = None
         self.moment_entries = 0
-        self._once = Builder(g, gpu) if frozen else None  # packs the weight
+        self._once = Builder(replace(g, frozen=False), gpu) if g.frozen else None  # packs the weight
         self._weight_strides: Shape = ()
 
     @property

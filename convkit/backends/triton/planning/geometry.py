@@ -29,6 +29,7 @@ class Geometry:
     history: int = 0
     border: Border = Border.CONSTANT
     keeps: bool = True
+    frozen: bool = False  # the weight is packed once, by a plan of its own, and not in each call
 
     @property
     def needs_halo(self) -> bool:
@@ -90,7 +91,7 @@ class Geometry:
         return {"batch": self.batch, "size": self.size, "out": self.out, "L": self.layer}
 
 
-def geometry(call: Call, epilogue: Chain = PLAIN, prologue: Chain = PLAIN) -> Geometry:
+def geometry(call: Call, epilogue: Chain = PLAIN, prologue: Chain = PLAIN, frozen: bool = False) -> Geometry:
     """The call as the kernels see it.
 
     Arguments that are dense in neither layout count as channels-last: the runner copies them so.
@@ -119,7 +120,7 @@ def geometry(call: Call, epilogue: Chain = PLAIN, prologue: Chain = PLAIN) -> Ge
         layer = replace(layer, transposed=True)
     sizes = (p.x[0], ones + p.x[2:], ones + p.y[2:])
     g = Geometry(layer, *sizes, p.dtype, p.bias, call.weight_gradient, epilogue, prologue)
-    return _flattened(replace(g, history=access.history, border=access.border, keeps=access.keeps))
+    return _flattened(replace(g, history=access.history, border=access.border, keeps=access.keeps, frozen=frozen))
 
 
 def _flattened(g: Geometry) -> Geometry:

@@ -9,14 +9,11 @@ from .launch import Plan
 from .passes import add_prologue, add_statistics
 
 
-def build(g: Geometry, config: Config, gpu: Gpu, frozen: bool = False) -> Plan:
-    """The launches that run a config.
-
-    A `frozen` weight is packed by a plan of its own. Raises UnsupportedError if it would need too much scratch.
-    """
+def build(g: Geometry, config: Config, gpu: Gpu) -> Plan:
+    """The launches that run a config. Raises UnsupportedError if they would need too much scratch."""
     if any(g.layer.pitches) and not (config.takes_slices and _has_whole_vectors(g)):
         raise UnsupportedError("its kernel takes no slices of wider tensors")
-    b = Builder(g, gpu, frozen)
+    b = Builder(g, gpu)
     if g.prologue.steps and not config.runs_prologue:
         add_prologue(b)
     config.add_launches(b)

@@ -1,6 +1,7 @@
 """The untuned choice, planned for real GPUs without one."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ pytest.importorskip("triton")
 
 from convkit.backends.call import Call
 from convkit.backends.triton.config import A100, H100
+from convkit.backends.triton.heuristics import rule
 from convkit.backends.triton.heuristics.against_torch import beats_torch, surely_beats_torch
+from convkit.backends.triton.heuristics.candidates import candidates
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.patches import choose_patch
 from convkit.backends.triton.runtime.compiler import variant
@@ -65,6 +68,22 @@ def test_any_images_through_a_layer_compile_at_most_12_kernels(w, layout):
         _, planned = plan(H100, layout, x=x, w=w, padding=w[-1] // 2)
         kernels.update(variant(launch, H100) for launch in planned.launches)
     assert "halo" in {kernel.name for kernel in kernels} and len(kernels) <= 12
+
+
+@GPUS
+def test_tuning_starts_from_the_untuned_choice(gpu):
+    """It keeps only the candidates that pack a frozen weight as the first one does."""
+    r = random.Random(0)
+    for _ in range(100):
+        channels, filters, kernel = r.choice([3, 16, 64, 256]), r.choice([16, 64, 320]), r.choice([1, 3])
+        g = planned_geometry(x=[r.choice([1, 8, 64]), channels, 28, 28], w=[filters, channels, kernel, kernel])
+        assert candidates(g, gpu)[0] == rule.choose(g, gpu)
+
+
+def test_packing_a_frozen_weight_does_not_count_against_a_kernel():
+    g = planned_geometry(x=[1, 128, 28, 28], w=[128, 4, 3, 3], groups=32, stride=2, padding=1)
+    assert not rule.choose(g, H100).pack
+    assert rule.choose(replace(g, frozen=True), H100).pack
 
 
 @pytest.mark.parametrize("filters", [3, 64])
