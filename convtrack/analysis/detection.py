@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from statistics import median
 from typing import Any
 
 from ..series import Signal
-from ..store.history import Point
 from ..verdict import THRESHOLD, Basis, Status
 from . import setups
 from .evidence import Track, way
@@ -18,14 +16,10 @@ from .steps import SHORT, climb, steps_in, unseen, with_gross_steps
 from .verdicts import log_ratio
 
 _LEAST_BRIDGED = 0.05  # the smallest step that counts if it is seen only across two setups
-_DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
 
 
-def of_track(track: Track, threshold: float, hints: bool, device_times: list[Point]) -> list[Finding]:
-    """Returns a track's findings, each placed where the code changed.
-
-    `device_times` are the times behind its ratios.
-    """
+def of_track(track: Track, threshold: float, hints: bool) -> list[Finding]:
+    """Returns a track's findings, each placed where the code changed."""
     found = list(_breakages(track)) if track.key.metric.quantity == track.key.series.first_quantity else []
     if track.steady:
         jumps = list(_jumps(track, threshold))
@@ -40,7 +34,8 @@ def of_track(track: Track, threshold: float, hints: bool, device_times: list[Poi
                 steps.append(step)
     steps = [step for step in steps if not _is_a_dip(track, step)]
     steps = with_gross_steps(track, steps, threshold)
-    steps = with_fixes(track, [_against_device_time(finding, device_times) for finding in steps])
+    steps = [replace(f, weak=True) if track.reference_moved(f.base, f.head, f.ratio) else f for f in steps]
+    steps = with_fixes(track, steps)
     steps = closed_when_over(track, bridged, steps)
     found += [f for f in steps if not f.weak or track.levels[f.base].code != track.levels[f.head].code]
     for rise in (rise for group in groups for rise in climb(track, group, threshold)):
@@ -98,16 +93,3 @@ def _creeping(track: Track, jumps: list[Finding], threshold: float) -> Iterator[
     for finding in (finding for group in groups for finding in steps_in(track, group, threshold, hinting=False)):
         if not finding.weak and not any(finding.overlaps(jump.base, jump.head) for jump in jumps):
             yield from closed_when_over(track, groups, [finding])
-
-
-def _against_device_time(finding: Finding, times: list[Point]) -> Finding:
-    """Turns a large step in a ratio into a mere hint if our own device time did not move with it.
-
-    The reference then moved instead: it may pick another kernel in another process.
-    """
-    step = math.log(finding.ratio or 1)
-    before = [point.value for point in times if point.value and point.position <= finding.base][-3:]
-    after = [point.value for point in times if point.value and point.position >= finding.head][:1]
-    if before and after and abs(step) >= _DEVICE_TIME_NOISE and math.log(after[0] / median(before)) / step < 0.25:
-        return replace(finding, weak=True)
-    return finding

@@ -31,8 +31,10 @@ _ENOUGH_TRACKS, _NOISE_POINTS = 10, 20  # to tell a machine's usual noise, and t
 _ROBUST_POINTS = 3  # of which the median takes no notice of one spike
 _LEAST_DISAGREEMENT = 1.5  # between noisy points of one footprint, below which they are pooled all the same
 _DISTURBED_WEIGHT = 0.25
+_DEVICE_TIME_NOISE = 0.1  # at the GPU's power limit
 DISPUTED = "the stored points differ grossly, and an interleaved comparison does not: one of them is at fault"
 _NO_CAUSE = "the code is the same, but the stored points differ"
+_REFERENCE_MOVED = "its ratio to the reference moved, but its own time on the GPU did not"
 DECIDED = (Status.SAME, Status.SLOWER, Status.FASTER)
 
 
@@ -65,6 +67,7 @@ class Track:
 
     `contents` numbers the library's files at each position, and stands in where a point has no footprint. `threshold`
     is the config's for this series. Where `higher_is_better`, `points` hold costs in place of the values.
+    `device_times` are the times on a GPU behind its ratios.
     """
 
     def __init__(
@@ -75,9 +78,10 @@ class Track:
         trials: Sequence[Trial] = (),
         threshold: float | None = None,
         higher_is_better: bool = False,
+        device_times: Sequence[Point] = (),
     ) -> None:
         self.key, self.all_points, self._contents = key, points, contents
-        self.threshold, self.higher_is_better = threshold, higher_is_better
+        self.threshold, self.higher_is_better, self._device_times = threshold, higher_is_better, device_times
         self.points = [point for point in points if point.value is not None]
         self._positive = not higher_is_better or all((point.value or 0) > 0 for point in self.points)
         if higher_is_better:
@@ -294,12 +298,30 @@ class Track:
             return stored
         if stored.unconfirmed and self._contents[base] == self._contents[head] and self._one_footprint(base, head):
             return replace(stored, status=Status.UNDECIDED, detail=_NO_CAUSE)
+        if stored.unconfirmed and self.reference_moved(base, head, stored.ratio):
+            stored = replace(stored, status=Status.UNDECIDED, detail=_REFERENCE_MOVED)
         chained = old.untested == new.untested and not tested  # each change of code between the two has been tested
         if abs(effect) >= least and (chained or math.log(stored.ratio or 1) / effect > 0.5):
             return self.verdict(way(effect), Basis.INTERLEAVED, math.exp(effect))
         if chained and old.undecided == new.undecided and not stored.unconfirmed:
             return self.verdict(Status.SAME, Basis.INTERLEAVED, math.exp(effect))
         return tested if tested and not stored.unconfirmed else stored
+
+    def reference_moved(self, base: int, head: int, ratio: float | None) -> bool:
+        """Whether the points' ratio to a reference took a large step that our own device time did not take.
+
+        The reference then moved instead: it may pick another kernel in another process.
+        """
+        if base > head:
+            return self.reference_moved(head, base, ratio and 1 / ratio)
+        step = math.log(ratio or 1)
+        if abs(step) < _DEVICE_TIME_NOISE:
+            return False
+        before = [point.value for point in self._device_times if point.value and point.position <= base][-3:]
+        after = [point.value for point in self._device_times if point.value and point.position >= head][:1]
+        if not (before and after):
+            return False
+        return all(math.log(after[0] / time) / step < 0.25 for time in (median(before), before[-1]))
 
     def _same_code(self, base: int, head: int) -> Verdict:
         old, new = (self._point_at[position].value or 0 for position in (base, head))

@@ -63,7 +63,8 @@ class Analysis:
         self.tracks: dict[Key, Track] = {}
         for key, points in _judged(self.history.tracks):
             series, tried = key.series, self.trials.get((key.series, key.metric.quantity), [])
-            self.tracks[key] = Track(key, points, contents(series), tried, self._threshold(series), inverse(series))
+            threshold, times = self._threshold(series), self._device_times(key)
+            self.tracks[key] = Track(key, points, contents(series), tried, threshold, inverse(series), times)
         share_noise(self.tracks.values())
         self._started: dict[tuple[str, str], list[float]] = defaultdict(list)  # by machine and environment
         for run in self.history.runs:
@@ -104,12 +105,12 @@ class Analysis:
         return max(track.all_points[-1].position for track in tracks) < self.history.runs[-1].position
 
     def _of_track(self, track: Track, threshold: float | None) -> list[Finding]:
-        key = track.key
+        threshold = track.key.metric.threshold if threshold is None else threshold
+        return detection.of_track(track, threshold, self._with_hints)
+
+    def _device_times(self, key: Key) -> list[Point]:
         on_device = next((m for m in key.series.metrics if m.signal is Signal.DEVICE_TIME), None)
-        times = self.history.tracks.get(key._replace(metric=on_device), []) if on_device and key.metric.timed else []
-        return detection.of_track(
-            track, key.metric.threshold if threshold is None else threshold, self._with_hints, times
-        )
+        return self.history.tracks.get(key._replace(metric=on_device), []) if on_device and key.metric.timed else []
 
     def _is_gross(self, f: Finding) -> bool:
         track = self.tracks.get(Key(f.machine, f.environment, f.series, f.metric))

@@ -100,7 +100,7 @@ def test_one_doubtful_low_point_does_not_close_a_lasting_slowdown(doubt):
     points = [Point(n, 1.2 if n >= 10 else 1.0, footprint=str(n)) for n in range(20)]
     points.append(Point(20, 1.0, footprint="19" if doubt == "same code" else "20", disturbed=doubt == "disturbed"))
     track = Track(Key("machine", "", series, next(iter(series.metrics))), points, range(21))
-    assert [(f.head, f.state) for f in of_track(track, 0.02, False, []) if f.kind == "slower"] == [(10, "suspected")]
+    assert [(f.head, f.state) for f in of_track(track, 0.02, False) if f.kind == "slower"] == [(10, "suspected")]
 
 
 def test_no_open_alerts_is_not_said_of_what_was_not_measured(story):
@@ -262,12 +262,17 @@ def test_without_footprints_the_library_is_named_before_tests_and_docs(tmp_path)
     assert changed[:2] == ["sources/__init__.py: top level", "sources/fast.c"] and len(changed) == 13
 
 
-def findings_of(series, **values):
+def track_of(series, **values):
     """`values` has those of a metric, one for each commit, and then any times behind them."""
     judged, *others = ([Point(*point) for point in enumerate(track)] for track in values.values())
     metric = next(metric for metric in series.metrics if metric.name == next(iter(values)))
-    track = Track(Key("machine", "environment", series, metric), judged, range(len(judged)))
-    return of_track(track, metric.threshold, False, others[0] if others and series.on_gpu else [])
+    times = others[0] if others and series.on_gpu else []
+    return Track(Key("machine", "environment", series, metric), judged, range(len(judged)), device_times=times)
+
+
+def findings_of(series, **values):
+    track = track_of(series, **values)
+    return of_track(track, track.key.metric.threshold, False)
 
 
 def test_a_kernel_that_starts_to_spill_is_confirmed_at_once():
@@ -437,3 +442,15 @@ def test_each_confirmed_alert_has_one_issue_which_closes_with_it(story, gh):
 def test_a_gpu_ratio_that_moves_without_our_time_is_only_a_hint(series, our_time, state):
     [finding] = findings_of(naming.series_named(series), ratio=[1.0] * 9 + [1.25], time=[1.0] * 9 + [our_time])
     assert finding.state == state
+
+
+@pytest.mark.parametrize(("our_time", "statuses"), [(1.0, ["undecided"] * 2), (1.2, ["slower", "faster"])])
+def test_a_gpu_ratio_that_moves_without_our_time_is_not_marked_either(our_time, statuses):
+    series = naming.series_named("operators/conv2d-n1-c256-16x16-k256-s1/triton")
+    track = track_of(series, ratio=[1.0] * 9 + [1.25], time=[1.0] * 9 + [our_time])
+    assert [track.between(*pair).status for pair in ((8, 9), (9, 8))] == statuses
+
+
+def test_losing_a_recent_gain_on_a_gpu_is_not_blamed_on_the_reference():
+    series, values = naming.series_named("operators/conv2d-n1-c256-16x16-k256-s1/triton"), [1.0] * 8 + [0.7, 1.0]
+    assert track_of(series, ratio=values, time=values).between(8, 9, with_noise=False).status == "slower"

@@ -23,7 +23,7 @@ def track_of(values, method="time_it", stamps=None, series=None):
 def slowdowns(*arguments, **options):
     """Each as its position, its state and the position of its fix."""
     track = track_of(*arguments, **options)
-    found = of_track(track, track.key.metric.threshold, False, [])
+    found = of_track(track, track.key.metric.threshold, False)
     return sorted((f.head, f.state, f.fixed_at) for f in found if f.kind == "slower" and not f.weak)
 
 
@@ -89,7 +89,7 @@ def drifts(*rows, noise, count=40):
     rows = [*rows, *([r.lognormvariate(0, noise) for _ in range(5)] for _ in range(count))]
     tracks = [Track(key, [Point(n, value) for n, value in enumerate(row)], range(len(row))) for row in rows]
     share_noise(tracks)
-    return [n for n, t in enumerate(tracks) if any(f.open and f.is_drift for f in of_track(t, 0.02, False, []))]
+    return [n for n, t in enumerate(tracks) if any(f.open and f.is_drift for f in of_track(t, 0.02, False))]
 
 
 def test_a_climb_over_five_points_is_suspected_where_the_machines_other_series_are_quiet():
