@@ -131,9 +131,9 @@ def _speedups(timing: Timing, gpu: Gpu) -> list[float]:
 def _gains_over_shipped(timings: Iterable[Timing]) -> Iterator[float]:
     """Yields the speed-up that the user's own calibration gives `auto` on each call."""
     for timing in timings:
-        if timing.gpu.calibration:
-            without = _speedups(timing, replace(timing.gpu, calibration=None))
-            yield from map(operator.truediv, _speedups(timing, timing.gpu), without)
+        uncalibrated = replace(timing.gpu, calibration=None)
+        if timing.gpu.model is not uncalibrated.model:
+            yield from map(operator.truediv, _speedups(timing, timing.gpu), _speedups(timing, uncalibrated))
 
 
 def _figures(judged: Iterable[tuple[Timing, Gpu]]) -> list[dict[str, Any]]:

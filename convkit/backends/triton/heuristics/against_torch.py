@@ -7,6 +7,7 @@ where calibration has borne it out.
 from ..config import Gpu
 from ..families.family import Config, Verdict
 from ..families.grouped import suits_cudnn
+from ..families.rolling import RollingGradient
 from ..planning.geometry import Geometry
 from . import rule, torch_estimate
 from .correction import corrected
@@ -45,7 +46,7 @@ def by_rule(g: Geometry, gpu: Gpu, config: Config) -> Verdict | None:
         return Verdict.LOSES
     if layer.groups == 1:
         return None
-    wins = _wins_grouped_gradient(g) if g.gradient else _wins_grouped(g)
+    wins = _wins_grouped_gradient(g, gpu) if g.gradient else _wins_grouped(g)
     return Verdict.WINS if wins else Verdict.LOSES
 
 
@@ -59,10 +60,12 @@ def _wins_grouped(g: Geometry) -> bool:
     return not (suits_cudnn(g) and (layer.channels <= 16 or layer.rank == 3) and not layer.w_swapped)
 
 
-def _wins_grouped_gradient(g: Geometry) -> bool:
+def _wins_grouped_gradient(g: Geometry, gpu: Gpu) -> bool:
     layer = g.layer
     if layer.is_depthwise:
-        return g.item_bytes == 2 and layer.taps <= 9
+        rolling = RollingGradient.best(g, gpu)  # which was expected to be slower, if it can run the call
+        rolling_wins = rolling is not None and rolling.verdict(g, gpu) is Verdict.WINS
+        return rolling_wins or (g.item_bytes == 2 and layer.taps <= 9)
     if not suits_cudnn(g):
         is_long_gemm = layer.channels >= 64 and g.pixels >= 4096  # which cuDNN's TF32 kernels run faster
         return g.item_bytes == 2 or (layer.x_last and not is_long_gemm)

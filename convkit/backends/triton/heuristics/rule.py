@@ -89,7 +89,9 @@ def _small_depthwise(g: Geometry, gpu: Gpu) -> list[Config]:
         tiles = [Gradient.tile(g, gpu, 64, 64, pixels) for pixels in (128, 64)]
         return [*RollingGradient.candidates(g, gpu), *(split for tile in tiles for split in tile.with_splits(g, gpu))]
     rolling = Rolling.candidates(g, gpu)
-    others = [*filter(None, [Strips.claim(g, gpu)]), *Depthwise.candidates(g, gpu)[:2]]
+    others = [config for config in (Strips.claim(g, gpu), Depthwise.claim(g, gpu)) if config]
+    if layer.x_last:
+        others.append(Depthwise.tile(g, 32, 32))
     return [*rolling, *(config for config in others if not rolling or config.verdict(g, gpu) is Verdict.WINS)]
 
 
