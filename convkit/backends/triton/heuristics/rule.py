@@ -1,11 +1,14 @@
 """Pick a config from the problem alone: no search, and the same on every run.
 
 The layer decides on a short menu of tiles, and the sizes only choose from it. That bounds the
-kernels that one layer compiles, however many lengths and batch sizes go through it.
+kernels that one layer compiles, however many lengths and batch sizes go through it. Formulas rank the menu,
+and `correction` decides among the best.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
+from ....calibration.gpu import GpuModel
 from ....steps import PLAIN
 from ...call import UnsupportedError
 from ..config import Gpu
@@ -40,6 +43,12 @@ def families_for(g: Geometry) -> list[type[Config]]:
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
+    return _choose(g, gpu, gpu.model)
+
+
+@lru_cache(maxsize=256)  # a new call is asked about once to compare it with torch, and again to plan it
+def _choose(g: Geometry, gpu: Gpu, model: GpuModel | None) -> Config:
+    """`model` is only part of the cache's key, since GPUs compare equal whatever their calibration."""
     return fastest(menu(g, gpu), g, gpu)
 
 
