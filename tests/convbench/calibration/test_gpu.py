@@ -68,6 +68,17 @@ def test_verifying_tells_whether_the_calibration_beats_having_none(calibrate, mo
     assert total["uncalibrated ÷ auto"] == pytest.approx(total["torch ÷ auto"])  # uncalibrated, an A100 runs torch's
 
 
+def test_verifying_the_shipped_calibration_does_not_compare_it_with_itself(monkeypatch):
+    shipped = replace(H100, calibration=H100.model)
+    cases = islice((case for case in gpu_cases.draw(1) if not case.fusion), 5)
+    choices = ((case, rule.choose(case.task(torch.device("cuda")).geometry, shipped)) for case in cases)
+    timed = [Timing(shipped, case, {config: 1.0}, 2.0, None) for case, config in choices]
+    monkeypatch.setattr(gpu, "_require_kernels", lambda device: None)
+    monkeypatch.setattr(gpu_collect, "collect", lambda cases, device, seconds: iter(timed))
+    total = gpu.verify(torch.device("cuda"), 1)[-1]
+    assert total["layers"] == 5 and "uncalibrated ÷ auto" not in total
+
+
 def test_a_calibration_learns_to_avoid_tiles_whose_slowness_no_formula_foresees(calibrate):
     def has_bad_luck(config):
         return config.name == "gemm" and config.filters == 64

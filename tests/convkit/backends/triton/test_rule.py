@@ -147,6 +147,13 @@ def test_the_input_gradient_of_a_strided_and_dilated_layer_of_small_groups_stays
     assert [launch.kernel.__name__ for launch in untuned_plan(call, H100).launches] == ["rolling"]
 
 
+def test_a_small_depthwise_gradient_stays_ours_whichever_family_is_chosen():
+    layer = {"x": [2, 256, 7, 7], "w": [256, 1, 7, 7], "groups": 256, "padding": 3}
+    problem = parse_problem(layer | {"dtype": "float16", "layout": "channels_last"})
+    g = geometry(Call(problem, torch.device("cpu"), "channels_last", "channels_last").for_weight_gradient(bias=True))
+    assert rule.choose(g, H100).name == "gradient" and surely_beats_torch(g, H100)
+
+
 def test_a_close_call_is_the_compilers_to_make_but_not_autos():
     g = planned_geometry(x=[32, 256, 28, 28], w=[256, 1, 9, 9], groups=256, stride=2, padding=4)
     assert beats_torch(g, H100) and not surely_beats_torch(g, H100)
