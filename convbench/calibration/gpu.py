@@ -91,8 +91,7 @@ def _fit(timings: Sequence[Timing]) -> dict[str, Any]:
             f"{len(timings)} timed calls are too few to fit: it takes {_FEWEST_TIMINGS}. "
             "They are kept, so run `convkit calibrate` again, with more --seconds"
         )
-    content = {"capability": timings[0].gpu.capability, "costs": gpu_costs.fit(timings)}
-    content |= {"winners": [], "corrections": {}}
+    content = {"capability": timings[0].gpu.capability, "costs": gpu_costs.fit(timings), "winners": []}
 
     def as_fitted_so_far() -> Gpu:
         return replace(timings[0].gpu, calibration=models.parse(content))

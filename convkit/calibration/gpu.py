@@ -99,5 +99,6 @@ def parse(content: dict[str, Any]) -> GpuModel:
     costs = {group: {name: float(n) for name, n in each.items()} for group, each in content["costs"].items()}
     if not all(1e-15 < n < 1e15 for each in costs.values() for n in each.values()):
         raise ValueError("a cost is out of range")
-    corrections = {family: Forest.parse(each, Features._fields) for family, each in content["corrections"].items()}
+    forests = content.get("corrections", {})
+    corrections = {name: Forest.parse(each, Features._fields) for name, each in forests.items()}
     return GpuModel(int(content["capability"]), costs, frozenset(map(str, content["winners"])), corrections)

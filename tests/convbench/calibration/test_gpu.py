@@ -143,8 +143,7 @@ def test_a_damaged_or_foreign_calibration_is_passed_over_with_one_warning(tmp_pa
 
 
 def test_a_calibration_of_a_release_with_other_constants_still_serves():
-    costs = {"GemmCosts": {"gone": 1}, "Gone": {}}
-    model = models.parse({"capability": 80, "costs": costs, "winners": ["gone"], "corrections": {}})
+    model = models.parse({"capability": 80, "costs": {"GemmCosts": {"gone": 1}, "Gone": {}}, "winners": ["gone"]})
     g = next(gpu_cases.draw(0)).task(torch.device("cuda")).geometry
     calibrated = replace(A100, calibration=model)
     assert isfinite(rule.choose(g, calibrated).with_passes(g, calibrated))
