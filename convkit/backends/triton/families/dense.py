@@ -7,7 +7,7 @@ from math import ceil, gcd
 from ..config import Gpu
 from ..heuristics.estimate import Costs, MemoryCosts, overlapped, packing, single_inputs
 from ..kernels.reduce import reduce
-from ..planning.builder import Builder, Operands, must_transpose, packed_channels
+from ..planning.builder import Builder, Operands, copies_input, copies_weight, packed_channels
 from ..planning.geometry import Geometry, ceil_div, power_of_two
 from ..planning.launch import Launch, Pointer
 from .family import Config
@@ -59,14 +59,12 @@ class Dense(Config):
         return super().with_passes(g, gpu) + moments * MemoryCosts.of(gpu).merge_time
 
     def packing_time(self, g: Geometry, gpu: Gpu) -> float:
-        layer, operands = g.layer, self.operands
+        operands = self.operands
         if not operands.packed:
             return 0
-        padded = packed_channels(g, operands) != layer.channels * operands.merge
-        rewritten = operands.merge > 1 or (layer.tf32 and operands.gathered)
-        copies_input = padded or not layer.x_last
-        copies_weight = padded or rewritten or not layer.w_last or must_transpose(g, operands)
-        size = g.input_bytes * copies_input + g.weight_bytes * (copies_weight and not g.frozen)
+        size = g.input_bytes if copies_input(g, operands) else 0
+        if copies_weight(g, operands) and not g.frozen:
+            size += g.weight_bytes
         return packing(size, gpu, single_inputs(g)) if size else 0
 
     def row_time(self, g: Geometry, costs: DenseCosts, busy: float) -> float:

@@ -11,7 +11,7 @@ _MAX_RANKED_TILES, _MAX_NARROW_TILES = 11, 3  # the second with 16 channels or f
 def candidates(g: Geometry, gpu: Gpu) -> list[Config]:
     """The configs to time, with the rule's choice first."""
     menu = sorted(rule.menu(g, gpu), key=lambda config: config.with_passes(g, gpu))
-    choice = rule.fastest(menu, g, gpu)
+    choice = rule.choose(g, gpu)
     if g.needs_halo:
         return list(dict.fromkeys([choice, *menu]))
     found = [c for family in rule.families_for(g) for c in family.candidates(g, gpu)]

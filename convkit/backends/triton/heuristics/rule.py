@@ -124,14 +124,28 @@ def without_scratch(g: Geometry, gpu: Gpu) -> Config:
 
 def _tma_tiles(g: Geometry, gpu: Gpu, hopper_sizes: list[tuple[int, int, bool]], room: int) -> list[Config]:
     """Up to `room` tiles of hopper, which is quicker on small calls, and of halo, which is on large."""
-    halo = [Halo.tile(g, *size) for size in _halo_menu(g)] if Halo.takes(g, gpu) else []
+    halo = _halo_tiles(g, gpu)
     return [*(Hopper.tile(g, gpu, *size) for size in hopper_sizes[: room - len(halo)]), *halo]
 
 
 def _pointwise(g: Geometry, gpu: Gpu) -> list[Config]:
+    layer = g.layer
+    has_tma = Hopper.takes(g, gpu) and layer.channels >= 8
+    gemm = _pointwise_gemm(g, gpu, has_tma)
+    if not has_tma:
+        return gemm
+    hopper_sizes = _hopper_menu(layer.filters)[1:]  # gemm stands in for the smallest
+    if layer.x_last:
+        return [*gemm, *_tma_tiles(g, gpu, hopper_sizes, _MAX_TILES - len(gemm))]
+    # gemm is compiled for each alignment of a contiguous input, which leaves room for four tiles.
+    largest = max(hopper_sizes[:4], key=lambda size: size[0] * size[1])
+    hopper = [Hopper.tile(g, gpu, *size) for size in (hopper_sizes[0], largest)]
+    return [*gemm, *hopper, *_halo_tiles(g, gpu)[:2]]
+
+
+def _pointwise_gemm(g: Geometry, gpu: Gpu, has_tma: bool) -> list[Config]:
     """gemm starts soonest, and reads a contiguous input without packing it."""
     layer, alignment = g.layer, pixel_alignment(g)
-    has_tma = Hopper.takes(g, gpu) and layer.channels >= 8
     if layer.x_last or not has_tma:
         sizes = [(64, 32, 256), (64, 64, 128)]
     elif alignment == g.vector:
@@ -144,15 +158,11 @@ def _pointwise(g: Geometry, gpu: Gpu) -> list[Config]:
     tiles: list[Config] = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in sizes]
     if layer.x_last and layer.channels <= 16:  # too short a call to repay the launch that packs
         tiles.append(Gemm.tile(g, gpu, 64, 64, 64, pack=False))
-    if not has_tma:
-        return tiles
-    hopper_sizes = _hopper_menu(layer.filters)[1:]  # gemm stands in for the smallest
-    if layer.x_last:
-        return [*tiles, *_tma_tiles(g, gpu, hopper_sizes, _MAX_TILES - len(tiles))]
-    # gemm is compiled for each alignment of a contiguous input, which leaves room for four tiles.
-    halo = [Halo.tile(g, *size) for size in _halo_menu(g)[:2]] if Halo.takes(g, gpu) else []
-    largest = max(hopper_sizes[:4], key=lambda size: size[0] * size[1])
-    return [*tiles, *(Hopper.tile(g, gpu, *size) for size in (hopper_sizes[0], largest)), *halo]
+    return tiles
+
+
+def _halo_tiles(g: Geometry, gpu: Gpu) -> list[Halo]:
+    return [Halo.tile(g, *size) for size in _halo_menu(g)] if Halo.takes(g, gpu) else []
 
 
 def _halo_menu(g: Geometry) -> list[tuple[int, int, bool]]:
@@ -233,6 +243,6 @@ def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:
         tiles = [Gemm.tile(g, gpu, *size, pack=False) for size in sizes]
     else:
         tiles = [Gemm.tile(g, gpu, side, side) for side in (64, 128)]
-    if layer.channels > 8 and Halo.takes(g, gpu):
-        tiles += [Halo.tile(g, *size) for size in _halo_menu(g) if size[0] >= 128][:3]
+    if layer.channels > 8:
+        tiles += [tile for tile in _halo_tiles(g, gpu) if tile.pixels >= 128][:3]
     return tiles

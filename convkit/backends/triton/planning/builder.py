@@ -197,20 +197,16 @@ class Builder(Launches):
         """Make input and weight channels-last with rows of whole vectors, where the kernel needs that."""
         g, layer, merge = self.g, self.g.layer, operands.merge
         channels = packed_channels(g, operands)
-        padded = channels != layer.channels * merge
         args: dict[str, Any] = {"x": self.x, "w": self.w, "X": None, "W": None, "L": layer}
         changes: dict[str, Any] = {"groups": layer.groups // merge, "filters": layer.filters * merge}
         x_blocks = w_blocks = 0
-        if operands.packed and (padded or not layer.x_last):
+        if copies_input(g, operands):
             width = channels * layer.groups // merge
             args["X"] = Packing(layer.groups * layer.channels, width, layer.x_last, False, 1, False, 4096)
             self.x, x_blocks = self._copy(args["X"], g.batch * prod(g.size))
             changes["x_last"] = True
-        # TMA rounds to TF32 as it loads. A kernel that gathers can round only its input for free.
-        rounds = layer.tf32 and operands.gathered
-        misfits = operands.packed and (padded or rounds or merge > 1 or not layer.w_last)
-        if not g.gradient and (misfits or must_transpose(g, operands)):
-            last = layer.w_last and not layer.w_swapped
+        if not g.gradient and copies_weight(g, operands):
+            last, rounds = layer.w_last and not layer.w_swapped, _must_round(g, operands)
             packing = Packing(layer.channels, channels, last, rounds, merge, layer.w_swapped, 2048)
             if self._once:
                 self._once.pack_weight(packing, g)
@@ -267,7 +263,25 @@ class Builder(Launches):
         return Plan(tuple(self.launches), self._scratch_bytes, packing, self._weight_strides)
 
 
-def must_transpose(g: Geometry, operands: Operands) -> bool:
+def copies_input(g: Geometry, operands: Operands) -> bool:
+    return operands.packed and (_must_pad(g, operands) or not g.layer.x_last)
+
+
+def copies_weight(g: Geometry, operands: Operands) -> bool:
+    misfits = _must_pad(g, operands) or _must_round(g, operands) or operands.merge > 1 or not g.layer.w_last
+    return (operands.packed and misfits) or _must_transpose(g, operands)
+
+
+def _must_pad(g: Geometry, operands: Operands) -> bool:
+    return packed_channels(g, operands) != g.layer.channels * operands.merge
+
+
+def _must_round(g: Geometry, operands: Operands) -> bool:
+    """TMA rounds to TF32 as it loads. A kernel that gathers can round only its input for free, and not the weight."""
+    return g.layer.tf32 and operands.gathered
+
+
+def _must_transpose(g: Geometry, operands: Operands) -> bool:
     """Whether the weight's channels and filters must change places.
 
     Only a kernel that gathers reads a swapped weight, if that is a plain matrix of halves: wgmma cannot transpose fp32.
