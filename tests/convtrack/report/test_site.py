@@ -25,7 +25,7 @@ from convtrack.report import wording
 from convtrack.store import comparisons
 from convtrack.store.comparisons import Report
 from convtrack.verdict import Status, Verdict
-from tests.fixtures.browsing import publish, served, visit
+from tests.fixtures.browsing import DRAWN_VIEW, publish, served, visit
 from tests.fixtures.generated import add_commits, add_results
 from tests.fixtures.sandbox import CHECKOUT, BareSandbox
 from tests.fixtures.toy import ForkedToy
@@ -297,7 +297,7 @@ def test_a_phone_in_the_dark_under_a_sub_path(page, site, view):
         page.set_viewport_size({"width": 360, "height": 700})
         page.emulate_media(color_scheme="dark")
         page.goto(f"{address}/{view}")
-        page.wait_for_selector("#view > div, article svg")
+        page.wait_for_selector(f"{DRAWN_VIEW}, article svg")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     expect(page.locator("body")).to_have_css("background-color", "rgb(17, 21, 27)")
 
