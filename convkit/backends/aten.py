@@ -67,7 +67,7 @@ def torchs_convolution(p: Problem, x: Tensor, w: Tensor, bias: Tensor | None) ->
 def torchs_gradients(p: Problem, dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...]) -> Any:
     """The `wanted` gradients of input, weight and bias, on torch's kernels. They can be differentiated again."""
     options = (p.stride, p.padding, p.dilation, p.transposed, p.extra, p.groups)
-    return torch.ops.aten.convolution_backward.default(dy, x, w, p.y[1:2], *options, wanted)
+    return torch.ops.aten.convolution_backward.default(dy, x, w, dy.shape[1:2], *options, wanted)
 
 
 def torchs_weight_gradient(p: Problem, x: Tensor, dy: Tensor, db: Tensor | None) -> Tensor:

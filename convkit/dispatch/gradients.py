@@ -54,9 +54,10 @@ class Gradients:
         if torch.is_grad_enabled() or not p.x[0] or not _is_plain(dy):
             return self._by_torch(dy, x, w, wanted)
         # Hooks on saved tensors, such as `save_on_cpu`, may hand them back in another layout.
-        x, w = (
-            in_layout(t, layout) if layout else t for t, layout in ((x, self._call.x_layout), (w, self._call.w_layout))
-        )
+        if self._call.x_layout:
+            x = in_layout(x, self._call.x_layout)
+        if self._call.w_layout:
+            w = in_layout(w, self._call.w_layout)
         dy = in_layout(dy, p.layout)
         found: list[Any] = [None, None, None]
         if wanted[0] and (run := self._input_runner):
@@ -67,13 +68,13 @@ class Gradients:
             if p.transposed:
                 found[1] = run(dy, self._as_adjoint_result(x), None)
             else:
-                found[2] = dy.new_empty(p.y[1]) if wanted[2] else None
+                found[2] = dy.new_empty(p.w[0]) if wanted[2] else None
                 found[1] = run(x, dy, found[2])
         # oneDNN computes the bias's gradient along with the weight's
         leaves_weight_to_torch = wanted[1] and found[1] is None
         if wanted[2] and found[2] is None and not (leaves_weight_to_torch and dy.is_cpu):
             found[2] = aten.bias_gradient(dy)
-        left = tuple(want and gradient is None for want, gradient in zip(wanted, found, strict=True))
+        left = (wanted[0] and found[0] is None, leaves_weight_to_torch, wanted[2] and found[2] is None)
         if any(left):
             torchs = aten.torchs_gradients(p, dy, x, w, left)
             return [theirs if use else ours for use, theirs, ours in zip(left, torchs, found, strict=True)]
