@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from .. import choice
 from ..backends import BACKENDS, aten, cpu_choice
@@ -49,9 +50,11 @@ class Gradients:
 
     def __call__(self, dy: Tensor, x: Tensor, w: Tensor, wanted: Wanted) -> list[Tensor | None]:
         p = self._problem
-        if torch.is_grad_enabled() and self._backend != "auto":
+        is_plain = _is_plain(dy)
+        is_differentiated = torch.is_grad_enabled() or (is_plain and unpack_dual(dy).tangent is not None)
+        if is_differentiated and self._backend != "auto":
             raise choice.refusal(self._backend, 'it has no second derivatives; use backend="auto"')
-        if torch.is_grad_enabled() or not p.x[0] or not _is_plain(dy):
+        if is_differentiated or not is_plain or not p.x[0]:
             return self._by_torch(dy, x, w, wanted)
         # Hooks on saved tensors, such as `save_on_cpu`, may hand them back in another layout.
         if self._call.x_layout:

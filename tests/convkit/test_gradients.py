@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 
 import convkit
 from convbench.timing.accuracy import verify_step
@@ -118,6 +119,22 @@ def test_second_derivatives(place, name):
     else:
         with pytest.raises(convkit.UnsupportedError, match="second derivatives"):
             ours()
+
+
+def test_a_gradient_never_loses_its_tangent(place):
+    x, w, dy = place.randn(2, 16, 6, 6).requires_grad_(), place.randn(16, 16, 3, 3), place.randn(2, 16, 4, 4)
+
+    def tangent(convolution):
+        y = convolution(x, w)
+        with forward_ad.dual_level():
+            [gradient] = torch.autograd.grad(y, x, forward_ad.make_dual(dy, dy))
+            return forward_ad.unpack_dual(gradient).tangent
+
+    if place.backend == "auto":
+        torch.testing.assert_close(tangent(place.conv), tangent(F.conv2d), rtol=1e-2, atol=5e-2)
+    else:
+        with pytest.raises(convkit.UnsupportedError, match="second derivatives"):
+            tangent(place.conv)
 
 
 @pytest.mark.parametrize("name", SMALL)

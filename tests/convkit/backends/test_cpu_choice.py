@@ -8,6 +8,7 @@ from dataclasses import asdict
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 
 import convkit
 from convkit import dispatch
@@ -150,6 +151,21 @@ def test_each_pass_of_a_training_call_has_its_own_backend(taken, layout, x):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
     assert [tensor.stride() for tensor in found[:2]] == [tensor.stride() for tensor in expected[:2]]
     assert ran(lambda: step(convkit)) != ran(lambda: step(F))
+
+
+@pytest.mark.parametrize("x", [X, (1, *X[1:])], ids=["thnn", "mkldnn"])
+def test_a_gradient_with_a_tangent_goes_to_torch(x):
+    install([0.3] * 3)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in (x, W, W[0])]
+
+    def tangents(y):
+        with forward_ad.dual_level():
+            gradients = torch.autograd.grad(y, inputs, forward_ad.make_dual(torch.ones_like(y), y.detach()))
+            return [forward_ad.unpack_dual(gradient).tangent for gradient in gradients]
+
+    y = convkit.conv2d(*inputs)
+    assert y.grad_fn.name() == "_ConvolutionBackward"
+    torch.testing.assert_close(tangents(y), tangents(F.conv2d(*inputs)), rtol=1e-4, atol=1e-3)
 
 
 def odd_call(generator):
