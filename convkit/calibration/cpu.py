@@ -17,6 +17,7 @@ from .trees import Forest
 FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT = PASSES = ("forward", "input gradient", "weight gradient")
 
 _ELEMENTS_OF_A_CALL = 100_000  # roughly what could be copied in the time that any call of MKLDNN takes
+_MAPPED_BYTES = 2**25  # glibc maps a buffer of this size anew for each call, and each of its pages then faults
 
 
 @functools.cache
@@ -45,7 +46,9 @@ def features(p: Problem, threads: int) -> dict[str, float]:
     is_one_gemm = taps == max(p.stride) == 1 and not max(p.padding)  # THNN then unfolds nothing
     unfolded = 0 if is_one_gemm else batch * pixels * wide[1] * taps
     moved_by_thnn = unfolded + weights * (batch - 1)
-    reordered_by_mkldnn = weights + (0 if is_channels_last else inputs + results)
+    reordered_by_mkldnn = [weights] if is_channels_last else [weights, inputs, results]
+    buffers = [count * ITEM_BYTES[p.dtype] for count in reordered_by_mkldnn]
+    mapped_by_mkldnn = sum(size for size in buffers if size >= _MAPPED_BYTES)
     return {
         # The call
         "threads": threads,
@@ -103,7 +106,9 @@ def features(p: Problem, threads: int) -> dict[str, float]:
         "weight per activation": weights / (inputs + results),
         "unfolded per input": unfolded / inputs,
         "unfolded per element": unfolded / (inputs + weights + results),
-        "thnn's copies per mkldnn's": (moved_by_thnn + 1) / (reordered_by_mkldnn + _ELEMENTS_OF_A_CALL),
+        "thnn's copies per mkldnn's": (moved_by_thnn + 1) / (sum(reordered_by_mkldnn) + _ELEMENTS_OF_A_CALL),
+        # In powers of two, since the fit tells rare values apart only where a feature has few values.
+        "mkldnn's mapped bytes per kiloflop": (1000 * mapped_by_mkldnn // flops).bit_length(),
     }
 
 

@@ -18,6 +18,7 @@ from convkit.calibration.cpu import FORWARD, INPUT_GRADIENT, PASSES, WEIGHT_GRAD
 from convkit.calibration.trees import UNIT, Forest
 from convkit.describe import describe
 from convkit.dispatch import left_to_torch
+from convkit.problem import Problem
 from convkit.tuning import cache
 from convkit.tuning import cpu as tuning
 
@@ -110,6 +111,20 @@ def test_a_gain_must_pay_for_our_python():
     install([0.3] * 3, slowness=1.5)
     assert choice().backends and not choice(PASSES).backends
     assert choice(PASSES).why.endswith("which gains too little")
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "layout", "is_mapped"),
+    [
+        ((8, 256, 64, 64), (96, 256, 1, 1), "contiguous", True),
+        ((8, 255, 64, 64), (96, 255, 1, 1), "contiguous", False),
+        ((8, 256, 64, 64), (96, 256, 1, 1), "channels_last", False),
+        ((1, 2048, 4, 4), (512, 2048, 3, 3), "channels_last", True),
+    ],
+)
+def test_the_fit_is_told_when_mkldnn_copies_a_tensor_of_32_mib(x, w, layout, is_mapped):
+    features = cpu.features(Problem(x, w, (1, 1), (0, 0), (1, 1), layout=layout), 1)
+    assert bool(features["mkldnn's mapped bytes per kiloflop"]) == is_mapped
 
 
 def test_deterministic_mode_follows_only_the_shipped_model():
