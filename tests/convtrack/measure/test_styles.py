@@ -7,13 +7,14 @@ import pytest
 
 from tests.fixtures.toy import Toy
 
+# A benchmark that takes one sample works for tens of milliseconds, so that a wait for a core cannot hide a slowdown.
 LIBRARY = """
 import functools, itertools, os
 calls = itertools.count()
 
 @functools.cache
 def table():
-    work("table", 30_000)
+    work("table", 1_000_000)
 
 def sometimes():
     work("rare" if next(calls) % 10 == 9 else "usual", 8000)
@@ -26,7 +27,7 @@ def slow_at_first(count=itertools.count()):
     work("early" if next(count) < 3 else "usual", 20_000)
 
 def slow_at_last(count=itertools.count()):
-    work("late" if next(count) >= 20 else "usual", 2000)
+    work("late" if next(count) >= 20 else "usual", 40_000)
 """
 ZOO = """
 import fcntl, functools, json, os, random, sys, time
