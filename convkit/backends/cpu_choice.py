@@ -23,7 +23,9 @@ from .call import Call
 # How many times faster than torch a backend must be expected to be: on hardware that was timed, on similar hardware,
 # and on other hardware.
 MARGIN, _NEAR_MARGIN, _FAR_MARGIN = 1.1, 1.2, 1.4
-TRAINING_SECONDS = 80e-6  # what an autograd function in Python adds to a step, on the slower of the timed CPUs
+# The expected saving that pays for an autograd function in Python. A Zen 5 breaks even at half of it, and the other
+# calibrated CPUs take twice as long for a small call.
+TRAINING_SECONDS = 80e-6
 
 _MAX_UNFOLDED_BYTES = 2**26  # THNN copies the input once for each tap
 _MAX_THNN_GROUPS = 32  # it runs them one by one
