@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import chain, filterfalse
-from math import inf
 from time import monotonic
 
 import torch
@@ -92,8 +91,8 @@ def _planned(case: Case, device: torch.device, gpu: Gpu) -> _Waiting:
     g = task.geometry
     tried = [c for c in candidates(g, gpu) if isinstance(c, Halo | Hopper | HaloGradient) or is_held_out(case.family)]
     estimates = {config: config.with_passes(g, gpu) for config in (rule.choose(g, gpu), *tried, *rule.menu(g, gpu))}
-    limit = _HOPELESS * min((time for config, time in estimates.items() if config.estimated), default=inf)
-    for config in (config for config, estimate in estimates.items() if estimate <= limit or not config.estimated):
+    limit = _HOPELESS * min(estimates.values())
+    for config in (config for config, estimate in estimates.items() if estimate <= limit):
         with contextlib.suppress(UnsupportedError):
             plans[config] = build(g, config, gpu)
     variants = {config: [compiler.variant(launch, gpu) for launch in plan.launches] for config, plan in plans.items()}

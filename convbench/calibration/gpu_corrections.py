@@ -6,12 +6,15 @@ from dataclasses import asdict, replace
 from math import isfinite, log
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convkit.backends.triton.config import Gpu
 from convkit.backends.triton.families.family import Config
 from convkit.backends.triton.heuristics import correction, torch_estimate
 from convkit.backends.triton.planning.geometry import Geometry
 
 from . import boosting
+from .gpu_costs import relevance
 from .gpu_timings import Timing
 
 _SETTINGS = boosting.Settings(trees=150, depth=5, rate=0.15, least_samples=12, shrinkage=5, outlier=0.2)
@@ -43,10 +46,13 @@ def _samples(timings: Sequence[Timing], gpu: Gpu) -> dict[str, list[_Sample]]:
         samples[correction.forest_name(config, g)].append(sample)
 
     for timing in timings:
-        g, best = timing.geometry, min(timing.ours.values(), default=0)
-        for config, time in timing.ours.items():
-            if config.estimated and isfinite(estimate := config.with_passes(g, gpu)):
-                add(config, g, estimate, time, weight=(best / time) ** 2)  # the slow configs matter less
+        g = timing.geometry
+        estimates = {c: found for c in timing.ours if isfinite(found := c.with_passes(g, gpu))}
+        if estimates:
+            times = np.array([timing.ours[config] for config in estimates])
+            weights = relevance(times, np.array(list(estimates.values()))) ** 2
+            for (config, estimate), weight in zip(estimates.items(), weights.tolist(), strict=True):
+                add(config, g, estimate, timing.ours[config], weight)
         if g.layer.groups == 1:
             for plain, time in timing.torchs:
                 add(None, plain, torch_estimate.microseconds(plain, gpu), time, weight=1)

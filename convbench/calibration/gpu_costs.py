@@ -37,6 +37,11 @@ def fit(timings: Sequence[Timing]) -> Constants:
     return ours | _fit([kind for kind in kinds if issubclass(kind, CudnnCosts)], ours, timings, _torchs_errors)
 
 
+def relevance(times: Array, estimates: Array) -> Array:
+    """How much each config of a call matters to a choice, from 0 to 1: much if it is fast, or is expected to be."""
+    return np.maximum(times.min() / times, estimates.min() / estimates)
+
+
 def _fit(kinds: list[type[Costs]], known: Constants, timings: Sequence[Timing], errors_of: Errors) -> Constants:
     guesses = {(kind.__name__, each.name): each.default for kind in kinds for each in fields(kind)}
     names = sorted(guesses)
@@ -68,13 +73,14 @@ def _grouped(names: Sequence[tuple[str, str]], values: Sequence[Any]) -> Constan
 
 def _our_errors(timing: Timing, model: GpuModel) -> list[Array]:
     gpu = replace(timing.gpu, calibration=model)
-    estimates = {config: config.with_passes(timing.geometry, gpu) for config in timing.ours if config.estimated}
+    estimates = {config: config.with_passes(timing.geometry, gpu) for config in timing.ours}
     fitting = [config for config, estimate in estimates.items() if isfinite(np.max(estimate))]
     if not fitting:
         return []
     times = np.array([timing.ours[config] for config in fitting])
-    errors = np.log(np.array([estimates[config] for config in fitting]) / times[:, None])
-    shares = (times.min() / times) ** 4  # the slow configs matter less
+    estimated = np.array([estimates[config] for config in fitting])
+    errors = np.log(estimated / times[:, None])
+    shares = relevance(times, estimated[:, 0]) ** 4
     shares /= shares.sum()
     errors -= (1 - _LEVEL_WEIGHT) * (shares @ errors)
     return [_weighted(error, share) for error, share in zip(errors, shares, strict=True)]

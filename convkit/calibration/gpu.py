@@ -39,6 +39,8 @@ class Features(NamedTuple):
     input_alignment: int
     result_alignment: int
     line_alignment: int
+    kernel_alignment: int  # the same of the taps in a line of the filter
+    pixel_distance: int  # in bytes, between the inputs of neighbouring pixels
     # The fused steps.
     epilogue_cost: float
     epilogue_tensors: int
@@ -59,6 +61,9 @@ class Features(NamedTuple):
     steps: float = 0  # in one block's loop
     waves: float = 0
     waves_used: float = 0
+    thread_inputs: float = 0  # values that a thread loads in a step
+    resident_by_memory: int = 0  # blocks that fit in a multiprocessor's shared memory
+    rounds: float = 0  # waves of that many
     pieces: float = 0  # into which a sweep is cut
     # The config's own fields, where its family has them.
     warps: int = 0

@@ -51,8 +51,8 @@ def test_another_gpu_gets_our_kernels_where_its_calibration_says_that_they_win(c
     unseen = [case.task(torch.device("cuda")).geometry for case in islice(gpu_cases.draw(2), 80) if not case.fusion]
     assert not any(surely_beats_torch(g, A100) for g in unseen)
     assert least <= sum(surely_beats_torch(g, calibrated) for g in unseen) / len(unseen) <= most
-    dense = [(g, config) for g in unseen if (config := rule.choose(g, A100)).estimated]
-    factor = geometric_mean(config.with_passes(g, calibrated) / config.with_passes(g, A100) for g, config in dense)
+    chosen = [(g, rule.choose(g, A100)) for g in unseen]
+    factor = geometric_mean(config.with_passes(g, calibrated) / config.with_passes(g, A100) for g, config in chosen)
     assert factor == pytest.approx(ours, rel=0.25)
 
 

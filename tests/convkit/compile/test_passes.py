@@ -304,7 +304,7 @@ def test_results_of_one_pixel_keep_torchs_strides(memory_format):
     "layer",
     [
         lambda: nn.ConvTranspose2d(4, 16, 4, 2, 1),
-        lambda: nn.Conv2d(4, 4, (3, 17), padding=(1, 8), groups=4),
+        lambda: nn.Conv2d(4, 4, (5, 31), padding=(2, 15), groups=4),
         lambda: nn.Conv2d(4, 8, 3, groups=2),
     ],
     ids=["transposed", "depthwise", "grouped"],
@@ -321,7 +321,7 @@ def test_a_frozen_weight_is_packed_by_an_operator_of_its_own(layer):
     [
         (nn.ConvTranspose2d(18, 16, (4, 2), 2), True),
         (nn.Conv1d(18, 16, 3), True),
-        (nn.ConvTranspose2d(18, 3, 4, 2), False),
+        (nn.ConvTranspose2d(130, 1, 8, 2), False),
         (nn.ConvTranspose2d(36, 32, 3, groups=2), False),
     ],
     ids=str,

@@ -15,7 +15,6 @@ from .rolling import Rolling, RollingGradient
 from .strips import Strips
 from .toeplitz import Toeplitz
 
-# The first family that claims a call gets it, so the specialists come first.
 FAMILIES: tuple[type[Config], ...] = (
     Banded,
     Rolling,

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 from ..config import Gpu
+from ..heuristics.estimate import Costs, memory_time, overlapped, summing_time
 from ..planning.builder import Builder
-from ..planning.geometry import MAX_INDEX, Geometry, as_plain, ceil_div, round_up
+from ..planning.geometry import MAX_INDEX, Geometry, as_plain, ceil_div
 from ..planning.gradient import add_sum, split_size
 from ..planning.launch import Launch
 from ..planning.pieces import Cut, cuts
@@ -17,7 +18,28 @@ from .family import Config, Verdict
 _STRIPS, _LENGTH, _WARPS, _VECTOR = 16, 8, 16, 2
 _CHANNELS = _WARPS * _VECTOR
 _STARTING_LINES = 4  # the time to start on a piece
-_SMALL = 4e6  # results: with fewer, these large blocks cannot fill the GPU
+_MIN_TAPS = 26  # up to 5 × 5 taps, plain multiply-adds are as quick
+
+
+@dataclass(frozen=True)
+class BandCosts(Costs):
+    """The constants of a banded family's estimate. The times are those of one block."""
+
+    start: float = 2
+    piece_time: float = 1.5
+    line_time: float = 0.15  # for each line of a piece
+    band_time: float = 0.05  # more, for each line of the filter
+    memory_cost: float = 1.1  # a factor
+
+
+@dataclass(frozen=True)
+class BandedCosts(BandCosts):
+    pass
+
+
+@dataclass(frozen=True)
+class BandedGradientCosts(BandCosts):
+    pass
 
 
 @dataclass(frozen=True)
@@ -49,6 +71,7 @@ class Bands:
 @dataclass(frozen=True)
 class Banded(Config):
     name = "banded"
+    costs: ClassVar[type[BandCosts]] = BandedCosts
 
     height: int  # lines in a piece of a strip. The kernel is not compiled for it
 
@@ -67,12 +90,8 @@ class Banded(Config):
         return gpu.is_hopper and g.item_bytes == 2 and rows and plain and fits and near
 
     @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        """Claims large calls with many taps. Up to 5 × 5 taps, plain multiply-adds are as quick."""
-        if not cls.takes(g, gpu) or g.layer.taps < 40 or g.pixels * g.all_filters < _SMALL:
-            return None
-        computed = _count_stacks(g) * _STRIPS * _LENGTH * g.out[1] * round_up(g.all_filters, _CHANNELS)
-        return cls.candidates(g, gpu)[0] if g.pixels * g.all_filters >= 0.7 * computed else None
+    def rivals(cls, g: Geometry, gpu: Gpu) -> list[Config]:
+        return cls.candidates(g, gpu) if g.layer.taps >= _MIN_TAPS else []
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:
@@ -84,6 +103,16 @@ class Banded(Config):
         g, args = b.g, self._arguments(b.g)
         blocks = _count_stacks(g) * ceil_div(g.out[1], self.height) * ceil_div(g.layer.groups, _CHANNELS)
         b.add(Launch(banded, (blocks, 1), args | b.tensors, _WARPS))
+
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        costs, lines, each = self.costs.of(gpu), g.layer.kernel[1], ceil_div(g.out[1], self.height)
+        pieces, sharers = _count_stacks(g) * each, ceil_div(g.layer.groups, _CHANNELS)
+        takers = self.splits if g.gradient else pieces  # blocks that divide the pieces among them
+        turns = ceil_div(takers * sharers, gpu.multiprocessors) * ceil_div(pieces, takers)
+        steps = self.height + (lines - 1) * (each - 1) / each
+        running = turns * (costs.piece_time + steps * (costs.line_time + lines * costs.band_time))
+        summing = summing_time(g, gpu, self.splits) if g.gradient else 0
+        return costs.start + overlapped(running, memory_time(g, gpu) * costs.memory_cost) + summing
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         return Verdict.WINS
@@ -98,6 +127,7 @@ class Banded(Config):
 @dataclass(frozen=True)
 class BandedGradient(Banded):
     name = "banded_gradient"
+    costs = BandedGradientCosts
     weight_gradient = True
 
     splits: int = 1

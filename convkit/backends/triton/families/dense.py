@@ -27,6 +27,7 @@ class DenseCosts(Costs):
     write_time: float = 3e-5  # more, for each that is inside the tensor
     scatter_time: float = 5e-5  # more, where lines are no whole vectors
     step_time: float = 1e-5  # more, for each instruction of the epilogue
+    phase_time: float = 2e-3  # more, for each pixel of a strided transposed layer, whose neighbours other blocks store
     # Loading a row of a box.
     row_time: float = 5e-4
     byte_time: float = 3e-6  # more, for each of its bytes
@@ -44,7 +45,6 @@ class DenseCosts(Costs):
 @dataclass(frozen=True)
 class Dense(Config):
     takes_slices = True
-    estimated = True
 
     pixels: int
     filters: int
@@ -87,7 +87,8 @@ class Dense(Config):
         instructions = g.epilogue.cost if self.takes_statistics(g) else sum(step.cost for step in g.epilogue.steps)
         each = costs.store_time + singly * costs.scatter_time + instructions * costs.step_time
         results = self.pixels * self.filters
-        return results * each + self.live_results(g) * costs.write_time + costs.tile_time
+        interleaving = (g.layer.phases > 1) * self.pixels * costs.phase_time
+        return results * each + self.live_results(g) * costs.write_time + interleaving + costs.tile_time
 
     def live_results(self, g: Geometry) -> float:
         """Returns how many results of an average tile lie inside the tensor."""

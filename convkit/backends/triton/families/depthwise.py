@@ -27,7 +27,6 @@ class DepthwiseCosts(Costs):
 @dataclass(frozen=True)
 class Depthwise(Config):
     name = "depthwise"
-    estimated = True
 
     pixels: int
     filters: int
@@ -40,15 +39,12 @@ class Depthwise(Config):
         return cls(pixels, power_of_two(g.all_filters, most=filters), unrolled)
 
     @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        layer = g.layer
-        if not layer.is_depthwise:
-            return None
-        if layer.x_last:
-            return cls.tile(g, 64, 32)
+    def rivals(cls, g: Geometry, gpu: Gpu) -> list[Config]:
+        if g.layer.x_last:
+            return [cls.tile(g, pixels, 32) for pixels in (64, 32)]
         # With few taps the index arithmetic is most of the work, and a thread with four filters does it once.
-        shares_indices = layer.taps <= 9 and fills_gpu(g, gpu, 1024, 4)
-        return cls.tile(g, 128, 4) if shares_indices else cls.tile(g, 256, 1)
+        shares_indices = g.layer.taps <= 9 and fills_gpu(g, gpu, 1024, 4)
+        return [cls.tile(g, 128, 4) if shares_indices else cls.tile(g, 256, 1)]
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import ClassVar
 
 from ..config import Gpu
-from ..heuristics.estimate import MemoryCosts, memory_time, pass_over_input, pass_time
+from ..heuristics.estimate import MemoryCosts, pass_over_input, pass_time
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry
 
@@ -28,16 +28,10 @@ class Config(ABC):
     weight_gradient: ClassVar[bool] = False  # whether the family computes weight gradients instead of convolutions
     # whether tuning pools its candidates with other ranked families', and tries the best few
     ranked: ClassVar[bool] = False
-    estimated: ClassVar[bool] = False  # whether its estimate is fitted, and so can be compared with other families'
     takes_slices: ClassVar[bool] = False  # whether its tensors may be slices of wider ones
 
     splits = 1  # blocks that share one tile's reduction. It is a field in the families that can split
     runs_prologue = False  # whether the kernel runs the prologue; if not, a pass before it does
-
-    @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> "Config | None":
-        """Returns the untuned config if this family should get the call whatever later families estimate, or None."""
-        return None
 
     @classmethod
     @abstractmethod
@@ -48,9 +42,9 @@ class Config(ABC):
     def add_launches(self, b: Builder) -> None:
         """Plans the call. Raises UnsupportedError."""
 
+    @abstractmethod
     def microseconds(self, g: Geometry, gpu: Gpu) -> float:
-        """Estimates the whole call's time: infinite for a tile that does not fit, and by default that of memory."""
-        return MemoryCosts.of(gpu).start + memory_time(g, gpu)
+        """Estimates the whole call's time, which is infinite for a tile that does not fit."""
 
     def takes_statistics(self, g: Geometry) -> bool:
         """Whether the kernel takes the result's statistics itself. If not, a pass after it does."""

@@ -6,7 +6,7 @@ from math import gcd, prod
 from typing import Any
 
 from ..config import Gpu, Layer
-from ..heuristics.estimate import memory_time, overlapped
+from ..heuristics.estimate import memory_time, overlapped, pixel_distance
 from ..kernels.gemm import gemm
 from ..planning.builder import Builder, Operands, intermediate, packed_channels
 from ..planning.geometry import Geometry, ceil_div, power_of_two
@@ -28,6 +28,7 @@ class GemmCosts(DenseCosts):
     gather_time: float = 1e-4  # if it is loaded singly
     unrolled_gather_time: float = 2e-5
     long_unrolled_gather_time: float = 1e-4  # instead, if a pixel's loads are too many to be in flight at once
+    stride_time: float = 1e-6  # more, for each byte between the inputs of neighbouring pixels
     transpose_time: float = 1e-4  # if it is fp32 and contiguous, which tensor cores cannot read
 
 
@@ -116,7 +117,9 @@ class Gemm(Dense):
         costs, (tiles, steps) = GemmCosts.of(gpu), self._count_work(g)
         items = tiles * self.splits
         waves = ceil_div(items, gpu.multiprocessors)
-        together = min(waves, 4 if self.pixels * self.filters <= 64 * 128 else 2 if self.warps == 4 else 1)
+        by_registers = 4 if self.pixels * self.filters <= 64 * 128 else 2 if self.warps == 4 else 1
+        by_shared_memory = gpu.shared_bytes // (self.stages * (self.pixels + self.filters) * self.depth * g.item_bytes)
+        together = max(1, min(waves, by_registers, by_shared_memory))
         loading = (self.pixels + self.filters) * self.row_time(g, costs, items / waves / gpu.multiprocessors)
         loading = loading + self.pixels * self.depth * self._value_time(g, costs)
         latency = costs.step_latency if self.stages > 1 else costs.unrolled_step_latency
@@ -131,10 +134,11 @@ class Gemm(Dense):
         loads_singly = pixel_alignment(g) == 1 if contiguous else packed_channels(g, self.operands) % 4 != 0
         if not loads_singly:
             return (contiguous and g.item_bytes == 4) * costs.transpose_time
+        striding = pixel_distance(g) * costs.stride_time
         if self.stages > 1:
-            return costs.gather_time
+            return costs.gather_time + striding
         is_long = g.layer.phase_reduction * g.item_bytes > _BYTES_IN_FLIGHT
-        return costs.long_unrolled_gather_time if is_long else costs.unrolled_gather_time
+        return (costs.long_unrolled_gather_time if is_long else costs.unrolled_gather_time) + striding
 
     def _count_work(self, g: Geometry) -> tuple[int, int]:
         """The number of tiles, and the steps in the reduction of each."""

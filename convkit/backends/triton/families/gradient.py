@@ -6,7 +6,7 @@ from math import gcd, prod
 from typing import Any
 
 from ..config import Gpu
-from ..heuristics.estimate import Costs, memory_time, overlapped, packing, single_inputs
+from ..heuristics.estimate import Costs, memory_time, overlapped, packing, pixel_distance, single_inputs
 from ..kernels.gradient import gradient
 from ..planning.builder import Builder, Operands
 from ..planning.geometry import Geometry, ceil_div, power_of_two
@@ -20,6 +20,7 @@ _MENU = [(64, 64, 128), (128, 64, 64), (128, 128, 64), (64, 64, 64), (32, 32, 12
 _MORE = [(64, 128, 64), (128, 256, 64), (64, 256, 32)]
 
 _MAX_PARTIAL_SUMS = 14e6
+_MAX_THREAD_INPUTS = 32
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class GradientCosts(Costs):
     issue_rate: float = 1e5
     gather_time: float = 1e-4  # for each value of the result's gradient that is loaded singly
     input_gather_time: float = 1e-4
+    stride_time: float = 1e-6  # more, for each byte between the inputs of neighbouring pixels
+    conflict_time: float = 3e-4  # more, in fp32 for wgmma: a warp then writes all its values to one bank
+    spill_time: float = 5e-5  # more, if a thread loads too many in a step to keep their places in registers
     window_time: float = 2e-5  # for each value of the input, whose place must be worked out unless the layer is 1×1
     tap_time: float = 1e-4  # for each pixel of each tap that is loaded as vectors
     transpose_time: float = 1e-5  # for each fp32 value, which tensor cores cannot transpose themselves
@@ -50,7 +54,6 @@ class GradientCosts(Costs):
 class Gradient(Config):
     name = "gradient"
     weight_gradient = True
-    estimated = True
 
     pixels: int  # in a step
     filters: int
@@ -126,7 +129,7 @@ class Gradient(Config):
         together = min(blocks, by_registers, max(1, gpu.shared_bytes // (loaded * self.stages)))
         rounds = ceil_div(blocks, together)  # the last takes as long as the others, even if it has fewer blocks
         waiting = (costs.step_latency + loaded / costs.issue_rate) * rounds / blocks
-        step = waiting + self.pixels * (self._loading_time(g, costs) + self._multiplying_time(g, gpu, costs))
+        step = waiting + self.pixels * (self._loading_time(g, gpu, costs) + self._multiplying_time(g, gpu, costs))
         steps = ceil_div(ceil_div(g.pixels, self.pixels), self.splits)
         weights, scattered = g.all_filters * layer.reduction, not layer.w_last
         if self.splits == 1:
@@ -136,7 +139,7 @@ class Gradient(Config):
         )
         return blocks * (steps * step + area * costs.store_time) + costs.sum_start + adding
 
-    def _loading_time(self, g: Geometry, costs: GradientCosts) -> float:
+    def _loading_time(self, g: Geometry, gpu: Gpu, costs: GradientCosts) -> float:
         """The time to load one pixel's share of a step."""
         layer, channels = g.layer, g.layer.channels * self.merge
         split_lines = 1 - gcd(layer.channels * g.item_bytes, 64) / 64 if layer.x_last else 0
@@ -148,8 +151,14 @@ class Gradient(Config):
             time = time + self.columns * costs.window_time
         if (layer.x_last or self.pack) and channels % 4 == 0:
             return time + max(1, self.columns / channels) * costs.tap_time
-        is_gathered = layer.x_last or not layer.pointwise
-        return time + is_gathered * self.columns * costs.input_gather_time
+        if layer.pointwise and not layer.x_last:
+            return time
+        each = costs.input_gather_time + pixel_distance(g) * costs.stride_time
+        if g.item_bytes == 4 and gpu.is_hopper and self.filters >= 64 and _neighbours(g) == 1:
+            each = each + costs.conflict_time
+        if self.pixels * self.columns > _MAX_THREAD_INPUTS * 32 * self.warps:
+            each = each + costs.spill_time
+        return time + self.columns * each
 
     def _multiplying_time(self, g: Geometry, gpu: Gpu, costs: GradientCosts) -> float:
         """The time to multiply one pixel's share of a step."""
@@ -171,6 +180,14 @@ def _plane_alignment(g: Geometry) -> int:
     """How many pixels of a contiguous tensor can be loaded at once."""
     run = gcd(prod(g.out), g.vector)
     return run if run >= 4 and not (g.layer.y_last and g.layer.x_last) else 1
+
+
+def _neighbours(g: Geometry) -> int:
+    """How many columns in a row the compiler knows to be neighbours in the input."""
+    layer = g.layer
+    if layer.channels == 1 and layer.dilation[2] == 1:
+        return gcd(layer.kernel[2], g.vector)
+    return gcd(layer.channels, g.vector) if layer.x_last else 1
 
 
 def _gathers(g: Geometry) -> bool:

@@ -42,7 +42,6 @@ class HaloGradientCosts(Costs):
 class HaloGradient(Config):
     name = "halo_gradient"
     weight_gradient = True
-    estimated = True
 
     pixels: int  # the most in a box
     filters: int

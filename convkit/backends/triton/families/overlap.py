@@ -3,11 +3,22 @@
 from dataclasses import dataclass, replace
 
 from ..config import Gpu
+from ..heuristics.estimate import Costs
 from ..planning.builder import Builder, intermediate, scratch_limit
-from ..planning.geometry import Geometry, fills_gpu, products
+from ..planning.geometry import Geometry, products
 from .depthwise import Depthwise
 from .family import Config, Verdict
 from .gemm import Gemm
+
+
+@dataclass(frozen=True)
+class OverlapCosts(Costs):
+    """What the estimate adds to that of the GEMM."""
+
+    sum_start: float = 1
+    product_time: float = 1.5e-6  # to store one in fp32, and load it again
+    result_time: float = 2e-6
+    tap_latency: float = 0.02
 
 
 @dataclass(frozen=True)
@@ -30,14 +41,14 @@ class Overlap(Config):
         return cls(c.pixels, c.filters, c.depth, c.warps, c.stages, c.pack)
 
     @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
+    def rivals(cls, g: Geometry, gpu: Gpu) -> list[Config]:
+        """The tiles that the rule weighs against the other families, whose tiles few filters would leave empty."""
         layer = g.layer
-        few_filters = layer.filters <= (8 if layer.groups == 1 else 4)
-        if not (layer.transposed and few_filters and layer.channels >= 16 and _has_room_for_products(g)):
-            return None
-        pointwise = products(g)[0]
-        is_large = pointwise.layer.filters >= 128 and fills_gpu(pointwise, gpu, 128, 128)
-        return cls.tile(g, gpu, 128, 128) if is_large else cls.tile(g, gpu, 64, 64)
+        has_few_filters = layer.filters <= 16 and (layer.groups == 1 or layer.channels > 16 or layer.filters <= 4)
+        if not (layer.transposed and has_few_filters and _has_room_for_products(g)) or any(layer.pitches):
+            return []
+        sizes = [(64, 64), (128, 128)] if layer.filters * layer.taps >= 128 else [(64, 64)]
+        return [cls.tile(g, gpu, *size) for size in sizes]
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:
@@ -46,8 +57,12 @@ class Overlap(Config):
             return [cls.tile(g, gpu, *size) for size in [(64, 64), (128, 32), (128, 128)]]
         return []
 
+    @property
+    def gemm(self) -> Gemm:
+        return Gemm(self.pixels, self.filters, self.depth, self.warps, self.stages, pack=self.pack)
+
     def add_launches(self, b: Builder) -> None:
-        g, gemm = b.g, Gemm(self.pixels, self.filters, self.depth, self.warps, self.stages, pack=self.pack)
+        g, gemm = b.g, self.gemm
         b.g, adding = products(g)
         b.pack(gemm.operands)
         each_tap = b.scratch(4 * b.g.pixels * b.g.all_filters, "float32")
@@ -55,6 +70,12 @@ class Overlap(Config):
         b.g = g
         collect = Depthwise(pixels=256, filters=1, unrolled_taps=min(adding.phase_taps, 16))
         b.add(collect.launch(replace(g, layer=adding), b.tensors | {"x": each_tap, "w": None}))
+
+    def microseconds(self, g: Geometry, gpu: Gpu) -> float:
+        costs, pointwise = OverlapCosts.of(gpu), products(g)[0]
+        moving = pointwise.pixels * pointwise.all_filters * costs.product_time
+        adding = g.layer.phase_taps * costs.tap_latency + g.pixels * g.all_filters * costs.result_time
+        return self.gemm.microseconds(pointwise, gpu) + moving + costs.sum_start + adding
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         return Verdict.WINS if g.on_tensor_cores else Verdict.LOSES

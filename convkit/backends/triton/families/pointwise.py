@@ -38,7 +38,6 @@ class Matrices(NamedTuple):
 class Pointwise(Config):
     name = "pointwise"
     takes_slices = True
-    estimated = True
 
     pixels: int = _SIDE
     filters: int = _SIDE

@@ -7,17 +7,13 @@ from typing import Self
 from ..config import Gpu
 from ..planning.geometry import Geometry, power_of_two, round_up
 from ..planning.sweep import Sweep, can_sweep, count_strips
-from .depthwise import is_band
-from .family import Config, Verdict
-from .strips import Strips
+from .family import Verdict
 from .sweeping import SweepCosts, Sweeping, blocks_by_registers, filter_parts
 
 _WARPS, _THREADS = 4, 128
 _LOOKAHEAD = 3
 _MAX_REGISTERS = 255
 _MAX_PRODUCTS, _MAX_LOADS = 400, 56  # in a step, all of which are unrolled: more take too long to compile
-# A call with fewer results is bound by latency, which is lower in the kernels that do not sweep.
-_SMALL = 1e6
 
 
 @dataclass(frozen=True)
@@ -46,18 +42,6 @@ class Rolling(Sweeping):
         lookahead = _LOOKAHEAD if _needs_lookahead(g) else 0
         tiles = [cls(length, g.out[1], vector, lookahead) for length, vector in _shapes(g)]
         return [tile for tile in tiles if _fits(tile, g)]
-
-    @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        layer = g.layer
-        if g.pixels * g.all_filters < _SMALL or (is_band(g) and layer.kernel[2] > 7):
-            return None
-        # A thread loads its own weights, which takes long if there are many, or only a few lines to repay it.
-        # And in fp32, strips loads a small filter's input in wider vectors.
-        small_in_float32 = g.item_bytes == 4 and layer.taps <= 9 and max(layer.stride) == 1
-        if Strips.takes(g) and (layer.taps > 49 or g.out[1] < 4 or small_in_float32):
-            return None
-        return cls.best(g, gpu)
 
     def sweep(self, g: Geometry) -> Sweep:
         planes, lines, _ = g.layer.kernel
@@ -110,10 +94,6 @@ class RollingGradient(Sweeping):
             tiles = (cls(length, g.out[1], vector, lanes, *part, warps, lookahead) for part in filter_parts(g))
             menu += [tile for tile in tiles if _fits(tile, g)][:1]
         return sorted(menu, key=lambda tile: (-tile.length, -tile.lines))
-
-    @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
-        return cls.best(g, gpu)
 
     def sweep(self, g: Geometry) -> Sweep:
         shape = (self.length, 32 * self.warps // self.lanes, self.warps, self.planes, self.lines, self.vector)

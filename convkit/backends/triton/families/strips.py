@@ -26,7 +26,6 @@ class StripsCosts(Costs):
 @dataclass(frozen=True)
 class Strips(Config):
     name = "strips"
-    estimated = True
 
     strips: int  # in a block
     channels: int
@@ -50,16 +49,16 @@ class Strips(Config):
         return cls(strips, channels, length, g.layer.kernel[1] if g.layer.taps <= 9 else 1)
 
     @classmethod
-    def claim(cls, g: Geometry, gpu: Gpu) -> Config | None:
+    def rivals(cls, g: Geometry, gpu: Gpu) -> list[Config]:
         layer = as_plain(g).layer
         if not cls.takes(g):
-            return None
+            return []
         length = min((8, 7), key=lambda length: round_up(g.out[2], length))
         if layer.groups <= 16:
-            return cls.tile(g, 32, 16, length)
+            return [cls.tile(g, 32, 16, length)]
         # Two channels a thread where memory is the limit or registers are short, and otherwise four.
         narrow = layer.taps <= 9 or layer.kernel[2] > 7 or g.item_bytes == 4
-        return cls.tile(g, 8 if narrow else 16, 32, length)
+        return [cls.tile(g, 8 if narrow else 16, 32, length)]
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:

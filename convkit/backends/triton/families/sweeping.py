@@ -39,7 +39,6 @@ class SweepCosts(Costs):
 
 @dataclass(frozen=True)
 class Sweeping(Config):
-    estimated = True
     costs: ClassVar[type[SweepCosts]]
 
     length: int  # columns in a strip

@@ -10,7 +10,7 @@ from ....calibration.gpu import Features
 from ..config import Gpu
 from ..families.family import Config
 from ..planning.geometry import Geometry, ceil_div, round_up
-from .estimate import memory_time
+from .estimate import memory_time, pixel_distance
 
 _MAX_LOGARITHM = 2
 
@@ -58,6 +58,8 @@ def features(estimate: float, config: Config | None, g: Geometry, gpu: Gpu) -> d
         input_alignment=gcd(layer.x_pitch * g.item_bytes, 128),
         result_alignment=gcd(layer.y_pitch * g.item_bytes, 128),
         line_alignment=gcd(g.out[2] * g.item_bytes, 32),
+        kernel_alignment=gcd(layer.kernel[2], 8),
+        pixel_distance=pixel_distance(g),
         epilogue_cost=g.epilogue.cost,
         epilogue_tensors=g.epilogue.tensors,
         statistics=bool(g.epilogue.statistics),
@@ -77,6 +79,8 @@ def _tile_features(config: Config, g: Geometry, gpu: Gpu) -> dict[str, Any]:
     filter_tiles, reduction = ceil_div(layer.filters * merge, filters), layer.phase_reduction * merge
     rows = ceil_div(reduction, depth) if g.gradient else ceil_div(g.pixels, pixels)
     blocks = rows * filter_tiles * layer.groups // merge * config.splits
+    step_bytes = (filters + depth) * pixels * g.item_bytes if g.gradient else (pixels + filters) * depth * g.item_bytes
+    resident = max(1, gpu.shared_bytes // (step_bytes * tile.get("stages", 1)))
     return {name: value for name, value in tile.items() if name in Features._field_defaults} | {
         "tile_pixels": pixels,
         "tile_filters": filters,
@@ -88,5 +92,8 @@ def _tile_features(config: Config, g: Geometry, gpu: Gpu) -> dict[str, Any]:
         "steps": (g.pixels / pixels if g.gradient else reduction / depth) / config.splits,
         "waves": blocks / gpu.multiprocessors,
         "waves_used": blocks / round_up(blocks, gpu.multiprocessors),
+        "thread_inputs": pixels * depth / (32 * tile.get("warps", 4)),
+        "resident_by_memory": resident,
+        "rounds": blocks / (resident * gpu.multiprocessors),
         "pieces": g.out[1] / tile.get("height", 1),
     }

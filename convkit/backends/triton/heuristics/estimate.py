@@ -33,7 +33,6 @@ def _fitted(kind: Any, model: GpuModel | None) -> Any:
 
 @dataclass(frozen=True)
 class MemoryCosts(Costs):
-    start: float = 1.5
     read_rate: float = 3e6  # bytes
     write_rate: float = 3e6
     pack_start: float = 1.3
@@ -83,6 +82,12 @@ def packing(size: int, gpu: Gpu, single_values: int = 0) -> float:
 def single_inputs(g: Geometry) -> int:
     """The values of the input that packing loads one by one."""
     return g.input_bytes // g.item_bytes if not g.layer.x_last and prod(g.size) % 8 else 0
+
+
+def pixel_distance(g: Geometry) -> int:
+    """The bytes between the inputs of neighbouring pixels, up to a cache line. Gathering them is slower with more."""
+    layer = g.layer
+    return min(128, layer.input_stride[2] * g.item_bytes * (layer.x_pitch if layer.x_last else 1))
 
 
 def overlapped(*times: float) -> float:

@@ -14,6 +14,8 @@ from ...call import UnsupportedError
 from ..config import Gpu
 from ..families import (
     FAMILIES,
+    Banded,
+    BandedGradient,
     Depthwise,
     Gemm,
     Gradient,
@@ -22,15 +24,16 @@ from ..families import (
     Halo,
     HaloGradient,
     Hopper,
+    Overlap,
     Pointwise,
     Rolling,
     RollingGradient,
     Strips,
+    Toeplitz,
 )
-from ..families.depthwise import is_aligned_band, is_band
 from ..families.family import Config, Verdict
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
-from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
+from ..planning.geometry import Geometry, power_of_two, round_up
 from .correction import corrected
 
 _PROMISING, _MAX_PROMISING = 1.3, 8  # the first as a factor on the lowest estimate
@@ -61,22 +64,21 @@ def fastest(configs: Sequence[Config], g: Geometry, gpu: Gpu) -> Config:
 
 
 def menu(g: Geometry, gpu: Gpu) -> list[Config]:
-    """The config of the first family that claims the call, or else the general families' tiles with their splits."""
+    """The configs that an untuned call chooses from."""
     if g.needs_halo:
         if not (variants := _halo_variants(g, gpu)):
             raise UnsupportedError("only the halo kernel takes a history, or padding that is not zeros")
         return [*variants]
-    if g.layer.is_depthwise and (found := _small_depthwise(g, gpu)):
-        return found
-    for family in families_for(g):
-        if config := family.claim(g, gpu):
-            return [config]
+    if g.layer.is_depthwise and not g.gradient:
+        return _depthwise(g, gpu)
+    if g.gradient and RollingGradient.menu(g):
+        return _depthwise_gradient(g, gpu)
     tiles = Gradient.menu(g, gpu) + HaloGradient.menu(g, gpu) if g.gradient else _dense(g, gpu)
     found = [split for tile in tiles for split in tile.with_splits(g, gpu)]
     if g.prologue.steps and not g.keeps:
         found += [config for config in _halo_variants(g, gpu) if config.runs_prologue]
     grouped = GroupedGradient if g.gradient else Grouped
-    return [*found, *grouped.rivals(g, gpu), *Pointwise.candidates(g, gpu)]
+    return [*found, *grouped.rivals(g, gpu), *Overlap.rivals(g, gpu), *Pointwise.candidates(g, gpu)]
 
 
 def _halo_variants(g: Geometry, gpu: Gpu) -> list[Halo]:
@@ -88,20 +90,19 @@ def _halo_variants(g: Geometry, gpu: Gpu) -> list[Halo]:
     return [variant for size in sizes for variant in Halo.tile(g, *size).variants(g)]
 
 
-def _small_depthwise(g: Geometry, gpu: Gpu) -> list[Config]:
-    """The tiles for a call that is mostly latency, on which no family is always the best. Others get none."""
-    layer = g.layer
-    suits_toeplitz = is_band(g) and layer.kernel[2] >= (5 if is_aligned_band(g) else 8) and not g.gradient
-    if g.pixels * g.all_filters >= _SMALL_DEPTHWISE or layer.taps > 49 or suits_toeplitz:
-        return []
-    if g.gradient:
-        tiles = [Gradient.tile(g, gpu, 64, 64, pixels) for pixels in (128, 64)]
-        return [*RollingGradient.candidates(g, gpu), *(split for tile in tiles for split in tile.with_splits(g, gpu))]
+def _depthwise(g: Geometry, gpu: Gpu) -> list[Config]:
+    """Where `rolling` can run the call it beats torch, so the other families stand only where they do too."""
     rolling = Rolling.candidates(g, gpu)
-    others = [config for config in (Strips.claim(g, gpu), Depthwise.claim(g, gpu)) if config]
-    if layer.x_last:
-        others.append(Depthwise.tile(g, 32, 32))
+    others = (config for family in (Banded, Toeplitz, Strips, Depthwise) for config in family.rivals(g, gpu))
     return [*rolling, *(config for config in others if not rolling or config.verdict(g, gpu) is Verdict.WINS)]
+
+
+def _depthwise_gradient(g: Geometry, gpu: Gpu) -> list[Config]:
+    """The families that sweep, and the general one if the call is mostly latency."""
+    is_small = g.pixels * g.all_filters < _SMALL_DEPTHWISE and g.layer.taps <= 49
+    tiles = [Gradient.tile(g, gpu, 64, 64, pixels) for pixels in (128, 64) if is_small]
+    splits = (split for tile in tiles for split in tile.with_splits(g, gpu))
+    return [*RollingGradient.candidates(g, gpu), *BandedGradient.rivals(g, gpu), *splits]
 
 
 def _dense(g: Geometry, gpu: Gpu) -> Sequence[Config]:
@@ -113,7 +114,8 @@ def _dense(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     if layer.groups == 1 and layer.channels <= 16:
         return _few_channels(g, gpu)
     if Hopper.takes(g, gpu):
-        return _tma_tiles(g, gpu, _hopper_menu(layer.filters), _MAX_TILES)
+        narrow = [Gemm.tile(g, gpu, 64, 16)] if layer.filters <= 16 else []
+        return [*_tma_tiles(g, gpu, _hopper_menu(layer.filters), _MAX_TILES), *narrow]
     return [Gemm.tile(g, gpu, *size) for size in [(64, 32), (64, 64), (128, 64), (128, 128)]]
 
 
@@ -136,6 +138,8 @@ def _pointwise(g: Geometry, gpu: Gpu) -> list[Config]:
         return gemm
     hopper_sizes = _hopper_menu(layer.filters)[1:]  # gemm stands in for the smallest
     if layer.x_last:
+        if layer.filters > 96:  # halo stands in for the wide tiles too, which makes room for the one of fewest pixels
+            hopper_sizes.sort(key=lambda size: size[0])
         return [*gemm, *_tma_tiles(g, gpu, hopper_sizes, _MAX_TILES - len(gemm))]
     # gemm is compiled for each alignment of a contiguous input, which leaves room for four tiles.
     largest = max(hopper_sizes[:4], key=lambda size: size[0] * size[1])
@@ -153,7 +157,7 @@ def _pointwise_gemm(g: Geometry, gpu: Gpu, has_tma: bool) -> list[Config]:
     else:
         sizes = [(64, 64, 256 if alignment > 1 else 128)]
     would_spill = has_tma and not layer.x_last and alignment == 1 and g.item_bytes == 4
-    if fills_gpu(g, gpu, 128, 128) and not would_spill:
+    if not would_spill:
         sizes.append((128, 128, 128))
     tiles: list[Config] = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in sizes]
     if layer.x_last and layer.channels <= 16:  # too short a call to repay the launch that packs
@@ -210,7 +214,14 @@ def _hopper_menu(filters: int) -> list[tuple[int, int, bool]]:
         least = min(round_up(filters, width) for width in (128, 160, 192, 256))
         wide = [(128, width) for width in (256, 192, 160) if round_up(filters, width) <= least * 1.15]
         sizes = [(64, 32), (64, 64), (64, 128), (128, 128), *wide[:2], (128, 64)]
-    return [(*size, False) for size in sizes] + [(32, 64, True)] * (filters > 32)
+    menu = [(*size, False) for size in sizes]
+    if filters > 32:
+        menu.append((32, 64, True))
+    if filters > 96:
+        menu.append((256, 128, True))
+    if filters % 320 == 0:
+        menu.append((128, 320, False))
+    return menu
 
 
 def _small_groups(g: Geometry, gpu: Gpu) -> list[Config]:
@@ -234,15 +245,17 @@ def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing.
     """
     layer = g.layer
-    short = layer.phase_reduction <= MAX_UNROLLED
-    tiles: list[Config]
-    if short:
-        sizes = [(64, 64, 64), (128, 64, 64)]
-        if g.item_bytes == 4 or layer.filters <= 32:  # these have the registers for a longer step
-            sizes.append((128, 64, 128))
-        tiles = [Gemm.tile(g, gpu, *size, pack=False) for size in sizes]
+    tiles: list[Config] = [Gemm.tile(g, gpu, 64, 64), Gemm.tile(g, gpu, 64, 64, 64, pack=False)]
+    if layer.phase_reduction <= MAX_UNROLLED:
+        tiles.append(Gemm.tile(g, gpu, 128, 64, 64, pack=False))
+        in_short_vectors = layer.x_last and g.item_bytes == 2 and layer.channels % 2 == 0
+        if not in_short_vectors:  # with those, a longer step is up to twice as slow
+            tiles.append(Gemm.tile(g, gpu, 128, 64, 128, pack=False))
     else:
-        tiles = [Gemm.tile(g, gpu, side, side) for side in (64, 128)]
-    if layer.channels > 8:
-        tiles += [tile for tile in _halo_tiles(g, gpu) if tile.pixels >= 128][:3]
-    return tiles
+        tiles.append(Gemm.tile(g, gpu, 128, 128))
+    if layer.channels < 8:
+        return tiles
+    if halo := [tile for tile in _halo_tiles(g, gpu) if tile.pixels >= 128]:
+        return [*tiles, *halo[:3]]
+    sizes = _hopper_menu(layer.filters)[1:4] if Hopper.takes(g, gpu) else []
+    return [*tiles, *(Hopper.tile(g, gpu, *size) for size in sizes)]

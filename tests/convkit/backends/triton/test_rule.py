@@ -155,7 +155,7 @@ def test_a_small_depthwise_gradient_stays_ours_whichever_family_is_chosen():
 
 
 def test_a_close_call_is_the_compilers_to_make_but_not_autos():
-    g = planned_geometry(x=[32, 256, 28, 28], w=[256, 1, 9, 9], groups=256, stride=2, padding=4)
+    g = planned_geometry(x=[32, 256, 28, 28], w=[256, 1, 13, 13], groups=256, stride=2, padding=6)
     assert beats_torch(g, H100) and not surely_beats_torch(g, H100)
 
 
