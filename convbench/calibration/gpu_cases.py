@@ -21,6 +21,7 @@ from . import layers
 FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT = "forward", "input gradient", "weight gradient"
 _BATCHES = (1, 1, 2), (4, 8, 16, 32), (32, 64, 128, 128)
 _MAX_BYTES, _MAX_FLOPS = 6e8, 3e11
+_VARIED_SHARE = 0.5
 
 
 class Fusion(NamedTuple):
@@ -68,7 +69,7 @@ def draw(seed: int, *, unseen: bool = False) -> Iterator[Case]:
     """Yields an endless stream of cases.
 
     Each layer comes at a small, a medium and a large batch size, which share their kernels. With `unseen`, the batch
-    sizes are ones that a fit never sees.
+    sizes are ones that a fit never sees. Some layers are varied, but none of a family on which a fit is judged.
     """
     r = random.Random(seed)
     kinds: dict[str, list[layers.Layer]] = {kind: [] for kind in _SHARES}
@@ -76,7 +77,10 @@ def draw(seed: int, *, unseen: bool = False) -> Iterator[Case]:
         kinds[_kind(Problem(**vars(layer.problem)))].append(layer)
     while True:
         layer = r.choice(kinds[r.choices(list(_SHARES), list(_SHARES.values()))[0]])
-        case = _case(r, layer.family, Problem(**vars(layer.problem)))
+        problem = Problem(**vars(layer.problem))
+        if not layers.is_held_out(layer.family) and r.random() < _VARIED_SHARE:
+            problem = _varied(r, problem)
+        case = _case(r, layer.family, problem)
         for batches in _BATCHES:
             sizes = (
                 replace(case.problem, x=(3 * batch if unseen else batch, *case.problem.x[1:])) for batch in batches
@@ -104,6 +108,26 @@ def _kind(p: Problem) -> str:
     if max(p.w[2:]) > 1:
         return "dense"
     return "pointwise" if max(p.x[2:]) > 1 else "one pixel"
+
+
+def _varied(r: random.Random, p: Problem) -> Problem:
+    """Returns a similar layer. Public models have too few kinds of first, depthwise and grouped layer to fit on."""
+
+    def near(count: int) -> int:
+        return 8 * round(count * 2 ** r.uniform(-1, 1) / 8) if count > 16 else r.choice([1, 2, 3, 4, 6, 8, 12, 16])
+
+    if p.transposed:
+        return p
+    groups, channels, filters, kernel, padding = p.groups, p.w[1], p.w[0] // p.groups, p.w[2:], p.padding
+    if groups > 1:
+        groups = max(2, near(groups))
+    if groups == 1 or channels > 1:
+        channels, filters = near(channels), near(filters)
+    else:
+        kernel = (r.choice([3, 5, 7, 9, 13, 31] if p.rank < 3 else [3, 5]),) * p.rank
+        padding = tuple(taps // 2 * step for taps, step in zip(kernel, p.dilation, strict=True))
+    x, w = (1, groups * channels, *p.x[2:]), (groups * filters, channels, *kernel)
+    return replace(p, x=x, w=w, padding=padding, groups=groups)
 
 
 def _case(r: random.Random, family: str, p: Problem) -> Case:

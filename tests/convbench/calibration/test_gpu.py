@@ -5,12 +5,13 @@ from math import isfinite
 from pathlib import Path
 from statistics import geometric_mean
 
+import numpy as np
 import pytest
 import torch
 
 pytest.importorskip("triton")
 
-from convbench.calibration import gpu, gpu_cases, gpu_collect, gpu_timings
+from convbench.calibration import gpu, gpu_cases, gpu_collect, gpu_costs, gpu_timings, layers
 from convbench.calibration.gpu_timings import Timing
 from convkit.backends.triton.config import A100, H100
 from convkit.backends.triton.heuristics import rule, torch_estimate
@@ -107,6 +108,18 @@ def test_a_calibration_learns_to_avoid_tiles_whose_slowness_no_formula_foresees(
     assert 3 * unlucky_choices(model) < unlucky_choices(replace(model, corrections={}))
 
 
+def test_a_slow_config_matters_to_the_fit_only_if_it_is_expected_to_be_fast():
+    times, estimates = np.array([10, 40, 40]), np.array([12, 9, 45])
+    assert gpu_costs.relevance(times, estimates).tolist() == [1, 1, 0.25]
+
+
+def test_only_layers_that_judge_no_fit_are_varied():
+    public = {(layer.problem.x[1:], layer.problem.w) for layer in layers.read()}
+    cases = islice(gpu_cases.draw(3), 3000)
+    varied = {case.family for case in cases if (case.problem.x[1:], case.problem.w) not in public}
+    assert len(varied) > 20 and not any(map(layers.is_held_out, varied))
+
+
 def test_a_gpu_on_which_a_kernel_was_wrong_gets_no_model(calibrate):
     *right, last = modelled_timings(61, 1, 1)
     with pytest.raises(TrackError, match="gemm 64×64×64 gave a wrong result"):
@@ -158,7 +171,7 @@ def test_timings_come_back_as_they_were_written_and_a_cut_file_is_named(tmp_path
 
 
 def test_the_shipped_model_has_every_constant_of_the_estimates():
-    fitted = gpu.gpu_costs.fit(list(modelled_timings(1, 1, 1)))
+    fitted = gpu_costs.fit(list(modelled_timings(1, 1, 1)))
     assert {kind: set(each) for kind, each in H100.model.costs.items()} == {k: set(each) for k, each in fitted.items()}
 
 

@@ -47,7 +47,9 @@ class Overlap(Config):
         has_few_filters = layer.filters <= 16 and (layer.groups == 1 or layer.channels > 16 or layer.filters <= 4)
         if not (layer.transposed and has_few_filters and _has_room_for_products(g)) or any(layer.pitches):
             return []
-        sizes = [(64, 64), (128, 128)] if layer.filters * layer.taps >= 128 else [(64, 64)]
+        # A contiguous input has a kernel for each alignment, and other GPUs' menus have no room for twice as many.
+        is_wide = layer.filters * layer.taps >= 128 and (layer.x_last or gpu.is_hopper)
+        sizes = [(64, 64), (128, 128)] if is_wide else [(64, 64)]
         return [cls.tile(g, gpu, *size) for size in sizes]
 
     @classmethod

@@ -33,7 +33,7 @@ from ..families import (
 )
 from ..families.family import Config, Verdict
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
-from ..planning.geometry import Geometry, power_of_two, round_up
+from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
 from .correction import corrected
 
 _PROMISING, _MAX_PROMISING = 1.3, 8  # the first as a factor on the lowest estimate
@@ -157,7 +157,7 @@ def _pointwise_gemm(g: Geometry, gpu: Gpu, has_tma: bool) -> list[Config]:
     else:
         sizes = [(64, 64, 256 if alignment > 1 else 128)]
     would_spill = has_tma and not layer.x_last and alignment == 1 and g.item_bytes == 4
-    if not would_spill:
+    if (has_tma or fills_gpu(g, gpu, 128, 128)) and not would_spill:  # its splits would be more kernels
         sizes.append((128, 128, 128))
     tiles: list[Config] = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in sizes]
     if layer.x_last and layer.channels <= 16:  # too short a call to repay the launch that packs

@@ -41,6 +41,7 @@ def planned_geometry(**layer):
         (80, 384, 3, 1),
         (64, 64, 7, 1),
         (256, 512, 1, 1),
+        (2048, 896, 1, 1),
         (1, 512, 10, 1),
         (64, 64, 31, 64),
         (128, 128, 3, 32),
@@ -147,6 +148,22 @@ def test_the_input_gradient_of_a_strided_and_dilated_layer_of_small_groups_stays
     assert [launch.kernel.__name__ for launch in untuned_plan(call, H100).launches] == ["rolling"]
 
 
+@pytest.mark.parametrize(
+    ("layer", "family"),
+    [
+        ({"x": [64, 2, 64, 64], "w": [2, 1, 4, 4], "stride": 4, "transposed": True}, "overlap"),
+        ({"x": [32, 64, 56, 56], "w": [64, 3, 7, 7], "stride": 2, "transposed": True}, "overlap"),
+        ({"x": [16, 128, 30, 30], "w": [128, 1, 11, 11], "groups": 128, "layout": "contiguous"}, "rolling"),
+        ({"x": [64, 64, 34, 34], "w": [64, 1, 7, 7], "groups": 64}, "banded"),
+    ],
+    ids=str,
+)
+def test_a_layer_gets_the_family_that_is_far_faster_on_it(layer, family):
+    problem = parse_problem({"dtype": "float16", "layout": "channels_last"} | layer)
+    g = geometry(Call(problem, torch.device("cpu"), problem.layout, problem.layout))
+    assert rule.choose(g, H100).name == family
+
+
 def test_a_small_depthwise_gradient_stays_ours_whichever_family_is_chosen():
     layer = {"x": [2, 256, 7, 7], "w": [256, 1, 7, 7], "groups": 256, "padding": 3}
     problem = parse_problem(layer | {"dtype": "float16", "layout": "channels_last"})
@@ -181,7 +198,9 @@ def test_every_pass_of_depthwise_and_grouped_layers_is_ours(channels, side, kern
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-@pytest.mark.parametrize(("kernel", "stride", "group"), [(3, 1, 1), (3, 2, 1), (7, 1, 1), (3, 1, 4), (3, 1, 16)])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "group"), [(3, 1, 1), (3, 2, 1), (7, 1, 1), (9, 1, 1), (3, 1, 4), (3, 1, 16)]
+)
 def test_any_images_through_a_grouped_layer_compile_at_most_12_kernels(kernel, stride, group, layout):
     r = random.Random(0)
     kernels = set()
