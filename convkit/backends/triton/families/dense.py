@@ -58,6 +58,10 @@ class Dense(Config):
         moments = g.pixels / self.pixels * g.all_filters if g.epilogue.statistics and self.takes_statistics(g) else 0
         return super().with_passes(g, gpu) + moments * MemoryCosts.of(gpu).merge_time
 
+    def packs(self, g: Geometry) -> bool:
+        """Whether each call starts with a launch that copies the input or the weight."""
+        return copies_input(g, self.operands) or (copies_weight(g, self.operands) and not g.frozen)
+
     def packing_time(self, g: Geometry, gpu: Gpu) -> float:
         operands = self.operands
         if not operands.packed:

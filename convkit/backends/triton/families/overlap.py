@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ..config import Gpu
 from ..heuristics.estimate import Costs
 from ..planning.builder import Builder, intermediate, scratch_limit
-from ..planning.geometry import Geometry, products
+from ..planning.geometry import Geometry, fills_gpu, products
 from .depthwise import Depthwise
 from .family import Config, Verdict
 from .gemm import Gemm
@@ -46,6 +46,8 @@ class Overlap(Config):
         layer = g.layer
         has_few_filters = layer.filters <= 16 and (layer.groups == 1 or layer.channels > 16 or layer.filters <= 4)
         if not (layer.transposed and has_few_filters and _has_room_for_products(g)) or any(layer.pitches):
+            return []
+        if layer.channels < 16 and not fills_gpu(g, gpu, 64, 64):  # the host's time for a second launch would show
             return []
         # A contiguous input has a kernel for each alignment, and other GPUs' menus have no room for twice as many.
         is_wide = layer.filters * layer.taps >= 128 and (layer.x_last or gpu.is_hopper)

@@ -65,11 +65,20 @@ def _wins_grouped_gradient(g: Geometry, gpu: Gpu) -> bool:
     if layer.is_depthwise:
         rolling = RollingGradient.best(g, gpu)  # which was expected to be slower, if it can run the call
         rolling_wins = rolling is not None and rolling.verdict(g, gpu) is Verdict.WINS
-        return rolling_wins or (g.item_bytes == 2 and layer.taps <= 9)
+        return rolling_wins or (g.item_bytes == 2 and 1 < layer.taps <= 9)
     if not suits_cudnn(g):
+        if g.item_bytes == 2:
+            return not _cudnn_sums_wide_groups_faster(g)
         is_long_gemm = layer.channels >= 64 and g.pixels >= 4096  # which cuDNN's TF32 kernels run faster
-        return g.item_bytes == 2 or (layer.x_last and not is_long_gemm)
+        return layer.x_last and not is_long_gemm
     if layer.groups * layer.channels <= 64:  # too few to fill the GPU with cuDNN's blocks
         return True
     # With a stride, the input is most of the bytes, and our warps read it in short rows.
     return max(layer.stride) == 1 and (layer.channels == 4 or g.pixels * g.all_filters >= 3e6)
+
+
+def _cudnn_sums_wide_groups_faster(g: Geometry) -> bool:
+    """Whether cuDNN has a good half-precision kernel for the weight's gradient, and torch launches nothing else."""
+    layer = g.layer
+    has_kernel = layer.channels >= 256 or layer.channels == layer.filters >= 64
+    return has_kernel and layer.x_last and not g.bias and g.pixels >= 512

@@ -31,6 +31,7 @@ from ..families import (
     Strips,
     Toeplitz,
 )
+from ..families.dense import Dense
 from ..families.family import Config, Verdict
 from ..families.gemm import MAX_UNROLLED, mergeable_groups, pixel_alignment
 from ..planning.geometry import Geometry, fills_gpu, power_of_two, round_up
@@ -242,20 +243,27 @@ def _small_groups(g: Geometry, gpu: Gpu) -> list[Config]:
 def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     """The tiles for 16 channels or fewer.
 
-    A short reduction gathers straight from the input. A long one, as in patch embedding, pays for packing.
+    A short reduction can gather straight from the input. A long one, as in patch embedding, pays for packing.
     """
     layer = g.layer
-    tiles: list[Config] = [Gemm.tile(g, gpu, 64, 64), Gemm.tile(g, gpu, 64, 64, 64, pack=False)]
-    if layer.phase_reduction <= MAX_UNROLLED:
+    short = layer.phase_reduction <= MAX_UNROLLED
+    tiles = [Gemm.tile(g, gpu, 64, 64), Gemm.tile(g, gpu, 64, 64, 64, pack=False)]
+    if short:
         tiles.append(Gemm.tile(g, gpu, 128, 64, 64, pack=False))
         in_short_vectors = layer.x_last and g.item_bytes == 2 and layer.channels % 2 == 0
         if not in_short_vectors:  # with those, a longer step is up to twice as slow
             tiles.append(Gemm.tile(g, gpu, 128, 64, 128, pack=False))
     else:
         tiles.append(Gemm.tile(g, gpu, 128, 128))
-    if layer.channels < 8:
-        return tiles
-    if halo := [tile for tile in _halo_tiles(g, gpu) if tile.pixels >= 128]:
-        return [*tiles, *halo[:3]]
-    sizes = _hopper_menu(layer.filters)[1:4] if Hopper.takes(g, gpu) else []
-    return [*tiles, *(Hopper.tile(g, gpu, *size) for size in sizes)]
+    found = [*tiles, *_few_channels_by_tma(g, gpu)]
+    if short and not fills_gpu(g, gpu, 64, 64):
+        # So short a call waits for the host, to which a launch that packs costs more than the whole kernel.
+        return [tile for tile in found if not tile.packs(g)] or found  # every tile packs a transposed weight
+    return found
+
+
+def _few_channels_by_tma(g: Geometry, gpu: Gpu) -> Sequence[Dense]:
+    if g.layer.channels < 8 or not Hopper.takes(g, gpu):
+        return []
+    halo = [tile for tile in _halo_tiles(g, gpu) if tile.pixels >= 128]
+    return halo[:3] or [Hopper.tile(g, gpu, *size) for size in _hopper_menu(g.layer.filters)[1:4]]

@@ -2,12 +2,14 @@
 
 import random
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
 
 pytest.importorskip("triton")
 
+from convbench.calibration import gpu_cases
 from convkit.backends.call import Call
 from convkit.backends.triton.config import A100, H100
 from convkit.backends.triton.heuristics import rule
@@ -15,6 +17,7 @@ from convkit.backends.triton.heuristics.against_torch import beats_torch, surely
 from convkit.backends.triton.heuristics.candidates import candidates
 from convkit.backends.triton.planning.geometry import geometry
 from convkit.backends.triton.planning.patches import choose_patch
+from convkit.backends.triton.planning.plan import build
 from convkit.backends.triton.runtime.compiler import variant
 from convkit.backends.triton.select import untuned_plan
 from tests.convkit.places import parse_problem
@@ -69,6 +72,14 @@ def test_any_images_through_a_layer_compile_at_most_12_kernels(w, layout):
         _, planned = plan(H100, layout, x=x, w=w, padding=w[-1] // 2)
         kernels.update(variant(launch, H100) for launch in planned.launches)
     assert "halo" in {kernel.name for kernel in kernels} and len(kernels) <= 12
+
+
+@GPUS
+def test_every_call_has_a_menu_whose_choice_can_be_planned(gpu):
+    for case in islice(gpu_cases.draw(0), 1500):
+        g = case.task(torch.device("cuda")).geometry
+        if gpu.is_hopper or not g.needs_halo:
+            assert build(g, rule.choose(g, gpu), gpu).launches
 
 
 @GPUS
@@ -164,6 +175,15 @@ def test_a_layer_gets_the_family_that_is_far_faster_on_it(layer, family):
     assert rule.choose(g, H100).name == family
 
 
+@GPUS
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize(("channels", "stride"), [(1, 1), (3, 2), (8, 1), (12, 2), (16, 1), (16, 2)])
+def test_a_tiny_layer_of_few_channels_is_one_launch(gpu, layout, channels, stride):
+    for side in (4, 14, 28):
+        _, planned = plan(gpu, layout, x=[1, channels, side, side], w=[16, channels, 3, 3], stride=stride)
+        assert len(planned.launches) == 1
+
+
 def test_a_small_depthwise_gradient_stays_ours_whichever_family_is_chosen():
     layer = {"x": [2, 256, 7, 7], "w": [256, 1, 7, 7], "groups": 256, "padding": 3}
     problem = parse_problem(layer | {"dtype": "float16", "layout": "channels_last"})
@@ -213,7 +233,7 @@ def test_any_images_through_a_grouped_layer_compile_at_most_12_kernels(kernel, s
 
 @pytest.mark.parametrize(
     ("channels", "side", "stride", "ours"),
-    [(16, 14, 1, False), (16, 56, 1, True), (8, 56, 2, False), (2, 56, 2, True), (24, 14, 1, True)],
+    [(16, 14, 1, False), (16, 56, 1, True), (8, 56, 2, False), (2, 56, 2, True), (24, 14, 1, True), (64, 14, 1, False)],
 )
 def test_cudnn_keeps_a_grouped_weight_gradient_only_if_it_has_a_kernel_for_it(channels, side, stride, ours):
     layer = {"x": [8, 32 * channels, side, side], "w": [32 * channels, channels, 3, 3], "groups": 32, "padding": 1}
