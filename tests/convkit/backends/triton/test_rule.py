@@ -11,6 +11,7 @@ pytest.importorskip("triton")
 
 from convbench.calibration import gpu_cases
 from convkit.backends.call import Call
+from convkit.backends.triton import resources
 from convkit.backends.triton.config import A100, H100
 from convkit.backends.triton.heuristics import rule
 from convkit.backends.triton.heuristics.against_torch import beats_torch, surely_beats_torch
@@ -182,6 +183,12 @@ def test_a_tiny_layer_of_few_channels_is_one_launch(gpu, layout, channels, strid
     for side in (4, 14, 28):
         _, planned = plan(gpu, layout, x=[1, channels, side, side], w=[16, channels, 3, 3], stride=stride)
         assert len(planned.launches) == 1
+
+
+def test_the_layers_whose_registers_are_tracked_reach_every_kernel_that_needs_no_steps():
+    kernels = {resources.typical_launch(family, H100).kernel.__name__ for family in resources.FAMILIES}
+    dense, depthwise = {"halo", "hopper", "gemm", "collect"}, {"rolling", "banded", "strips", "toeplitz", "depthwise"}
+    assert kernels >= dense | depthwise | {"gradient", "halo_gradient", "rolling_gradient", "banded_gradient"}
 
 
 def test_a_small_depthwise_gradient_stays_ours_whichever_family_is_chosen():
