@@ -58,17 +58,15 @@ class Dense(Config):
         moments = g.pixels / self.pixels * g.all_filters if g.epilogue.statistics and self.takes_statistics(g) else 0
         return super().with_passes(g, gpu) + moments * MemoryCosts.of(gpu).merge_time
 
-    def packs(self, g: Geometry) -> bool:
-        """Whether each call starts with a launch that copies the input or the weight."""
-        return copies_input(g, self.operands) or (copies_weight(g, self.operands) and not g.frozen)
+    def copied_bytes(self, g: Geometry) -> int:
+        """How much of the input and the weight each call first copies, in a launch of its own."""
+        size = g.input_bytes if copies_input(g, self.operands) else 0
+        if copies_weight(g, self.operands) and not g.frozen:
+            size += g.weight_bytes
+        return size
 
     def packing_time(self, g: Geometry, gpu: Gpu) -> float:
-        operands = self.operands
-        if not operands.packed:
-            return 0
-        size = g.input_bytes if copies_input(g, operands) else 0
-        if copies_weight(g, operands) and not g.frozen:
-            size += g.weight_bytes
+        size = self.copied_bytes(g) if self.operands.packed else 0
         return packing(size, gpu, single_inputs(g)) if size else 0
 
     def row_time(self, g: Geometry, costs: DenseCosts, busy: float) -> float:

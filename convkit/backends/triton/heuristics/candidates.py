@@ -1,6 +1,7 @@
 """The configs that tuning tries for a problem."""
 
 from ..config import Gpu
+from ..families import FAMILIES
 from ..families.family import Config, most_promising
 from ..planning.geometry import Geometry
 from . import rule
@@ -14,7 +15,7 @@ def candidates(g: Geometry, gpu: Gpu) -> list[Config]:
     choice = rule.choose(g, gpu)
     if g.needs_halo:
         return list(dict.fromkeys([choice, *menu]))
-    found = [c for family in rule.families_for(g) for c in family.candidates(g, gpu)]
+    found = [c for family in FAMILIES if family.weight_gradient == g.gradient for c in family.candidates(g, gpu)]
     count = _MAX_NARROW_TILES if g.layer.channels <= 16 else _MAX_RANKED_TILES
     ranked = most_promising(g, gpu, (c for c in found if c.ranked), count)
     preparing = [c for c in menu if c.runs_prologue]

@@ -13,7 +13,6 @@ from ....steps import PLAIN
 from ...call import UnsupportedError
 from ..config import Gpu
 from ..families import (
-    FAMILIES,
     Banded,
     BandedGradient,
     Depthwise,
@@ -40,10 +39,6 @@ from .correction import corrected
 _PROMISING, _MAX_PROMISING = 1.3, 8  # the first as a factor on the lowest estimate
 _SMALL_DEPTHWISE = 3e6  # results
 _MAX_TILES = 10  # with one kernel that packs and one that reduces, a layer compiles twelve at most
-
-
-def families_for(g: Geometry) -> list[type[Config]]:
-    return [family for family in FAMILIES if family.weight_gradient == g.gradient]
 
 
 def choose(g: Geometry, gpu: Gpu) -> Config:
@@ -158,7 +153,8 @@ def _pointwise_gemm(g: Geometry, gpu: Gpu, has_tma: bool) -> list[Config]:
     else:
         sizes = [(64, 64, 256 if alignment > 1 else 128)]
     would_spill = has_tma and not layer.x_last and alignment == 1 and g.item_bytes == 4
-    if (has_tma or fills_gpu(g, gpu, 128, 128)) and not would_spill:  # its splits would be more kernels
+    # Without TMA, a small call would split the large tile, and a split tile is a kernel of its own.
+    if (has_tma or fills_gpu(g, gpu, 128, 128)) and not would_spill:
         sizes.append((128, 128, 128))
     tiles: list[Config] = [Gemm.tile(g, gpu, *size, pack=layer.x_last) for size in sizes]
     if layer.x_last and layer.channels <= 16:  # too short a call to repay the launch that packs
@@ -258,7 +254,8 @@ def _few_channels(g: Geometry, gpu: Gpu) -> Sequence[Config]:
     found = [*tiles, *_few_channels_by_tma(g, gpu)]
     if short and not fills_gpu(g, gpu, 64, 64):
         # So short a call waits for the host, to which a launch that packs costs more than the whole kernel.
-        return [tile for tile in found if not tile.packs(g)] or found  # every tile packs a transposed weight
+        single_launches = [tile for tile in found if not tile.copied_bytes(g)]
+        return single_launches or found  # every tile must copy a transposed weight
     return found
 
 
