@@ -22,6 +22,7 @@ FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT = "forward", "input gradient", "weight 
 _BATCHES = (1, 1, 2), (4, 8, 16, 32), (32, 64, 128, 128)
 _MAX_BYTES, _MAX_FLOPS = 6e8, 3e11
 _VARIED_SHARE = 0.5
+_DILATED_SHARE, _STRIP_SHARE = 0.12, 0.25  # of the varied layers
 
 
 class Fusion(NamedTuple):
@@ -118,16 +119,37 @@ def _varied(r: random.Random, p: Problem) -> Problem:
 
     if p.transposed:
         return p
-    groups, channels, filters, kernel, padding = p.groups, p.w[1], p.w[0] // p.groups, p.w[2:], p.padding
+    groups, channels, filters = p.groups, p.w[1], p.w[0] // p.groups
     if groups > 1:
         groups = max(2, near(groups))
-    if groups == 1 or channels > 1:
-        channels, filters = near(channels), near(filters)
+    if groups > 1 and channels == 1:
+        p = _with_other_axes(r, p)
     else:
-        kernel = (r.choice([3, 5, 7, 9, 13, 31] if p.rank < 3 else [3, 5]),) * p.rank
-        padding = tuple(taps // 2 * step for taps, step in zip(kernel, p.dilation, strict=True))
-    x, w = (1, groups * channels, *p.x[2:]), (groups * filters, channels, *kernel)
-    return replace(p, x=x, w=w, padding=padding, groups=groups)
+        channels, filters = near(channels), near(filters)
+    p = replace(p, x=(1, groups * channels, *p.x[2:]), w=(groups * filters, channels, *p.w[2:]), groups=groups)
+    if max(p.stride) == 1 and r.random() < _DILATED_SHARE:
+        step = r.choice([2, 2, 3, 4, 6, 12])
+        p = replace(p, dilation=(step,) * p.rank, padding=tuple(taps // 2 * step for taps in p.w[2:]))
+    return p
+
+
+def _with_other_axes(r: random.Random, p: Problem) -> Problem:
+    """Returns the layer with another kernel, over a sequence, an image or a volume."""
+    rank = r.choice([1, 1, 2, 2, 2, 3])
+    size: tuple[int, ...]
+    if rank == 1:
+        size = (r.choice([1, 8]) * r.randint(50, 800),)
+        kernel = [r.choice([3, 4, 5, 7, 9, 15, 17, 31, 31, 33, 51, 63])]
+    elif rank == 2:
+        size = p.x[2:] if p.rank == 2 else (28, 28)
+        kernel = [r.choice([3, 5, 7, 9, 11, 13, 21, 31])] * 2
+        if r.random() < _STRIP_SHARE:
+            kernel[r.randrange(2)] = 1
+    else:
+        size = (r.choice([4, 8, 13, 16]), *[r.choice([7, 10, 14, 16, 28, 32])] * 2)
+        kernel = [r.choice([3, 3, 5])] * 3
+    x, w, padding = (*p.x[:2], *size), (*p.w[:2], *kernel), tuple(taps // 2 for taps in kernel)
+    return replace(p, x=x, w=w, stride=(p.stride[-1],) * rank, padding=padding, dilation=(1,) * rank)
 
 
 def _case(r: random.Random, family: str, p: Problem) -> Case:
