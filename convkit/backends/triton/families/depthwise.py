@@ -19,6 +19,7 @@ class DepthwiseCosts(Costs):
 
     start: float = 1.5
     tap_latency: float = 0.03
+    round_latency: float = 0.3  # more, for each round of unrolled taps
     tap_time: float = 1e-4  # for each tap of each result
     index_time: float = 1e-4  # more, for each tap of each pixel
     contiguous_cost: float = 1.5  # a factor
@@ -41,7 +42,8 @@ class Depthwise(Config):
     @classmethod
     def rivals(cls, g: Geometry, gpu: Gpu) -> list[Config]:
         if g.layer.x_last:
-            return [cls.tile(g, pixels, 32) for pixels in (64, 32)]
+            # With several filters to a channel, the input does not load as vectors, and the larger tile is slow.
+            return [cls.tile(g, pixels, 32) for pixels in ((64, 32) if g.layer.filters == 1 else (32,))]
         # With few taps the index arithmetic is most of the work, and a thread with four filters does it once.
         shares_indices = g.layer.taps <= 9 and fills_gpu(g, gpu, 1024, 4)
         return [cls.tile(g, 128, 4) if shares_indices else cls.tile(g, 256, 1)]
@@ -63,14 +65,18 @@ class Depthwise(Config):
         blocks = ceil_div(ceil_div(g.pixels, self.pixels) * ceil_div(g.all_filters, self.filters), gpu.multiprocessors)
         each = self.pixels * taps * (self.filters * costs.tap_time + costs.index_time)
         working = blocks * each * (1 if g.layer.x_last else costs.contiguous_cost)
-        return costs.start + overlapped(taps * costs.tap_latency, working, memory_time(g, gpu))
+        waiting = taps * costs.tap_latency + ceil_div(taps, self.unrolled_taps) * costs.round_latency
+        return costs.start + overlapped(waiting, working, memory_time(g, gpu))
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         layer, results = g.layer, g.pixels * g.all_filters
         if not layer.x_last:
-            return contiguous_verdict(g, quick=layer.taps <= 9 or is_aligned_band(g))
+            along_one_axis = layer.taps == max(layer.kernel) <= 31
+            return contiguous_verdict(g, quick=layer.taps <= 9 or along_one_axis or is_aligned_band(g))
         if layer.groups % 4 and layer.groups > 16:  # no kernel of ours loads those as vectors
             wins = layer.taps <= 27 and results < 1e5
+        elif max(layer.dilation) > 1 or (layer.rank == 1 and layer.taps > 27):  # cuDNN has no quick kernel for those
+            return Verdict.WINS
         else:
             wins = layer.taps <= 27 and not ties_with_cudnn(g)
         if not wins:
@@ -86,14 +92,23 @@ def is_band(g: Geometry) -> bool:
 
 
 def is_aligned_band(g: Geometry) -> bool:
-    return is_band(g) and (g.layer.rank == 1 or g.size[2] % 8 == 0)
+    return is_band(g) and (g.layer.rank == 1 or g.size[2] % 8 == 0) and filter_over_input(g) <= 2
+
+
+def filter_over_input(g: Geometry) -> float:
+    """How many times as long as the input the filter reaches, on the axis where that is most.
+
+    On a contiguous input torch skips the taps that fall into the padding, and our kernels do not.
+    """
+    axes = zip(g.layer.kernel, g.layer.dilation, g.size, strict=True)
+    return max(((taps - 1) * dilation + 1) / size for taps, dilation, size in axes)
 
 
 def ties_with_cudnn(g: Geometry) -> bool:
     """Whether cuDNN is as fast on this large channels-last layer, as it wastes our tiles or is bound by memory."""
     layer = g.layer
     ragged = layer.groups > 16 and round_up(layer.groups, 32) > 1.5 * layer.groups  # a tile has 32 channels
-    level = (ragged and layer.taps <= 9) or max(layer.input_stride) > 1
+    level = (ragged and layer.taps <= 9) or (max(layer.input_stride) > 1 and layer.taps <= 49)
     return level and not g.bias and g.pixels * g.all_filters > 2e6
 
 

@@ -103,12 +103,13 @@ class RollingGradient(Sweeping):
         return blocks_by_registers(_registers(self.sweep(g), g), self.warps)
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
-        """Expects to win, except on contiguous fp16 images with too few strips to fill a warp.
+        """Expects to win, except on small contiguous fp16 images with too few strips to fill a warp.
 
         cuDNN is good at those.
         """
         tailored = not g.layer.x_last and g.dtype == "float16" and g.layer.rank == 2 and not g.bias
-        return Verdict.LOSES if tailored and count_strips(g, self.length) < 32 else Verdict.WINS
+        is_small = g.out[2] < 14 and count_strips(g, self.length) < 32
+        return Verdict.LOSES if tailored and is_small else Verdict.WINS
 
 
 def _shapes(g: Geometry) -> list[tuple[int, int]]:

@@ -86,4 +86,4 @@ class Strips(Config):
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
         if ties_with_cudnn(g):
             return Verdict.LOSES
-        return Verdict.WINS if g.bias or max(g.layer.stride) == 1 else Verdict.CLOSE
+        return Verdict.WINS if g.bias or max(g.layer.stride) == 1 or g.layer.taps > 49 else Verdict.CLOSE

@@ -8,7 +8,7 @@ from ..kernels.toeplitz import toeplitz
 from ..planning.builder import Builder
 from ..planning.geometry import Geometry, as_plain, ceil_div, power_of_two, round_up
 from ..planning.launch import Launch
-from .depthwise import contiguous_verdict, is_aligned_band, is_band
+from .depthwise import contiguous_verdict, filter_over_input, is_aligned_band, is_band
 from .family import Config, Verdict
 
 
@@ -44,8 +44,12 @@ class Toeplitz(Config):
         if layer.kernel[2] >= 64:  # a run loads a filter's length more than it stores, so it should be as long
             return [cls.tile(g, 128, 64)]
         if layer.rank == 1:
-            return [cls.tile(g, 64, 32)]
-        return [cls.tile(g, 64, 16), *[cls.tile(g, 128, 32)] * (layer.kernel[2] > 16)]
+            sizes = [(64, 16), (64, 32)]
+        elif layer.kernel[2] > 16:
+            sizes = [(64, 16), (64, 32), (128, 32)]
+        else:
+            sizes = [(64, 16)]
+        return [cls.tile(g, *size) for size in sizes]
 
     @classmethod
     def candidates(cls, g: Geometry, gpu: Gpu) -> list[Config]:
@@ -70,7 +74,8 @@ class Toeplitz(Config):
         return ceil_div(runs, self.runs) * g.all_filters
 
     def verdict(self, g: Geometry, gpu: Gpu) -> Verdict:
-        return contiguous_verdict(g, quick=g.layer.taps <= 9 or is_aligned_band(g))
+        repays_single_loads = g.layer.kernel[2] > 16 and filter_over_input(g) <= 1
+        return contiguous_verdict(g, quick=g.layer.taps <= 9 or is_aligned_band(g) or repays_single_loads)
 
 
 def _span(g: Geometry, length: int) -> int:

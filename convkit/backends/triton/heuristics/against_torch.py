@@ -65,7 +65,8 @@ def _wins_grouped_gradient(g: Geometry, gpu: Gpu) -> bool:
     if layer.is_depthwise:
         rolling = RollingGradient.best(g, gpu)  # which was expected to be slower, if it can run the call
         rolling_wins = rolling is not None and rolling.verdict(g, gpu) is Verdict.WINS
-        return rolling_wins or (g.item_bytes == 2 and 1 < layer.taps <= 9)
+        gemm_wins = g.item_bytes == 2 and layer.taps > 1 and (layer.taps <= 9 or (layer.rank == 1 and not layer.x_last))
+        return rolling_wins or gemm_wins
     if not suits_cudnn(g):
         if g.item_bytes == 2:
             return not _cudnn_sums_wide_groups_faster(g)

@@ -167,6 +167,7 @@ def test_the_input_gradient_of_a_strided_and_dilated_layer_of_small_groups_stays
         ({"x": [32, 64, 56, 56], "w": [64, 3, 7, 7], "stride": 2, "transposed": True}, "overlap"),
         ({"x": [16, 128, 30, 30], "w": [128, 1, 11, 11], "groups": 128, "layout": "contiguous"}, "rolling"),
         ({"x": [64, 64, 34, 34], "w": [64, 1, 7, 7], "groups": 64}, "banded"),
+        ({"x": [8, 512, 1000], "w": [512, 1, 31], "padding": 15, "groups": 512, "layout": "contiguous"}, "toeplitz"),
     ],
     ids=str,
 )
@@ -198,8 +199,27 @@ def test_a_small_depthwise_gradient_stays_ours_whichever_family_is_chosen():
     assert rule.choose(g, H100).name == "gradient" and surely_beats_torch(g, H100)
 
 
+@pytest.mark.parametrize(
+    ("x", "kernel", "more", "ours"),
+    [
+        ([16, 160, 28, 28], 13, {"dilation": 2}, True),
+        ([16, 256, 45, 45], 11, {"stride": 2}, True),
+        ([16, 176, 28, 28], 21, {"layout": "contiguous"}, True),
+        ([16, 464, 14, 14], 21, {"layout": "contiguous", "dilation": 4}, False),
+        ([16, 464, 16, 16], 21, {"layout": "contiguous", "dilation": 4}, False),
+    ],
+    ids=["dilated", "strided", "ragged lines", "mostly padding", "mostly padding, in whole vectors"],
+)
+def test_a_large_depthwise_filter_is_ours_unless_torch_skips_most_of_it(x, kernel, more, ours):
+    padding = kernel // 2 * more.get("dilation", 1)
+    layer = {"x": x, "w": [x[1], 1, kernel, kernel], "groups": x[1], "padding": padding, "bias": False}
+    problem = parse_problem(layer | {"dtype": "bfloat16", "layout": "channels_last"} | more)
+    g = geometry(Call(problem, torch.device("cpu"), problem.layout, problem.layout))
+    assert surely_beats_torch(g, H100) == ours
+
+
 def test_a_close_call_is_the_compilers_to_make_but_not_autos():
-    g = planned_geometry(x=[32, 256, 28, 28], w=[256, 1, 13, 13], groups=256, stride=2, padding=6)
+    g = planned_geometry(x=[16, 256, 32, 32], w=[256, 1, 1, 1], groups=256)
     assert beats_torch(g, H100) and not surely_beats_torch(g, H100)
 
 
