@@ -139,8 +139,11 @@ def _pointwise(g: Geometry, gpu: Gpu) -> list[Config]:
         return [*gemm, *_tma_tiles(g, gpu, hopper_sizes, _MAX_TILES - len(gemm))]
     # gemm is compiled for each alignment of a contiguous input, which leaves room for four tiles.
     largest = max(hopper_sizes[:4], key=lambda size: size[0] * size[1])
-    hopper = [Hopper.tile(g, gpu, *size) for size in (hopper_sizes[0], largest)]
-    return [*gemm, *hopper, *_halo_tiles(g, gpu)[:2]]
+    sizes, halo = [hopper_sizes[0], largest], _halo_tiles(g, gpu)[:2]
+    if layer.filters > 96:  # halo's second tile takes up to twice as long as this one on planes of an odd size
+        sizes.insert(1, (128, 128, False))
+        halo = halo[:1]
+    return [*gemm, *(Hopper.tile(g, gpu, *size) for size in dict.fromkeys(sizes)), *halo]
 
 
 def _pointwise_gemm(g: Geometry, gpu: Gpu, has_tma: bool) -> list[Config]:

@@ -168,6 +168,7 @@ def test_the_input_gradient_of_a_strided_and_dilated_layer_of_small_groups_stays
         ({"x": [16, 128, 30, 30], "w": [128, 1, 11, 11], "groups": 128, "layout": "contiguous"}, "rolling"),
         ({"x": [64, 64, 34, 34], "w": [64, 1, 7, 7], "groups": 64}, "banded"),
         ({"x": [8, 512, 1000], "w": [512, 1, 31], "padding": 15, "groups": 512, "layout": "contiguous"}, "toeplitz"),
+        ({"x": [12, 512, 7, 7], "w": [2048, 512, 1, 1], "layout": "contiguous"}, "hopper"),
     ],
     ids=str,
 )
