@@ -42,9 +42,13 @@ def test_results(checkout):
 
 def test_comparisons_upgrades_and_reports(checkout):
     warnings = []
-    [first, second], [upgrade] = comparisons.load(checkout, warnings), comparisons.load_upgrades(checkout, warnings)
+    first, second, third = comparisons.load(checkout, warnings)
+    [upgrade] = comparisons.load_upgrades(checkout, warnings)
     assert first.verdicts[0].pairs > 0 and first.verdicts[0].metric == "time"
     assert {verdict.metric for verdict in second.verdicts} == {"time", "memory", "peak memory", "value"}
+    slower, bounded = third.verdicts
+    assert [function.name for function in slower.functions] == ["words.py: longest", "sorted"]
+    assert (bounded.status, bounded.high, bounded.screened) == (Status.BOUNDED, 1.0716, True)
     assert (upgrade.base, upgrade.verdicts[0].series.name) == ("torch 2.13.0+cpu", "cpu/4.branch.3/torch")
     assert (list(comparisons.last_reports(checkout, warnings)), warnings) == (["amd-epyc-f25m1-2c"], [])
 
@@ -60,6 +64,13 @@ def test_triage_with_sizes(checkout):
     assert (noise.improvement, accepted.improvement) == (True, False)
     covered = [accepted.covers("gpu/profile-3x64-tf32/triton", "peak memory", Status.SLOWER, r) for r in (1.3, 2)]
     assert covered == [True, False]
+
+
+def test_triage_of_a_noisy_series_and_of_an_uncommitted_change(checkout):
+    checkout.triage = checkout.root / "triage-3.json"
+    noisy, accepted = triage.load(checkout)
+    assert (noisy.decision, noisy.series) == (triage.Decision.NOISY, ["time_unique"])
+    assert (accepted.decision, accepted.head, accepted.id) == (triage.Decision.ACCEPTED, "", "024264fbaac1")
 
 
 def test_workloads():

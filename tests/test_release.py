@@ -91,8 +91,9 @@ def test_a_pickled_frozen_model():
 
 
 @pytest.mark.parametrize("name", ["converted", "frozen"])
-def test_the_second_releases_pickled_models(name):
-    stored = torch.load(Path(__file__).with_name("formats") / "models-2.pt", weights_only=False)
+@pytest.mark.parametrize("file", ["models-2.pt", "models-3.pt"])
+def test_later_releases_pickled_models(file, name):
+    stored = torch.load(Path(__file__).with_name("formats") / file, weights_only=False)
     model = stored["models"][name]
     assert isinstance(model[0], convkit.nn.Conv2d)
     with torch.no_grad():
