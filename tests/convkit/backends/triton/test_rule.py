@@ -33,7 +33,7 @@ def plan(gpu, layout, **layer):
 
 def planned_geometry(**layer):
     problem = parse_problem({"dtype": "float16", "layout": "channels_last"} | layer)
-    return geometry(Call(problem, torch.device("cpu"), "channels_last", "channels_last"))
+    return geometry(Call(problem, torch.device("cpu"), problem.layout, problem.layout))
 
 
 @GPUS
@@ -173,9 +173,7 @@ def test_the_input_gradient_of_a_strided_and_dilated_layer_of_small_groups_stays
     ids=str,
 )
 def test_a_layer_gets_the_family_that_is_far_faster_on_it(layer, family):
-    problem = parse_problem({"dtype": "float16", "layout": "channels_last"} | layer)
-    g = geometry(Call(problem, torch.device("cpu"), problem.layout, problem.layout))
-    assert rule.choose(g, H100).name == family
+    assert rule.choose(planned_geometry(**layer), H100).name == family
 
 
 @GPUS
@@ -214,8 +212,7 @@ def test_a_small_depthwise_gradient_stays_ours_whichever_family_is_chosen():
 def test_a_large_depthwise_filter_is_ours_unless_torch_skips_most_of_it(x, kernel, more, ours):
     padding = kernel // 2 * more.get("dilation", 1)
     layer = {"x": x, "w": [x[1], 1, kernel, kernel], "groups": x[1], "padding": padding, "bias": False}
-    problem = parse_problem(layer | {"dtype": "bfloat16", "layout": "channels_last"} | more)
-    g = geometry(Call(problem, torch.device("cpu"), problem.layout, problem.layout))
+    g = planned_geometry(**layer, **more, dtype="bfloat16")
     assert surely_beats_torch(g, H100) == ours
 
 
