@@ -33,7 +33,7 @@ FAMILIES: dict[str, tuple[dict[str, Any], int]] = {
     "small-groups": ({"x": [32, 128, 56, 56], "w": [128, 4, 3, 3], "groups": 32, "layout": CHANNELS_LAST}, -1),
     "depthwise": ({"x": [1, 96, 56, 56], "w": [96, 1, 3, 3], "groups": 96, "stride": 5, "layout": CHANNELS_LAST}, -1),
     "wide-depthwise": ({"x": [32, 96, 56, 56], "w": [96, 1, 7, 7], "groups": 96, "layout": CHANNELS_LAST}, -1),
-    "long-depthwise": ({"x": [8, 512, 1000], "w": [512, 1, 63], "groups": 512, "padding": 31}, -1),
+    "long-depthwise": ({"x": [8, 512, 1000], "w": [512, 1, 31], "groups": 512, "padding": 15}, -1),
     "transposed": ({"x": [32, 256, 28, 28], "w": [256, 128, 4, 4], "stride": 2, "transposed": True}, -1),
     "overlap-add": ({"x": [32, 64, 112, 112], "w": [64, 3, 3, 3], "stride": 2, "transposed": True}, -1),
     "weight-gradient": ({"x": [32, 128, 28, 28], "w": [128, 128, 3, 3], "layout": CHANNELS_LAST}, 0),
